@@ -1,0 +1,115 @@
+"""An ELF file to its facts. Nothing in the file is run."""
+
+import mmap
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO, Any, cast
+
+from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
+from elftools.elf.elffile import ELFFile
+
+from imgbuild.binaries import fatbin
+from imgbuild.model import Library
+
+MAGIC = b"\x7fELF"
+DRIVER = "libcuda.so.1"
+
+_ALLOCATED, _EXECUTABLE = 2, 4
+# Link input, not what a GPU is given: counting it would overstate what is served.
+_NOT_SEARCHED = {".nv_fatbin", "__nv_relfatbin", ".eh_frame", ".gcc_except_table"}
+_TAGS = {1: "needed", 14: "soname", 15: "rpath", 29: "runpath"}
+_DYNAMIC = struct.Struct("<qQ")
+_SYMBOL = struct.Struct("<I2xH16x")  # name, section
+_RELEASE = re.compile(rb"Cuda compilation tools, release ([0-9]+\.[0-9]+)")
+_UNREADABLE = (ELFError, ConstructError, struct.error, ValueError, OverflowError, KeyError)
+
+
+def read_library(path: str, file: IO[bytes]) -> Library:
+    """Read an open file, which the facts will call `path`. Damage is a fact, not an error."""
+    try:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return _Elf(data).read(path)
+    except (fatbin.Damaged, *_UNREADABLE) as error:
+        return Library(path=path, damage=str(error) or type(error).__name__)
+
+
+class _Elf:
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data = data
+        elf = ELFFile(cast(IO[bytes], data))
+        self.hosts_cuda = elf.elfclass == 64 and elf.little_endian
+        self.sections: list[tuple[str, Any]] = []
+        if not self.hosts_cuda:
+            return
+        if not elf["e_shoff"] or not elf["e_shnum"]:
+            raise fatbin.Damaged("it has no section table")
+        # Headers only: pyelftools' section objects parse hash tables that are of no use here.
+        size = elf["e_shentsize"]
+        offsets = (elf["e_shoff"] + index * size for index in range(elf["e_shnum"]))
+        headers = [elf.structs.Elf_Shdr.parse(data[at : at + size]) for at in offsets]
+        if not 0 < elf["e_shstrndx"] < len(headers):
+            raise fatbin.Damaged("its sections have no names")
+        names = headers[elf["e_shstrndx"]]
+        self.sections = [(self.string(names, h["sh_name"]), h) for h in headers]
+
+    def span(self, header: Any) -> tuple[int, int]:
+        start, end = header["sh_offset"], header["sh_offset"] + header["sh_size"]
+        if end > len(self.data):
+            raise fatbin.Damaged("a section runs past the end of the file")
+        return start, end
+
+    def string(self, table: Any, offset: int) -> str:
+        start, end = self.span(table)
+        stop = self.data.find(b"\0", start + offset, min(end, start + offset + 65536))
+        if stop < 0:
+            raise fatbin.Damaged("a name lies outside its string table")
+        return self.data[start + offset : stop].decode(errors="replace")
+
+    def rows(self, kind: str, row: struct.Struct) -> Iterator[tuple[Any, tuple[int, ...]]]:
+        """The rows of the sections of one type, each with the table that holds its strings."""
+        for _, header in self.sections:
+            if header["sh_type"] == kind:
+                if header["sh_link"] >= len(self.sections):
+                    raise fatbin.Damaged("a section links to one that does not exist")
+                strings = self.sections[header["sh_link"]][1]
+                for at in range(*self.span(header), row.size):
+                    yield strings, row.unpack_from(self.data, at)
+
+    def read(self, path: str) -> Library:
+        tags: dict[str, list[str]] = {name: [] for name in _TAGS.values()}
+        for strings, (tag, value) in self.rows("SHT_DYNAMIC", _DYNAMIC):
+            if tag in _TAGS:
+                tags[_TAGS[tag]].append(self.string(strings, value))
+        reader = fatbin.Reader(self.data)
+        library = Library(
+            path=path,
+            soname=next(iter(tags["soname"]), None),
+            needed=tuple(tags["needed"]),
+            rpath=tuple(part for value in tags["rpath"] for part in value.split(":")),
+            runpath=tuple(part for value in tags["runpath"] for part in value.split(":")),
+            other=reader.search(list(self.data_spans())),
+            driver_calls=self.driver_calls() if DRIVER in tags["needed"] else (),
+        )
+        for name, header in self.sections:
+            if name == ".nv_fatbin" and header["sh_type"] != "SHT_NOBITS":
+                library = replace(library, main=reader.section(*self.span(header)))
+        if library.name == "ptxas" and (release := _RELEASE.search(self.data)):
+            return replace(library, version=release[1].decode())
+        return library
+
+    def data_spans(self) -> Iterator[tuple[int, int]]:
+        for name, header in self.sections:
+            is_data = header["sh_flags"] & (_ALLOCATED | _EXECUTABLE) == _ALLOCATED
+            if is_data and header["sh_type"] == "SHT_PROGBITS" and name not in _NOT_SEARCHED:
+                yield self.span(header)
+
+    def driver_calls(self) -> tuple[str, ...]:
+        imported = (
+            self.string(strings, name)
+            for strings, (name, section) in self.rows("SHT_DYNSYM", _SYMBOL)
+            if name and not section
+        )
+        return tuple(sorted(name for name in imported if re.fullmatch(r"cu[A-Z]\w*", name)))

@@ -1,0 +1,211 @@
+"""The project's words as frozen types. Imports nothing of ours."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Verdict = Literal["native", "jit", "unsupported", "unknown"]
+Basis = Literal["predicted", "measured", "tested"]
+Severity = Literal["error", "warning", "info"]
+Status = Literal["passed", "failed", "error", "skipped"]
+Device = Literal["cpu", "gpu"]
+
+DEFAULT_BASE = "debian:bookworm-slim"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copy:
+    source: Path
+    destination: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """One expanded row of the matrix. `None` in cuda, cudnn or python means chosen for the user."""
+
+    id: str
+    framework: str
+    version: str
+    archs: tuple[str, ...]
+    line: int = field(default=0, compare=False)
+    cuda: str | None = None
+    cudnn: str | None = None
+    python: str | None = None
+    driver: str | None = None
+    allow_jit: bool = False
+    base: str = DEFAULT_BASE
+    packages: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
+    copy: tuple[Copy, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    labels: tuple[tuple[str, str], ...] = ()
+    user: str | None = None
+    workdir: str | None = None
+    command: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()
+    index: str | None = field(default=None, repr=False)  # may hold a password
+    wheel: Path | None = None
+    devel: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    cause: str
+    severity: Severity
+    message: str
+    fix: str
+    evidence: tuple[str, ...] = ()
+    arch: str | None = None
+
+
+class Fatbin(NamedTuple):
+    """What one fatbin holds. A target is `86`, `90a` or `100f`; PTX comes with its ISA version."""
+
+    sass: tuple[str, ...]
+    ptx: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    """Fatbins, as each distinct content and how often it occurs."""
+
+    groups: tuple[tuple[Fatbin, int], ...] = ()
+
+    def __len__(self) -> int:
+        return sum(count for _, count in self.groups)
+
+    def sass(self) -> Counter[str]:
+        return Counter(t for fatbin, count in self.groups for t in fatbin.sass * count)
+
+    def ptx(self) -> Counter[str]:
+        return Counter(t for fatbin, count in self.groups for t, _ in fatbin.ptx * count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Library:
+    """The facts of one ELF file."""
+
+    path: str
+    soname: str | None = None
+    needed: tuple[str, ...] = ()
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] = ()
+    main: DeviceCode = DeviceCode()  # the .nv_fatbin section
+    other: DeviceCode = DeviceCode()  # fatbins in data sections
+    driver_calls: tuple[str, ...] = ()  # what it imports from a linked libcuda
+    version: str | None = None  # the CUDA release that a ptxas says it is from
+    damage: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Versions:
+    cuda: str | None = None
+    cudnn: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact:
+    """One measured wheel or conda package: an entry of the catalogue."""
+
+    source: Literal["pypi", "conda"]
+    name: str
+    version: str
+    file: str
+    sha256: str
+    size: int
+    pythons: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()  # its CUDA requirements only
+    needs: tuple[str, ...] = ()  # CUDA libraries that it links or opens, and does not hold
+    built_for: Versions = Versions()
+    libraries: tuple[Library, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    """A framework build with its CUDA libraries."""
+
+    name: str
+    version: str | None = None
+    python: str | None = None
+    built_for: Versions = Versions()
+    installed: Versions = Versions()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Support:
+    """The verdict on one architecture."""
+
+    verdict: Verdict
+    min_driver: str | None
+    basis: Basis
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    """What a check predicts or an audit measures."""
+
+    stacks: tuple[Stack, ...] = ()
+    archs: dict[str, Support] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestResult:
+    name: str
+    device: Device
+    status: Status
+    stack: str
+    gpu: str | None = None
+    arch: str | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Image:
+    id: str | None = None
+    tags: tuple[str, ...] = ()
+    digest: str | None = None
+    size: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Component:
+    """One locked package, for an SBOM."""
+
+    kind: Literal["pypi", "conda", "npm"]
+    name: str
+    version: str
+    sha256: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellResult:
+    """What a command did with one cell. Stored, it is the run record."""
+
+    id: str
+    framework: str
+    version: str
+    status: Status
+    note: str = ""
+    targets: tuple[str, ...] = ()
+    stacks: tuple[Stack, ...] = ()
+    archs: dict[str, Support] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    image: Image = Image()
+    tests: tuple[TestResult, ...] = ()
+    changes: tuple[str, ...] = ()
+    inputs: str | None = None
+    base: str | None = None
+    finished: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    components: tuple[Component, ...] = ()
