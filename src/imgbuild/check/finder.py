@@ -1,0 +1,69 @@
+"""Finding the measured build of a package: in the catalogue, or else by measuring it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from imgbuild.compat import catalogue
+from imgbuild.errors import Unavailable
+from imgbuild.model import Artifact
+from imgbuild.support.text import agree
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finder:
+    """Answers None when no such build exists, and raises `Unavailable` when it cannot tell.
+
+    The network's modules are imported only when they are needed, which keeps `check` quick.
+    """
+
+    online: bool = True
+    index: str | None = None  # the cell's own, looked in first
+    destination: Path | None = None  # the catalogue that new measurements join
+    announce: Callable[[str], object] = len
+
+    def wheel(self, name: str, versions: SpecifierSet) -> Artifact | None:
+        def fits(version: str) -> bool:
+            exact = any(spec.operator == "==" for spec in versions)
+            return versions.contains(version, prereleases=exact)
+
+        if self.index:
+            from imgbuild.check.measure import measure
+            from imgbuild.sources import pypi, settings
+
+            if own := pypi.releases(name, [settings.with_credentials(self.index)]):
+                remote = next((r for r in reversed(own) if fits(r.version)), None)
+                same = (a for a in catalogue.builds(name) if remote and a.sha256 == remote.sha256)
+                return remote and (next(same, None) or measure(remote))
+        return self._newest(name, False, lambda version, _: fits(version))
+
+    def release(self, name: str, version: str) -> Artifact | None:
+        return self.wheel(name, SpecifierSet(f"=={Version(version)}"))
+
+    def conda(self, name: str, prefix: str, cuda: str | None = None) -> Artifact | None:
+        def fits(version: str, made_for: str | None) -> bool:
+            return agree(version, prefix) and (not cuda or bool(made_for and agree(made_for, cuda)))
+
+        return self._newest(name, True, fits)
+
+    def _newest(
+        self, name: str, is_conda: bool, fits: Callable[[str, str | None], bool]
+    ) -> Artifact | None:
+        for artifact in reversed(catalogue.builds(name)):
+            if fits(artifact.version, artifact.built_for.cuda):
+                return artifact
+        if not self.online:
+            raise Unavailable(f"this build of {name} is not in the catalogue")
+        from imgbuild.check.measure import measure
+        from imgbuild.sources import conda, pypi
+
+        for remote in reversed(conda.releases(name) if is_conda else pypi.releases(name)):
+            if fits(remote.version, remote.cuda):
+                self.announce(f"measuring {remote.file}, which the catalogue lacks")
+                artifact = measure(remote)
+                catalogue.add(artifact, self.destination or catalogue.user_folder())
+                return artifact
+        return None

@@ -1,0 +1,72 @@
+"""`matrix check` for one cell: its plan, or its refusal with a way out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from imgbuild.check.finder import Finder
+from imgbuild.check.plan import Plan, make_plan
+from imgbuild.check.propose import proposal
+from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.model import Assessment, Cell, Finding, Support
+
+
+def question(cell: Cell) -> Cell:
+    """The cell less everything that has no bearing on which GPUs a published build serves."""
+    return Cell(
+        id="",
+        framework=cell.framework,
+        version=cell.version,
+        archs=cell.archs,
+        cuda=cell.cuda,
+        cudnn=cell.cudnn,
+        python=cell.python,
+        driver=cell.driver,
+        allow_jit=cell.allow_jit,
+    )
+
+
+def predict(
+    cell: Cell, pins: Mapping[str, str], announce: Callable[[str], object] = len
+) -> tuple[Plan | None, Assessment]:
+    """Raises `Unavailable` if the cell needs a measurement that cannot be made."""
+    try:
+        plan = make_plan(cell, Finder(index=cell.index, announce=announce), pins)
+    except CellFailed as refusal:
+        assessment = Assessment(archs=unknown(cell), findings=(refusal.finding,))
+        return None, _with_proposal(cell, assessment, keep_fix=True)
+    return plan, _with_proposal(cell, plan.assessment, keep_fix=False)
+
+
+def predict_or_unknown(
+    cell: Cell, pins: Mapping[str, str], announce: Callable[[str], object] = len
+) -> Assessment:
+    try:
+        return predict(cell, pins, announce)[1]
+    except Unavailable as error:
+        finding = Finding(
+            cause="unknown-build",
+            severity="warning",
+            message=f"what {cell.framework}-{cell.version} serves is unknown: a package of it is "
+            "not in the catalogue, and could not be measured",
+            evidence=(error.message,),
+            fix="Run again where the index can be reached. A build measures the image anyway.",
+        )
+        return Assessment(archs=unknown(cell), findings=(finding,))
+
+
+def unknown(cell: Cell) -> dict[str, Support]:
+    return dict.fromkeys(cell.archs, Support(verdict="unknown", min_driver=None, basis="predicted"))
+
+
+def _with_proposal(cell: Cell, assessment: Assessment, *, keep_fix: bool) -> Assessment:
+    if assessment.ok or not (way_out := proposal(question(cell))):
+        return assessment
+    if cell.wheel or cell.index:
+        way_out = f"Of the builds on the default index: {way_out}"
+
+    def improve(finding: Finding) -> Finding:
+        keep = keep_fix or finding.cause == "driver-too-old"
+        return replace(finding, fix=f"{finding.fix} {way_out}" if keep else way_out)
+
+    findings = (improve(f) if f.severity == "error" else f for f in assessment.findings)
+    return replace(assessment, findings=tuple(findings))

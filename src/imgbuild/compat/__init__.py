@@ -1,0 +1,1 @@
+"""Pure rules about architectures, drivers and verdicts. `data/` holds their tables."""

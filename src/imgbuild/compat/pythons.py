@@ -1,0 +1,34 @@
+"""Which Python versions a wheel installs on, and which one to choose."""
+
+import re
+from collections.abc import Sequence
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from imgbuild.support.text import numbers
+
+OLDEST_PYTHON = (3, 6)  # the launcher's
+PREFERRED_PYTHON = "3.11"
+_ALL_PYTHONS = [f"3.{minor}" for minor in range(OLDEST_PYTHON[1], 16)]
+
+
+def pythons_of(filename: str) -> list[str]:
+    """The Python versions that a wheel installs on in an image."""
+    try:
+        tags = parse_wheel_filename(filename)[3]
+    except InvalidWheelFilename:
+        return []
+    found = set()
+    for tag in tags:
+        if re.fullmatch(r"any|(many)?linux\w*_x86_64", tag.platform) and not tag.abi.endswith("t"):
+            python = f"3.{tag.interpreter[3:]}"
+            if tag.interpreter == "py3":
+                found |= set(_ALL_PYTHONS)
+            elif tag.interpreter.startswith("cp3") and numbers(python) >= OLDEST_PYTHON:
+                later = [p for p in _ALL_PYTHONS if numbers(p) > numbers(python)]
+                found |= {python, *(later if tag.abi == "abi3" else [])}
+    return sorted(found, key=numbers)
+
+
+def closest_python(pythons: Sequence[str], to: str = PREFERRED_PYTHON) -> str:
+    return min(pythons, key=lambda python: abs(numbers(python)[1] - numbers(to)[1]))

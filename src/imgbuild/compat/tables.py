@@ -1,0 +1,79 @@
+"""Architectures, toolkits and drivers."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from imgbuild.support.text import numbers
+
+DATA = Path(__file__).with_name("data")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arch:
+    family: str
+    first: str | None = None
+    last: str | None = None
+    last_driver: int | None = None
+    embedded: bool = False
+
+    def compiled_by(self, cuda: str) -> bool:
+        return numbers(self.first or "0") <= numbers(cuda)[:2] and not self.dropped_by(cuda)
+
+    def dropped_by(self, cuda: str) -> bool:
+        return self.last is not None and numbers(cuda)[:2] > numbers(self.last)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toolkit:
+    paired: str
+    isa: str
+    floor: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownFailure:
+    framework: str
+    versions: str
+    archs: list[str]
+    reason: str
+    source: str
+
+
+_tables = tomllib.loads((DATA / "cuda.toml").read_text(encoding="utf-8"))
+ARCHS = {name: Arch(**row) for name, row in _tables["archs"].items()}
+TOOLKITS = {name: Toolkit(**row) for name, row in _tables["toolkits"].items()}
+KNOWN_FAILURES = [KnownFailure(**row) for row in _tables["known_failures"]]
+DESKTOP_ARCHS = tuple(name for name, arch in ARCHS.items() if not arch.embedded)
+
+
+def number(arch: str) -> int:
+    return int(arch.removeprefix("sm_"))
+
+
+def dotted(arch: str) -> str:
+    return "{}.{}".format(*divmod(number(arch), 10))
+
+
+def driver_floor(cuda: str) -> str | None:
+    """The oldest driver for a toolkit's native code. From CUDA 11, later minors share it."""
+    if toolkit := TOOLKITS.get(".".join(cuda.split(".")[:2])):
+        return toolkit.floor or toolkit.paired
+    floors = (t.floor for name, t in TOOLKITS.items() if numbers(name)[0] == numbers(cuda)[0])
+    return next(filter(None, floors), None)
+
+
+def driver_for_ptx(isa: str) -> str | None:
+    return next((t.paired for t in TOOLKITS.values() if numbers(t.isa) >= numbers(isa)), None)
+
+
+def driver_level(driver: str) -> str:
+    """The CUDA version that a driver reports, which is all that libcuda tells about it."""
+    known = [name for name, t in TOOLKITS.items() if driver_meets(driver, t.paired)]
+    return known[-1] if known else "0.0"
+
+
+def driver_meets(driver: str, minimum: str) -> bool:
+    """A bare branch such as `525` stands for that branch's latest driver."""
+    have = numbers(driver)
+    return have >= numbers(minimum)[: len(have)]

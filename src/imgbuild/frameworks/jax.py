@@ -1,0 +1,46 @@
+"""JAX, with its CUDA plugin."""
+
+import re
+from collections.abc import Iterator
+from types import MappingProxyType
+
+from imgbuild.frameworks.base import Framework, Install, Variant
+from imgbuild.model import Versions
+
+
+class Jax(Framework):
+    name = runtime = "jax"
+    wheel_names = (
+        *(f"jax-cuda{major}-{part}" for major in (12, 13) for part in ("plugin", "pjrt")),
+        "jaxlib",
+    )
+    cuda_extras = ("with-cuda", "with_cuda")
+    package = "jaxlib|jax_plugins|jax_cuda[0-9]+_plugin"
+    marker = r"xla_cuda_plugin\.so|cuda_plugin_extension\.so|(_jax|xla_extension)\.so"
+    at_import = marker
+    preloads = xla = True
+    modules = ("jax", "jaxlib")
+    env = MappingProxyType({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+    # Without the second, the plugin logs a traceback for the missing driver.
+    cpu_env = MappingProxyType({"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"})
+
+    def variants(self, version: str) -> list[Variant]:
+        """CUDA 12 first: it serves more GPUs and older drivers."""
+        return [
+            tuple((f"jax-cuda{major}-{part}", version) for part in ("plugin", "pjrt"))
+            for major in (12, 13)
+        ]
+
+    def companions(self, version: str) -> list[str]:
+        return [f"jax=={version}"]
+
+    def stated_cuda(self, install: Install) -> str | None:
+        majors = (re.search("_cuda([0-9]+)", library.path) for library in install.libraries)
+        return next((major[1] for major in majors if major), None)
+
+    def opens(self, install: Install, built: Versions) -> Iterator[str]:
+        if built.cuda:
+            yield from (f"lib{family}.so.{built.cuda}" for family in ("cudart", "cublas"))
+            yield from (f"lib{family}.so" for family in ("cufft", "cusolver", "cusparse"))
+        if built.cudnn:
+            yield f"libcudnn.so.{built.cudnn.split('.')[0]}"

@@ -1,0 +1,68 @@
+"""TensorFlow for Python."""
+
+from collections.abc import Iterator
+from types import MappingProxyType
+
+from imgbuild.frameworks.base import Framework, Install, Variant
+from imgbuild.model import Versions
+from imgbuild.support.text import numbers
+
+# Before 2.14 a wheel states only cuDNN's major. The minors are from TensorFlow's table of tested
+# builds: the first release, its CUDA and its cuDNN.
+_TESTED_WITH = [
+    ((1, 13), "10.0", "7.4"),
+    ((2, 1), "10.1", "7.6"),
+    ((2, 5), "11.2", "8.1"),
+    ((2, 12), "11.8", "8.6"),
+]
+
+
+def _stated(install: Install, name: str) -> str | None:
+    """The header is asked first: the build_info.py of 2.0 and 2.2 says just "10" for CUDA."""
+    return install.stated(
+        r"/tensorflow[^/]*/(.*/)?cuda_config\.h$", rf'define TF_{name.upper()}_VERSION "([0-9.]+)"'
+    ) or install.stated(
+        r"/tensorflow(_core)?/python/platform/build_info\.py$",
+        rf"""\b{name}_version(?:_number)?\W+([0-9.]+)['"]""",
+    )
+
+
+class TensorFlow(Framework):
+    name = runtime = "tensorflow"
+    wheel_names = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu", "tf-nightly")
+    cuda_extras = ("and-cuda",)
+    package = "tensorflow|tensorflow_core"
+    marker = at_import = r"_pywrap_tensorflow(_internal)?\.so|libtensorflow(_cc|_framework)?\.so"
+    xla = True
+    modules = ("tensorflow", "tensorflow_core")
+    env = MappingProxyType({"TF_FORCE_GPU_ALLOW_GROWTH": "true"})
+    build_only = ("tensorflow/include", "tensorflow_core/include", "clang/native")
+
+    def variants(self, version: str) -> list[Variant]:
+        return [(("tensorflow-gpu" if numbers(version) < (2, 1) else "tensorflow", version),)]
+
+    def stated_cuda(self, install: Install) -> str | None:
+        return _stated(install, "cuda")
+
+    def stated_cudnn(self, install: Install) -> str | None:
+        major, cuda = _stated(install, "cudnn"), self.stated_cuda(install)
+        for distribution in install.distributions:
+            for first, with_cuda, cudnn in reversed(_TESTED_WITH):
+                same_build = with_cuda == cuda and cudnn.startswith(f"{major}.")
+                if same_build and numbers(distribution.version) >= first:
+                    return cudnn
+        return major
+
+    def opens(self, install: Install, built: Versions) -> Iterator[str]:
+        """TensorFlow joins each name to a version from its cuda_config.h."""
+        if not built.cuda:
+            return
+        modern = numbers(built.cuda) >= (11,)
+        shared = None if modern else _stated(install, "cuda_lib") or built.cuda
+        own = {"cudart": None if modern else built.cuda}
+        families = ["cudart", "cublas", "cufft", "cusolver", "cusparse", "cudnn"]
+        for family in families + ["curand"] * (not modern):
+            version = _stated(install, family) or own.get(family, shared)
+            if family == "cudnn":
+                version = built.cudnn and built.cudnn.split(".")[0]
+            yield f"lib{family}.so" + (f".{version}" if version else "")

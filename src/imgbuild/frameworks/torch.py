@@ -1,0 +1,20 @@
+"""PyTorch."""
+
+from imgbuild.frameworks.base import Framework, Install
+
+
+class Torch(Framework):
+    name = runtime = "torch"
+    wheel_names = ("torch",)
+    package = "torch"
+    marker = r"libtorch(_cpu|_cuda\w*)?\.so"
+    at_import = r"libtorch(_python|_global_deps|_cpu|_cuda(_cu|_cpp)?)?\.so|libc10_cuda\.so"
+    on_gpu = r"libtorch_cuda_linalg\.so"
+    preloads = True
+    modules = ("torch",)
+
+    def companions(self, version: str) -> list[str]:
+        return ["numpy"]  # torch does not require it, and warns at import without it
+
+    def stated_cuda(self, install: Install) -> str | None:
+        return install.stated(r"/torch/version\.py$", r"""^cuda\b.*= ['"]([0-9.]+)""")

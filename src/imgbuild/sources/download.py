@@ -1,0 +1,55 @@
+"""Fetching one file, with its hash checked."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import requests
+
+from imgbuild.errors import Unavailable
+from imgbuild.sources.settings import Session
+from imgbuild.support import cancel
+
+INDEX_FIX = "Check the network, and the index, proxy and certificate settings; then run again."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remote:
+    """A package's file on an index or channel."""
+
+    source: Literal["pypi", "conda"]
+    name: str
+    version: str
+    file: str
+    url: str = field(repr=False)
+    sha256: str | None
+    pythons: tuple[str, ...] = ()  # of all the release's wheels
+    cuda: str | None = None  # the toolkit that a conda package is made for
+
+
+@contextmanager
+def reaching(what: str) -> Iterator[None]:
+    try:
+        yield
+    except requests.RequestException as error:
+        raise Unavailable(f"cannot fetch {what}: {error}", INDEX_FIX) from error
+
+
+def download(remote: Remote, folder: Path) -> Path:
+    path, digest = folder / Path(remote.file).name, hashlib.sha256()
+    with reaching(remote.file), Session() as session, session.get(remote.url, stream=True) as reply:
+        reply.raise_for_status()
+        with path.open("wb") as file:
+            for chunk in reply.iter_content(1 << 20):
+                cancel.checkpoint()
+                digest.update(chunk)
+                file.write(chunk)
+    if remote.sha256 and digest.hexdigest() != remote.sha256:
+        raise Unavailable(
+            f"the index served {remote.file} with a wrong hash",
+            "Run again. If it persists, the index or a mirror holds a damaged or altered file.",
+        )
+    return path
