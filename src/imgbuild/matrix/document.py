@@ -1,0 +1,141 @@
+"""YAML to plain data that remembers its lines. Every scalar stays text, so 2.10 is not 2.1."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from imgbuild.errors import BadInput
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_NODES = 100_000
+_QUOTE = "Put values that hold [ ] , : # * or start with > in quotes, and indent with spaces."
+
+Location = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class _Node:
+    line: int
+    value: "str | list[_Node] | dict[str, _Node]"
+    size: int = 1  # with aliases expanded
+    depth: int = 0
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        return self.value if isinstance(self.value, str) else [n.plain() for n in self.value]
+
+
+def read_limited(path: Path, fix: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}", fix) from error
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{path} is larger than 1 MiB", "Split it into several files.")
+    return data
+
+
+class Document:
+    """Built from the parser's events, so that limits hold before anything is expanded."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._anchors: dict[str, _Node] = {}
+        data = read_limited(path, "Name the matrix with -f, or write one with `imgbuild init`.")
+        try:
+            self._events = yaml.parse(data, yaml.CBaseLoader)
+            roots = [
+                self._node(next(self._events), 0)
+                for event in self._events
+                if isinstance(event, yaml.DocumentStartEvent)
+            ]
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise self._error(line, f"invalid YAML: {error.problem}", _QUOTE) from error
+        except yaml.reader.ReaderError as error:
+            line = data.count(b"\n", 0, error.position) + 1
+            fix = "Save the file as UTF-8, without control characters."
+            raise self._error(line, f"unreadable text: {error.reason}", fix) from error
+        roots = [root for root in roots if root.value != ""]
+        if len(roots) > 1:
+            raise self._error(roots[1].line, "a second YAML document", "Keep one in each file.")
+        if not roots:
+            raise self._error(1, "the file is empty", "`imgbuild init` writes a starter matrix.")
+        self._root = roots[0]
+        self.data = self._root.plain()
+
+    def line(self, location: Location) -> int:
+        node = self._root
+        for step in location:
+            if isinstance(node.value, dict) and isinstance(step, str) and step in node.value:
+                node = node.value[step]
+            elif isinstance(node.value, list) and isinstance(step, int):
+                node = node.value[min(step, len(node.value) - 1)]
+        return node.line
+
+    def error(self, location: Location, message: str, fix: str) -> BadInput:
+        return self._error(self.line(location), message, fix)
+
+    def _error(self, line: int, message: str, fix: str) -> BadInput:
+        return BadInput(f"{self.path}, line {line}: {message}", fix)
+
+    def _node(self, event: Any, depth: int) -> _Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                problem = f"*{event.anchor} is undefined, or used inside itself"
+                raise self._error(line, problem, "Define the anchor first, or quote the value.")
+            node = self._anchors[event.anchor]
+        elif event.tag:
+            raise self._error(line, f"the YAML tag {event.tag} is not supported", "Remove it.")
+        elif isinstance(event, yaml.ScalarEvent):
+            null = not event.style and re.fullmatch("~|null|Null|NULL", event.value)
+            node = _Node(line, "" if null else event.value)
+        else:
+            node = self._collection(event, depth + 1)
+        self._check_limits(line, depth + node.depth, node.size)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _check_limits(self, line: int, depth: int, size: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self._error(line, f"nested more than {MAX_DEPTH} deep", "Flatten it.")
+        if size > MAX_NODES:
+            problem = f"more than {MAX_NODES:,} values once aliases are expanded"
+            raise self._error(line, problem, "Use `defaults`, or split the file.")
+
+    def _collection(self, start: Any, depth: int) -> _Node:
+        line, size = start.start_mark.line + 1, 1
+        children = []
+        for event in self._events:
+            self._check_limits(line, depth, size)
+            if isinstance(event, yaml.CollectionEndEvent):
+                break
+            children.append(self._node(event, depth))
+            size += children[-1].size
+        height = 1 + max((child.depth for child in children), default=0)
+        value = self._mapping(children) if isinstance(start, yaml.MappingStartEvent) else children
+        return _Node(line, value, size, height)
+
+    def _mapping(self, children: list[_Node]) -> dict[str, _Node]:
+        own: dict[str, _Node] = {}
+        for key, node in zip(children[::2], children[1::2], strict=True):
+            if not isinstance(key.value, str):
+                raise self._error(key.line, "a key must be plain text", _QUOTE)
+            if key.value in own:
+                problem = f"'{key.value}' is already set on line {own[key.value].line}"
+                raise self._error(key.line, problem, "Keep one; a new image starts with `- `.")
+            own[key.value] = _Node(key.line, node.value, node.size, node.depth)
+        merge = own.pop("<<", _Node(0, []))
+        for source in merge.value if isinstance(merge.value, list) else [merge]:
+            if not isinstance(source.value, dict):
+                raise self._error(merge.line, "<< merges only mappings", "Point it at one.")
+            own = source.value | own
+        return own
