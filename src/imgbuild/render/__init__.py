@@ -1,0 +1,1 @@
+"""A lock to a build context."""

@@ -1,0 +1,148 @@
+"""A cell and its lock to the files of `images/<id>/`."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from imgbuild import frameworks
+from imgbuild.compat.tables import dotted, number
+from imgbuild.frameworks.base import Framework
+from imgbuild.model import Cell
+from imgbuild.resolve import lock as locks
+from imgbuild.resolve.lock import Lock
+from imgbuild.sources.settings import without_credentials
+
+_HERE = Path(__file__).parent
+VENDOR = _HERE / "vendor"
+_GUEST = _HERE.parent / "guest"
+_TOOLS = ("bootstrap.sh", "layer.sh", "settings.sh", "tools.lock")
+_DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
+
+
+@dataclass(frozen=True)
+class Context:
+    generated: dict[str, bytes]
+    user_files: dict[str, Path]  # files, folders and links; they are not committed
+
+
+def word(text: str) -> str:
+    """Text as one Dockerfile word, in which nothing is expanded."""
+    if re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII):
+        return text
+    return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters |= {"word": word, "json": json.dumps}
+    return environment.from_string((_HERE / "Dockerfile.j2").read_text(encoding="utf-8"))
+
+
+@cache
+def _vendored(framework: Framework) -> dict[str, bytes]:
+    sources = {f"tools/{name}": VENDOR / name for name in _TOOLS}
+    scripts = {"python": [], "c": ["c-library.sh"], "node": ["c-library.sh", "node.sh"]}
+    sources |= {name: VENDOR / name for name in scripts[framework.language]}
+    others = {name.replace("-", "_") for name in frameworks.ALL if name != framework.name}
+    for path in _GUEST.rglob("*.*"):
+        if path.suffix in (".py", ".sh", ".c", ".js") and path.stem not in others:
+            sources[f"guest/{path.relative_to(_GUEST).as_posix()}"] = path
+    return {f"vendor/{name}": path.read_bytes() for name, path in sorted(sources.items())}
+
+
+def _layers(cell: Cell, lock: Lock) -> dict[str, str]:
+    lists: dict[str, str] = {}
+    for pin in lock.conda:
+        name = f"{pin.layer}.conda"
+        lists[name] = lists.get(name, "") + f"{pin.file} {pin.sha256[0]}\n"
+    for pin in lock.pypi:
+        name = f"{pin.layer}.txt"
+        requirement = f"/wheel/{pin.file}" if pin.file else f"{pin.name}=={pin.version}"
+        hashes = "".join(f" --hash=sha256:{digest}" for digest in pin.sha256)
+        lists[name] = lists.get(name, "") + f"{requirement}{hashes}\n"
+    if cell.apt:
+        lists["apt.txt"] = "".join(f"{package}\n" for package in cell.apt)
+    if lock.npm:
+        lists["package.json"] = json.dumps(lock.npm["packages"][""], indent=2) + "\n"
+        lists["package-lock.json"] = json.dumps(lock.npm, indent=2) + "\n"
+    return lists
+
+
+def _env(cell: Cell, framework: Framework) -> dict[str, str]:
+    return {
+        "NVIDIA_VISIBLE_DEVICES": "all",
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+        "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, cell.archs)),
+        "TF_CUDA_COMPUTE_CAPABILITIES": ",".join(cell.archs),
+        "CUDAARCHS": ";".join(str(number(arch)) for arch in cell.archs),
+        "LANG": "C.UTF-8",
+        **framework.env,
+        **dict(cell.env),
+    }
+
+
+def _user_files(cell: Cell, output: Path) -> Iterator[tuple[str, Path]]:
+    """All that `copy` and `wheel` name, less version control and imgbuild's own output."""
+
+    def walk(name: str, path: Path) -> Iterator[tuple[str, Path]]:
+        if path.is_symlink() or path.is_file():
+            yield name, path
+        elif path.is_dir() and path != output:
+            yield name, path
+            for child in sorted(path.iterdir()):
+                if child.name not in (".git", ".imgbuild", "__pycache__"):
+                    yield from walk(f"{name}/{child.name}", child)
+
+    for index, copy in enumerate(cell.copy):
+        yield from walk(f"files/{index}", copy.source.resolve())
+    if cell.wheel:
+        yield f"files/wheel/{cell.wheel.name}", cell.wheel.resolve()
+
+
+def render(cell: Cell, lock: Lock, images: Path) -> Context:
+    framework = frameworks.ALL[cell.framework]
+    layers = _layers(cell, lock)
+    wants_clang = any(package.lower().startswith("libclang") for package in cell.packages)
+    dropped = () if cell.devel else framework.build_only
+    own = [folder for folder in dropped if re.match(f"({framework.package})/", folder)]
+    others = [] if wants_clang else [folder for folder in dropped if folder not in own]
+    dockerfile = _template().render(
+        cell=cell,
+        lock=lock,
+        framework=framework,
+        layers=layers,
+        python=lock.versions()["python"],
+        runtime_version=next(pin.version for pin in lock.pypi if pin.layer == "framework"),
+        index=cell.index and without_credentials(cell.index),
+        drop="; drop " + " ".join(own) if own else "",
+        drop_from_large="; drop " + " ".join(others) if others else "",
+        env=_env(cell, framework).items(),
+        command=cell.command or [_DEFAULT_COMMAND[framework.language]],
+    )
+    # What the launcher knows even in an image that was never sealed.
+    stack = {
+        "framework": framework.name,
+        "language": framework.language,
+        "tests": framework.tests,
+        "cpu_env": dict(framework.cpu_env),
+        "targets": cell.archs,
+    }
+    texts = {
+        "Dockerfile": dockerfile,
+        locks.FILE: lock.text(),
+        "vendor/guest/stack.json": json.dumps(stack, indent=2) + "\n",
+        **{f"layers/{name}": text for name, text in layers.items()},
+    }
+    user_files = dict(_user_files(cell, images.resolve()))
+    if user_files:
+        texts[".gitignore"] = "/files/\n"
+    generated = {name: text.encode() for name, text in texts.items()}
+    return Context(generated | _vendored(framework), user_files)

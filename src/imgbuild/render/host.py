@@ -1,0 +1,86 @@
+"""What the host adds to a build without leaving a trace in it: installers, and its settings."""
+
+import base64
+import gzip
+import re
+import shlex
+import tempfile
+import zipfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from imgbuild.errors import BadInput, Unavailable
+from imgbuild.render.archive import tar_bytes
+from imgbuild.render.context import VENDOR
+from imgbuild.sources import settings
+from imgbuild.sources.download import INDEX_FIX, Remote, download
+from imgbuild.support import files
+from imgbuild.support.text import keep_secret
+
+SETTINGS_ARGUMENT = "FTP_PROXY"  # vendor/settings.sh says why
+_MAX_ARGUMENT = 120_000  # Linux takes 128 KiB in one variable
+_CERTIFICATE = re.compile("-----BEGIN CERTIFICATE-----(.+?)-----END CERTIFICATE-----", re.S)
+_MEMBERS = {"uv": "uv", "micromamba": "bin/micromamba", "certificates": "ssl/cacert.pem"}
+
+
+def installers() -> dict[str, Path]:
+    """The pinned tools, fetched once, by their places in a context."""
+    found = {}
+    for line in (VENDOR / "tools.lock").read_text(encoding="utf-8").splitlines():
+        role, file, sha256 = line.split()[:3]
+        if role in _MEMBERS:
+            path = files.cache_dir("tools") / sha256
+            with FileLock(path.with_suffix(".lock")):
+                if not path.exists():
+                    _fetch(role, file, sha256, path)
+            found[f"vendor/tools/{Path(_MEMBERS[role]).name}"] = path
+    return found
+
+
+def _fetch(role: str, file: str, sha256: str, destination: Path) -> None:
+    from rattler.package_streaming import extract  # slow to import, and needed once
+
+    from imgbuild.sources import conda, pypi
+
+    with tempfile.TemporaryDirectory(dir=destination.parent) as name:
+        folder = Path(name)
+        if role == "uv":
+            remote = next((r for r in pypi.releases("uv") if r.sha256 == sha256), None)
+            if not remote:
+                raise Unavailable(f"the package index does not have {file}", INDEX_FIX)
+            with zipfile.ZipFile(download(remote, folder)) as wheel:
+                member = next(n for n in wheel.namelist() if n.endswith("/scripts/uv"))
+                Path(wheel.extract(member, folder)).replace(destination)
+        else:
+            url = conda.url(file)
+            remote = Remote(
+                source="conda", name=role, version="", file=file, url=url, sha256=sha256
+            )
+            extract(download(remote, folder), folder / role)
+            (folder / role / _MEMBERS[role]).replace(destination)
+
+
+def _certificates(path: Path) -> set[str]:
+    text = path.read_text(encoding="ascii", errors="replace")
+    return {"".join(body.split()) for body in _CERTIFICATE.findall(text)}
+
+
+def packed_settings(own_index: str | None) -> str:
+    """The value for SETTINGS_ARGUMENT. It can hold passwords."""
+    env = settings.installer_env(own_index)
+    script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+    entries = {"env": script.encode()}
+    if bundle := settings.certificate_file():
+        extra = _certificates(bundle) - _certificates(installers()["vendor/tools/cacert.pem"])
+        lines = ("\n".join(re.findall(".{1,64}", body)) for body in sorted(extra))
+        blocks = (
+            f"-----BEGIN CERTIFICATE-----\n{each}\n-----END CERTIFICATE-----\n" for each in lines
+        )
+        entries["extra.pem"] = "".join(blocks).encode()
+    packed = base64.b64encode(gzip.compress(tar_bytes(entries), mtime=0)).decode()
+    if len(packed) > _MAX_ARGUMENT:
+        fix = "Point SSL_CERT_FILE at a bundle with fewer private authorities."
+        raise BadInput(f"{bundle} is too large to pass to a build", fix)
+    keep_secret(packed)
+    return f"imgbuild:{packed}"

@@ -1,0 +1,1 @@
+"""A cell to a lock."""

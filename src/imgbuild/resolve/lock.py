@@ -1,0 +1,122 @@
+"""The lock: names, versions, builds and hashes. It holds no address, so it serves any mirror."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+
+from imgbuild.errors import BadInput
+from imgbuild.model import Cell, Component
+from imgbuild.sources.settings import without_credentials
+from imgbuild.support import files
+
+FILE = "lock.json"
+
+Layer = Literal["cuda", "python", "framework", "large", "small", "packages", "compiler"]
+_Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][\w.+!/-]*$")]
+_Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+
+
+class Pin(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: _Word
+    version: _Word
+    layer: Layer
+    file: _Word | None = None  # a conda build, or the user's own wheel
+    sha256: tuple[_Hash, ...] = Field(min_length=1)
+
+
+class Lock(BaseModel):
+    model_config = ConfigDict(frozen=True, populate_by_name=True)
+
+    format: Literal[1] = Field(1, alias="schema")
+    row: str  # a hash of the keys that it was resolved from
+    built_for_cuda: _Word | None = None
+    conda: tuple[Pin, ...]
+    pypi: tuple[Pin, ...]
+    npm: dict[str, Any] | None = None  # a package-lock.json
+
+    def components(self) -> Iterator[Component]:
+        """What the finished image holds."""
+        for pin in self.conda:
+            if pin.layer != "compiler":
+                yield Component(
+                    kind="conda", name=pin.name, version=pin.version, sha256=pin.sha256[0]
+                )
+        for pin in self.pypi:
+            only = pin.sha256[0] if len(pin.sha256) == 1 else None
+            yield Component(kind="pypi", name=pin.name, version=pin.version, sha256=only)
+        for path, entry in (self.npm or {}).get("packages", {}).items():
+            if path:
+                name = path.rpartition("node_modules/")[2]
+                yield Component(kind="npm", name=name, version=entry["version"])
+
+    def versions(self) -> dict[str, str]:
+        return {
+            pin.name: pin.version for pin in (*self.pypi, *self.conda) if pin.layer != "compiler"
+        }
+
+    def text(self) -> str:
+        """One line a package, so that an upgrade makes a readable diff."""
+
+        def value(key: str, item: Any) -> str:
+            if isinstance(item, list) and item:
+                return "[\n" + ",\n".join(f"    {json.dumps(pin)}" for pin in item) + "\n  ]"
+            return json.dumps(item, indent=2).replace("\n", "\n  ")
+
+        data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return "{\n" + ",\n".join(f'  "{k}": {value(k, v)}' for k, v in data.items()) + "\n}\n"
+
+
+def read(folder: Path) -> Lock | None:
+    path = folder / FILE
+    if not path.exists():
+        return None
+    try:
+        return Lock.model_validate_json(path.read_text(encoding="utf-8-sig", errors="replace"))
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        if error["loc"] == ("schema",):
+            raise BadInput(f"{path} is from a newer imgbuild", "Upgrade imgbuild.") from None
+        fix = "Restore it from version control, or delete it to lock afresh."
+        raise BadInput(f"{path} is damaged: {error['msg']}", fix) from None
+
+
+def row_hash(cell: Cell) -> str:
+    """Stored in locks: a key added later must leave the hash of a row without it unchanged."""
+    keys = {
+        "framework": cell.framework,
+        "version": cell.version,
+        "cuda": cell.cuda,
+        "cudnn": cell.cudnn,
+        "python": cell.python,
+        "archs": cell.archs,
+        "packages": cell.packages,
+        "constraints": cell.constraints,
+        "index": cell.index and without_credentials(cell.index),
+        "wheel": cell.wheel and files.sha256(cell.wheel),
+    }
+    stated = {key: value for key, value in keys.items() if value}
+    return hashlib.sha256(json.dumps(stated, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def changes(old: Lock | None, new: Lock) -> list[str]:
+    def index(lock: Lock) -> dict[tuple[str, str], str]:
+        builds = {
+            ("conda", p.name): str(p.file).rsplit("-", 1)[1].split(".")[0] for p in lock.conda
+        }
+        found = {(str(c.kind), c.name): c.version for c in lock.components()}
+        return {key: f"{v} {builds.get(key, '')}".strip() for key, v in found.items()}
+
+    if not old:
+        return []
+    before, after = index(old), index(new)
+    return [
+        f"{key[1]} {before.get(key, '(new)')} -> {after.get(key, '(removed)')}"
+        for key in sorted(before.keys() | after.keys())
+        if before.get(key) != after.get(key)
+    ]

@@ -1,0 +1,163 @@
+"""Resolving Python packages with uv, and sorting them into layers."""
+
+import os
+import re
+import sys
+import tempfile
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import uv
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from imgbuild.check.plan import Plan
+from imgbuild.compat import sonames
+from imgbuild.errors import CellFailed, Halt, Unavailable
+from imgbuild.model import Cell
+from imgbuild.resolve.lock import Layer, Pin
+from imgbuild.sources import settings
+from imgbuild.sources.conda import GLIBC
+from imgbuild.sources.download import INDEX_FIX
+from imgbuild.support import cancel
+
+# Packages below this size share a layer, so that a new certifi does not cost a new NumPy.
+SMALL_WHEEL = 1 << 20
+_INDEX_TROUBLE = re.compile(
+    r"Failed to (fetch|download)(?! and build)|error sending request|could not be queried"
+    r"|lack of valid authentication|HTTP status|Network connectivity|Hash mismatch"
+)
+
+
+@dataclass
+class _Resolved:
+    version: str
+    hashes: list[str] = field(default_factory=list)
+    parents: list[str] = field(default_factory=list)
+
+
+class _Uv:
+    def __init__(self, cell: Cell, python: str, folder: Path) -> None:
+        self.cell, self.python, self.folder = cell, python, folder
+
+    def file(self, name: str, lines: Sequence[str]) -> str:
+        (self.folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        return name
+
+    def compile(self, output: str, *arguments: str) -> str:
+        # Settings that would change the answer are not inherited: a lock is the same everywhere.
+        env = {k: v for k, v in os.environ.items() if not k.startswith(("UV_", "PIP_"))}
+        env |= {k: os.environ[k] for k in ("UV_CACHE_DIR", "UV_HTTP_RETRIES") if k in os.environ}
+        env |= settings.installer_env(self.cell.index)
+        if certificates := settings.certificate_file():
+            env["SSL_CERT_FILE"] = str(certificates)
+        command = [uv.find_uv_bin(), "pip", "compile", "--quiet", "--no-config", "--no-header"]
+        command += ["--color=never", "--no-python-downloads", f"--python={sys.executable}"]
+        command += [f"--python-version={self.python}"]
+        command += [f"--python-platform=x86_64-manylinux_{GLIBC.replace('.', '_')}"]
+        result = cancel.run([*command, f"--output-file={output}", *arguments], env, self.folder)
+        if result.returncode == 0:
+            return (self.folder / output).read_text(encoding="utf-8")
+        said = " ".join(re.sub("[×╰├│─▶]", "", result.stderr).split())  # noqa: RUF001
+        if "No space left" in said:
+            raise Halt("the disk that holds uv's cache is full", "Free some space and run again.")
+        if _INDEX_TROUBLE.search(said):
+            raise Unavailable(f"the package index failed: {said[:600]}", INDEX_FIX)
+        raise CellFailed(
+            "python-dependency",
+            f"the packages of {self.cell.id} cannot be resolved for Python {self.python}",
+            "Correct or loosen `packages`, or choose another `python` or `version`.",
+            (said[:1500],),
+        )
+
+
+def _parse(text: str) -> dict[str, _Resolved]:
+    found: dict[str, _Resolved] = {}
+    for entry in re.split(r"\n(?=\w)", text):
+        if head := re.match(r"([\w.-]+)(?:==(\S+)| @ )", entry):
+            via = re.search(r"# via (.*)", entry)
+            found[head[1]] = _Resolved(
+                head[2] or "",
+                re.findall(r"--hash=sha256:(\w+)", entry),
+                [parent.strip() for parent in via[1].split(",")] if via else [],
+            )
+    return found
+
+
+def _closure(resolved: dict[str, _Resolved], roots: set[str]) -> set[str]:
+    reached = roots & resolved.keys()
+    while more := {n for n, r in resolved.items() if reached.intersection(r.parents)} - reached:
+        reached |= more
+    return reached
+
+
+def resolve(cell: Cell, plan: Plan, python: str, prefer: Sequence[Pin]) -> tuple[list[Pin], bool]:
+    """The pins, and whether one of the user's packages must be built from source."""
+    framework = plan.framework
+    own = next((a for a in plan.build if cell.wheel and a.file == cell.wheel.name), None)
+    builds = [
+        f"{a.name} @ {cell.wheel.absolute().as_uri()}"
+        if cell.wheel and a is own
+        else f"{a.name}=={a.version}"
+        for a in plan.build
+    ]
+    roots = [*builds, *plan.cuda.requirements]
+    wanted = [] if framework.language == "node" else list(cell.packages)
+    is_python = framework.language == "python"
+    if is_python:
+        roots += [*framework.companions(cell.version), "pip"]
+
+    with tempfile.TemporaryDirectory() as folder:
+        tool = _Uv(cell, python, Path(folder))
+        caps = [*framework.caps(cell.version), *cell.constraints]
+        # uv keeps the pins that it finds in its output file, where it can.
+        resolved = _parse(
+            tool.compile(
+                tool.file("pins.txt", [f"{pin.name}=={pin.version}" for pin in prefer]),
+                tool.file("row.in", roots + wanted),
+                f"--constraints={tool.file('caps.in', caps)}",
+                f"--overrides={tool.file('overrides.in', plan.cuda.overrides)}",
+                "--generate-hashes",
+                "--annotation-style=line",
+            )
+        )
+        # Only this format tells sizes, and only the other tells what needs what.
+        exact = [f"{name}=={each.version}" for name, each in resolved.items() if each.version]
+        listed = tool.compile("pylock.toml", tool.file("exact.in", exact), "--no-deps")
+    wheels = {p["name"]: p.get("wheels", []) for p in tomllib.loads(listed).get("packages", [])}
+
+    def names(requirements: Sequence[str]) -> set[str]:
+        return {canonicalize_name(Requirement(text).name) for text in requirements}
+
+    of_framework = _closure(resolved, names(roots))
+    of_user = _closure(resolved, names(wanted))
+
+    def layer(name: str) -> Layer | None:
+        if name in names(builds):
+            return "framework"
+        if name in of_framework and sonames.is_cuda_package(name):
+            return "cuda"
+        if name in of_framework and is_python:
+            size = max((wheel.get("size", 0) for wheel in wheels.get(name, [])), default=0)
+            return "large" if size > SMALL_WHEEL else "small"
+        return "packages" if is_python or name in of_user else None  # C needs no NumPy
+
+    pins = []
+    for name, each in resolved.items():
+        if own and name == own.name:
+            pins.append(
+                Pin(
+                    name=name,
+                    version=own.version,
+                    layer="framework",
+                    file=own.file,
+                    sha256=(own.sha256,),
+                )
+            )
+        elif place := layer(name):
+            pins.append(
+                Pin(name=name, version=each.version, layer=place, sha256=tuple(each.hashes))
+            )
+    return pins, any(pin.layer == "packages" and not wheels.get(pin.name) for pin in pins)
