@@ -1,5 +1,6 @@
 """Folders and archives to trees. Archives are streamed, and never extracted by member name."""
 
+import gzip
 import os
 import posixpath
 import tarfile
@@ -12,8 +13,8 @@ from typing import IO
 
 import zstandard
 
-from imgbuild.binaries.tree import Tree, absolute, read_entry, wanted
 from imgbuild.binaries import elf
+from imgbuild.binaries.tree import Tree, absolute, read_entry, wanted
 from imgbuild.errors import BadInput
 from imgbuild.support import cancel
 
@@ -26,6 +27,7 @@ _BROKEN = (
     zipfile.BadZipFile,
     tarfile.TarError,
     zlib.error,
+    gzip.BadGzipFile,
     zstandard.ZstdError,
     EOFError,
     NotImplementedError,  # zipfile's answer to an unknown method,

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import IO, Literal
 
 from imgbuild.binaries import elf
@@ -18,14 +19,16 @@ NULL_DRIVER = "/opt/imgbuild/null/libcuda.so.1"
 _BINARY = re.compile(r"\.(so(\.[0-9]+)*|node)$|/(ptxas|bin/python3\.[0-9]+)$")
 _TEXT = re.compile(
     r"(\.dist-info/(METADATA|INSTALLER)|/(build_info|build_and_package_info|torch/version)\.py"
-    r"|/cuda_config\.h|^/etc/ld\.so\.cache)$"
+    r"|/cuda_config\.h|/etc/ld\.so\.cache)$"
 )
 _PRESENCE = re.compile(r"/libdevice[^/]*\.bc$|/conda-meta/[^/]+\.json$")
 _MAX_TEXT = 1 << 20
+# Also given to `grep -E`, so it keeps to POSIX syntax.
+WANTED = re.compile("|".join(each.pattern for each in (_BINARY, _TEXT, _PRESENCE)))
 
 
 def wanted(path: str) -> bool:
-    return bool(_BINARY.search(path) or _TEXT.search(path) or _PRESENCE.search(path))
+    return bool(WANTED.search(path))
 
 
 def absolute(name: str) -> str:
@@ -41,8 +44,12 @@ def read_entry(path: str, stream: IO[bytes], *, mappable: bool = False) -> Libra
         return ""
     head = stream.read(len(elf.MAGIC))
     if head != elf.MAGIC:
-        # Linker scripts and wrappers have such names too; the stack decides if it is damage.
-        return ""
+        # Linker scripts and wrappers have such names too, but they are short, whole texts.
+        rest = stream.read(4096)
+        is_script = 0 < len(rest) < 4096 and b"\0" not in head + rest and path.endswith(".so")
+        if is_script or head.startswith(b"#!"):
+            return ""
+        return Library(path=path, damage="it is not an ELF file")
     if mappable:
         return elf.read_library(path, stream)
     with tempfile.TemporaryFile() as spool:  # the section table comes last, so it must be held
@@ -68,11 +75,12 @@ class Tree:
             if isinstance(entry, str) and search(path):
                 yield path, entry
 
-    def remove(self, path: str) -> None:
-        """Remove a file, or a folder and all in it."""
+    def remove(self, paths: set[str]) -> None:
+        """Remove files, and folders with all in them."""
         for entries in (self.files, self.links):
-            for name in [n for n in entries if n == path or n.startswith(path.rstrip("/") + "/")]:
-                del entries[name]
+            for name in list(entries):
+                if paths.intersection([name, *map(str, PurePosixPath(name).parents)]):
+                    del entries[name]
 
     def resolve(self, path: str) -> str:
         """Follow links as the kernel would inside this tree. A loop gives an empty string."""

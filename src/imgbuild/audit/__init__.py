@@ -1,0 +1,1 @@
+"""An image, wheel or folder to facts and findings."""

@@ -1,0 +1,116 @@
+"""One framework in a tree, with the CUDA libraries that it would really load."""
+
+import posixpath
+import re
+from functools import cached_property
+
+from imgbuild.audit.loader import Loader
+from imgbuild.binaries import elf
+from imgbuild.binaries.metadata import distributions
+from imgbuild.compat import sonames
+from imgbuild.compat.judge import StackCode, is_vendor_decider
+from imgbuild.frameworks.base import Framework, Install
+from imgbuild.model import Library, Stack, Versions
+from imgbuild.support.text import agree
+
+
+class FoundStack:
+    def __init__(self, loader: Loader, framework: Framework, install: Install) -> None:
+        self.loader, self.framework, self.install = loader, framework, install
+        self.tree = loader.tree
+        self.built = framework.built_for(install)
+        self.version = next((d.version for d in install.distributions), None)
+        self.subject = f"{framework.name}-{self.version}" if self.version else framework.name
+        direct = framework.needs(install)
+        self.loaded = loader.load(framework, install, direct)
+        vendors = (lib for name, lib in self.loaded.items() if sonames.family(name))
+        self.needs = sorted(
+            {*direct, *filter(sonames.family, (n for v in vendors for n in v.needed))}
+        )
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether what it needs should be here too. A wheel, even unpacked, is only a part."""
+        if self.tree.kind != "folder":
+            return self.tree.kind == "image"
+        markers = (f"{d.folder}/INSTALLER" for d in self.install.distributions)
+        return self.install.root.endswith("-packages") or any(m in self.tree.files for m in markers)
+
+    def present(self, name: str) -> Library | None:
+        """The copy that would be loaded, or else one that is off the loader's path."""
+        others = map(self.loader.library, self.loader.anywhere(name))
+        return self.loaded.get(name) or next(filter(None, others), None)
+
+    @cached_property
+    def vendor_libraries(self) -> list[Library]:
+        """Needed CUDA libraries, and the parts that cuDNN opens from beside itself."""
+        found = {lib.path: lib for lib in map(self.present, self.needs) if lib}
+        for path in [path for path, lib in found.items() if sonames.family(lib.name) == "cudnn"]:
+            folder, major = posixpath.dirname(path), (sonames.version(path) or "").split(".")[0]
+            for library in self.tree.libraries():
+                beside = library.path.startswith(f"{folder}/libcudnn")
+                if beside and agree(sonames.version(library.name) or major, major):
+                    found[library.path] = library
+        return [lib for lib in found.values() if lib not in self.install.libraries]
+
+    @cached_property
+    def code(self) -> StackCode:
+        own = self.install.libraries
+        damaged = [lib for lib in (*own, *self.vendor_libraries) if lib.damage]
+        gaps = [f"{library.path} is damaged: {library.damage}" for library in damaged]
+        if not any(library.main for library in own) and any(library.other for library in own):
+            gaps.append("its device code is all outside .nv_fatbin")
+        for library in self.vendor_libraries:
+            is_dispatcher = re.match(r"libcudnn\.so\.([89]|[1-9][0-9])", library.name)
+            parts = [v for v in self.vendor_libraries if v.name.startswith("libcudnn_") and v.main]
+            if is_dispatcher and not library.main and not any(map(is_vendor_decider, parts)):
+                gaps.append(f"the parts that {library.path} opens are missing")
+        return StackCode(
+            framework=self.framework.name,
+            version=self.version,
+            cuda=self.built.cuda,
+            own=own,
+            others=self.vendor_libraries if any(lib.main for lib in own) else (),
+            gaps=tuple(gaps),
+        )
+
+    @cached_property
+    def linking_driver(self) -> list[Library]:
+        """The libraries that link the driver and are loaded at import."""
+        queue = [
+            lib for lib in self.install.libraries if re.match(self.framework.at_import, lib.name)
+        ]
+        for library in queue:
+            needed = (self.loaded.get(name) for name in library.needed)
+            queue += [lib for lib in needed if lib and lib not in queue]
+        return [library for library in queue if elf.DRIVER in library.needed]
+
+    def installed(self, family: str) -> str | None:
+        """A library's version: its package's, unless its own file name says otherwise."""
+        names = [name for name in self.needs if sonames.family(name) == family]
+        library = next(filter(None, map(self.present, names)), None)
+        if not library:
+            return None
+        named = sonames.version(library.name)
+        root = re.split("/nvidia/|/lib/[^/]*$", library.path)[0]
+        stated = [
+            d.version
+            for d in distributions(self.tree)
+            if d.root == root and sonames.is_wheel_of(d.name, family)
+        ]
+        package = {"cudnn": "cudnn|libcudnn", "cudart": "cudatoolkit|cuda-cudart"}[family]
+        for path, _ in self.tree.texts(f"^{re.escape(root)}/conda-meta/(?:{package})-[0-9]"):
+            stated.append(path.rsplit("-", 2)[1])
+        # libcudart.so.11.0 is the name of every 11.x.
+        telling = named if named and named.count(".") > 1 else (named or "").split(".")[0]
+        return next((version for version in stated if agree(version, telling)), named)
+
+    def stack(self) -> Stack:
+        python = re.search(r"/python(3\.[0-9]+)/", self.install.root + "/")
+        return Stack(
+            name=self.framework.name,
+            version=self.version,
+            python=python[1] if python else None,
+            built_for=self.built,
+            installed=Versions(cuda=self.installed("cudart"), cudnn=self.installed("cudnn")),
+        )

@@ -1,0 +1,62 @@
+"""Whatever the user names to a tree: a path, an image in the engine, or one in a registry."""
+
+import gzip
+import io
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, cast
+
+import zstandard
+
+from imgbuild.audit.image import read_image
+from imgbuild.binaries.readers import Budget, add_tar, read_path, undamaged
+from imgbuild.binaries.tree import Tree
+from imgbuild.engine.client import Engine, parse_env
+from imgbuild.engine.containers import Containers
+from imgbuild.engine.registry import Registry
+from imgbuild.engine.transfer import split_name
+from imgbuild.errors import BadInput, Halt
+
+
+def read_target(target: str) -> Tree:
+    path = Path(target)
+    if path.exists():
+        return read_path(path)
+    if re.search(r"^[./~]|\.(whl|conda|bz2|so[.0-9]*)$|[^\w.:/@-]", target):
+        raise BadInput(f"there is no file or folder {target}", "Check the path.")
+    engine = None
+    with suppress(Halt):  # a registry can be read without one
+        engine = Engine()
+    if engine and (image := engine.image(target)):
+        return read_image(Containers(engine), image)
+    return _read_remote(target)
+
+
+def _read_remote(name: str) -> Tree:
+    """Stream the layers in order. Nothing is pulled into an engine or kept on disk."""
+    registry = Registry(name)
+    reference = split_name(name)[2] or "latest"
+    manifest = registry.image_manifest(reference)
+    if not manifest:
+        raise BadInput(
+            f"{name} is not a path, nor an image here or in its registry", "Check the name."
+        )
+    tree = Tree("image", env=parse_env(registry.config(manifest).get("Env")))
+    budget = Budget(name, sum(layer["size"] for layer in manifest["layers"]))
+    for layer in manifest["layers"]:
+        added = Tree("image")
+        with registry.blob(layer["digest"]) as packed, undamaged(f"a layer of {name}"):
+            hidden = add_tar(added, _unpacked(packed, layer["mediaType"]), budget)
+        tree.remove({*hidden, *added.files})
+        tree.files |= added.files
+        tree.links |= added.links
+    return tree
+
+
+def _unpacked(stream: IO[bytes], media_type: str) -> IO[bytes]:
+    if media_type.endswith("zstd"):
+        return cast(IO[bytes], zstandard.open(stream))
+    if media_type.endswith("gzip"):
+        return io.BufferedReader(cast(io.RawIOBase, gzip.open(stream)), 1 << 20)
+    return stream

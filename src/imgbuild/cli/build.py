@@ -1,0 +1,114 @@
+"""The `matrix` commands that make and test images."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from imgbuild.cli import output
+from imgbuild.cli.options import MATRIX, Base, Device, File, Jobs, Json, Network, Only, running
+from imgbuild.errors import BadInput
+
+
+def build(
+    file: File = MATRIX,
+    only: Only = None,
+    as_json: Json = False,
+    base: Base = None,
+    network: Network = None,
+    device: Device = "auto",
+    jobs: Jobs = 2,
+    locked: Annotated[
+        bool, typer.Option("--locked", help="Fail if a lock is missing or stale.")
+    ] = False,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Run every step again.")] = False,
+    pull: Annotated[
+        bool, typer.Option("--pull", help="Fetch the base even if it is here.")
+    ] = False,
+    skip_published: Annotated[
+        bool, typer.Option("--skip-published", help="Skip inputs that the registry has.")
+    ] = False,
+    baked: Annotated[
+        bool, typer.Option("--baked", help="Take images made from `matrix bake`.")
+    ] = False,
+) -> None:
+    """Check, lock, build, audit, seal, test and tag each cell."""
+    from imgbuild.pipeline.build import Builder, Options
+    from imgbuild.pipeline.session import recorded, tidy
+    from imgbuild.pipeline.space import space_warning
+
+    options = Options(
+        base=base,
+        network=network,
+        device=device,
+        locked=locked,
+        use_cache=not no_cache,
+        pull=pull,
+        skip_published=skip_published,
+        adopt=baked,
+    )
+    with running(file, only) as run, tidy(run.workspace):
+        if warning := space_warning(run.matrix):
+            output.note(f"warning: {warning}")
+        builder = Builder(run.matrix, run.workspace, options, run.progress)
+        outcome = recorded(run.workspace, run.each(builder.run, jobs))
+    output.finish_cells(as_json, outcome)
+
+
+def test(
+    file: File = MATRIX,
+    only: Only = None,
+    as_json: Json = False,
+    base: Base = None,
+    network: Network = None,
+    device: Device = "auto",
+    candidate: Annotated[
+        bool, typer.Option("--candidate", help="Pull what was pushed for these inputs.")
+    ] = False,
+    image: Annotated[
+        str | None, typer.Option(help="Test this image, such as REPOSITORY@sha256:...")
+    ] = None,
+) -> None:
+    """Run the tests again on built or pushed images."""
+    from imgbuild.pipeline.release import Releaser
+    from imgbuild.pipeline.session import tidy
+
+    with running(file, only) as run, tidy(run.workspace):
+        if image and (candidate or len(run.matrix.cells) > 1):
+            raise BadInput("--image is for one cell", "Select it with --only, without --candidate.")
+        releaser = Releaser(run.matrix, run.workspace, base, run.progress)
+        outcome = run.each(
+            lambda cell: releaser.test(cell, device, network, candidate=candidate, name=image)
+        )
+    output.finish_cells(as_json, outcome)
+
+
+def bake(
+    file: File = MATRIX,
+    only: Only = None,
+    as_json: Json = False,
+    base: Base = None,
+    network: Network = None,
+    out: Annotated[Path, typer.Option("-o", "--out", help="The file to write.")] = Path(
+        "docker-bake.json"
+    ),
+) -> None:
+    """Render the cells and write a `docker buildx bake` file for them."""
+    from imgbuild.pipeline.bake import Baker
+    from imgbuild.pipeline.prepare import Preparer
+
+    with running(file, only) as run:
+        baker = Baker(run.matrix, Preparer(run.workspace, run.progress), out, base, network)
+        outcome = run.each(baker.add)
+        if baker.targets:
+            baker.write()
+    output.finish_cells(as_json, outcome)
+
+
+def build_settings(
+    index: Annotated[str | None, typer.Option(help="A row's index, with its login.")] = None,
+) -> None:
+    """Print this host's index, proxy and certificate settings, packed for another builder."""
+    from imgbuild.render.host import packed_settings
+
+    print(packed_settings(index))

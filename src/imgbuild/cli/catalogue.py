@@ -1,0 +1,44 @@
+"""`imgbuild catalogue`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from imgbuild.cli import output
+from imgbuild.cli.options import Json
+from imgbuild.matrix.values import exact_version, framework_name
+
+
+def add(
+    framework: str,
+    versions: list[str],
+    to: Annotated[
+        Path | None, typer.Option(help="A catalogue folder; by default, your cache.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure releases, and the cuDNN and cuBLAS that they resolve to."""
+    from imgbuild.check.finder import Finder
+    from imgbuild.check.survey import measure_release
+
+    finder = Finder(destination=to, announce=output.note)
+    name = framework_name(framework)
+    found = [
+        a for version in versions for a in measure_release(name, exact_version(version), finder)
+    ]
+    entries = {artifact.file: artifact.sha256 for artifact in found}
+    output.finish(
+        as_json,
+        Text("".join(f"{digest}  {file}\n" for file, digest in entries.items())),
+        sha256=entries,
+    )
+
+
+def table() -> None:
+    """Print the catalogued releases against GPUs, as Markdown."""
+    from imgbuild.check.survey import survey
+    from imgbuild.report.markdown import releases_table
+
+    print(releases_table(survey()), end="")

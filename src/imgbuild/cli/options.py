@@ -1,0 +1,78 @@
+"""Options that several commands share, and loading the matrix that they name."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from imgbuild.cli import output
+from imgbuild.errors import BadInput
+from imgbuild.matrix.expand import Matrix, load
+from imgbuild.model import Cell, CellResult
+from imgbuild.pipeline.schedule import Outcome, Progress, for_each
+from imgbuild.pipeline.workspace import Workspace
+
+MATRIX = Path("matrix.yaml")
+
+File = Annotated[Path, typer.Option("-f", "--file", help="The matrix.")]
+Only = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB", help="Only cells whose id matches.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Base = Annotated[
+    str | None, typer.Option(envvar="IMGBUILD_BASE", help="Replaces every row's base.")
+]
+Network = Annotated[
+    str | None, typer.Option(envvar="IMGBUILD_NETWORK", help="For build steps and your tests.")
+]
+Device = Annotated[
+    Literal["auto", "gpu", "cpu"],
+    typer.Option(help="gpu requires the GPU tests; cpu leaves them out."),
+]
+Jobs = Annotated[int, typer.Option("-j", "--jobs", min=1, max=64, help="Cells to work on at once.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")
+]
+Gpus = Annotated[list[str] | None, typer.Option("--gpu", help="A card's name or architecture.")]
+Driver = Annotated[str | None, typer.Option(help="A driver version, such as 550.")]
+
+
+def selected(file: Path, only: list[str] | None) -> Matrix:
+    matrix = load(file).select(only or [])
+    for warning in matrix.warnings:
+        output.note(f"warning: {warning}")
+    return matrix
+
+
+def driver_version(text: str | None) -> str | None:
+    if text and not re.fullmatch(r"[0-9]{3,4}(\.[0-9]+){0,2}", text):
+        raise BadInput(f"'{text}' is not a driver version", "Write one like 550 or 550.54.15.")
+    return text
+
+
+@dataclass(frozen=True)
+class Run:
+    matrix: Matrix
+    workspace: Workspace
+    progress: Progress
+
+    def each(self, work: Callable[[Cell], CellResult], jobs: int = 1) -> Outcome:
+        def shown(cell: Cell) -> CellResult:
+            try:
+                return work(cell)
+            finally:
+                self.progress(cell.id, "")
+
+        return for_each(self.matrix.cells, shown, jobs)
+
+
+@contextmanager
+def running(file: Path, only: list[str] | None, *, writes: bool = True) -> Iterator[Run]:
+    matrix = selected(file, only)
+    workspace = Workspace(matrix.folder)
+    with workspace.exclusive() if writes else nullcontext(), output.progress() as progress:
+        yield Run(matrix, workspace, progress)

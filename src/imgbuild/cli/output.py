@@ -1,0 +1,90 @@
+"""Printing results and progress."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import typer
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from imgbuild.errors import ImgbuildError
+from imgbuild.pipeline.schedule import Outcome, Progress
+from imgbuild.report import documents, terminal
+from imgbuild.support.text import clean
+
+
+def show(text: Text) -> None:
+    if sys.stdout.isatty():
+        Console(soft_wrap=True, highlight=False).print(text, end="")
+    else:
+        print(text.plain, end="")
+
+
+def note(text: str) -> None:
+    print(f"imgbuild: {clean(text)}", file=sys.stderr, flush=True)
+
+
+def complain(error: ImgbuildError) -> None:
+    note(error.message + f"\n  fix   {error.fix}" * bool(error.fix))
+
+
+def finish(
+    as_json: bool,
+    text: Text,
+    *,
+    ok: bool = True,
+    error: ImgbuildError | None = None,
+    **content: Any,
+) -> NoReturn:
+    if as_json:
+        print(documents.document(ok and not error, error, **content))
+    else:
+        show(text)
+    if error:
+        complain(error)
+    raise typer.Exit(error.status if error else int(not ok))
+
+
+def finish_cells(as_json: bool, outcome: Outcome) -> NoReturn:
+    text = Text() if as_json else terminal.cells(outcome.results)
+    cells = [documents.cell(result) for result in outcome.results] if as_json else []
+    finish(as_json, text, ok=outcome.status == 0, error=outcome.error, cells=cells)
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """A live list on a terminal, and plain lines elsewhere. An empty state ends a cell's entry."""
+    console, lock = Console(stderr=True), threading.Lock()
+    active: dict[str, tuple[float, str]] = {}
+
+    def update(cell: str, state: str) -> None:
+        with lock:
+            started = active.get(cell, (time.monotonic(), ""))[0]
+            active[cell] = (started, clean(state))
+            if not state:
+                del active[cell]
+            elif not sys.stderr.isatty():
+                print(
+                    f"[{cell} {time.monotonic() - started:4.0f}s] {clean(state)}",
+                    file=sys.stderr,
+                    flush=True,
+                )
+
+    def view() -> Text:
+        with lock:
+            rows = [
+                f"{cell}  {time.monotonic() - at:3.0f}s  {state}"
+                for cell, (at, state) in active.items()
+            ]
+        return Text("\n".join(rows), no_wrap=True, overflow="ellipsis")
+
+    if sys.stderr.isatty():
+        with Live(console=console, get_renderable=view, transient=True, redirect_stdout=False):
+            yield update
+    else:
+        yield update

@@ -1,0 +1,60 @@
+"""The `matrix` commands that need no engine."""
+
+from typing import Annotated
+
+import typer
+
+from imgbuild.cli import output
+from imgbuild.cli.options import MATRIX, File, Json, Only, running, selected
+from imgbuild.model import Support
+from imgbuild.pipeline.schedule import result
+from imgbuild.report import documents, terminal
+
+
+def list_cells(file: File = MATRIX, only: Only = None, as_json: Json = False) -> None:
+    """List the cells."""
+    matrix = selected(file, only)
+    unjudged = Support(verdict="unknown", min_driver=None, basis="predicted")
+    rows = ([c.id, c.framework, c.version, ", ".join(c.archs), matrix.tag(c)] for c in matrix.cells)
+    results = (result(c, "passed", archs=dict.fromkeys(c.archs, unjudged)) for c in matrix.cells)
+    text = terminal.table(["cell", "framework", "version", "targets", "tag"], rows)
+    output.finish(as_json, text, cells=list(map(documents.cell, results)))
+
+
+def check(file: File = MATRIX, only: Only = None, as_json: Json = False) -> None:
+    """Predict which GPUs each cell will serve. Needs no engine."""
+    from imgbuild.pipeline.prepare import Preparer
+
+    with running(file, only, writes=False) as run:
+        outcome = run.each(Preparer(run.workspace, run.progress).check)
+    output.finish_cells(as_json, outcome)
+
+
+def lock(
+    file: File = MATRIX,
+    only: Only = None,
+    as_json: Json = False,
+    upgrade: Annotated[bool, typer.Option("--upgrade", help="Move every pin that can.")] = False,
+) -> None:
+    """Resolve Python, CUDA, cuDNN and every package to a hashed lock."""
+    from imgbuild.pipeline.prepare import Preparer
+
+    with running(file, only) as run:
+        preparer = Preparer(run.workspace, run.progress)
+        outcome = run.each(lambda cell: preparer.lock(cell, upgrade=upgrade))
+    output.finish_cells(as_json, outcome)
+
+
+def render(
+    file: File = MATRIX,
+    only: Only = None,
+    as_json: Json = False,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing; fail on drift.")] = False,
+) -> None:
+    """Write each cell's Dockerfile and lock to images/."""
+    from imgbuild.pipeline.prepare import Preparer
+
+    with running(file, only, writes=not check) as run:
+        preparer = Preparer(run.workspace, run.progress)
+        outcome = run.each(preparer.drift if check else preparer.render)
+    output.finish_cells(as_json, outcome)

@@ -1,0 +1,22 @@
+"""`imgbuild prune`."""
+
+from rich.text import Text
+
+from imgbuild.cli import output
+from imgbuild.cli.options import MATRIX, DryRun, File, Json, running
+
+
+def prune(file: File = MATRIX, dry_run: DryRun = False, as_json: Json = False) -> None:
+    """Remove the untagged images that this matrix's builds left, and nothing else."""
+    from imgbuild.engine.client import Engine
+    from imgbuild.pipeline import space
+    from imgbuild.pipeline.session import tidy
+
+    with running(file, None) as run:
+        if dry_run:
+            images = space.stale_images(Engine(), run.workspace)
+        else:
+            with tidy(run.workspace):
+                images = list(space.prune(Engine(), run.workspace))
+    verb = "would remove" if dry_run else "removed"
+    output.finish(as_json, Text(f"{verb} {len(images)} images and build steps\n"), images=images)

@@ -1,0 +1,64 @@
+"""`imgbuild run`. It becomes `docker run`, so terminal, signals and status are exactly Docker's."""
+
+import os
+import shutil
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from imgbuild.cli import output
+from imgbuild.errors import BadInput, Unavailable
+
+OWN_ERROR = 125
+SETTINGS = {"ignore_unknown_options": True, "allow_interspersed_args": False}
+# The options of `docker run` that take no value. Every other one does.
+_SWITCHES = {
+    *("--detach", "--init", "--interactive", "--no-healthcheck", "--oom-kill-disable"),
+    *("--privileged", "--publish-all", "--quiet", "--read-only", "--rm", "--sig-proxy", "--tty"),
+}
+_SHORT_SWITCHES = "diPqt"
+
+
+def split(arguments: list[str]) -> tuple[list[str], str, list[str]]:
+    """Docker's options, the image, and the command."""
+    position = 0
+    while position < len(arguments) and (option := arguments[position]).startswith("-"):
+        if option.startswith("--"):
+            takes_next = "=" not in option and option not in _SWITCHES
+        else:
+            takes_next = len(option[1:].lstrip(_SHORT_SWITCHES)) == 1
+        position += 1 + takes_next
+    if position >= len(arguments):
+        raise BadInput("no image is named", "Write `imgbuild run [OPTION...] IMAGE [COMMAND]`.")
+    command = arguments[position + 1 :]
+    return arguments[:position], arguments[position], command[command[:1] == ["--"] :]
+
+
+def run(
+    arguments: Annotated[
+        list[str], typer.Argument(metavar="[DOCKER OPTION...] IMAGE [COMMAND...]")
+    ],
+) -> None:
+    """Run an image with GPUs where the engine has them, else without. Takes `docker run` options."""
+    from imgbuild.engine import transfer
+    from imgbuild.engine.client import Engine
+    from imgbuild.engine.containers import CDI_DEVICE, Containers
+
+    options, name, command = split(arguments)
+    program = shutil.which("docker") or shutil.which("podman")
+    if not program:
+        raise Unavailable("there is no docker command", "Install Docker's command-line client.")
+    engine = Engine()
+    if not (image := engine.image(name)):
+        output.note(f"pulling {name}")
+        image = transfer.pull(engine, name, from_env=True)
+    ours = ["--rm", "--interactive", *["--tty"] * (sys.stdin.isatty() and sys.stdout.isatty())]
+    if not any(option.startswith("--gpus") for option in options):
+        request = Containers(engine).gpu_request(image.id)
+        ours += {"gpus": ["--gpus=all"], "cdi": [f"--device={CDI_DEVICE}"], None: []}[request]
+    if "IMGBUILD_DEVICE" in os.environ:
+        ours.append("--env=IMGBUILD_DEVICE")
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execv(program, [program, "run", *ours, *options, name, *command])

@@ -1,0 +1,1 @@
+"""Logs and hosts to findings."""

@@ -1,0 +1,125 @@
+"""This machine: its engine, container toolkit, driver and GPUs."""
+
+import csv
+import os
+import platform
+import shutil
+import subprocess
+from dataclasses import dataclass, field, replace
+
+from imgbuild.compat import tables
+from imgbuild.diagnose import smi
+from imgbuild.diagnose.logs import explain_text
+from imgbuild.engine.client import Engine
+from imgbuild.errors import ImgbuildError
+from imgbuild.model import Finding
+from imgbuild.support.text import numbers
+
+_TOOLKIT = ("nvidia-ctk", "nvidia-container-runtime-hook", "nvidia-container-cli")
+
+
+@dataclass(kw_only=True)
+class Host:
+    engine: str | None = None
+    toolkit: str | None = None
+    driver: str | None = None
+    gpus: list[smi.Gpu] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def _smi(*arguments: str) -> tuple[bool, str]:
+    program = shutil.which("nvidia-smi", path=f"{os.environ.get('PATH', '')}:/usr/lib/wsl/lib")
+    if not program:
+        return False, ""
+    try:
+        done = subprocess.run(
+            [program, *arguments], capture_output=True, timeout=20, errors="replace"
+        )
+    except subprocess.TimeoutExpired:
+        return False, "nvidia-smi gave no answer in 20 s"
+    return done.returncode == 0, done.stdout + done.stderr
+
+
+def from_paste(text: str) -> Host:
+    found = [f for f in explain_text(text) if f.severity == "error"]
+    return Host(driver=smi.driver_in(text), gpus=smi.gpus_in(text), findings=found)
+
+
+def local_gpus() -> Host:
+    # Old drivers do not know compute_cap.
+    for fields in ("name,driver_version,compute_cap", "name,driver_version"):
+        ok, text = _smi(f"--query-gpu={fields}", "--format=csv,noheader")
+        rows = [row for row in csv.reader(text.splitlines(), skipinitialspace=True) if len(row) > 1]
+        if ok and rows:
+            gpus = [
+                smi.Gpu(name, f"sm_{rest[0].replace('.', '')}")
+                if rest and numbers(rest[0])
+                else smi.Gpu.named(name)
+                for name, _, *rest in rows
+            ]
+            return Host(driver=rows[0][1], gpus=gpus)
+    if not text:
+        return Host()
+    fallback = Finding(
+        cause="driver-not-mounted",
+        severity="error",
+        message="nvidia-smi fails",
+        evidence=(text.strip()[:300],),
+        fix="Reboot; if it still fails, reinstall the NVIDIA driver.",
+    )
+    return Host(findings=from_paste(text).findings or [fallback])
+
+
+def add_engine(host: Host) -> ImgbuildError | None:
+    host.toolkit = next(filter(shutil.which, _TOOLKIT), None)
+    try:
+        engine = Engine()
+        info = engine.info
+    except ImgbuildError as error:
+        return error
+    host.engine = f"{info.get('ServerVersion')} at {engine.endpoint}"
+    if "nvidia" in (info.get("Runtimes") or {}):
+        host.toolkit = "the engine's nvidia runtime"
+    elif any("nvidia" in device.get("ID", "") for device in info.get("DiscoveredDevices") or ()):
+        host.toolkit = "CDI devices"
+    if host.gpus and not host.toolkit:
+        host.findings += explain_text("could not select device driver")[:1]
+        host.findings[-1] = replace(
+            host.findings[-1], evidence=("no toolkit program, runtime or CDI device",)
+        )
+    if (info.get("Architecture") or platform.machine()) not in ("x86_64", "amd64"):
+        host.findings.append(
+            Finding(
+                cause="cpu-instructions",
+                severity="warning",
+                message="the engine is not x86-64, so images run only under emulation",
+                fix="Point DOCKER_HOST at an x86-64 engine.",
+            )
+        )
+    return None
+
+
+def add_advice(host: Host) -> None:
+    host.findings += filter(None, (gpu.question() for gpu in host.gpus))
+    if not host.driver and not host.findings:
+        message = "no NVIDIA driver was found, so images will use the CPU"
+        fix = "Nothing, unless this machine has an NVIDIA GPU: then install its driver."
+        host.findings.append(
+            Finding(cause="driver-not-mounted", severity="info", message=message, fix=fix)
+        )
+    elif host.driver and not tables.driver_meets(host.driver, str(tables.driver_floor("12"))):
+        ends = [tables.ARCHS[g.arch].last_driver for g in host.gpus if g.arch in tables.ARCHS]
+        stuck = any(end and end < 525 for end in ends)
+        host.findings.append(
+            Finding(
+                cause="driver-too-old",
+                severity="warning",
+                message=f"driver {host.driver} is too old for CUDA 12 builds",
+                fix=(
+                    "This GPU has no such driver: put"
+                    if stuck
+                    else f"Update it to {tables.driver_floor('12')} or newer, or put"
+                )
+                + f" `driver: {host.driver}` in the matrix, and `check` proposes a build for it.",
+            )
+        )

@@ -1,0 +1,1 @@
+"""The container engine and image registries. The only importer of docker-py."""

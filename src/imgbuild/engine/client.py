@@ -1,0 +1,177 @@
+"""Connecting to the engine, and its images."""
+
+import http.client
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+
+from imgbuild.errors import BadInput, Halt, ImgbuildError, Unavailable
+from imgbuild.support import cancel
+from imgbuild.support.limits import timeout
+
+_TRANSPORT = (
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    urllib3.exceptions.HTTPError,
+    http.client.HTTPException,
+    ConnectionError,
+    TimeoutError,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageInfo:
+    id: str
+    size: int
+    architecture: str
+    layers: tuple[str, ...]
+    env: dict[str, str]
+    labels: dict[str, str]
+    tags: tuple[str, ...]
+    digests: tuple[str, ...]
+
+
+def parse_env(items: list[str] | None) -> dict[str, str]:
+    return {name: value for name, _, value in (item.partition("=") for item in items or ())}
+
+
+def disk_full() -> Halt:
+    fix = "Free some space, for one with `imgbuild prune`, and run again."
+    return Halt("the container engine's disk is full", fix)
+
+
+class Engine:
+    """One connection. Each thread makes its own."""
+
+    def __init__(self) -> None:
+        context = os.environ.get("DOCKER_CONTEXT")
+        if (
+            context
+            and not os.environ.get("DOCKER_HOST")
+            and not docker.ContextAPI.get_context(context)
+        ):
+            fix = "Choose one from `docker context ls`."
+            raise BadInput(f"DOCKER_CONTEXT names '{context}', which does not exist", fix)
+        self.endpoint = (
+            os.environ.get("DOCKER_HOST") or f"the {context or 'current'} Docker context"
+        )
+        try:
+            self.api: Any = docker.from_env(timeout=timeout("CONNECT"), use_ssh_client=True).api
+        except (DockerException, *_TRANSPORT) as error:
+            denied = "Permission denied" in str(error) or "PermissionError" in str(error)
+            raise Halt(
+                f"no container engine answers at {self.endpoint}: {error}",
+                "Add yourself to the docker group, and log in again."
+                if denied
+                else "Start Docker, or point DOCKER_HOST at an engine.",
+            ) from error
+        self.api.timeout = timeout("SILENCE")
+        self._last: requests.Response | None = None
+        self.api.hooks["response"].append(lambda reply, **_: setattr(self, "_last", reply))
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            if "no space left" in str(error.explanation).lower():
+                raise disk_full() from error
+            raise Unavailable(
+                f"the engine refused: {error.explanation}", "Check its log."
+            ) from error
+        except _TRANSPORT as error:
+            cancel.checkpoint()
+            if "timed out" in str(error):
+                raise Halt(
+                    f"the engine at {self.endpoint} was silent for {timeout('SILENCE')} s",
+                    "Restart it; if a step is only slow, raise IMGBUILD_SILENCE_TIMEOUT.",
+                ) from error
+            raise self.gone() from error
+
+    def gone(self) -> ImgbuildError:
+        fix = "Start it again and rerun; finished cells are kept."
+        return Halt(f"the engine at {self.endpoint} stopped answering", fix)
+
+    @contextmanager
+    def streaming(self) -> Iterator[requests.Response]:
+        """The reply to the last call. Closing it is the only way to make the engine stop."""
+        reply = self._last
+        assert reply is not None
+        try:
+            with cancel.stopped_by(reply.raw.shutdown):
+                yield reply
+        finally:
+            reply.close()
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        with self.calling():
+            return dict(self.api.info())
+
+    def has_bridge(self) -> bool:
+        with self.calling():
+            return any(network["Driver"] == "bridge" for network in self.api.networks())
+
+    def free_bytes(self) -> int | None:
+        """Known only for an engine on this machine."""
+        root = Path(self.info.get("DockerRootDir") or "")
+        is_local = self.api.base_url == "http+docker://localhost" and root.is_absolute()
+        return shutil.disk_usage(root).free if is_local and os.path.exists(root) else None
+
+    def image(self, name: str) -> ImageInfo | None:
+        with self.calling():
+            try:
+                found = self.api.inspect_image(name)
+            except APIError as error:
+                if isinstance(error, NotFound) or error.status_code == 400:
+                    return None
+                raise
+        config = found.get("Config") or {}
+        return ImageInfo(
+            id=found["Id"],
+            size=found["Size"],
+            architecture=found["Architecture"],
+            layers=tuple(found["RootFS"].get("Layers", ())),
+            env=parse_env(config.get("Env")),
+            labels=config.get("Labels") or {},
+            tags=tuple(found.get("RepoTags") or ()),
+            digests=tuple(found.get("RepoDigests") or ()),
+        )
+
+    def parents(self) -> dict[str, tuple[str, bool]]:
+        """Every image by its short ID, with its parent's and whether it has a name."""
+        with self.calling():
+            images = self.api.images(all=True)
+        return {
+            image["Id"][7:19]: (
+                image.get("ParentId", "")[7:19],
+                any(tag != "<none>:<none>" for tag in image.get("RepoTags") or ()),
+            )
+            for image in images
+        }
+
+    def tag(self, image: str, repository: str, tag: str) -> None:
+        with self.calling():
+            self.api.tag(image, repository, tag, force=True)
+
+    def remove(self, name: str) -> bool:
+        """Never by force: an image that a container or another image uses is kept."""
+        with self.calling():
+            try:
+                self.api.remove_image(name, noprune=True)
+            except APIError as error:
+                if error.status_code in (404, 409):
+                    return False
+                raise
+        return True

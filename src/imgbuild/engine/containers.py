@@ -1,0 +1,166 @@
+"""Short-lived containers. Each is labelled with its owner, and removed whatever happens."""
+
+import io
+import re
+import threading
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, Any, Literal
+
+from docker.errors import APIError
+from docker.types import DeviceRequest
+
+from imgbuild.engine.client import Engine
+from imgbuild.errors import ImgbuildError
+from imgbuild.support import cancel
+from imgbuild.support.limits import timeout
+
+GpuRequest = Literal["gpus", "cdi"]
+CDI_DEVICE = "nvidia.com/gpu=all"
+RUN_LABEL, FOLDER_LABEL = "imgbuild.run", "imgbuild.folder"
+RUN_ID = uuid.uuid4().hex
+
+_REQUESTS = {
+    "gpus": DeviceRequest(count=-1, capabilities=[["gpu"]]),
+    "cdi": DeviceRequest(driver="cdi", device_ids=[CDI_DEVICE]),
+}
+# The engine has no way to give a GPU, or has the toolkit and no driver. No other refusal counts.
+_NO_GPUS = re.compile(
+    "could not select device driver|failed to discover GPU vendor|unresolvable CDI devices"
+    "|libnvidia-ml.so.1|driver not loaded|no adapters were found"
+)
+
+
+class NoGpus(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int | None  # None if it was stopped at the deadline
+    out: str
+    err: str
+
+
+class Containers:
+    def __init__(self, engine: Engine, folder: str = "") -> None:
+        self.engine = engine
+        self._labels = {RUN_LABEL: RUN_ID, FOLDER_LABEL: folder}
+
+    @contextmanager
+    def created(self, image: str, command: Sequence[str], **options: Any) -> Iterator[str]:
+        cancel.checkpoint()
+        api = self.engine.api
+        with self.engine.calling():
+            container = api.create_container(
+                image,
+                entrypoint=list(command),
+                command=[],
+                labels=self._labels,
+                use_config_proxy=False,
+                **options,
+            )["Id"]
+        try:
+            yield container
+        finally:
+            _remove(container)
+
+    def run(
+        self,
+        image: str,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        user: str | None = None,
+        read_only: bool = False,
+        network: str | None = "none",
+        gpus: GpuRequest | None = None,
+    ) -> Outcome:
+        api = self.engine.api
+        host = api.create_host_config(
+            network_mode=network,
+            read_only=read_only,
+            tmpfs={"/tmp": "exec"} if read_only else None,
+            device_requests=[_REQUESTS[gpus]] if gpus else None,
+            log_config={"type": "json-file"},
+        )
+        # Where nvidia is the default runtime, the image's own variable would ask for GPUs.
+        env = {**({} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}), **(env or {})}
+        options = {"environment": env, "user": user, "host_config": host}
+        with self.created(image, command, **options) as container, self.engine.calling():
+            try:
+                api.start(container)
+            except APIError as error:
+                said = str(error.explanation)
+                if gpus and _NO_GPUS.search(said):
+                    raise NoGpus(said) from error
+                if "no space left" in said:
+                    raise
+                return Outcome(125, "", said)  # a refused start is a result
+            status = self._wait(container)
+            out, err = (
+                api.logs(container, stdout=is_out, stderr=not is_out, tail=20000)
+                for is_out in (True, False)
+            )
+        return Outcome(status, out.decode(errors="replace"), err.decode(errors="replace"))
+
+    def _wait(self, container: str) -> int | None:
+        expired = threading.Event()
+
+        def kill() -> None:
+            expired.set()
+            with suppress(ImgbuildError, APIError):
+                Engine().api.kill(container)
+
+        deadline = threading.Timer(timeout("TEST"), kill)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            with cancel.stopped_by(kill):
+                result = self.engine.api.wait(
+                    container, timeout=timeout("TEST") + timeout("SILENCE")
+                )
+        finally:
+            deadline.cancel()
+        return None if expired.is_set() else int(result["StatusCode"])
+
+    def gpu_request(self, image: str) -> GpuRequest | None:
+        """How this engine gives out GPUs, found by asking. Only the container can confirm it."""
+        with self.engine.calling():
+            parts = self.engine.api.version().get("Components") or []
+        # Podman drops any other kind of request without an error.
+        is_podman = any("podman" in part["Name"].lower() for part in parts)
+        kinds: tuple[GpuRequest, ...] = ("cdi",) if is_podman else ("gpus", "cdi")
+        for kind in kinds:
+            with suppress(NoGpus):
+                self.run(image, ["true"], gpus=kind)
+                return kind
+        return None
+
+    @contextmanager
+    def files(self, container: str, path: str | None = None) -> Iterator[IO[bytes]]:
+        """A tar stream of one path in a container, or of all of it."""
+        api = self.engine.api
+        with self.engine.calling():
+            api.get_archive(container, path) if path else api.export(container)
+            with self.engine.streaming() as reply:
+                yield io.BufferedReader(reply.raw, 1 << 20)
+
+
+def _remove(container: str) -> None:
+    """On a new connection with a short deadline, since the engine may be what failed."""
+    with suppress(ImgbuildError):
+        engine = Engine()
+        with engine.calling():
+            engine.api.remove_container(container, force=True, v=True)
+
+
+def sweep(label: str, value: str) -> None:
+    """Remove the containers of one run, or those that a killed run left in one folder."""
+    engine = Engine()
+    with engine.calling():
+        found = engine.api.containers(all=True, filters={"label": f"{label}={value}"})
+    for container in found:
+        _remove(container["Id"])

@@ -1,0 +1,1 @@
+"""The flow, for one cell and for a matrix."""

@@ -1,0 +1,62 @@
+"""A `docker buildx bake` file, so that BuildKit can do the building."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from imgbuild.engine.client import Engine
+from imgbuild.matrix.expand import Matrix
+from imgbuild.model import Cell, CellResult
+from imgbuild.pipeline.inputs import Bases
+from imgbuild.pipeline.prepare import Preparer
+from imgbuild.publish import tags
+from imgbuild.render import folder, host
+from imgbuild.support import files
+
+_SETTINGS = "IMGBUILD_BUILD_SETTINGS"
+
+
+class Baker:
+    def __init__(
+        self,
+        matrix: Matrix,
+        preparer: Preparer,
+        output: Path,
+        base: str | None,
+        network: str | None,
+    ) -> None:
+        self.matrix, self.preparer, self.output = matrix, preparer, output
+        self.base, self.network = base, network
+        self.bases = Bases()
+        self.targets: dict[str, dict[str, Any]] = {}
+
+    def add(self, cell: Cell) -> CellResult:
+        prepared = self.preparer.prepare(cell, base=self.base)
+        place = self.preparer.workspace.folder(cell)
+        folder.write(prepared.context, place)
+        inputs = self.bases.inputs(Engine(), cell, prepared.context, self.base)
+        name = re.sub(r"[^\w-]", "_", cell.id)
+        while name in self.targets:
+            name += "_"
+        # The hash in the tag is how `build --baked` knows that the image is the current one.
+        self.targets[name] = {
+            "context": os.path.relpath(place, self.output.parent).replace("${", "$${"),
+            "tags": [f"{self.matrix.repository}:{tags.unsealed(cell, inputs.hash)}"],
+            "platforms": ["linux/amd64"],
+            "args": {
+                "BASE": next(iter(inputs.base.digests), inputs.base_name),
+                host.SETTINGS_ARGUMENT: f"${{{_SETTINGS}}}",
+            },
+            **({"network": self.network} if self.network else {}),
+        }
+        return prepared.result
+
+    def write(self) -> None:
+        document = {
+            "variable": {_SETTINGS: {"default": ""}},
+            "group": {"default": {"targets": list(self.targets)}},
+            "target": self.targets,
+        }
+        files.write(self.output, json.dumps(document, indent=2) + "\n")

@@ -1,0 +1,138 @@
+"""Running one piece of work for each cell, so that one cell's failure does not stop the others."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from imgbuild.errors import CellFailed, Halt, ImgbuildError, Interrupted, from_os_error, internal
+from imgbuild.model import Assessment, Cell, CellResult, Finding, Status
+from imgbuild.support import cancel
+
+_GRACE = 5  # seconds that cancelled work has to clean up
+# Held while a cell's files and tag change together, and from then on by an interrupted run.
+committing = threading.Lock()
+
+Progress = Callable[[str, str], object]  # a cell's id, and what it is doing
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: list[CellResult]
+    error: ImgbuildError | None = None  # the gravest that was not a cell's own fault
+
+    @property
+    def status(self) -> int:
+        failed = any(result.status == "failed" for result in self.results)
+        return self.error.status if self.error else int(failed)
+
+
+def result(cell: Cell, status: Status, note: str = "", **fields: Any) -> CellResult:
+    names = {"id": cell.id, "framework": cell.framework, "version": cell.version}
+    return CellResult(**names, targets=cell.archs, status=status, note=note, **fields)
+
+
+def assessed(cell: Cell, assessment: Assessment) -> CellResult:
+    status: Status = "passed" if assessment.ok else "failed"
+    return result(
+        cell, status, stacks=assessment.stacks, archs=assessment.archs, findings=assessment.findings
+    )
+
+
+class Refused(Exception):
+    """Ends a cell early, with all that is known of it."""
+
+    def __init__(self, found: CellResult) -> None:
+        self.result = replace(found, status="failed")
+
+
+def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: int = 1) -> Outcome:
+    queue = deque(cells)
+    done: dict[str, CellResult] = {}
+    errors: list[ImgbuildError] = []
+
+    def worker(finished: threading.Event) -> None:
+        while not cancel.requested.is_set() and not any(isinstance(e, Halt) for e in errors):
+            try:
+                cell = queue.popleft()
+            except IndexError:
+                break
+            done[cell.id] = _attempt(cell, work, errors)
+        finished.set()
+
+    # Daemons, because a call to a frozen engine cannot be interrupted.
+    ends = [threading.Event() for _ in range(min(jobs, len(cells)))]
+    try:
+        for end in ends:
+            threading.Thread(target=worker, args=(end,), daemon=True).start()
+        for end in ends:
+            end.wait()
+    except KeyboardInterrupt:
+        threading.Thread(target=cancel.request, daemon=True).start()
+        deadline = time.monotonic() + _GRACE
+        for end in ends:
+            end.wait(max(0, deadline - time.monotonic()))
+        committing.acquire(timeout=2)
+        errors.append(Interrupted())
+    gravest = max(errors, key=lambda e: (e.status == 130, e.status == 2, e.status), default=None)
+    note = "interrupted" if isinstance(gravest, Interrupted) else "not started"
+    return Outcome([done.get(c.id) or result(c, "skipped", note) for c in cells], gravest)
+
+
+def _attempt(
+    cell: Cell, work: Callable[[Cell], CellResult], errors: list[ImgbuildError]
+) -> CellResult:
+    try:
+        return work(cell)
+    except Refused as refusal:
+        return refusal.result
+    except CellFailed as failure:
+        return result(cell, "failed", findings=(failure.finding,))
+    except ImgbuildError as error:
+        problem = error
+    except OSError as error:
+        problem = from_os_error(error)
+    except Exception as error:
+        problem = internal(error)
+    if cancel.requested.is_set():
+        return result(cell, "skipped", "interrupted")
+    errors.append(problem)
+    finding = Finding(
+        cause="build-failed", severity="error", message=problem.message, fix=problem.fix
+    )
+    return result(cell, "error", findings=(finding,))
+
+
+class SharedSteps:
+    """Lets each build step run once: a cell waits for whichever cell claimed it first.
+
+    Two builds that run a step at the same moment both pay for it, and store it twice.
+    """
+
+    def __init__(self) -> None:
+        self._claims: dict[str, threading.Event] = {}
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def turn(self, keys: Sequence[str]) -> Iterator[Callable[[int], None]]:
+        """Wait for the steps that others run. Yields a function to report how many are done."""
+        with self._lock:
+            theirs = [self._claims[key] for key in keys if key in self._claims]
+            ours = {n: threading.Event() for n, key in enumerate(keys) if key not in self._claims}
+            self._claims |= {keys[n]: event for n, event in ours.items()}
+
+        def finished(count: int) -> None:
+            for number, event in ours.items():
+                if number < count:
+                    event.set()
+
+        try:
+            for event in theirs:
+                while not event.wait(0.2):
+                    cancel.checkpoint()
+            yield finished
+        finally:
+            finished(len(keys))

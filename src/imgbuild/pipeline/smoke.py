@@ -1,0 +1,159 @@
+"""Testing a sealed image: with no GPU request, then with one where the engine has GPUs."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+from imgbuild import frameworks
+from imgbuild.diagnose.logs import explain_text
+from imgbuild.engine.containers import Containers, GpuRequest, Outcome
+from imgbuild.errors import Unavailable
+from imgbuild.model import Cell, CellResult, Device, Finding, TestResult
+from imgbuild.support.limits import timeout
+from imgbuild.support.text import clean, listing
+
+Mode = Literal["auto", "gpu", "cpu"]
+NO_GPUS = "the engine has no GPUs"
+_NOBODY = "12345:12345"  # images promise to work as any user on a read-only root
+
+
+def require_gpus(request: GpuRequest | None, mode: Mode) -> None:
+    if mode == "gpu" and not request:
+        fix = "Run where `imgbuild doctor` finds one, or use --device auto."
+        raise Unavailable(f"GPU tests were asked for, and {NO_GPUS}", fix)
+
+
+def _document(outcome: Outcome) -> dict[str, Any]:
+    try:
+        return dict(json.loads(outcome.out.splitlines()[-1]))
+    except (IndexError, ValueError, TypeError):
+        return {}
+
+
+def _ending(outcome: Outcome) -> str:
+    if outcome.status is None:
+        return f"it did not finish in {timeout('TEST')} s (IMGBUILD_TEST_TIMEOUT)"
+    last = clean(outcome.err or outcome.out).strip().splitlines()[-1:]
+    return ": ".join([f"exit status {outcome.status}", *last])[:500]
+
+
+class Tester:
+    def __init__(
+        self, containers: Containers, cell: Cell, image: str, log: Callable[[str], object]
+    ) -> None:
+        self.containers, self.cell, self.image, self.log = containers, cell, image, log
+        self.names = frameworks.ALL[cell.framework].tests
+        self.failed_output: list[str] = []
+        self.really_tested: set[str] = set()
+
+    def test(self, found: CellResult, mode: Mode, network: str | None) -> CellResult:
+        """`found` with new test results. What an earlier run showed on other GPUs is kept."""
+        request = None if mode == "cpu" else self.containers.gpu_request(self.image)
+        require_gpus(request, mode)
+        tests = [*self._smoke("cpu"), *self._own(network)]
+        if request:
+            tests += self._on_gpus(request, mode)
+        else:
+            tests += self._every("gpu", "skipped", NO_GPUS if mode == "auto" else "--device cpu")
+        ran = {test.arch for test in tests if test.arch}
+        earlier = [t for t in found.tests if t.arch and t.arch not in ran and t.status != "skipped"]
+        if earlier:
+            tests = [t for t in tests if t.device == "cpu" or t.status != "skipped"] + earlier
+        archs = dict(found.archs)
+        for arch in ran & archs.keys():
+            basis = "tested" if arch in self.really_tested else "measured"
+            archs[arch] = replace(archs[arch], basis=basis)  # type: ignore[arg-type]
+        failed = [test for test in tests if test.status == "failed"]
+        return replace(
+            found,
+            status="failed" if failed else "passed",
+            tests=tuple(tests),
+            archs=archs,
+            findings=(*found.findings, *self._findings(failed)),
+        )
+
+    def _run(self, command: list[str], **options: Any) -> Outcome:
+        outcome = self.containers.run(self.image, command, **options)
+        self.log(f"$ {' '.join(command)}\n{outcome.err}{outcome.out}")
+        if outcome.status != 0:
+            self.failed_output.append(outcome.err + outcome.out)
+        return outcome
+
+    def _every(self, device: Device, status: Any, detail: str, **gpu: str) -> list[TestResult]:
+        return [
+            TestResult(
+                name=name,
+                device=device,
+                status=status,
+                stack=self.cell.framework,
+                detail=detail,
+                **gpu,
+            )
+            for name in self.names
+        ]
+
+    def _smoke(
+        self, device: Device, request: GpuRequest | None = None, gpu: Any = None
+    ) -> list[TestResult]:
+        env = (
+            {"IMGBUILD_DEVICE": "gpu", "CUDA_VISIBLE_DEVICES": gpu["item"]}
+            if gpu
+            else {"IMGBUILD_DEVICE": "auto"}
+        )
+        command = ["/usr/local/bin/imgbuild-smoke", "--json"]
+        outcome = self._run(command, env=env, user=_NOBODY, read_only=True, gpus=request)
+        report = _document(outcome)
+        if not report or (report["ok"] and outcome.status != 0):
+            named = {"gpu": gpu["name"], "arch": gpu["arch"]} if gpu else {}
+            return self._every(device, "failed", _ending(outcome), **named)
+        tests = [TestResult(stack=self.cell.framework, **test) for test in report["tests"]]
+        if gpu and report["ok"] and report["device_node"]:  # a stand-in driver has none
+            self.really_tested.add(gpu["arch"])
+        return [test for test in tests if test.device == device or not gpu]
+
+    def _own(self, network: str | None) -> Iterator[TestResult]:
+        for script in self.cell.tests:
+            command = ["/usr/local/bin/imgbuild-exec", "/bin/sh", "-ec", script]
+            outcome = self._run(command, env={"IMGBUILD_DEVICE": "auto"}, network=network)
+            yield TestResult(
+                name=script,
+                device="cpu",
+                status="passed" if outcome.status == 0 else "failed",
+                stack=self.cell.framework,
+                detail=None if outcome.status == 0 else _ending(outcome),
+            )
+
+    def _on_gpus(self, request: GpuRequest, mode: Mode) -> list[TestResult]:
+        """A start that succeeds proves nothing, so the container says which GPUs it has."""
+        command = ["/usr/local/bin/imgbuild-doctor", "--json"]
+        outcome = self._run(command, env={"IMGBUILD_DEVICE": "auto"}, gpus=request)
+        report = _document(outcome)
+        if not report:
+            return self._every("gpu", "failed", _ending(outcome))
+        served = {gpu["arch"]: gpu for gpu in reversed(report["gpus"]) if not gpu.get("refusal")}
+        if served:
+            return [test for gpu in served.values() for test in self._smoke("gpu", request, gpu)]
+        if mode == "gpu" and not report["gpus"]:
+            raise Unavailable(
+                f"GPU tests were asked for, but {report['reason']}", "Run `imgbuild doctor`."
+            )
+        return self._every("gpu", "failed" if mode == "gpu" else "skipped", report["reason"])
+
+    def _findings(self, failed: list[TestResult]) -> Iterator[Finding]:
+        if failed:
+            yield Finding(
+                cause="smoke-failed",
+                severity="error",
+                message=f"{self.cell.id} failed {listing(dict.fromkeys(t.name for t in failed))}",
+                evidence=tuple(
+                    dict.fromkeys(f"on the {t.device.upper()}: {t.detail}" for t in failed)
+                ),
+                fix=f"See .imgbuild/logs/{self.cell.id}.log, or try it with "
+                f"`imgbuild run {self.image.rpartition(':')[2][:12]} bash`.",
+            )
+            explained = explain_text("\n".join(self.failed_output))
+            # With no GPU request the driver is absent on purpose.
+            yield from (
+                f for f in explained if f.severity == "error" and f.cause != "driver-not-mounted"
+            )

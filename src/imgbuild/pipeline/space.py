@@ -1,0 +1,62 @@
+"""The engine's disk: a warning before it fills, and removing images that are no longer of use."""
+
+from collections.abc import Iterator
+
+from imgbuild.check.finder import Finder
+from imgbuild.check.plan import make_plan
+from imgbuild.engine.client import Engine
+from imgbuild.errors import Halt, ImgbuildError
+from imgbuild.matrix.expand import Matrix
+from imgbuild.pipeline.workspace import Workspace
+
+# Installed size over the download size of the measured packages (the framework, cuBLAS and
+# cuDNN), for TensorFlow 2.15.1: 4.8 GB over 1.6 GB. A step holds its layer twice as it ends.
+_GROWTH, _PEAK = 3, 1.6
+
+
+def space_warning(matrix: Matrix) -> str | None:
+    try:
+        engine = Engine()
+        free = engine.free_bytes()
+    except Halt:
+        return None  # the cells will report it
+    sizes = {}
+    for cell in matrix.cells:
+        if free is not None and not cell.index and not engine.image(matrix.tag(cell)):
+            try:
+                plan = make_plan(cell, Finder(online=False), {})
+            except ImgbuildError:
+                continue
+            if plan.assessment.ok:
+                sizes |= {a.sha256: a.size for a in (*plan.build, *plan.cuda.measured)}
+    need = sum(sizes.values()) * _GROWTH * _PEAK
+    if free is None or need < free:
+        return None
+    return (
+        f"these images need about {need / 1e9:.1f} GB, and the engine's disk has {free / 1e9:.1f} GB "
+        "free. Free some space with `imgbuild prune`, or build fewer with --only."
+    )
+
+
+def stale_images(engine: Engine, workspace: Workspace) -> list[str]:
+    """Images that builds in this folder made, and that no tagged image is or descends from."""
+    parents = engine.parents()
+    kept = set()
+    made = set(workspace.made())
+    for image, (_, tagged) in parents.items():
+        if tagged or image not in made:
+            while image and image not in kept:
+                kept.add(image)
+                image = parents.get(image, ("", False))[0]
+    return sorted((made & parents.keys()) - kept)
+
+
+def prune(engine: Engine, workspace: Workspace) -> Iterator[str]:
+    """Children first, one at a time, so that the engine removes no parent of its own accord."""
+    left = stale_images(engine, workspace)
+    while removed := [image for image in left if engine.remove(image)]:
+        yield from removed
+        left = [image for image in left if image not in removed]
+    present = engine.parents()
+    for image in set(workspace.made()) - present.keys():
+        workspace.forget(image)

@@ -1,0 +1,104 @@
+"""What imgbuild keeps beside a matrix: `images/`, and run records and logs in `.imgbuild/`."""
+
+import hashlib
+import json
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
+
+from imgbuild.errors import BadInput, Unavailable
+from imgbuild.model import Cell, CellResult
+from imgbuild.pipeline.schedule import result
+from imgbuild.support import files
+
+RECORD_SCHEMA = 1
+RESULT = TypeAdapter(CellResult)
+
+
+def read_record(path: Path) -> CellResult:
+    try:
+        data = json.loads(path.read_bytes())
+        if data["schema"] != RECORD_SCHEMA:
+            raise BadInput(f"{path} is from a newer imgbuild", "Upgrade imgbuild.")
+        return RESULT.validate_python(data)
+    except (ValueError, KeyError, TypeError) as error:
+        raise BadInput(f"{path} is not a run record", "Delete it, and build again.") from error
+
+
+class Workspace:
+    def __init__(self, folder: Path) -> None:
+        self.images = folder / "images"
+        self.state = folder / ".imgbuild"
+        place = f"{socket.gethostname()}:{folder.resolve()}"
+        self.key = hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
+
+    def folder(self, cell: Cell) -> Path:
+        return self.images / cell.id
+
+    def log(self, cell: Cell) -> Path:
+        (self.state / "logs").mkdir(parents=True, exist_ok=True)
+        return self.state / "logs" / f"{cell.id}.log"
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """The kernel frees the lock if its holder is killed."""
+        holder = self.state / "holder"
+        if not (self.state / ".gitignore").exists():
+            files.write(self.state / ".gitignore", "*\n")
+        lock = FileLock(self.state / "lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            who = holder.read_text(encoding="utf-8") if holder.exists() else "just started"
+            message = f"another imgbuild ({who}) is using {self.state.parent}"
+            raise Unavailable(message, "Wait for it, or stop it.") from None
+        try:
+            files.write(holder, f"process {os.getpid()} on {socket.gethostname()}")
+            yield
+        finally:
+            lock.release()
+
+    def save(self, record: CellResult) -> None:
+        """Keep a result as the cell's latest, and under its image's ID if it has one."""
+        data = {"schema": RECORD_SCHEMA, **RESULT.dump_python(record, mode="json")}
+        paths = [self.state / "cells" / f"{record.id}.json"]
+        if record.image.id:
+            paths.append(self._run(record.image.id))
+        files.write_all(dict.fromkeys(paths, json.dumps(data, indent=1).encode()))
+
+    def _run(self, image: str) -> Path:
+        return self.state / "runs" / f"{image.rpartition(':')[2]}.json"
+
+    def record(self, image: str) -> CellResult | None:
+        return read_record(self._run(image)) if self._run(image).exists() else None
+
+    def latest(self, cell: Cell) -> CellResult | None:
+        path = self.state / "cells" / f"{cell.id}.json"
+        return read_record(path) if path.exists() else None
+
+    def merged(self, cells: Sequence[Cell], others: Sequence[Path]) -> list[CellResult]:
+        """Each cell's newest record, from here and from the folders of other jobs."""
+        for folder in others:
+            if not folder.is_dir():
+                raise BadInput(f"{folder} is not a folder", "Name one that holds run records.")
+        paths = (p for folder in (self.state, *others) for p in folder.rglob("cells/*.json"))
+        records = sorted(map(read_record, paths), key=lambda record: record.finished or "")
+        newest = {record.id: record for record in records}
+        return [newest.get(cell.id) or result(cell, "skipped", "no run record") for cell in cells]
+
+    def note_image(self, image: str) -> None:
+        """Remember an image as ours. Labels cannot tell: other people's images inherit them."""
+        (self.state / "made").mkdir(exist_ok=True)
+        (self.state / "made" / image.rpartition(":")[2][:12]).touch()
+
+    def made(self) -> list[str]:
+        return sorted(path.name for path in self.state.glob("made/*"))
+
+    def forget(self, image: str) -> None:
+        for path in (self.state / "made" / image, *self.state.glob(f"runs/{image}*.json")):
+            path.unlink(missing_ok=True)

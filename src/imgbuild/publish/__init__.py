@@ -1,0 +1,1 @@
+"""Pushing, promoting and choosing among published tags."""

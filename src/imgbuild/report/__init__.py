@@ -1,0 +1,1 @@
+"""Results as a terminal, JSON, JUnit, Markdown, HTML and CycloneDX show them."""

@@ -1,0 +1,26 @@
+"""One page that needs no other file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from imgbuild.compat import tables
+from imgbuild.compat.cards import CARDS
+from imgbuild.model import CellResult
+from imgbuild.report import summary
+from imgbuild.support.text import clean
+
+
+def html(results: Sequence[CellResult]) -> str:
+    targets = {arch for result in results for arch in result.targets}
+    archs = [arch for arch in tables.ARCHS if arch in targets or arch in tables.DESKTOP_ARCHS]
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))
+    return clean(
+        template.render(
+            results=results, archs=archs, known=tables.ARCHS, cards=CARDS, summary=summary
+        )
+    )

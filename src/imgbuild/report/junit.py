@@ -1,0 +1,42 @@
+"""JUnit XML: a suite for each cell, with a case for the cell itself and for each of its tests."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from imgbuild.model import CellResult
+from imgbuild.support.text import clean
+
+_ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped"}
+
+
+def junit(results: Sequence[CellResult]) -> str:
+    root = ElementTree.Element("testsuites", name="imgbuild")
+    for result in results:
+        suite = ElementTree.SubElement(root, "testsuite", name=clean(result.id))
+        errors = [
+            f"{f.cause}: {f.message}. {f.fix}" for f in result.findings if f.severity == "error"
+        ]
+        cases = [("image", result.status, "\n".join(errors) or result.note)]
+        for test in result.tests:
+            where = f"{test.device} {test.arch}" if test.arch else test.device
+            cases.append((f"{test.name} [{where}]", test.status, test.detail or ""))
+        for name, status, detail in cases:
+            case = ElementTree.SubElement(
+                suite, "testcase", classname=clean(result.id), name=clean(name)
+            )
+            if status in _ELEMENTS:
+                message = clean(detail).partition("\n")[0]
+                ElementTree.SubElement(case, _ELEMENTS[status], message=message).text = clean(
+                    detail
+                )
+    for element in (root, *root):
+        counted = {
+            "tests": "testcase",
+            "failures": "failure",
+            "errors": "error",
+            "skipped": "skipped",
+        }
+        for attribute, tag in counted.items():
+            element.set(attribute, str(len(list(element.iter(tag)))))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"

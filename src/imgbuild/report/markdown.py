@@ -1,0 +1,71 @@
+"""A job summary, and the table of releases against GPUs."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from imgbuild.compat import tables
+from imgbuild.model import Assessment, CellResult
+from imgbuild.report import summary
+from imgbuild.support.text import clean
+
+
+def escape(text: str) -> str:
+    """Text that stays text: no tag, link, emphasis, mention or table cell comes of it."""
+    text = " ".join(clean(text).split())
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
+
+
+def markdown(results: Sequence[CellResult]) -> str:
+    passed = sum(result.status == "passed" for result in results)
+    lines = [
+        f"## imgbuild: {passed} of {len(results)} cells passed",
+        "",
+        "| Cell | Status | Targets | Oldest driver | Size | CPU tests | GPU tests | Note |",
+        "|---|---|---|---|---|---|---|---|",
+    ]
+    for result in results:
+        values = (
+            result.id,
+            result.status,
+            summary.targets(result),
+            summary.oldest_driver(result),
+            summary.size(result),
+            summary.tests(result, "cpu"),
+            summary.tests(result, "gpu"),
+            result.note,
+        )
+        lines.append(f"| {' | '.join(map(escape, values))} |")
+    for result in results:
+        items = [
+            f"- Pull: {escape(command)}" for command in [summary.pull_command(result)] if command
+        ]
+        items += [
+            f"- Label {escape(name)}: {escape(value)}" for name, value in result.labels.items()
+        ]
+        items += [f"- Moved: {escape(change)}" for change in result.changes]
+        for finding in result.findings:
+            items.append(
+                f"- **{finding.severity}** ({escape(finding.cause)}): {escape(finding.message)}"
+            )
+            items += [f"  - Why: {escape(line)}" for line in finding.evidence]
+            items.append(f"  - Fix: {escape(finding.fix)}")
+        lines += ["", f"### {escape(result.id)}", "", *items] if items else []
+    return "\n".join(lines) + "\n"
+
+
+def releases_table(releases: Iterable[Assessment]) -> str:
+    marks = {"native": "N", "jit": "J", "unsupported": "-", "unknown": "?"}
+    header = ["Release", "CUDA", "cuDNN", *(arch[3:] for arch in tables.DESKTOP_ARCHS)]
+    rows = [header, ["---"] * len(header)]
+    for release in releases:
+        stack = release.stacks[0]
+        built = [stack.built_for.cuda or "", stack.built_for.cudnn or ""]
+        rows.append(
+            [
+                f"{stack.name} {stack.version}",
+                *built,
+                *(marks[s.verdict] for s in release.archs.values()),
+            ]
+        )
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)

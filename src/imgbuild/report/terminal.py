@@ -1,0 +1,115 @@
+"""Results as styled text. Nothing here is read as markup, and nothing is printed."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+
+from imgbuild.compat import tables
+from imgbuild.compat.cards import label
+from imgbuild.model import Assessment, CellResult, Finding
+from imgbuild.report import summary
+from imgbuild.support.text import clean
+
+_STYLES = {
+    **dict.fromkeys(("passed", "native"), "green"),
+    **dict.fromkeys(("failed", "error", "unsupported"), "red"),
+    **dict.fromkeys(("warning", "jit", "unknown", "skipped"), "yellow"),
+}
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Text:
+    """Never wrapped or cut, so that a CI log can be searched. Empty columns are left out."""
+    body = [[clean(value) for value in row] for row in rows]
+    used = [n for n in range(len(header)) if any(row[n] for row in body)]
+    widths = {n: max(len(row[n]) for row in (header, *body)) for n in used}
+    text = Text()
+    for row in (header, *body):
+        for n in used:
+            value = row[n] if n == used[-1] else row[n].ljust(widths[n] + 2)
+            text.append(value, "bold" if row is header else _STYLES.get(row[n]))
+        text.append("\n")
+    return text
+
+
+def findings(found: Iterable[Finding], names: Sequence[str] = ()) -> Text:
+    text = Text()
+    for finding in found:
+        text.append(f"\n{finding.severity}", _STYLES.get(finding.severity, "dim"))
+        text.append(f": {clean(finding.message)}", "bold")
+        text.append(f" [{finding.cause}]\n", "dim")
+        shown = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+        lines = [
+            *[("in", shown)] * bool(names),
+            *(("why", e) for e in finding.evidence),
+            ("fix", finding.fix),
+        ]
+        for key, value in lines:
+            text.append(f"  {key:<5} {' '.join(clean(value).split())}\n")
+    return text
+
+
+def cells(results: Sequence[CellResult]) -> Text:
+    tested = any(result.tests for result in results)
+    header = ["cell", "status", "targets", "oldest driver", "CPU tests", "GPU tests", "tag", "note"]
+    text = table(
+        header,
+        (
+            [
+                result.id,
+                result.status,
+                summary.targets(result) if result.archs else "",
+                summary.oldest_driver(result) if result.archs else "",
+                *(
+                    [summary.tests(result, "cpu"), summary.tests(result, "gpu")]
+                    if tested
+                    else ["", ""]
+                ),
+                min(result.image.tags, key=len, default=""),
+                result.note,
+            ]
+            for result in results
+        ),
+    )
+    shared: dict[Finding, list[str]] = {}
+    for result in results:
+        if result.changes:
+            text.append(f"\n{result.id}\n", "bold")
+            text.append("".join(f"  {clean(change)}\n" for change in result.changes))
+        for finding in result.findings:
+            shared.setdefault(finding, []).append(result.id)
+    for finding, names in sorted(shared.items(), key=lambda item: item[0].severity == "error"):
+        text.append(
+            findings([finding], [] if names[0] in finding.message and len(names) == 1 else names)
+        )
+    return text
+
+
+def audit(assessment: Assessment, targets: Sequence[str]) -> Text:
+    text = table(
+        ["stack", "built for CUDA", "cuDNN", "installed CUDA", "cuDNN"],
+        (
+            [
+                f"{stack.name} {stack.version or ''}",
+                *(
+                    v or "-"
+                    for each in (stack.built_for, stack.installed)
+                    for v in (each.cuda, each.cudnn)
+                ),
+            ]
+            for stack in assessment.stacks
+        ),
+    )
+    text.append("\n")
+    rows = (
+        [
+            label(arch),
+            support.verdict,
+            support.basis,
+            support.min_driver or "-",
+            "requested" * (arch in targets),
+        ]
+        for arch, support in assessment.archs.items()
+        if arch in targets or arch in tables.DESKTOP_ARCHS
+    )
+    text.append(table(["GPU", "verdict", "basis", "oldest driver", ""], rows))
+    return text.append(findings(assessment.findings))
