@@ -24,13 +24,16 @@ class Audit:
     libraries: list[Library]  # those with device code
 
 
-def assess(tree: Tree, subject: str, demands: Demands) -> Audit:
+def assess(tree: Tree, subject: str, demands: Demands, made_for: str | None = None) -> Audit:
+    """`made_for` is the framework that must have GPU code; without it, any one will do."""
     loader = Loader(tree)
     stacks = [FoundStack(loader, *found) for found in frameworks.find_installs(tree)]
     findings: list[Finding] = []
     codes = []
     for stack in stacks:
-        findings += check_stack(stack, demands.archs)
+        others = any(other.code.deciders for other in stacks if other is not stack)
+        essential = stack.framework.name == made_for if made_for else not others
+        findings += check_stack(stack, demands.archs, essential=essential)
         codes.append((stack.subject, stack.code))
     if not stacks:
         codes.append((subject, _loose_code(tree)))

@@ -18,8 +18,8 @@ from imgbuild.support import files
 _FACTS = TypeAdapter(dict[str, Library | str])
 _KEPT = 10_000
 _FEW = 30  # up to this many files of a folder are fetched one by one
-_LIST = r"""set -o pipefail; find / -xdev \( -type f -o -type l \) -printf '%y\t%i %C@ %s\t%l\t%p\n' |
-    grep -aE "^l|$0" """
+_LIST = r"""set -o pipefail
+find / -xdev \( -type f -o -type l \) -printf '%y\t%i %C@ %s\t%l\t%p\n' | grep -aE "^l|$0" """
 _updating = threading.Lock()
 
 

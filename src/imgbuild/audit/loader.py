@@ -45,7 +45,7 @@ class Loader:
     def find(
         self, name: str, first: Iterable[str] = (), then: Iterable[str] = ()
     ) -> Library | None:
-        """Look in RPATH (`first`), LD_LIBRARY_PATH, RUNPATH (`then`), the cache and the defaults."""
+        """Look in RPATH (`first`), LD_LIBRARY_PATH, RUNPATH (`then`), the cache, the defaults."""
         folders = [*first, *self._from_env, *then]
         for exact in self._names(name):
             places = [f"{folder}/{exact}" for folder in folders]

@@ -11,17 +11,27 @@ from imgbuild.model import Finding, Library, Severity
 from imgbuild.support.text import listing, numbers
 
 
-def check_stack(found: FoundStack, archs: tuple[str, ...]) -> Iterator[Finding]:
+def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -> Iterator[Finding]:
+    """A stack that is not `essential` may be a CPU build on purpose, as another's dependency."""
+    severity: Severity = "error" if essential else "warning"
     if not any(library.main for library in found.install.libraries):
         if not found.code.gaps:
             yield Finding(
                 cause="cpu-only-build",
-                severity="error",
+                severity=severity,
                 message=f"{found.subject} holds no GPU code",
                 evidence=(f"none of its {len(found.install.libraries)} libraries has any",),
                 fix="Install its CUDA build in place of this one.",
             )
         return
+    if any(d.name == found.framework.cpu_wheel for d in found.install.distributions):
+        yield Finding(
+            cause="cpu-only-build",
+            severity=severity,
+            message=f"{found.subject} shares its files with the CPU build {found.framework.cpu_wheel}",
+            evidence=("the one that was installed last has overwritten the other",),
+            fix=f"Remove {found.framework.cpu_wheel}, or the package that requires it.",
+        )
     yield from _linked_driver(found)
     if found.is_installed:
         yield from _libraries(found)
@@ -146,13 +156,13 @@ def _compiler(found: FoundStack, archs: tuple[str, ...]) -> Iterator[Finding]:
         return
     for arch in archs:
         served = found.code.judgements[arch].verdict in ("native", "jit")
-        if served and ptxas.version and not tables.ARCHS[arch].compiled_by(ptxas.version):
+        gpu = tables.ARCHS[arch]
+        if served and ptxas.version and not gpu.compiled_by(ptxas.version):
             yield Finding(
                 cause="ptxas-missing",
                 severity=severity,
                 message=f"the ptxas of {found.subject} does not know {arch}",
                 evidence=(f"{ptxas.path} is from CUDA {ptxas.version}",),
-                fix=f"Install a ptxas that does: {arch} is in CUDA "
-                f"{tables.ARCHS[arch].first or 'from the start'} to {tables.ARCHS[arch].last or 'today'}.",
+                fix=f"Install the ptxas of CUDA {gpu.last or gpu.first}.",
                 arch=arch,
             )

@@ -52,12 +52,13 @@ def _duplicates(tree: Tree) -> Iterator[Finding]:
         if sonames.family(name) not in (None, "cupti") and "/stubs/" not in library.path:
             copies[name].append(library.path)
     for name, paths in copies.items():
-        if len(paths) > 1:
+        # A wheel cannot hold links, so some have one file under several names side by side.
+        if len({path.rpartition("/")[0] for path in paths}) > 1:
             is_cudnn = sonames.family(name) == "cudnn"
             yield Finding(
                 cause="cudnn-mismatch" if is_cudnn else "cuda-library-mismatch",
                 severity="warning",
-                message=f"{name} is present {'twice' if len(paths) == 2 else f'{len(paths)} times'}",
+                message=f"{name} is present " + ("twice" if len(paths) == 2 else "many times"),
                 evidence=tuple(paths),
                 fix="Keep one: which is loaded depends on search paths and the order of imports.",
             )

@@ -56,7 +56,7 @@ def _read_remote(name: str) -> Tree:
 
 def _unpacked(stream: IO[bytes], media_type: str) -> IO[bytes]:
     if media_type.endswith("zstd"):
-        return cast(IO[bytes], zstandard.open(stream))
+        return zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
     if media_type.endswith("gzip"):
         return io.BufferedReader(cast(io.RawIOBase, gzip.open(stream)), 1 << 20)
     return stream

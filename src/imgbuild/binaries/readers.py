@@ -116,7 +116,7 @@ def _read_conda(path: Path) -> Tree:
     with zipfile.ZipFile(path) as package:
         for name in package.namelist():
             if name.startswith("pkg-"):
-                with zstandard.open(package.open(name)) as stream:
+                with zstandard.ZstdDecompressor().stream_reader(package.open(name)) as stream:
                     add_tar(tree, stream, budget)
     return tree
 

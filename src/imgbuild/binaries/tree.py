@@ -54,7 +54,7 @@ def read_entry(path: str, stream: IO[bytes], *, mappable: bool = False) -> Libra
         return elf.read_library(path, stream)
     with tempfile.TemporaryFile() as spool:  # the section table comes last, so it must be held
         spool.write(head)
-        shutil.copyfileobj(stream, spool, 1 << 20)
+        shutil.copyfileobj(stream, spool)
         spool.flush()
         return elf.read_library(path, spool)
 

@@ -37,7 +37,7 @@ class Finder:
             if own := pypi.releases(name, [settings.with_credentials(self.index)]):
                 remote = next((r for r in reversed(own) if fits(r.version)), None)
                 same = (a for a in catalogue.builds(name) if remote and a.sha256 == remote.sha256)
-                return remote and (next(same, None) or measure(remote))
+                return (next(same, None) or measure(remote)) if remote else None
         return self._newest(name, False, lambda version, _: fits(version))
 
     def release(self, name: str, version: str) -> Artifact | None:

@@ -41,7 +41,7 @@ def run(
         list[str], typer.Argument(metavar="[DOCKER OPTION...] IMAGE [COMMAND...]")
     ],
 ) -> None:
-    """Run an image with GPUs where the engine has them, else without. Takes `docker run` options."""
+    """`docker run`, with GPUs where the engine has them and otherwise without."""
     from imgbuild.engine import transfer
     from imgbuild.engine.client import Engine
     from imgbuild.engine.containers import CDI_DEVICE, Containers

@@ -79,7 +79,7 @@ class StackCode:
         ]
         verdicts: list[Verdict] = [found.verdict for _, found in reached]
         verdicts += ["unknown"] * bool(self.gaps)
-        verdict = min(verdicts, key=WORST_FIRST.index, default="unsupported")
+        verdict: Verdict = min(verdicts, key=WORST_FIRST.index) if verdicts else "unsupported"
         if verdict == "unknown":
             return Judgement(verdict=verdict, why=self.gaps)
         why = [_explain(lib, arch) for lib, found in reached if found.verdict == verdict][:2]
@@ -144,7 +144,8 @@ class StackCode:
                 elif not side.anything:
                     yield _gap(subject, arch, f"a part of {library.name}", describe(library.other))
             elif library.main and not decides and not _NEVER_WARNS.match(library.name):
-                if not any(reach(code, arch).anything for code in (library.main, library.other)):
+                runs = any(reach(code, arch).anything for code in (library.main, library.other))
+                if not runs:
                     yield _gap(subject, arch, library.name, describe(library.main))
 
 

@@ -75,7 +75,7 @@ def _chunks(stream: IO[bytes]) -> Iterator[list[str]]:
 
 
 def _quote(lines: list[str], skip: int) -> str:
-    """The lines of a match, cut to the part from `skip` unignored characters on if they are long."""
+    """The lines of a match; if long, the part where it starts, `skip` squeezed characters in."""
     text = " ".join(" ".join(lines).split())
     if len(text) <= _QUOTED:
         return text
@@ -149,7 +149,7 @@ def _row(framework: str, version: str | None, clues: Clues) -> str | None:
         return None
     cell = Cell(id="", framework=framework, version=version, archs=clues.archs, driver=clues.driver)
     found = propose.nearest(cell)
-    return found and propose.row(found)
+    return propose.row(found) if found else None
 
 
 def _way_out(clues: Clues) -> Iterator[str]:
@@ -162,7 +162,7 @@ def _way_out(clues: Clues) -> Iterator[str]:
             a.built_for for n in names for a in catalogue.builds(n) if a.version == version
         ):
             if built.cuda and built.cudnn:
-                yield f"{framework} {version} was built for CUDA {built.cuda} and cuDNN {built.cudnn}."
+                yield f"Version {version} was built for CUDA {built.cuda} and cuDNN {built.cudnn}."
     if row := _row(framework, version, clues):
         yield f"This matrix row passes `imgbuild matrix check`: {row}"
 

@@ -414,7 +414,7 @@
   row: true
   match:
     - not compiled with cuda (enabled|support)
-    - not (built|compiled|linked) with (cuda|gpu|support for cuda)
+    - not (built|compiled|linked) with (cuda(?!kernel)|gpu|support for cuda)
     - cuda-enabled jaxlib is not installed
     - backend cuda:? module jaxlib\.xla_extension has no attribute
     - cudaexecutionprovider is not (in available|available)

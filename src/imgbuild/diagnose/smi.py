@@ -26,7 +26,9 @@ class Gpu:
             return cls(name, None, error)
 
     def question(self) -> Finding | None:
-        return self.problem and Finding(
+        if not self.problem:
+            return None
+        return Finding(
             cause="unknown-gpu",
             severity="warning",
             message=self.problem.message,

@@ -1,13 +1,12 @@
 """Short-lived containers. Each is labelled with its owner, and removed whatever happens."""
 
-import io
 import re
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, cast
 
 from docker.errors import APIError
 from docker.types import DeviceRequest
@@ -146,7 +145,7 @@ class Containers:
         with self.engine.calling():
             api.get_archive(container, path) if path else api.export(container)
             with self.engine.streaming() as reply:
-                yield io.BufferedReader(reply.raw, 1 << 20)
+                yield cast(IO[bytes], reply.raw)
 
 
 def _remove(container: str) -> None:

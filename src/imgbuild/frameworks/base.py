@@ -50,6 +50,7 @@ class Framework:
     language: Literal["python", "c", "node"] = "python"
     runtime_differs = False  # whether its versions are other than its runtime's
     wheel_names: tuple[str, ...]
+    cpu_wheel: str | None = None  # a CPU build that installs over the same files
     cuda_extras: tuple[str, ...] = ()  # the extras under which its wheels name NVIDIA's
     package: str  # matches the names of its package folders
     marker: str  # matches the name of a library that every build has

@@ -9,6 +9,7 @@ from imgbuild.model import Versions
 class OnnxRuntime(Framework):
     name = runtime = "onnxruntime"
     wheel_names = ("onnxruntime-gpu", "onnxruntime")
+    cpu_wheel = "onnxruntime"
     cuda_extras = ("cuda", "cudnn")
     package = "onnxruntime"
     at_import = r"onnxruntime_pybind11_state\.|libonnxruntime\.so"

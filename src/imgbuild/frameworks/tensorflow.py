@@ -30,6 +30,7 @@ def _stated(install: Install, name: str) -> str | None:
 class TensorFlow(Framework):
     name = runtime = "tensorflow"
     wheel_names = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu", "tf-nightly")
+    cpu_wheel = "tensorflow-cpu"
     cuda_extras = ("and-cuda",)
     package = "tensorflow|tensorflow_core"
     marker = at_import = r"_pywrap_tensorflow(_internal)?\.so|libtensorflow(_cc|_framework)?\.so"

@@ -1,4 +1,4 @@
-"""The choice of GPU or CPU. Which GPUs are served comes from the manifest's table, not from here."""
+"""The choice of GPU or CPU. Which GPUs are served comes from the manifest's table."""
 
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
@@ -41,7 +41,7 @@ def decide(
 
     # The driver numbers what it shows in the order of the user's items, so those are what is kept.
     items = visible.split(",") if visible else [str(n) for n in range(len(found["gpus"]))]
-    gpus = [dict(gpu, item=item.strip()) for gpu, item in zip(found["gpus"], items)]
+    gpus: List[Json] = [dict(gpu, item=item.strip()) for gpu, item in zip(found["gpus"], items)]
     if table is None:
         reason = "whether this image serves the GPU is unknown: it was not sealed, or has changed"
         fix = "Build it with `imgbuild matrix build`, or check it with `imgbuild audit`."

@@ -77,7 +77,7 @@ def _as_list(value: Any) -> Any:
 def _split_commas(value: Any) -> Any:
     if not isinstance(value, str | list):
         return value
-    parts = (re.split("[,;]", v) if isinstance(v, str) else [v] for v in _as_list(value))
+    parts = (v.split(",") if isinstance(v, str) else [v] for v in _as_list(value))
     return [part for group in parts for part in group]
 
 

@@ -88,6 +88,7 @@ class Builder:
         inputs = self.bases.inputs(engine, cell, prepared.context, options.base)
         found = replace(
             prepared.result,
+            note="",
             inputs=inputs.hash,
             base=options.base,
             labels=dict(cell.labels),
@@ -104,10 +105,11 @@ class Builder:
             found = earlier
         else:
             found = self._make(containers, cell, prepared, inputs, found)
+            found = replace(found, note="built" if found.status == "passed" else "not tagged")
         return self._commit(engine, cell, prepared, found) if found.status == "passed" else found
 
     def _earlier(self, containers: Containers, cell: Cell, inputs: Inputs) -> CellResult | None:
-        """The image that these inputs made before, if it has passed every test it could take here."""
+        """The image that these inputs made before, if it has passed every test it can take."""
         tagged = containers.engine.image(self.matrix.tag(cell))
         record = tagged and self.workspace.record(tagged.id)
         if not (self.options.use_cache and record and record.inputs == inputs.hash):
@@ -146,7 +148,7 @@ class Builder:
             manifest = seal.make_manifest(cell, inputs, assessment, stack)
             sealed = seal.seal(engine, image.id, cell, manifest, stack, self._noting(image))
             self.progress(cell.id, "testing")
-            found = replace(found, note="built", image=Image(id=sealed, size=image.size))
+            found = replace(found, image=Image(id=sealed, size=image.size))
             return Tester(containers, cell, sealed, log).test(found, self.options.device, network)
 
     def _build(
@@ -221,8 +223,8 @@ class Builder:
     ) -> tuple[CellResult, FoundStack]:
         tree = read_built_image(containers, image)
         tree.files[NULL_DRIVER] = ""  # which sealing adds
-        audit = assess(tree, cell.id, demands(cell))
         runtime = frameworks.ALL[cell.framework].runtime
+        audit = assess(tree, cell.id, demands(cell), runtime)
         ours = [stack for stack in audit.stacks if stack.framework.name == runtime]
         stacks = (
             replace(stack, name=cell.framework, python=found.stacks[0].python)
@@ -280,4 +282,4 @@ def _failure(cell: Cell, error: BuildError, found: CellResult) -> Exception:
         fix=f"Correct what that step installs. {place}",
     )
     explained = [f for f in explain_text("\n".join(said)) if f.severity == "error"]
-    return Refused(replace(found, note="", findings=(finding, *explained)))
+    return Refused(replace(found, findings=(finding, *explained)))

@@ -1,4 +1,4 @@
-"""An image's inputs: its base, and one hash of all that decides what it is and whether it passes."""
+"""An image's inputs: its base, and a hash of all that decides what it is and whether it passes."""
 
 import hashlib
 import json

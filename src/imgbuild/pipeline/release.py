@@ -33,8 +33,14 @@ class Releaser:
         latest = self.workspace.latest(cell)
         base = self.base or (latest.base if latest else None)
         inputs = self.bases.inputs(engine, cell, render(cell, lock, self.workspace.images), base)
-        known = {"labels": dict(cell.labels), "components": tuple(lock.components())}
-        return result(cell, "skipped", inputs=inputs.hash, base=base, **known)
+        return result(
+            cell,
+            "skipped",
+            inputs=inputs.hash,
+            base=base,
+            labels=dict(cell.labels),
+            components=tuple(lock.components()),
+        )
 
     def test(
         self, cell: Cell, mode: Mode, network: str | None, *, candidate: bool, name: str | None

@@ -31,8 +31,15 @@ class Outcome:
 
 
 def result(cell: Cell, status: Status, note: str = "", **fields: Any) -> CellResult:
-    names = {"id": cell.id, "framework": cell.framework, "version": cell.version}
-    return CellResult(**names, targets=cell.archs, status=status, note=note, **fields)
+    return CellResult(
+        id=cell.id,
+        framework=cell.framework,
+        version=cell.version,
+        targets=cell.archs,
+        status=status,
+        note=note,
+        **fields,
+    )
 
 
 def assessed(cell: Cell, assessment: Assessment) -> CellResult:

@@ -147,7 +147,7 @@ class Tester:
                 severity="error",
                 message=f"{self.cell.id} failed {listing(dict.fromkeys(t.name for t in failed))}",
                 evidence=tuple(
-                    dict.fromkeys(f"on the {t.device.upper()}: {t.detail}" for t in failed)
+                    dict.fromkeys(f"on the {t.device.upper()}: {t.detail}"[:400] for t in failed)
                 ),
                 fix=f"See .imgbuild/logs/{self.cell.id}.log, or try it with "
                 f"`imgbuild run {self.image.rpartition(':')[2][:12]} bash`.",

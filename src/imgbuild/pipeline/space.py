@@ -20,7 +20,7 @@ def space_warning(matrix: Matrix) -> str | None:
         free = engine.free_bytes()
     except Halt:
         return None  # the cells will report it
-    sizes = {}
+    sizes: dict[str, int] = {}
     for cell in matrix.cells:
         if free is not None and not cell.index and not engine.image(matrix.tag(cell)):
             try:
@@ -33,8 +33,8 @@ def space_warning(matrix: Matrix) -> str | None:
     if free is None or need < free:
         return None
     return (
-        f"these images need about {need / 1e9:.1f} GB, and the engine's disk has {free / 1e9:.1f} GB "
-        "free. Free some space with `imgbuild prune`, or build fewer with --only."
+        f"these images need about {need / 1e9:.1f} GB, and the engine's disk has "
+        f"{free / 1e9:.1f} GB free. Free some with `imgbuild prune`, or build fewer with --only."
     )
 
 

@@ -75,7 +75,9 @@ def solve(specs: Sequence[str], prefer: Sequence[str] = ()) -> list[Remote]:
     kept = [r for name in names for r in records(name) if f"{r.subdir}/{r.file_name}" in prefer]
     system = {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}
     virtual = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
         for name, version in system.items()
     ]
     try:

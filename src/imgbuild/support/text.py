@@ -18,7 +18,8 @@ def keep_secret(value: str | None) -> None:
 
 def clean(text: str) -> str:
     """Drop colours, control codes and credentials."""
-    text = _URL_CREDENTIALS.sub("://***@", _CONTROLS.sub("", _ESCAPES.sub("", text)))
+    text = _CONTROLS.sub("", _ESCAPES.sub("", text.replace("\0", "")))
+    text = _URL_CREDENTIALS.sub("://***@", text)
     for secret in tuple(_secrets):
         text = text.replace(secret, "***")
     return text

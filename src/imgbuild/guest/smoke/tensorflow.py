@@ -55,7 +55,8 @@ def train_step() -> r.Result:
     if not _EAGER:
         step = tf.train.GradientDescentOptimizer(r.RATE).minimize(tf.nn.l2_loss(_convolve(weights)))
         with tf.control_dependencies([step]):
-            return _in_session(weights.read_value(), "Conv2DBackpropFilter")
+            trained = weights.read_value()
+        return _in_session(trained, "Conv2DBackpropFilter")
     with tf.GradientTape() as tape:
         loss = tf.nn.l2_loss(_convolve(weights))
     gradient = tape.gradient(loss, weights)

@@ -1,0 +1,41 @@
+# Each target does its own set-up: a virtual environment, an engine and a base image.
+PYTHON ?= python3
+BIN := .venv/bin
+ENGINE := scripts/with-engine
+TOOLS := $(CURDIR)/.venv/tools/bin
+
+.PHONY: build test test-images lint bench engine-stop test-tools
+
+build: .venv/ready
+	$(ENGINE) $(BIN)/imgbuild matrix build $(ARGS)
+
+test: lint test-tools
+	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image" $(ARGS)
+
+test-images: test-tools
+	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/images $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: test-tools
+	$(BIN)/python scripts/conda_tools.py .venv/tools "cuda-cuobjdump 12.9.*"
+	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/python -m benchmarks $(ARGS)
+
+engine-stop:
+	$(ENGINE) --stop
+
+test-tools: .venv/ready
+	scripts/need gcc:gcc as:binutils openssl:openssl pkill:procps git:git docker:docker.io \
+		docker-registry:docker-registry htpasswd:apache2-utils
+	test -e /usr/include/stdio.h || scripts/need libc-headers:libc6-dev
+	scripts/need chromium:chromium || echo "the report's browser test will be skipped"
+	$(BIN)/python scripts/conda_tools.py .venv/tools actionlint docker-buildx
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/need python3-venv:python3-venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Each goal measured beside its baseline in one run. `make bench` runs them."""

@@ -1,0 +1,16 @@
+"""python -m benchmarks [scale] [reader] [builds]"""
+
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for its engine and registry
+
+print(
+    "| Work | imgbuild | Baseline | Ratio | Goal, at most | |\n|---|---|---|---|---|---|",
+    flush=True,
+)
+for name in sys.argv[1:] or ("scale", "reader", "builds"):
+    with tempfile.TemporaryDirectory() as work:
+        importlib.import_module(f"benchmarks.{name}").measure(Path(work))

@@ -1,0 +1,49 @@
+"""How the commands that need no engine grow with the matrix."""
+
+import json
+import shutil
+
+from benchmarks.measure import IMGBUILD, median, row, run
+
+
+def _matrix(folder, rows):
+    folder.mkdir()
+    (folder / "matrix.yaml").write_text(json.dumps({"images": rows}))
+    return folder
+
+
+def measure(work):
+    torch = [f"2.{m}" for m in ("1.2", "2.2", "3.1", "4.1", "5.1", "6.0", "7.1")]
+    stacks = [("torch", v) for v in torch] + [
+        ("tensorflow", v) for v in ("2.13.1", "2.15.1", "2.16.2")
+    ]
+    gpus = (50, 52, 60, 61, 70, 75, 80, 86, 89)
+    varied = [
+        {
+            "framework": name,
+            "version": version,
+            "name": f"c{n}",
+            "archs": [gpus[n % 9], gpus[n // 9 % 9]],
+        }
+        for n in range(100)
+        for name, version in stacks
+    ]
+    one, many = (
+        median([*IMGBUILD, "matrix", "check"], _matrix(work / f"check{n}", varied[:n]))
+        for n in (1, 1000)
+    )
+    row("`matrix check`, 1,000 cells against 1", many, one, "s", 5)
+
+    alike = [
+        {"framework": "torch", "version": "2.6.0", "name": f"c{n}", "archs": 86}
+        for n in range(1000)
+    ]
+    folders = [_matrix(work / f"render{n}", alike[:n]) for n in (100, 1000)]
+    few, many = (median([*IMGBUILD, "matrix", "list"], folder) for folder in folders)
+    row("`matrix list`, 1,000 cells against 100", many, few, "s", 10)
+    for folder in folders:
+        run([*IMGBUILD, "matrix", "lock"], folder)
+    few, many = (run([*IMGBUILD, "matrix", "render"], folder).seconds for folder in folders)
+    row("`matrix render`, 1,000 cells against 100", many, few, "s", 10)
+    for folder in folders:
+        shutil.rmtree(folder)

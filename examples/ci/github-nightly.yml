@@ -1,0 +1,83 @@
+# Copy to .github/workflows/. Set the variables IMGBUILD_SOURCE (a git URL or a wheel, for pip)
+# and REGISTRY_USERNAME, and the secret REGISTRY_PASSWORD.
+name: nightly images
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+concurrency: nightly-images
+
+permissions:
+  contents: read
+
+env:
+  IMGBUILD_SOURCE: ${{ vars.IMGBUILD_SOURCE }}
+
+jobs:
+  lock:
+    runs-on: ubuntu-latest
+    outputs:
+      cells: ${{ steps.list.outputs.cells }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: pipx install "$IMGBUILD_SOURCE"
+      # Status 1 is one cell's failure. Its own job reports that, and the others go on.
+      - run: imgbuild matrix lock --upgrade || [ $? = 1 ]
+      - id: list
+        run: echo "cells=$(imgbuild matrix list --json | jq -c '[.cells[].id]')" >> "$GITHUB_OUTPUT"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: locks
+          path: images
+
+  image:
+    needs: lock
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        cell: ${{ fromJSON(needs.lock.outputs.cells) }}
+    env:
+      CELL: ${{ matrix.cell }}
+      IMGBUILD_REGISTRY_USERNAME: ${{ vars.REGISTRY_USERNAME }}
+      IMGBUILD_REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Make room for the image
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - run: pipx install "$IMGBUILD_SOURCE"
+      - uses: actions/download-artifact@v4
+        with:
+          name: locks
+          path: images
+      - run: imgbuild matrix build --only "$CELL" --locked --skip-published
+      - run: imgbuild matrix publish --only "$CELL"
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: records-${{ matrix.cell }}
+          include-hidden-files: true
+          path: |
+            .imgbuild/cells
+            .imgbuild/logs
+            .imgbuild/.gitignore
+
+  report:
+    needs: image
+    if: always()
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: pipx install "$IMGBUILD_SOURCE"
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: records-*
+          path: records
+      - run: mkdir -p records && imgbuild matrix report --records records --out report
+      - run: cat report/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: report
+          path: report

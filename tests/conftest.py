@@ -1,0 +1,36 @@
+import os
+
+import docker
+import pytest
+from hypothesis import settings
+
+from support import binaries
+
+os.environ["TESTCONTAINERS_RYUK_DISABLED"] = "true"  # it would be pulled from a registry
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=150, deadline=None, database=None
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["IMGBUILD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    return binaries.standin_driver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture(scope="session")
+def client():
+    try:
+        return docker.from_env(timeout=600)
+    except docker.errors.DockerException:
+        pytest.skip("no container engine; `make test` provides one")
+
+
+@pytest.fixture(scope="session")
+def base(client):
+    return os.environ.get("IMGBUILD_BASE", "debian:bookworm-slim")

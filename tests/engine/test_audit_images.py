@@ -1,0 +1,139 @@
+"""Real images that imgbuild did not make: Debian's Python and pip, then one fault each."""
+
+import pytest
+
+from support import binaries
+from support.binaries import library
+from support.cli import NO_ENGINE, causes, imgbuild
+from support.containers import derive
+from support.servers import Registry
+
+SITE = "/usr/local/lib/python3.11/dist-packages"
+PIP = "pip install -q --break-system-packages --no-deps --no-index --force-reinstall"
+STUB = "COPY libcuda.so.1 /usr/local/cuda/{}/"
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheels")
+    for name in ("sound", "old", "linked", "cpu"):
+        (folder / name).mkdir()
+    binaries.tensorflow_wheels(folder / "sound")
+    binaries.cudnn_wheel(folder / "old", "8.6.0.163")
+    binaries.tensorflow_wheels(folder / "linked", needed=["libcuda.so.1"])
+    binaries.wheel(
+        folder / "cpu", "tensorflow", "2.15.1", {"tensorflow/libtensorflow_cc.so.2": library()}
+    )
+    wheels = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.whl")}
+    return wheels | {
+        "libcuda.so.1": library(soname="libcuda.so.1"),
+        "ptxas": binaries.ptxas("11.0"),
+    }
+
+
+@pytest.fixture(scope="module")
+def sound(client, base, files):
+    steps = f"""RUN apt-get update -qq && apt-get install -qq --no-install-recommends python3-pip
+COPY . /wheels/
+RUN {PIP} /wheels/sound/* && rm /wheels/libcuda.so.1"""
+    image = derive(client, base, steps, files)
+    yield image
+    image.remove(force=True)
+
+
+def test_a_sound_image_has_no_finding(sound):
+    found = imgbuild("audit", sound.id, "--arch", "50", "--arch", "86", "--json").json
+    assert found["findings"] == [] and found["libraries"][-1]["sass"]["sm_50"] == 3
+
+
+FAULTS = {
+    "absent": (
+        f"RUN rm -r {SITE}/nvidia/cufft",
+        "error",
+        "cuda-library-mismatch",
+        "libcufft.so.11, which is absent",
+    ),
+    "off-path": (
+        f"RUN mv {SITE}/nvidia/cublas /opt",
+        "error",
+        "cuda-library-mismatch",
+        "off the loader's path",
+    ),
+    "cudnn": (f"RUN {PIP} /wheels/old/*", "error", "cudnn-mismatch", "reject cuDNN 8.6"),
+    "cpu-only": (f"RUN {PIP} /wheels/cpu/*", "error", "cpu-only-build", "no GPU code"),
+    "linked": (
+        f"RUN {PIP} /wheels/linked/tensorflow*",
+        "warning",
+        "driver-not-mounted",
+        "links libcuda",
+    ),
+    "stub": (
+        STUB.format("stubs") + "\nENV LD_LIBRARY_PATH=/usr/local/cuda/stubs",
+        "error",
+        "driver-library-mismatch",
+        "shadow",
+    ),
+    "compat": (STUB.format("compat"), "warning", "driver-library-mismatch", "compat"),
+    "ptxas": (
+        f"RUN rm {SITE}/nvidia/cuda_nvcc/bin/ptxas",
+        "error",
+        "ptxas-missing",
+        "will not find",
+    ),
+    "old-ptxas": (
+        "COPY ptxas /usr/local/cuda/bin/",
+        "error",
+        "ptxas-missing",
+        "does not know sm_86",
+    ),
+    "libdevice": (
+        f"RUN rm -r {SITE}/nvidia/cuda_nvcc/nvvm",
+        "error",
+        "libdevice-missing",
+        "will not find",
+    ),
+    "twice": (f"RUN cp -r {SITE}/nvidia/cublas /opt", "warning", "cuda-library-mismatch", "twice"),
+    "require": ("ENV NVIDIA_REQUIRE_CUDA=cuda>=12.8", "error", "driver-too-old", "from starting"),
+    "legacy": ("ENV CUDA_VERSION=12.2.0", "warning", "driver-too-old", "CUDA_VERSION"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_gives_its_finding(client, sound, files, fault):
+    steps, severity, cause, words = FAULTS[fault]
+    image = derive(client, sound.id, steps, files)
+    try:
+        done = imgbuild(
+            "audit",
+            image.id,
+            "--arch=86",
+            "--driver=550",
+            "--json",
+            expect=int(severity == "error"),
+        )
+    finally:
+        image.remove(noprune=True)
+    (finding,) = done.json["findings"]
+    assert (finding["severity"], finding["cause"]) == (severity, cause) and words in finding[
+        "message"
+    ]
+
+
+def test_the_loaders_cache_counts(client, sound):
+    steps = f"RUN mv {SITE}/nvidia/cublas /opt && echo /opt/cublas/lib >/etc/ld.so.conf.d/x.conf && ldconfig"
+    image = derive(client, sound.id, steps)
+    assert imgbuild("audit", image.id, "--json").json["findings"] == []
+    image.remove(noprune=True)
+
+
+def test_a_remote_image_is_read_without_an_engine_and_with_its_deletions(client, sound, tmp_path):
+    image = derive(client, sound.id, FAULTS["absent"][0])
+    with Registry(tmp_path) as registry:
+        name = f"{registry.host}/ml:broken"
+        image.tag(name)
+        client.images.push(name)
+        local = imgbuild("audit", name, "--json", expect=1).json
+        client.images.remove(name, noprune=True)
+        assert imgbuild("audit", name, "--json", env=NO_ENGINE, expect=1).json == local
+        imgbuild("audit", f"{registry.host}/ml:absent", expect=2)
+    assert causes(local) == ["cuda-library-mismatch"]

@@ -1,0 +1,245 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import binaries
+from support.cli import ROOT, causes, imgbuild
+from support.containers import derive
+from support.servers import PASSWORD, Index
+
+TEXT = "a \"b\" 'c' $HOME ${X} $(id) `id` \\ # {{ x }} é\\"
+
+
+def inside(client, image, script):
+    return client.containers.run(
+        image, ["sh", "-c", script], remove=True, network_mode="none"
+    ).decode()
+
+
+def test_an_image_is_measured_sealed_and_tested(client, tiny, tiny_tag):
+    assert tiny["archs"]["sm_86"] == {
+        "verdict": "native",
+        "min_driver": "525.60.13",
+        "basis": "measured",
+    }
+    statuses = {(test["name"], test["device"]): test["status"] for test in tiny["tests"]}
+    for name in ("conv2d", "embedding", "train-step"):
+        assert (statuses[name, "cpu"], statuses[name, "gpu"]) == ("passed", "skipped")
+    image = client.images.get(tiny_tag)
+    sealed = json.loads(image.labels["imgbuild.manifest"])
+    assert image.id == tiny["image"]["id"] and sealed["archs"] == tiny["archs"]
+    assert json.loads(inside(client, tiny_tag, "cat /opt/imgbuild/manifest.json")) == sealed
+    assert image.labels["org.opencontainers.image.base.digest"].startswith("sha256:")
+    names = {item.partition("=")[0] for item in image.attrs["Config"]["Env"]}
+    assert "NVIDIA_VISIBLE_DEVICES" in names and not names & {"SSL_CERT_FILE", "CUDA_VERSION"}
+    assert imgbuild("audit", tiny_tag, "--arch=50", "--json").json["archs"] == tiny["archs"]
+
+
+def test_the_users_content(client, project):
+    (project.folder / "my app").mkdir()
+    (project.folder / "my app/run.sh").write_text("#!/bin/sh\necho ran")
+    (project.folder / "my app/run.sh").chmod(0o755)
+    (project.folder / "r.txt").write_text("six")
+    row = {
+        "packages": ["docopt==0.6.2"],  # it has no wheel
+        "requirements": ["r.txt"],
+        "apt": ["tree"],
+        "copy": {"my app": "/srv/$a 'b'", "r.txt": "."},
+        "env": {"TEXT": TEXT},
+        "labels": {"note": TEXT},
+        "user": "alice",
+        "workdir": "/srv/work dir",
+        "command": ["echo", TEXT],
+        "tests": ["python -c 'import docopt, six'", "tree --version\ntouch new r.txt"],
+    }
+    tag = project.rows(row).run("build").cell["image"]["tags"][0]
+    script = """id -un; pwd; printenv TEXT; "/srv/\\$a 'b'/run.sh"; command -v gcc || true"""
+    assert inside(client, tag, script).splitlines() == ["alice", "/srv/work dir", TEXT, "ran"]
+    assert client.containers.run(tag, remove=True, network_mode="none").decode() == TEXT + "\n"
+    assert client.images.get(tag).labels["note"] == TEXT
+    assert project.run("build").cell["note"] == "up to date"
+    (project.folder / "my app/run.sh").write_text("changed")
+    assert causes(project.run("render", "--check", expect=1).cell) == ["lock-stale"]
+
+
+def test_failures_change_nothing_and_stop_no_other_cell(client, project):
+    good = project.rows({"name": "a"}).run("build").cell
+    rendered = project.rendered()
+    project.rows(
+        {"name": "a", "packages": ["six"], "tests": ["echo CUDA out of memory; false"]},
+        {"name": "b", "apt": ["no-such-package"]},
+        {"name": "c", "archs": [90]},
+        {"name": "d", "packages": ["numpy<1", "numpy>2"]},
+        {"name": "e", "copy": {"libcuda.so.1": "/usr/lib/"}},
+        {"name": "f"},
+    )
+    binaries.standin_driver(project.folder)
+    cells = project.run("build", expect=1).cells
+    assert [causes(cell) for cell in cells.values()] == [
+        ["smoke-failed", "gpu-memory"],
+        ["build-failed"],
+        ["no-kernel-for-gpu"],
+        ["python-dependency"],
+        ["driver-library-mismatch"],
+        [],
+    ]
+    images = {
+        tag: image.id for image in client.images.list(project.repository) for tag in image.tags
+    }
+    assert images == {
+        each["image"]["tags"][0]: each["image"]["id"] for each in (good, cells["f-2.6.0"])
+    }
+    assert {
+        path: data for path, data in project.rendered().items() if "f-2.6.0" not in path.parts
+    } == rendered
+    assert "no-such-package" in (project.folder / ".imgbuild/logs/b-2.6.0.log").read_text()
+
+    assert project.run("test", "--only", "f-*").cell["tests"] == cells["f-2.6.0"]["tests"]
+    assert (
+        "no GPUs" in project.run("test", "--only", "f-*", "--device", "gpu", expect=3).json["error"]
+    )
+
+    child = derive(
+        client, cells["f-2.6.0"]["image"]["id"], "ENV SOMEONE=else"
+    )  # inherits our labels
+    client.images.remove(cells["f-2.6.0"]["image"]["tags"][0])
+    imgbuild("prune", cwd=project.folder)
+    left = {image.id for image in client.images.list(all=True)}
+    assert {child.id, good["image"]["id"]} <= left and cells["a-2.6.0"]["image"]["id"] not in left
+    child.remove()
+
+
+def test_locks_move_only_what_they_must(project, tmp_path):
+    def pins():
+        lock = json.loads((project.folder / "images/torch-2.6.0/lock.json").read_text())
+        return {pin["name"]: pin["version"] for pin in lock["pypi"]}
+
+    for name in ("imgbuild-one", "imgbuild-two"):
+        binaries.wheel(tmp_path, name, "1", {})
+    with Index(tmp_path) as index:
+        project.defaults["index"] = index.url
+        project.rows({"packages": ["imgbuild-one"]}).run("render")
+        binaries.wheel(tmp_path, "imgbuild-one", "2", {})
+        project.rows({"packages": ["imgbuild-one", "imgbuild-two"]})
+        assert causes(project.run("build", "--locked", expect=1).cell) == ["lock-stale"]
+        assert project.run("lock").cell["changes"] == ["imgbuild-two (new) -> 1"]
+        assert pins()["imgbuild-one"] == "1"
+        assert (
+            "imgbuild-one 1 -> 2" in imgbuild("matrix", "lock", "--upgrade", cwd=project.folder).out
+        )
+    project.run("render", "--check")
+    (project.folder / "images/torch-2.6.0/Dockerfile").write_text("FROM scratch")
+    assert project.run("render", "--check", expect=1).cell["findings"][0]["evidence"] == [
+        "Dockerfile"
+    ]
+
+
+@pytest.mark.parametrize("given_in", ["matrix", "environment"])
+def test_an_index_password_reaches_no_layer_label_lock_or_log(client, project, tmp_path, given_in):
+    binaries.wheel(tmp_path, "imgbuild-private", "1", {"private.py": f"WHERE = '{given_in}'"})
+    with Index(tmp_path, PASSWORD) as index:
+        row = {"packages": ["imgbuild-private"], "tests": ["python -c 'import private'"]}
+        if given_in == "matrix":
+            row["index"] = index.url
+        else:
+            project.env["PIP_EXTRA_INDEX_URL"] = index.url
+        done = project.rows(row).run("build")
+    project.run("report")
+    image = client.images.get(done.cell["image"]["id"])
+    packed = imgbuild("build-settings", "--index", index.url, env=project.env).out.strip()
+    steps = [
+        client.api.inspect_image(each["Id"])
+        for each in image.history()
+        if each["Id"] != "<missing>"
+    ]
+    places = [b"".join(image.save()), str([done, image.history(), steps]).encode()]
+    places += [
+        p.read_bytes() for p in project.folder.rglob("*") if p.is_file() and p.name != "matrix.yaml"
+    ]
+    assert b"private.py" in places[0]
+    for secret in (PASSWORD, packed[:60]):
+        assert not any(secret.encode() in place for place in places)
+
+
+def test_the_same_inputs_give_the_same_layers(client, tiny, project):
+    again = project.rows({}).run("build", "--no-cache").cell
+    layers = [
+        client.images.get(each["image"]["id"]).attrs["RootFS"]["Layers"] for each in (tiny, again)
+    ]
+    assert layers[0][:-3] == layers[1][:-3] and len(layers[0]) > 8  # all before the launcher
+
+
+def test_cells_built_together_run_a_shared_step_once(project):
+    project.defaults["packages"] = ["iniconfig"]
+    project.rows({"name": "a"}, {"name": "b", "env": {"B": "1"}}).run("build", "--jobs", "2")
+    logs = "".join(path.read_text() for path in project.folder.glob(".imgbuild/logs/*"))
+    assert logs.count("+ iniconfig==") == 1
+
+
+def test_a_broken_credential_helper_does_not_stop_a_local_build(project, tmp_path):
+    (tmp_path / "config.json").write_text('{"credsStore": "absent"}')
+    assert project.rows({}).run("build", env={"DOCKER_CONFIG": str(tmp_path)}).json["ok"]
+
+
+def test_a_rendered_folder_builds_with_plain_docker(client, project, base):
+    project.rows({}).run("render")
+    settings = imgbuild("build-settings").out.strip()
+    arguments = {"BASE": base, "FTP_PROXY": settings}
+    folder = str(project.folder / "images/torch-2.6.0")
+    image, _ = client.images.build(
+        path=folder,
+        buildargs=arguments,
+        network_mode="host",
+        rm=True,
+        tag=f"{project.repository}:plain",
+    )
+    try:
+        assert inside(client, image.id, "imgbuild-smoke").count("passed") == 3
+    finally:
+        client.images.remove(f"{project.repository}:plain")
+
+
+@pytest.mark.skipif(not shutil.which("docker-buildx"), reason="docker-buildx is not installed")
+def test_images_baked_by_buildkit_are_audited_sealed_and_tested(project):
+    project.rows({}).run("bake")
+    assert "bake" in project.run("build", "--baked", expect=2).json["error"]
+    settings = f"IMGBUILD_BUILD_SETTINGS={imgbuild('build-settings').out.strip()}"
+    command = [
+        "env",
+        settings,
+        f"BUILDX_CONFIG={project.folder}/.buildx",
+        "docker-buildx",
+        "bake",
+        "--allow=network.host",
+        "--load",
+    ]
+    subprocess.run(command, cwd=project.folder, check=True)
+    cell = project.run("build", "--baked").cell
+    assert cell["archs"]["sm_50"]["basis"] == "measured" and cell["image"]["tags"]
+
+
+def test_the_built_wheel_renders_outside_the_checkout(project, tmp_path):
+    uv = [sys.executable, "-m", "uv"]
+    subprocess.run([*uv, "build", "--quiet", "--out-dir", tmp_path, ROOT], check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    subprocess.run(
+        [
+            *uv,
+            "pip",
+            "install",
+            "-q",
+            "--python",
+            sys.executable,
+            "--no-deps",
+            "--target",
+            tmp_path / "site",
+            wheel,
+        ],
+        check=True,
+    )
+    project.rows({}).run("render", env={"PYTHONPATH": str(tmp_path / "site")})
+    assert (tmp_path / "site/imgbuild/render/Dockerfile.j2").read_text().startswith("#")
+    project.run("render", "--check")

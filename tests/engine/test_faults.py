@@ -1,0 +1,150 @@
+"""Interruptions and failures. Each must leave the tag, the lock and the Dockerfile as they were."""
+
+import shutil
+import signal
+import uuid
+
+import pytest
+
+from support import binaries
+from support.cli import NO_ENGINE, Project, finish, wait_until
+from support.servers import Index, small_disk
+
+SLEEPING = {"tests": ["sleep 600"]}
+
+
+def until_said(process, words):
+    assert any(words in line for line in process.stderr), f"it never said {words}"
+
+
+def sleeping(client):
+    return [each for each in client.api.containers() if "sleep 600" in each["Command"]]
+
+
+@pytest.fixture(scope="module")
+def built(make_project, tiny):
+    project = make_project().rows({})
+    return project, project.run("build").cell["image"], project.rendered()
+
+
+@pytest.fixture
+def index(tmp_path):
+    binaries.wheel(tmp_path, "imgbuild-extra", "1", {"extra.py": f"# {uuid.uuid4()}"})
+    with Index(tmp_path) as index:
+        yield index
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+@pytest.mark.parametrize("step", ["locking", "/packages.txt", "auditing", "sealing", "testing"])
+def test_a_signal_in_each_step(client, built, index, number, step):
+    project, image, rendered = built
+    project.rows({"packages": ["imgbuild-extra"], **SLEEPING}, {"name": "queued"})
+    build = project.start("build", "--jobs=1", env={"UV_INDEX": index.url})
+    until_said(build, step)
+    if step in ("locking", "/packages.txt"):
+        index.fault, index.asked = "slow", []
+        wait_until(lambda: index.asked)
+    elif step == "testing":
+        wait_until(lambda: sleeping(client))
+    build.send_signal(number)
+    cells = finish(build, 130, timeout=30).cells
+    assert [cell["status"] for cell in cells.values()] == ["skipped", "skipped"]
+    wait_until(
+        lambda: (
+            not client.api.containers(all=True, filters={"ancestor": project.env["IMGBUILD_BASE"]})
+        ),
+        20,
+    )
+    assert client.images.get(image["tags"][0]).id == image["id"] and project.rendered() == rendered
+
+
+def test_a_second_run_is_refused_and_a_killed_one_is_cleaned_up(client, project):
+    first = project.rows(SLEEPING).start("build")
+    wait_until(lambda: sleeping(client))
+    assert f"process {first.pid}" in project.run("build", expect=3).json["error"]
+    first.kill()
+    first.communicate()
+    assert sleeping(client) and not project.rendered()
+    assert project.rows({}).run("build").json["ok"] and not sleeping(client)
+
+
+def test_deadlines(project, index):
+    cell = project.rows(SLEEPING).run("build", env={"IMGBUILD_TEST_TIMEOUT": "4"}, expect=1).cell
+    assert "did not finish in 4 s" in str(cell["findings"])
+    project.rows({"packages": ["imgbuild-extra"]}).run("lock", env={"UV_INDEX": index.url})
+    index.fault = "slow"
+    env = {"UV_INDEX": index.url, "IMGBUILD_BUILD_TIMEOUT": "3"}
+    assert "longer than 3 s" in project.run("build", env=env, expect=3).json["error"]
+
+
+@pytest.mark.parametrize(("fault", "words"), [("down", "503"), ("corrupt", "Hash mismatch")])
+def test_an_index_that_fails_or_serves_a_wrong_hash(client, project, index, fault, words):
+    project.env["UV_INDEX"] = index.url
+    project.rows({"packages": ["imgbuild-extra"]}).run("lock")
+    index.fault = fault
+    assert words in project.run("build", expect=3).json["error"]
+    assert not client.images.list(project.repository)
+    index.fault = None
+    assert project.run("build").json["ok"]
+
+
+def test_no_engine_no_context_and_no_base(project):
+    project.rows({})
+    assert "no container engine" in project.run("build", env=NO_ENGINE, expect=3).json["error"]
+    context = {"DOCKER_HOST": "", "DOCKER_CONTEXT": "absent"}
+    assert "DOCKER_CONTEXT" in project.run("build", env=context, expect=2).json["error"]
+    assert (
+        "cannot pull"
+        in project.run("build", "--base", "127.0.0.1:9/absent", expect=3).json["error"]
+    )
+
+
+def test_an_engine_that_stalls_or_dies(project, new_engine, index):
+    with new_engine() as engine:
+        project.env |= {**engine.env, "UV_INDEX": index.url}
+        project.rows({"name": "a"}, {"name": "b", "packages": ["imgbuild-extra"]}, {"name": "c"})
+        build = project.start("build", "--jobs=1")
+        until_said(build, "/packages.txt")
+        engine.process.kill()
+        done = finish(build, 3)
+        assert [cell["status"] for cell in done.cells.values()] == ["passed", "error", "skipped"]
+        assert "stopped answering" in done.json["error"]
+
+        engine.start()
+        build = project.start("build", "--jobs=1", env={"IMGBUILD_SILENCE_TIMEOUT": "5"})
+        until_said(build, "/packages.txt")
+        engine.process.send_signal(signal.SIGSTOP)
+        try:
+            assert "silent" in finish(build, 3).json["error"]
+        finally:
+            engine.process.send_signal(signal.SIGCONT)
+        assert [cell["note"] for cell in project.run("build").cells.values()] == [
+            "up to date",
+            "built",
+            "built",
+        ]
+
+
+def test_a_full_engine_disk(project, new_engine):
+    engine = new_engine()
+    with small_disk(engine.folder / "data", "420m"), engine:
+        real = {"name": "b", "framework": "tensorflow", "version": "2.15.1", "archs": [86]}
+        own = dict(project.defaults)
+        project.defaults = {}
+        done = project.rows(own, real).run("build", "--jobs=1", env=engine.env, expect=3)
+        assert "warning: these images need" in done.err and "disk is full" in done.json["error"]
+        assert [cell["status"] for cell in done.cells.values()] == ["error", "skipped"]
+        assert not engine.client.images.list(project.repository) and not project.rendered()
+        assert not engine.client.api.containers(all=True)
+
+
+def test_a_full_project_disk(project, tmp_path):
+    with small_disk(tmp_path / "disk", "2m"):
+        small = Project(tmp_path / "disk", project.repository, project.defaults, project.env)
+        shutil.copy(project.folder / project.defaults["wheel"], small.folder)
+        small.rows({}).run("render")
+        rendered = small.rendered()
+        small.rows({"packages": ["six"]})
+        (small.folder / "filler").write_bytes(bytes(shutil.disk_usage(small.folder).free - 12288))
+        assert "is full" in small.run("render", expect=3).json["error"]
+        assert small.rendered() == rendered

@@ -1,0 +1,1 @@
+"""Stand-ins and servers that the tests make for themselves."""

@@ -1,0 +1,120 @@
+"""Real ELF files and wheels, whose fatbins have true headers and empty payloads."""
+
+import base64
+import hashlib
+import struct
+import subprocess
+import tempfile
+import zipfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+FLAGS = {"a": 0x100000, "f": 0x200000}
+
+
+def entry(kind, target, isa=(8, 0), header=64, payload=b"\0" * 8):
+    target = str(target)
+    fields = (kind, 0x101, header, len(payload), 0, 0, isa[1], isa[0], int(target.rstrip("af")))
+    packed = struct.pack("<HHIQIIHHI8xQ", *fields, 0x11 | FLAGS.get(target[-1], 0))
+    return packed.ljust(header, b"\0") + payload
+
+
+def wrap(body):
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
+
+
+def fatbin(sass=(), ptx=(), isa=(8, 0)):
+    return wrap(b"".join([*(entry(2, t) for t in sass), *(entry(1, t, isa, 80) for t in ptx)]))
+
+
+def library(code=b"", *, source="", soname=None, needed=(), runpath=None, sections=None):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for number, (section, data) in enumerate({".nv_fatbin": code, **(sections or {})}.items()):
+            if data:
+                (folder / f"{number}.bin").write_bytes(data)
+                source += (
+                    f'\n__asm__(".section {section},\\"a\\"\\n.incbin \\"{number}.bin\\"\\n.text");'
+                )
+        (folder / "a.c").write_text(source + "\n")
+        options = [f"-Wl,-soname,{soname}"] * bool(soname)
+        options += [f"-Wl,--enable-new-dtags,-rpath,{runpath}"] * bool(runpath)
+        for each in needed:
+            (folder / each).write_bytes(library(soname=each))
+        command = ["gcc", "-shared", "-fPIC", "a.c", "-o", "out", "-Wl,--no-as-needed"]
+        subprocess.run([*command, *options, *needed], cwd=folder, check=True)
+        return (folder / "out").read_bytes()
+
+
+def wheel(folder, name, version, files, requires=()):
+    stem = f"{name.replace('-', '_')}-{version}"
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    files = {
+        **files,
+        f"{stem}.dist-info/METADATA": metadata + "".join(f"Requires-Dist: {r}\n" for r in requires),
+        f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    path, record = Path(folder, f"{stem}-py3-none-any.whl"), ""
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, data in files.items():
+            data = data.encode() if isinstance(data, str) else data
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+            record += f"{member},sha256={digest},{len(data)}\n"
+            archive.writestr(zipfile.ZipInfo(member), data)
+        last = f"{stem}.dist-info/RECORD"
+        archive.writestr(zipfile.ZipInfo(last), f"{record}{last},,\n")
+    return path
+
+
+def torch_wheel(folder, version="2.6.0+standin", sass=(50, 60, 70, 80), ptx=(), requires=()):
+    """A stand-in that computes the smoke tests with NumPy, and never on a GPU."""
+    files = {
+        "torch/__init__.py": (HERE / "standin_torch.py").read_text(),
+        "torch/version.py": "cuda = '12.4'\n",
+        "torch/lib/libtorch_cuda.so": library(fatbin(sass, ptx) * 3 if sass else b""),
+    }
+    return wheel(folder, "torch", version, files, requires)
+
+
+def ptxas(release):
+    return library(source=f'const char banner[] = "Cuda compilation tools, release {release}, V";')
+
+
+def cudnn_wheel(folder, version):
+    files = {
+        "nvidia/cudnn/lib/libcudnn.so.8": library(soname="libcudnn.so.8"),
+        "nvidia/cudnn/lib/libcudnn_ops_infer.so.8": library(fatbin((50, 80, 90))),
+    }
+    return wheel(folder, "nvidia-cudnn-cu12", version, files)
+
+
+def tensorflow_wheels(folder, needed=()):
+    """Stand-ins laid out as TensorFlow 2.15.1 and its CUDA wheels are. They cannot be imported."""
+    majors = {"cudart": 12, "cublas": 12, "cufft": 11, "cusolver": 11, "cusparse": 12, "cudnn": 8}
+    header = "".join(f'#define TF_{k.upper()}_VERSION "{v}"\n' for k, v in majors.items())
+    runpath = ":".join(f"$ORIGIN/../nvidia/{family}/lib" for family in majors)
+    code = fatbin((50, 60, 70, 80), (80,), (7, 1)) * 3
+    files = {
+        "tensorflow/libtensorflow_cc.so.2": library(code, runpath=runpath, needed=needed),
+        "tensorflow/include/cuda_config.h": header + '#define TF_CUDA_VERSION "12.2"\n',
+    }
+    requires = ["nvidia-cudnn-cu12==8.9.4.25; extra == 'and-cuda'"]
+    toolkit = {
+        f"nvidia/{family}/lib/lib{family}.so.{major}": library(soname=f"lib{family}.so.{major}")
+        for family, major in majors.items()
+        if family != "cudnn"
+    }
+    toolkit["nvidia/cuda_nvcc/bin/ptxas"] = ptxas("12.2")
+    toolkit["nvidia/cuda_nvcc/nvvm/libdevice/libdevice.10.bc"] = "BC"
+    return [
+        wheel(folder, "tensorflow", "2.15.1", files, requires),
+        wheel(folder, "nvidia-cuda-runtime-cu12", "12.2.140", toolkit),
+        cudnn_wheel(folder, "8.9.4.25"),
+    ]
+
+
+def standin_driver(folder):
+    source = (HERE / "standin_libcuda.c").read_text()
+    Path(folder, "libcuda.so.1").write_bytes(library(source=source, soname="libcuda.so.1"))
+    Path(folder).chmod(0o755)
+    return Path(folder)

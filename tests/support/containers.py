@@ -1,0 +1,55 @@
+"""Running commands in built images."""
+
+import io
+import tarfile
+from contextlib import contextmanager
+
+from testcontainers.core.container import DockerContainer
+
+from support.cli import Done
+
+
+@contextmanager
+def shell(image, driver):
+    """A container with its entrypoint bypassed, as a stranger on a read-only root.
+
+    Yields a function that runs a script in it; `gpus` or `fault` put the stand-in driver in reach.
+    """
+    container = DockerContainer(image, command=["-c", "sleep 3000"]).with_volume_mapping(
+        str(driver), "/standin"
+    )
+    container.with_kwargs(
+        entrypoint="bash", user="12345", network_mode="none", read_only=True, tmpfs={"/tmp": "exec"}
+    )
+
+    def run(script, gpus=None, fault=None, **env):
+        if gpus is not None or fault:
+            env |= {"LD_LIBRARY_PATH": "/standin", "STANDIN_GPUS": gpus or ""}
+            env |= {"STANDIN_FAULT": fault} if fault else {}
+        wrapped = container.get_wrapped_container()
+        status, (out, err) = wrapped.exec_run(["bash", "-c", script], environment=env, demux=True)
+        return Done(status, (out or b"").decode().strip(), (err or b"").decode())
+
+    with container:
+        yield run
+
+
+def said(done):
+    return [line for line in done.err.splitlines() if line.startswith("imgbuild:")]
+
+
+def derive(client, parent, instructions, files=None):
+    """Build an image as someone who does not use imgbuild would."""
+    context = io.BytesIO()
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        for name, data in {
+            "Dockerfile": f"FROM {parent}\n{instructions}\n".encode(),
+            **(files or {}),
+        }.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    context.seek(0)
+    return client.images.build(
+        fileobj=context, custom_context=True, network_mode="host", rm=True, forcerm=True
+    )[0]

@@ -1,0 +1,200 @@
+"""A package index, a registry and an engine of the tests' own, all on this machine."""
+
+import base64
+import hashlib
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import docker
+import pytest
+import requests
+import yaml
+from packaging.utils import canonicalize_name
+
+from support.cli import ROOT, wait_until
+
+USER, PASSWORD = "builder", "correct-horse-battery"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Index(ThreadingHTTPServer):
+    """Serves a folder's packages. `fault` may be "down", "corrupt" or "slow"."""
+
+    def __init__(self, folder, password=None):
+        super().__init__(("127.0.0.1", 0), _IndexHandler)
+        self.folder, self.password, self.fault = folder, password, None
+        self.asked, self.released = [], threading.Event()
+        login = f"{USER}:{password}@" if password else ""
+        self.url = f"http://{login}127.0.0.1:{self.server_port}/simple"
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def __exit__(self, *_):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _IndexHandler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        index, name = self.server, requests.utils.unquote(self.path.rstrip("/").rpartition("/")[2])
+        index.asked.append(self.path)
+        login = "Basic " + base64.b64encode(f"{USER}:{index.password}".encode()).decode()
+        status, body = 200, b""
+        if index.fault == "slow":
+            index.released.wait(60)
+        if index.fault == "down":
+            status = 503
+        elif index.password and self.headers["Authorization"] != login:
+            status = 401
+        elif self.path.startswith("/files/"):
+            body = (index.folder / name).read_bytes()
+            if index.fault == "corrupt":  # still a valid archive, with another date inside
+                body = body[:10] + b"\1" + body[11:]
+        else:
+            for file in index.folder.glob("*-*"):
+                if canonicalize_name(file.name.split("-")[0]) == name:
+                    digest = hashlib.sha256(file.read_bytes()).hexdigest()
+                    body += f'<a href="/files/{file.name}#sha256={digest}">{file.name}</a>'.encode()
+            status = 200 if body else 404
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", "text/html")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+
+class Registry:
+    def __init__(self, folder, secure=False):
+        self.folder, self.port = folder, free_port()
+        self.host = f"127.0.0.1:{self.port}"
+        self.storage, self.certificate = folder / "storage", folder / "certificate.pem"
+        self.storage.mkdir(parents=True, exist_ok=True)
+        self.url = f"{'https' if secure else 'http'}://{self.host}/v2"
+        self.options = {"auth": (USER, PASSWORD), "verify": self.certificate} if secure else {}
+        config = {
+            "version": "0.1",
+            "storage": {"filesystem": {"rootdirectory": str(self.storage)}},
+            "http": {"addr": self.host},
+        }
+        if secure:
+            key, logins = folder / "key.pem", folder / "logins"
+            command = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=registry"
+            names = [
+                "-addext",
+                "subjectAltName=IP:127.0.0.1",
+                "-keyout",
+                key,
+                "-out",
+                self.certificate,
+            ]
+            subprocess.run([*command.split(), *names], check=True, capture_output=True)
+            subprocess.run(
+                ["htpasswd", "-Bbc", logins, USER, PASSWORD], check=True, capture_output=True
+            )
+            config["http"]["tls"] = {"certificate": str(self.certificate), "key": str(key)}
+            config["auth"] = {"htpasswd": {"realm": "tests", "path": str(logins)}}
+        (folder / "config.yml").write_text(yaml.safe_dump(config))
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            command = ["docker-registry", "serve", self.folder / "config.yml"]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+        wait_until(lambda: listening(self.port))
+        return self
+
+    def kill(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    __enter__, __exit__ = start, kill
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def manifest(self, tag):
+        accept = "application/vnd.docker.distribution.manifest.v2+json"
+        return requests.get(
+            f"{self.url}/ml/manifests/{tag}", headers={"Accept": accept}, **self.options
+        )
+
+    def tags(self):
+        listed = requests.get(f"{self.url}/ml/tags/list", **self.options).json().get("tags")
+        return {tag: self.manifest(tag).headers["Docker-Content-Digest"] for tag in listed or ()}
+
+
+def need_root():
+    if os.geteuid() != 0 or not shutil.which("dockerd"):
+        pytest.skip("an engine or disk of the test's own needs root and dockerd")
+
+
+@contextmanager
+def small_disk(folder, size):
+    need_root()
+    folder.mkdir(exist_ok=True, parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], check=True)
+    try:
+        yield lambda size: subprocess.run(
+            ["mount", "-o", f"remount,size={size}", folder], check=True
+        )
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+class PrivateEngine:
+    """A second engine, to kill, freeze or fill. It starts with nothing but the base."""
+
+    def __init__(self, base_archive, path=None):
+        need_root()
+        self.folder = Path(tempfile.mkdtemp(prefix="engine"))  # short: it holds sockets
+        self.env = {"DOCKER_HOST": f"unix://{self.folder}/docker.sock"}
+        self.base_archive, self.path = base_archive, path
+
+    def start(self):
+        env = {**os.environ, "PATH": ":".join(filter(None, [self.path, os.environ["PATH"]]))}
+        (self.folder / "pid").unlink(missing_ok=True)
+        with (self.folder / "log").open("a") as log:
+            command = [ROOT / "scripts/dockerd", self.folder]
+            self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+        self.client = wait_until(self._connect)
+
+    def _connect(self):
+        with suppress(docker.errors.DockerException):
+            return docker.DockerClient(self.env["DOCKER_HOST"])
+
+    def __enter__(self):
+        self.start()
+        with self.base_archive.open("rb") as archive:
+            self.client.images.load(archive)
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait()
+        subprocess.run(["pkill", "-f", f"{self.folder}/exec"], check=False)  # left by a kill -9
+        for line in reversed(Path("/proc/mounts").read_text().splitlines()):
+            if line.split()[1].startswith((f"{self.folder}/data/", f"{self.folder}/exec/")):
+                subprocess.run(["umount", "--lazy", line.split()[1]], check=False)
+        shutil.rmtree(self.folder, ignore_errors=True)

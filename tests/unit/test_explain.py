@@ -1,0 +1,115 @@
+import io
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from imgbuild.diagnose import smi
+from imgbuild.diagnose.logs import explain, explain_text, rules
+from support.cli import NO_ENGINE, causes, imgbuild
+
+LINES = {
+    "Status: device kernel image is invalid": ["no-kernel-for-gpu"],
+    "Node: 'conv2d/Conv2D' DNN library is not found.": ["cudnn-mismatch"],
+    "libdevice not found at ./libdevice.10.bc": ["libdevice-missing"],
+    "cudaGetDevice() failed. Status: cudaGetErrorString symbol not found.": [
+        "cuda-library-mismatch"
+    ],
+    "Could not create cudnn handle: CUDNN_STATUS_INTERNAL_ERROR": ["gpu-memory", "cudnn-mismatch"],
+    "ImportError: libcuda.so.1: cannot open shared object file": ["driver-not-mounted"],
+    "CUDA driver version is insufficient for CUDA runtime": [
+        "driver-too-old",
+        "driver-not-mounted",
+    ],
+    "the provided PTX was compiled with an unsupported toolchain": ["driver-too-old"],
+    "undefined symbol: __nvJitLinkAddData_12_1, version libnvJitLink.so.12": [
+        "cuda-library-mismatch"
+    ],
+    "Could not load library libcudnn_ops_infer.so.8. Error": ["cudnn-mismatch"],
+    "torch.OutOfMemoryError: CUDA out of memory.": ["gpu-memory"],
+    "AssertionError: Torch not compiled with CUDA enabled": ["cpu-only-build"],
+    "unresolvable CDI devices nvidia.com/gpu=all": ["container-toolkit-missing"],
+    "Failed to initialize NVML: Driver/library version mismatch": ["driver-library-mismatch"],
+    "No PTX compilation provider is available.": ["ptxas-missing"],
+    "ptxas fatal : Value 'sm_120' is not defined for option 'gpu-name'": ["ptxas-missing"],
+    "Fatal Python error: Illegal instruction": ["cpu-instructions"],
+    "AttributeError: module 'numpy' has no attribute 'object'.": ["python-dependency"],
+    "Successfully opened dynamic library libcudnn.so.8\nopened CUDA library libcuda.so.1 locally": [],
+    "TensorFlow was not built with CUDA kernel binaries compatible with compute capability 9.0": [],
+    "E Unable to register cuDNN factory: Attempting to register factory for plugin cuDNN": [],
+    "Could not load dynamic library 'libnvinfer.so.7'; dlerror: libnvinfer.so.7: cannot open": [],
+}
+TABLE = """\
+| NVIDIA-SMI 550.90.07      Driver Version: 550.90.07      CUDA Version: 12.4 |
+|   0  {}    Off |   00000000:01:00.0 Off |                  N/A |
+"""
+
+
+def errors(findings):
+    return [finding.cause for finding in findings if finding.severity == "error"]
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_causes(line):
+    found = explain_text(line)
+    assert errors(found) == LINES[line]
+    assert all(finding.fix and finding.evidence[0] in line for finding in found)
+
+
+@given(
+    st.sampled_from(list(LINES)),
+    st.integers(10, 60),
+    st.sampled_from(["utf-8-sig", "utf-16", "utf-32", "cp1252"]),
+)
+def test_colours_wrapping_and_encodings_change_nothing(line, width, encoding):
+    text = "é\r\n" + "".join(f"\x1b[31m{part}\x1b[0m\r\n" for part in textwrap.wrap(line, width))
+    assert errors(explain(io.BytesIO(text.encode(encoding)))) == LINES[line]
+
+
+@given(st.binary(max_size=500))
+def test_noise_is_no_error(data):
+    assert not errors(explain(io.BytesIO(data)))
+
+
+def test_a_message_is_found_in_one_huge_line():
+    (found,) = explain_text("x" * ((1 << 20) + (64 << 10) - 9) + " CUDA out of memory " + "y" * 999)
+    assert (
+        "CUDA out of memory" in found.evidence[0].replace("ou t", "out")
+        and len(found.evidence[0]) < 400
+    )
+
+
+def test_what_the_log_names_is_used():
+    log = "tensorflow==2.3.0\npciBusID: 0 name: GeForce GTX 960M computeCapability: 5.0\ndevice kernel image is invalid"
+    (found,) = explain_text(log)
+    assert found.arch == "sm_50" and "GTX 960M" in found.message
+    assert "{framework: tensorflow, version: 2.4.4, archs: [sm_50]}" in found.fix
+    (found,) = explain_text(
+        "Loaded runtime CuDNN library: 8.1.0 but source was compiled with: 8.6.0.\nCUDNN_STATUS_INTERNAL_ERROR"
+    )
+    assert "8.1.0 was loaded" in found.message and found.message.endswith("8.6.0")
+
+
+def test_rules_refer_to_rules_that_exist():
+    ids = [rule.id for rule, _ in rules()]
+    assert len(set(ids)) == len(ids)
+    assert {other for rule, _ in rules() for other in rule.unless} <= set(ids)
+
+
+def test_a_table_is_read_and_a_cut_name_is_asked_for():
+    assert smi.gpus_in(TABLE.format("Tesla T4")) == [smi.Gpu("Tesla T4", "sm_75")]
+    cut = TABLE.format("NVIDIA GeForce RTX 3060 ...")
+    for command in ("doctor", "explain"):
+        found = imgbuild(command, "-", "--json", stdin=cut).json
+        assert causes(found, "warning") == ["unknown-gpu"] and "sm_86" not in str(found)
+    found = imgbuild("doctor", "-", "--json", "--gpu", "RTX 3060", stdin=cut).json
+    assert (found["driver"], found["gpus"][0]["arch"]) == ("550.90.07", "sm_86")
+
+
+def test_doctor_without_an_engine(tmp_path):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Stand-in, 470.82.01, 3.7'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    found = imgbuild("doctor", "--json", env={**NO_ENGINE, "PATH": str(tmp_path)}, expect=3).json
+    assert found["gpus"] == [{"name": "Stand-in", "arch": "sm_37"}] and "engine" in found["error"]
+    assert causes(found, "warning") == ["driver-too-old"]

@@ -1,0 +1,90 @@
+"""The repository's own promises."""
+
+import ast
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from imgbuild import manifest
+from imgbuild.cli.run import split
+from imgbuild.matrix.expand import load
+from imgbuild.pipeline.workspace import read_record
+from imgbuild.resolve import lock
+from support.cli import OFFLINE, ROOT, imgbuild
+
+SOURCE = ROOT / "src/imgbuild"
+STORED = ROOT / "tests/stored"
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_run_one_way_as_the_architecture_page_says():
+    order = re.findall(
+        r"^\| `(\w+)(?:/|\.py)` \|", (ROOT / "docs/architecture.md").read_text(), re.M
+    )
+    for path in SOURCE.glob("**/[!_]*.py"):
+        part = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+        for name in imports(path):
+            top, _, rest = name.partition(".")
+            assert top != "docker" or part == "engine", path
+            if top == "imgbuild" and rest != "__version__":
+                assert part != "guest" and order.index(rest.split(".")[0]) <= order.index(part), (
+                    path,
+                    name,
+                )
+
+
+def test_the_guest_is_python_3_6():
+    for path in (SOURCE / "guest").rglob("*.py"):
+        assert ast.parse(path.read_text(), feature_version=(3, 6)).body
+
+
+def test_the_committed_images_are_current_and_hold_no_address():
+    imgbuild("matrix", "render", "--check", cwd=ROOT, env=OFFLINE)
+    assert not any("://" in path.read_text() for path in ROOT.glob("images/*/lock.json"))
+
+
+def test_files_stored_in_schema_1_still_open():
+    (cell,) = load(STORED / "matrix.yaml").cells
+    stored = lock.read(STORED)
+    assert stored.row == lock.row_hash(cell) and stored.text() == (STORED / "lock.json").read_text()
+    assert read_record(STORED / "record.json").tests[0].name == "conv2d"
+    text = (STORED / "manifest.json").read_text()
+    assert json.loads(manifest.from_labels({manifest.LABEL: text}).text()) == json.loads(text)
+
+
+@pytest.mark.parametrize(
+    "options", ["", "-it", "-v a:/b -p80:80 --rm", "-ite A=1 --name=x --ipc host"]
+)
+def test_run_finds_the_image_among_dockers_options(options):
+    assert split([*options.split(), "image", "ls", "-v"]) == (
+        options.split(),
+        "image",
+        ["ls", "-v"],
+    )
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_the_github_workflow_passes_actionlint():
+    done = subprocess.run(
+        ["actionlint", ROOT / "examples/ci/github-nightly.yml"], capture_output=True
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_ci_examples_use_commands_and_flags_that_exist():
+    text = "".join(path.read_text() for path in (ROOT / "examples/ci").iterdir())
+    assert yaml.safe_load((ROOT / "examples/ci/gitlab-nightly.yml").read_text())["stages"]
+    for command, rest in set(re.findall(r"imgbuild matrix (\w+)([^|\n]*)", text)):
+        usage = imgbuild("matrix", command, "--help").out
+        assert all(flag in usage for flag in re.findall(r"--[\w-]+", rest))
