@@ -1,6 +1,7 @@
 """Install programs from conda-forge, a prefix each: conda_tools.py FOLDER SPEC..."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -19,7 +20,8 @@ async def install(folder: Path, spec: str) -> None:
     (folder / "bin").mkdir(exist_ok=True)
     program = prefix.name.removeprefix("cuda-")
     (folder / "bin" / program).unlink(missing_ok=True)
-    (folder / "bin" / program).symlink_to(next(p for p in prefix.rglob(program) if p.is_file()))
+    found = (path for path in prefix.rglob(program) if path.is_file() and os.access(path, os.X_OK))
+    (folder / "bin" / program).symlink_to(next(found))
     (prefix / "ready").touch()
 
 

@@ -1,3 +1,15 @@
-from imgbuild.cli.main import main
+"""The entry point."""
 
-main()
+import sys
+
+
+def main() -> None:
+    try:
+        from imgbuild.cli.main import main as run
+    except KeyboardInterrupt:  # before the handler is in place
+        sys.exit(130)
+    run()
+
+
+if __name__ == "__main__":
+    main()

@@ -37,8 +37,9 @@ def sound(client, base, files):
 COPY . /wheels/
 RUN {PIP} /wheels/sound/* && rm /wheels/libcuda.so.1"""
     image = derive(client, base, steps, files)
+    image.tag("imgbuild-test-plain")  # or removing a child would remove it too
     yield image
-    image.remove(force=True)
+    client.images.remove("imgbuild-test-plain")
 
 
 def test_a_sound_image_has_no_finding(sound):
@@ -112,7 +113,7 @@ def test_each_fault_gives_its_finding(client, sound, files, fault):
             expect=int(severity == "error"),
         )
     finally:
-        image.remove(noprune=True)
+        image.remove()
     (finding,) = done.json["findings"]
     assert (finding["severity"], finding["cause"]) == (severity, cause) and words in finding[
         "message"
@@ -123,7 +124,7 @@ def test_the_loaders_cache_counts(client, sound):
     steps = f"RUN mv {SITE}/nvidia/cublas /opt && echo /opt/cublas/lib >/etc/ld.so.conf.d/x.conf && ldconfig"
     image = derive(client, sound.id, steps)
     assert imgbuild("audit", image.id, "--json").json["findings"] == []
-    image.remove(noprune=True)
+    image.remove()
 
 
 def test_a_remote_image_is_read_without_an_engine_and_with_its_deletions(client, sound, tmp_path):
@@ -133,7 +134,7 @@ def test_a_remote_image_is_read_without_an_engine_and_with_its_deletions(client,
         image.tag(name)
         client.images.push(name)
         local = imgbuild("audit", name, "--json", expect=1).json
-        client.images.remove(name, noprune=True)
+        client.images.remove(name)
         assert imgbuild("audit", name, "--json", env=NO_ENGINE, expect=1).json == local
         imgbuild("audit", f"{registry.host}/ml:absent", expect=2)
     assert causes(local) == ["cuda-library-mismatch"]

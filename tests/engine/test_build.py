@@ -48,7 +48,7 @@ def test_the_users_content(client, project):
         "requirements": ["r.txt"],
         "apt": ["tree"],
         "copy": {"my app": "/srv/$a 'b'", "r.txt": "."},
-        "env": {"TEXT": TEXT},
+        "env": {"TEXT": TEXT, "PATH": "/srv/$a 'b':$PATH"},
         "labels": {"note": TEXT},
         "user": "alice",
         "workdir": "/srv/work dir",
@@ -56,7 +56,7 @@ def test_the_users_content(client, project):
         "tests": ["python -c 'import docopt, six'", "tree --version\ntouch new r.txt"],
     }
     tag = project.rows(row).run("build").cell["image"]["tags"][0]
-    script = """id -un; pwd; printenv TEXT; "/srv/\\$a 'b'/run.sh"; command -v gcc || true"""
+    script = """id -un; pwd; printenv TEXT; run.sh; command -v gcc || true"""
     assert inside(client, tag, script).splitlines() == ["alice", "/srv/work dir", TEXT, "ran"]
     assert client.containers.run(tag, remove=True, network_mode="none").decode() == TEXT + "\n"
     assert client.images.get(tag).labels["note"] == TEXT

@@ -106,6 +106,7 @@ def test_an_engine_that_stalls_or_dies(project, new_engine, index):
         build = project.start("build", "--jobs=1")
         until_said(build, "/packages.txt")
         engine.process.kill()
+        engine.process.wait()
         done = finish(build, 3)
         assert [cell["status"] for cell in done.cells.values()] == ["passed", "error", "skipped"]
         assert "stopped answering" in done.json["error"]

@@ -18,9 +18,9 @@ def shell(image, driver):
     container = DockerContainer(image, command=["-c", "sleep 3000"]).with_volume_mapping(
         str(driver), "/standin"
     )
-    container.with_kwargs(
-        entrypoint="bash", user="12345", network_mode="none", read_only=True, tmpfs={"/tmp": "exec"}
-    )
+    container.with_kwargs(entrypoint="bash", user="12345", network_mode="none", read_only=True)
+
+    container.with_tmpfs_mount("/tmp")
 
     def run(script, gpus=None, fault=None, **env):
         if gpus is not None or fault:

@@ -174,7 +174,6 @@ class PrivateEngine:
 
     def start(self):
         env = {**os.environ, "PATH": ":".join(filter(None, [self.path, os.environ["PATH"]]))}
-        (self.folder / "pid").unlink(missing_ok=True)
         with (self.folder / "log").open("a") as log:
             command = [ROOT / "scripts/dockerd", self.folder]
             self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)

@@ -115,3 +115,9 @@ def test_a_cpu_build_is_an_error_only_when_nothing_else_serves_a_gpu(site, tmp_p
 def test_a_cpu_build_installed_over_the_gpu_build(site, tmp_path):
     zipfile.ZipFile(binaries.wheel(tmp_path, "tensorflow-cpu", "2.15.1", {})).extractall(site)
     assert causes(audit(site, expect=1)) == ["cpu-only-build"]
+
+
+def test_an_extension_without_code_for_a_target_warns(site):
+    (site / "fast_attention.so").write_bytes(library(fatbin((80, 90))))
+    assert audit(site, "--arch", "86", expect=0)["findings"] == []
+    assert causes(audit(site, "--arch", "50", expect=0), "warning") == ["no-kernel-for-gpu"]

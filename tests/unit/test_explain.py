@@ -37,6 +37,12 @@ LINES = {
     "AttributeError: module 'numpy' has no attribute 'object'.": ["python-dependency"],
     "Successfully opened dynamic library libcudnn.so.8\nopened CUDA library libcuda.so.1 locally": [],
     "TensorFlow was not built with CUDA kernel binaries compatible with compute capability 9.0": [],
+    "Unable to load cuSPARSE. Is it installed? but a CUDA-enabled jaxlib is not installed": [
+        "cuda-library-mismatch"
+    ],
+    "nvidia-container-cli: initialization error: driver error: failed to process request": [
+        "driver-not-mounted"
+    ],
     "E Unable to register cuDNN factory: Attempting to register factory for plugin cuDNN": [],
     "Could not load dynamic library 'libnvinfer.so.7'; dlerror: libnvinfer.so.7: cannot open": [],
 }

@@ -65,12 +65,18 @@ class FoundStack:
             parts = [v for v in self.vendor_libraries if v.name.startswith("libcudnn_") and v.main]
             if is_dispatcher and not library.main and not any(map(is_vendor_decider, parts)):
                 gaps.append(f"the parts that {library.path} opens are missing")
+        # These can only warn. CUDA libraries that the stack would not load are not its concern.
+        extensions = [
+            library
+            for library in self.tree.libraries()
+            if library.main and library not in own and not sonames.family(library.name)
+        ]
         return StackCode(
             framework=self.framework.name,
             version=self.version,
             cuda=self.built.cuda,
             own=own,
-            others=self.vendor_libraries if any(lib.main for lib in own) else (),
+            others=self.vendor_libraries + extensions if any(lib.main for lib in own) else (),
             gaps=tuple(gaps),
         )
 

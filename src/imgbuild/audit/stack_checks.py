@@ -28,7 +28,7 @@ def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -
         yield Finding(
             cause="cpu-only-build",
             severity=severity,
-            message=f"{found.subject} shares its files with the CPU build {found.framework.cpu_wheel}",
+            message=f"{found.subject} shares its files with a CPU build",
             evidence=("the one that was installed last has overwritten the other",),
             fix=f"Remove {found.framework.cpu_wheel}, or the package that requires it.",
         )

@@ -16,7 +16,7 @@ from imgbuild.engine.client import Engine, parse_env
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.registry import Registry
 from imgbuild.engine.transfer import split_name
-from imgbuild.errors import BadInput, Halt
+from imgbuild.errors import BadInput, Halt, Unavailable
 
 
 def read_target(target: str) -> Tree:
@@ -37,7 +37,12 @@ def _read_remote(name: str) -> Tree:
     """Stream the layers in order. Nothing is pulled into an engine or kept on disk."""
     registry = Registry(name)
     reference = split_name(name)[2] or "latest"
-    manifest = registry.image_manifest(reference)
+    try:
+        manifest = registry.image_manifest(reference)
+    except Unavailable as error:
+        raise Unavailable(
+            f"{name} is no path or local image, and {error.message}", error.fix
+        ) from error
     if not manifest:
         raise BadInput(
             f"{name} is not a path, nor an image here or in its registry", "Check the name."

@@ -36,6 +36,9 @@
     - (cudnn|cublas|cusolver|cusparse|curand)_status_(not_supported_)?arch_mismatch
     - cudnn version .{1,12} is not compatible with devices with sm
     - unsupported gpu architecture
+    - ignoring (visible )?gpu device .{0,200}compute capability
+    - 'cuda (failure|runtime error) \(?(209|48|98)\)? ?:'
+    - kernel [a-z0-9_]{5,60} is for sm\d+-sm\d+, but was built for
     - target sm \d+ is not supported
     - this program was not compiled for sm
     - requires (a )?(gpu|device) with (compute )?capability
@@ -79,6 +82,8 @@
     - 'unsatisfied condition: (driver|brand)'
     - please update your driver to a newer version
     - cudaerrorcallrequiresnewerdriver
+    - requires (a newer|nvidia) driver
+    - minimum required nvidia driver
     - api call is not supported in the installed cuda driver
     - this container was built for nvidia driver release
     - has a driver too old for this image
@@ -148,6 +153,7 @@
     - cuinit\(0\) failed:? unknown cuda error 303
     - cuda driver library cannot be found
     - no adapters were found
+    - 'nvidia-container-cli(\.real)?: initialization error: (driver error|cuda error|cannot open|load library|driver rpc error)'
     - no nvidia driver is in the container
   message: there is no NVIDIA driver where this ran
   fix: >-
@@ -168,6 +174,9 @@
     - cuinit:? .{0,30}cuda_error_unknown
     - cuda unknown error - this may be due to an incorrectly set up environment
     - cuda driver initialization failed
+    - 'cuda (failure|runtime error) \(?(100|38|999)\)? ?:'
+    - no supported devices found for platform cuda
+    - could not find any cuda-capable
   message: the driver shows no GPU to this process
   fix: >-
     Check `--gpus all`, CUDA_VISIBLE_DEVICES and NVIDIA_VISIBLE_DEVICES. If it worked until the host
@@ -193,7 +202,7 @@
     - unknown (or invalid )?runtime (specified|name):? nvidia
     - unresolvable cdi devices
     - failed to discover gpu vendor from cdi
-    - nvidia-container-(runtime(-hook)?|cli|toolkit):? (executable file not found|no such file|command not found|did not terminate)
+    - nvidia-container-(runtime(-hook)?|cli|toolkit)\\*:? (executable file not found|no such file|command not found|did not terminate)
     - no runtime for nvidia is configured
     - runtimehandler nvidia not supported
     - 'nvidia-docker: command not found'
@@ -203,6 +212,16 @@
   fix: >-
     Install the NVIDIA Container Toolkit, run `nvidia-ctk runtime configure` and restart the engine.
     Podman needs `nvidia-ctk cdi generate`, and Kubernetes the device plugin.
+
+- id: toolkit-broken
+  cause: container-toolkit-missing
+  weight: 45
+  unless: [driver-old, driver-mismatch, no-driver]
+  match:
+    - 'nvidia-container-cli(\.real)?: (mount|container|ldcache|device|detection|initialization) error'
+    - error running (prestart )?hook.{0,200}nvidia
+  message: the container toolkit failed to put the driver in the container
+  fix: Check `nvidia-smi` on the host, update the toolkit, and restart the engine.
 
 - id: driver-mismatch
   cause: driver-library-mismatch
@@ -256,6 +275,9 @@
     - unable to load (cuda|cublas|cufft|cusolver|cusparse|cupti)\. is it installed
     - found (cuda|cublas|cufft|cusolver|cusparse|cupti) version \d+, but jax was built against
     - error loading cuda libraries
+    - (cusparse|cusolver|cublas|cufft) library was not found
+    - version lib(cublas|cudart|cusparse|cusolver|cufft|nvjitlink)(lt)?\.so[.0-9]* not (found|defined)
+    - version that does not match the version used to compile
   message: the installed CUDA is not the one that the build was made for
   fix: Install exactly that CUDA, and take other copies off LD_LIBRARY_PATH.
 
@@ -267,6 +289,9 @@
   match:
     - cannot dlopen some gpu libraries
     - failed to create cudaexecutionprovider
+    - cuda_path is set but cuda wasnt able to be loaded
+    - failed to load onnxruntime_providers_cuda|onnxruntime_providers_cuda\.dll
+    - skipping registering gpu devices
     - failed to load library .{0,100}libonnxruntime_providers_cuda
   message: a CUDA or cuDNN library did not load, so the GPU was skipped
   fix: "`imgbuild audit` on the image or environment names the library."
@@ -315,6 +340,8 @@
     - fail to find the dnn implementation
     - attempting to perform dnn operation using streamexecutor without dnn support
     - unable to find an engine to execute this computation
+    - cudnn_backend_api_failed|cudnn_status_execution_failed
+    - could not load symbol cudnn
   message: cuDNN did not start, most often because it is missing or older than the build's
   fix: Look above for the line that says why, or run `imgbuild audit`, which checks cuDNN.
 
@@ -333,6 +360,10 @@
     - (cublas|cudnn|cusolver|cusparse|cufft|curand)_(status_)?alloc(ation)?_failed
     - failed to allocate memory for requested buffer
     - dst tensor is not initialized
+    - 'cudaerror_?[a-z]*: out of memory'
+    - out of memory (while trying to allocate|allocating)
+    - cuda (failure|error):? .{0,20}out of memory
+    - failed to allocate [0-9.]+[gmk]i?b? \(\d+ bytes\) from device
     - 'failed\. status: out of memory'
   message: the GPU ran out of memory
   fix: >-
@@ -351,6 +382,9 @@
     - blas (x?gemm|sgemm|xgemv) launch failed
     - unable to find a valid cudnn algorithm
     - no algorithm worked
+    - failed to determine best cudnn convolution algorithm
+    - attempting to perform blas operation using streamexecutor without blas support
+    - cusolver internal error
   message: a CUDA library could not start, most often because all GPU memory was taken up front
   fix: >-
     Set TF_FORCE_GPU_ALLOW_GROWTH=true (JAX: XLA_PYTHON_CLIENT_PREALLOCATE=false), and stop other
@@ -405,6 +439,7 @@
     - no such file or directory:? .{0,80}ptxas
     - relying on driver to perform ptx compilation
     - cant find ptxas
+    - ptxas (binary )?(is|was) not (found|available)
   message: XLA cannot find ptxas, which it needs to compile kernels
   fix: Install NVIDIA's nvidia-cuda-nvcc wheel, and put its bin folder on PATH.
 
@@ -415,7 +450,6 @@
   match:
     - not compiled with cuda (enabled|support)
     - not (built|compiled|linked) with (cuda(?!kernel)|gpu|support for cuda)
-    - cuda-enabled jaxlib is not installed
     - backend cuda:? module jaxlib\.xla_extension has no attribute
     - cudaexecutionprovider is not (in available|available)
     - cannot initialize cuda without aten_cuda
@@ -428,6 +462,16 @@
     - 'cuda used to build pytorch: (none|could not collect)'
   message: the installed build has no GPU support
   fix: Install its CUDA build, and uninstall the CPU one first, since they share their files.
+
+- id: cpu-jaxlib
+  cause: cpu-only-build
+  weight: 100
+  row: true
+  # JAX also says this after its CUDA plugin has failed to start.
+  unless: [library, library-symbol, cudnn, cudnn-missing, no-driver, no-device, driver-mismatch]
+  match: [cuda-enabled jaxlib is not installed]
+  message: JAX has no CUDA plugin
+  fix: Install "jax[cuda12]" in place of jax.
 
 - id: instructions
   cause: cpu-instructions
@@ -491,6 +535,11 @@
     - (no matching distribution found|resolutionimpossible|no solution found when resolving)
     - could not find a version that satisfies
     - is not a supported wheel on this platform
+    - unable to convert function return value to a python type
+    - cannot enable executable stack
+    - cannot import name [a-z_0-9]{1,40} from (torch|numpy|scipy|ml_dtypes|google\.protobuf)
+    - module scipy\.linalg has no attribute
+    - requires .{1,60}, but you have .{1,40} which is incompatible
   message: a package is missing, or does not fit the versions beside it
   fix: Pin the package that the line names under `packages`, and lock again.
 

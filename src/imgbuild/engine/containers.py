@@ -49,14 +49,17 @@ class Containers:
         self._labels = {RUN_LABEL: RUN_ID, FOLDER_LABEL: folder}
 
     @contextmanager
-    def created(self, image: str, command: Sequence[str], **options: Any) -> Iterator[str]:
+    def created(
+        self, image: str, command: Sequence[str], *, as_user_would: bool = False, **options: Any
+    ) -> Iterator[str]:
+        """The command replaces the entrypoint, unless it is run `as_user_would`."""
         cancel.checkpoint()
         api = self.engine.api
         with self.engine.calling():
             container = api.create_container(
                 image,
-                entrypoint=list(command),
-                command=[],
+                entrypoint=None if as_user_would else list(command),
+                command=list(command) if as_user_would else [],
                 labels=self._labels,
                 use_config_proxy=False,
                 **options,
@@ -76,6 +79,7 @@ class Containers:
         read_only: bool = False,
         network: str | None = "none",
         gpus: GpuRequest | None = None,
+        as_user_would: bool = False,
     ) -> Outcome:
         api = self.engine.api
         host = api.create_host_config(
@@ -87,8 +91,15 @@ class Containers:
         )
         # Where nvidia is the default runtime, the image's own variable would ask for GPUs.
         env = {**({} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}), **(env or {})}
-        options = {"environment": env, "user": user, "host_config": host}
-        with self.created(image, command, **options) as container, self.engine.calling():
+        created = self.created(
+            image,
+            command,
+            as_user_would=as_user_would,
+            environment=env,
+            user=user,
+            host_config=host,
+        )
+        with created as container, self.engine.calling():
             try:
                 api.start(container)
             except APIError as error:

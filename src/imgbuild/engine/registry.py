@@ -16,7 +16,7 @@ from typing import IO, Any, TypeVar
 import requests
 from dxf import DXF, exceptions
 
-from imgbuild.engine.transfer import LOGIN_FIX, LoginRefused, credentials, split_name
+from imgbuild.engine.transfer import LOGIN_FIX, credentials, split_name
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.sources import settings
 from imgbuild.support import cancel
@@ -93,7 +93,7 @@ class Registry:
         try:
             yield
         except exceptions.DXFUnauthorizedError as error:
-            raise LoginRefused(
+            raise Unavailable(
                 f"{self.host} refused the login for {self.path}", LOGIN_FIX
             ) from error
         except requests.exceptions.SSLError as error:

@@ -19,8 +19,8 @@ LOGIN_FIX = "Run `docker login`, or set IMGBUILD_REGISTRY_USERNAME and IMGBUILD_
 _REFUSED = re.compile("unauthorized|authentication required|no basic auth|denied|401", re.I)
 
 
-class LoginRefused(Unavailable):
-    pass
+class Final(Unavailable):
+    """Not worth another try now: the login was refused, or the engine has already tried again."""
 
 
 def split_name(name: str) -> tuple[str, str, str | None]:
@@ -80,29 +80,31 @@ def pull(engine: Engine, name: str, *, from_env: bool = False) -> ImageInfo:
 
 def push(engine: Engine, repository: str, tag: str, on_line: Callable[[str], object]) -> str:
     """Push one tag, and return the digest that the engine reports."""
-    login, digest = credentials(repository, from_env=True), None
+    login, digest, retried = credentials(repository, from_env=True), None, False
     with engine.calling():
         events = engine.api.push(repository, tag, stream=True, decode=True, auth_config=login)
         with engine.streaming():
             event: dict[str, Any]
             for event in events:
                 if problem := stream_error(event):
-                    raise _push_error(repository, problem)
+                    raise _push_error(repository, problem, retried)
                 status = event.get("status", "")
                 if status.startswith("Retrying in 1 s"):
+                    retried = True
                     on_line("the registry failed; the engine is trying again")
                 # The containerd image store and Podman give it only in this line.
                 if match := re.search("digest: (sha256:[0-9a-f]{64})", status):
                     digest = match[1]
     if not digest:
-        raise _push_error(repository, "the push ended without a digest")
+        raise _push_error(repository, "the push ended without a digest", retried)
     return digest
 
 
-def _push_error(repository: str, problem: str) -> Unavailable:
+def _push_error(repository: str, problem: str, retried: bool) -> Unavailable:
     message = f"cannot push to {repository}: {problem}"
     if _REFUSED.search(re.sub(r"\S*[/:]\S*", "", problem) + " " + problem.split(":")[0]):
-        return LoginRefused(message, LOGIN_FIX)
+        return Final(message, LOGIN_FIX)
+    kind = Final if retried else Unavailable
     if re.search("no space left|HTTP status: 5|unknown error|filesystem", problem):
-        return Unavailable(message, "The registry could not store it: check its disk, then rerun.")
-    return Unavailable(message, "Check that the registry is up and trusted, then run again.")
+        return kind(message, "The registry could not store it: check its disk, then rerun.")
+    return kind(message, "Check that the registry is up and trusted, then run again.")

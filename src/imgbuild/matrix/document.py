@@ -12,7 +12,12 @@ from imgbuild.errors import BadInput
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_NODES = 100_000
-_QUOTE = "Put values that hold [ ] , : # * or start with > in quotes, and indent with spaces."
+_QUOTE = "Put values that hold [ ] , : # * or start with > in quotes, and check the indentation."
+_PASTED = {
+    b"```": "Remove the ``` lines of the Markdown fence.",
+    "\xa0".encode(): "Replace the non-breaking space there with a plain one.",
+    b"\t": "Indent with spaces, not tabs.",
+}
 
 Location = tuple[str | int, ...]
 
@@ -57,7 +62,9 @@ class Document:
             ]
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise self._error(line, f"invalid YAML: {error.problem}", _QUOTE) from error
+            near = b"\n".join(data.split(b"\n")[max(0, line - 2) : line])
+            fix = next((fix for sign, fix in _PASTED.items() if sign in near), _QUOTE)
+            raise self._error(line, f"invalid YAML: {error.problem}", fix) from error
         except yaml.reader.ReaderError as error:
             line = data.count(b"\n", 0, error.position) + 1
             fix = "Save the file as UTF-8, without control characters."

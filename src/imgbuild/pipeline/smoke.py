@@ -74,7 +74,7 @@ class Tester:
         )
 
     def _run(self, command: list[str], **options: Any) -> Outcome:
-        outcome = self.containers.run(self.image, command, **options)
+        outcome = self.containers.run(self.image, command, as_user_would=True, **options)
         self.log(f"$ {' '.join(command)}\n{outcome.err}{outcome.out}")
         if outcome.status != 0:
             self.failed_output.append(outcome.err + outcome.out)
@@ -114,7 +114,7 @@ class Tester:
 
     def _own(self, network: str | None) -> Iterator[TestResult]:
         for script in self.cell.tests:
-            command = ["/usr/local/bin/imgbuild-exec", "/bin/sh", "-ec", script]
+            command = ["/bin/sh", "-ec", script]
             outcome = self._run(command, env={"IMGBUILD_DEVICE": "auto"}, network=network)
             yield TestResult(
                 name=script,

@@ -27,9 +27,8 @@ def push(
                 digest = transfer.push(engine, repository, tag, say)
                 break
             except Unavailable as error:
-                if attempt == TRIES or isinstance(error, Halt | transfer.LoginRefused):
+                if attempt == TRIES or isinstance(error, Halt | transfer.Final):
                     raise
-                registry.tags()  # fails at once if the registry is gone; the engine takes a minute
     finally:
         # Dated tags would keep every night's image on this machine.
         if (local := engine.image(image)) and len(local.tags) > 1:

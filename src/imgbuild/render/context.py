@@ -21,6 +21,7 @@ _HERE = Path(__file__).parent
 VENDOR = _HERE / "vendor"
 _GUEST = _HERE.parent / "guest"
 _TOOLS = ("bootstrap.sh", "layer.sh", "settings.sh", "tools.lock")
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 _DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
 
 
@@ -84,9 +85,16 @@ def _env(cell: Cell, framework: Framework) -> dict[str, str]:
         "TF_CUDA_COMPUTE_CAPABILITIES": ",".join(cell.archs),
         "CUDAARCHS": ";".join(str(number(arch)) for arch in cell.archs),
         "LANG": "C.UTF-8",
+        "TINI_VERBOSITY": "0",  # it warns when it is not process 1, as under --init or Apptainer
         **framework.env,
-        **dict(cell.env),
+        **{name: value for name, value in cell.env if name not in _SEARCH_PATHS},
     }
+
+
+def _in_front(cell: Cell, name: str) -> str:
+    """The user's part of a search path. It goes before the image's own, which it cannot replace."""
+    folders = dict(cell.env).get(name, "").split(":")
+    return "".join(f"{word(f)}:" for f in folders if f not in ("", f"${name}", f"${{{name}}}"))
 
 
 def _user_files(cell: Cell, output: Path) -> Iterator[tuple[str, Path]]:
@@ -125,6 +133,7 @@ def render(cell: Cell, lock: Lock, images: Path) -> Context:
         drop="; drop " + " ".join(own) if own else "",
         drop_from_large="; drop " + " ".join(others) if others else "",
         env=_env(cell, framework).items(),
+        in_front={name: _in_front(cell, name) for name in _SEARCH_PATHS},
         command=cell.command or [_DEFAULT_COMMAND[framework.language]],
     )
     # What the launcher knows even in an image that was never sealed.
