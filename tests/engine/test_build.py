@@ -169,7 +169,7 @@ def test_the_same_inputs_give_the_same_layers(client, tiny, project):
     layers = [
         client.images.get(each["image"]["id"]).attrs["RootFS"]["Layers"] for each in (tiny, again)
     ]
-    assert layers[0][:-3] == layers[1][:-3] and len(layers[0]) > 8  # all before the launcher
+    assert layers[0][:-4] == layers[1][:-4] and len(layers[0]) > 9  # all that install packages
 
 
 def test_cells_built_together_run_a_shared_step_once(project):

@@ -21,6 +21,7 @@ _HERE = Path(__file__).parent
 VENDOR = _HERE / "vendor"
 _GUEST = _HERE.parent / "guest"
 _TOOLS = ("bootstrap.sh", "layer.sh", "settings.sh", "tools.lock")
+_SCRIPTS = {"python": [], "c": ["c-library.sh"], "node": ["c-library.sh", "node.sh"]}
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 _DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
 
@@ -50,8 +51,7 @@ def _template() -> jinja2.Template:
 @cache
 def _vendored(framework: Framework) -> dict[str, bytes]:
     sources = {f"tools/{name}": VENDOR / name for name in _TOOLS}
-    scripts = {"python": [], "c": ["c-library.sh"], "node": ["c-library.sh", "node.sh"]}
-    sources |= {name: VENDOR / name for name in scripts[framework.language]}
+    sources |= {name: VENDOR / name for name in _SCRIPTS[framework.language]}
     others = {name.replace("-", "_") for name in frameworks.ALL if name != framework.name}
     for path in _GUEST.rglob("*.*"):
         if path.suffix in (".py", ".sh", ".c", ".js") and path.stem not in others:
@@ -127,6 +127,11 @@ def render(cell: Cell, lock: Lock, images: Path) -> Context:
         lock=lock,
         framework=framework,
         layers=layers,
+        copied=[
+            *layers,
+            *_SCRIPTS[framework.language],
+            *["libtensorflow.c"] * (framework.language == "c"),
+        ],
         python=lock.versions()["python"],
         runtime_version=next(pin.version for pin in lock.pypi if pin.layer == "framework"),
         index=cell.index and without_credentials(cell.index),
