@@ -10,7 +10,8 @@ build: .venv/ready
 	$(ENGINE) $(BIN)/imgbuild matrix build $(ARGS)
 
 test: lint test-tools
-	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image" $(ARGS)
+	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image" \
+		--numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 test-images: test-tools
 	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/images $(ARGS)

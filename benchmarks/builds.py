@@ -9,7 +9,7 @@ import docker
 import requests
 
 from benchmarks.measure import IMGBUILD, row, run
-from support.containers import derive
+from support.containers import derive, output
 from support.servers import PrivateEngine, Registry
 
 BASE = os.environ.get("IMGBUILD_BASE", "debian:bookworm-slim")
@@ -115,9 +115,7 @@ def _one_cell(bench, by_hand, size):
             300,
             ratio=False,
         )
-        timed = engine.client.containers.run(
-            image, ["python", "-c", LAUNCHER], remove=True, network_mode="none"
-        )
+        timed = output(engine.client, image, ["python", "-c", LAUNCHER])
         start, plain_start, load, plain_load = map(float, timed.split())
         row(
             "Launcher, added to a Python start",

@@ -2,35 +2,52 @@
 
 import shutil
 import uuid
+from contextlib import suppress
 
+import docker
 import pytest
 
 from support import binaries
 from support.cli import Project
+from support.containers import derive
 from support.servers import PrivateEngine
+
+OWNER = uuid.uuid4().hex[:8]
+OURS = {"label": f"imgbuild.tests={OWNER}"}
 
 
 @pytest.fixture(scope="session")
-def make_project(client, base, tmp_path_factory):
+def base(client, base):
+    """The base with a label, which all that this process builds or runs inherits."""
+    name = f"imgbuild-test-base:{OWNER}"
+    derive(client, base, f"LABEL {OURS['label']}").tag(name)
+    yield name
+    for image in client.api.images(filters=OURS, quiet=True):  # newest first
+        with suppress(docker.errors.NotFound):
+            client.images.remove(image, force=True)
+
+
+@pytest.fixture(scope="session")
+def containers(client):
+    """Lists this process's containers, on an engine that others use too."""
+    return lambda: client.api.containers(all=True, filters=OURS)
+
+
+@pytest.fixture(scope="session")
+def make_project(base, tmp_path_factory):
     wheel = binaries.torch_wheel(tmp_path_factory.mktemp("wheel"))
-    before = {image.id for image in client.images.list(all=True)}
-    folders = []
 
     def make(repository=None, **defaults):
-        folders.append(tmp_path_factory.mktemp("project"))
-        shutil.copy(wheel, folders[-1])
+        folder = tmp_path_factory.mktemp("project")
+        shutil.copy(wheel, folder)
         row = {"framework": "torch", "version": "2.6.0", "wheel": wheel.name, "archs": [50, 86]}
         # The tests' servers are on loopback.
         env = {"IMGBUILD_BASE": base, "IMGBUILD_NETWORK": "host"}
         return Project(
-            folders[-1], repository or f"imgbuild-test-{uuid.uuid4().hex[:8]}", row | defaults, env
+            folder, repository or f"imgbuild-test-{uuid.uuid4().hex[:8]}", row | defaults, env
         )
 
-    yield make
-    ours = {path.name for folder in folders for path in folder.glob(".imgbuild/made/*")}
-    for image in client.images.list():
-        if image.id not in before and image.id[7:19] in ours:
-            client.images.remove(image.id, force=True)
+    return make
 
 
 @pytest.fixture
@@ -58,7 +75,7 @@ def new_engine(client, base, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def no_container_is_left(client):
-    before = {each["Id"] for each in client.api.containers(all=True)}
+def no_container_is_left(containers):
+    before = {each["Id"] for each in containers()}
     yield
-    assert [each for each in client.api.containers(all=True) if each["Id"] not in before] == []
+    assert [each for each in containers() if each["Id"] not in before] == []

@@ -7,16 +7,14 @@ import pytest
 
 from support import binaries
 from support.cli import ROOT, causes, imgbuild
-from support.containers import derive
+from support.containers import derive, output
 from support.servers import PASSWORD, Index
 
 TEXT = "a \"b\" 'c' $HOME ${X} $(id) `id` \\ # {{ x }} é\\"
 
 
 def inside(client, image, script):
-    return client.containers.run(
-        image, ["sh", "-c", script], remove=True, network_mode="none"
-    ).decode()
+    return output(client, image, ["sh", "-c", script])
 
 
 def test_an_image_is_measured_sealed_and_tested(client, tiny, tiny_tag):
@@ -58,7 +56,7 @@ def test_the_users_content(client, project):
     tag = project.rows(row).run("build").cell["image"]["tags"][0]
     script = """id -un; pwd; printenv TEXT; run.sh; command -v gcc || true"""
     assert inside(client, tag, script).splitlines() == ["alice", "/srv/work dir", TEXT, "ran"]
-    assert client.containers.run(tag, remove=True, network_mode="none").decode() == TEXT + "\n"
+    assert output(client, tag) == TEXT + "\n"
     assert client.images.get(tag).labels["note"] == TEXT
     assert project.run("build").cell["note"] == "up to date"
     (project.folder / "my app/run.sh").write_text("changed")
@@ -107,7 +105,7 @@ def test_failures_change_nothing_and_stop_no_other_cell(client, project):
     )  # inherits our labels
     client.images.remove(cells["f-2.6.0"]["image"]["tags"][0])
     imgbuild("prune", cwd=project.folder)
-    left = {image.id for image in client.images.list(all=True)}
+    left = set(client.api.images(all=True, quiet=True))
     assert {child.id, good["image"]["id"]} <= left and cells["a-2.6.0"]["image"]["id"] not in left
     child.remove()
 

@@ -17,8 +17,8 @@ def until_said(process, words):
     assert any(words in line for line in process.stderr), f"it never said {words}"
 
 
-def sleeping(client):
-    return [each for each in client.api.containers() if "sleep 600" in each["Command"]]
+def sleeping(containers):
+    return [each for each in containers() if each["State"] == "running" and "sleep 600" in each["Command"]]
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def index(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 @pytest.mark.parametrize("step", ["locking", "/packages.txt", "auditing", "sealing", "testing"])
-def test_a_signal_in_each_step(client, built, index, number, step):
+def test_a_signal_in_each_step(client, containers, built, index, number, step):
     project, image, rendered = built
     project.rows({"packages": ["imgbuild-extra"], **SLEEPING}, {"name": "queued"})
     build = project.start("build", "--jobs=1", env={"UV_INDEX": index.url})
@@ -45,27 +45,22 @@ def test_a_signal_in_each_step(client, built, index, number, step):
         index.fault, index.asked = "slow", []
         wait_until(lambda: index.asked)
     elif step == "testing":
-        wait_until(lambda: sleeping(client))
+        wait_until(lambda: sleeping(containers))
     build.send_signal(number)
     cells = finish(build, 130, timeout=30).cells
     assert [cell["status"] for cell in cells.values()] == ["skipped", "skipped"]
-    wait_until(
-        lambda: (
-            not client.api.containers(all=True, filters={"ancestor": project.env["IMGBUILD_BASE"]})
-        ),
-        20,
-    )
+    wait_until(lambda: not containers(), 20)
     assert client.images.get(image["tags"][0]).id == image["id"] and project.rendered() == rendered
 
 
-def test_a_second_run_is_refused_and_a_killed_one_is_cleaned_up(client, project):
+def test_a_second_run_is_refused_and_a_killed_one_is_cleaned_up(containers, project):
     first = project.rows(SLEEPING).start("build")
-    wait_until(lambda: sleeping(client))
+    wait_until(lambda: sleeping(containers))
     assert f"process {first.pid}" in project.run("build", expect=3).json["error"]
     first.kill()
     first.communicate()
-    assert sleeping(client) and not project.rendered()
-    assert project.rows({}).run("build").json["ok"] and not sleeping(client)
+    assert sleeping(containers) and not project.rendered()
+    assert project.rows({}).run("build").json["ok"] and not sleeping(containers)
 
 
 def test_deadlines(project, index):

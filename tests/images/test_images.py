@@ -46,7 +46,8 @@ def registry(tmp_path_factory):
 
 class TestTensorFlow:
     @pytest.fixture(scope="class")
-    def project(self, building, registry):
+    @classmethod
+    def project(cls, building, registry):
         with building(None, "tensorflow-2.15.1", f"{registry.host}/ml") as project:
             yield project
 

@@ -34,6 +34,16 @@ def shell(image, driver):
         yield run
 
 
+def output(client, image, command=None):
+    """Read after the exit: docker-py's `run` follows the log, and can miss a quick program's."""
+    container = client.containers.run(image, command, detach=True, network_mode="none")
+    try:
+        assert container.wait()["StatusCode"] == 0, container.logs().decode()
+        return container.logs(stderr=False).decode()
+    finally:
+        container.remove(force=True)
+
+
 def said(done):
     return [line for line in done.err.splitlines() if line.startswith("imgbuild:")]
 
