@@ -30,16 +30,17 @@ def _heap_mb(pid):
 
 def run(command, cwd=None, env=None):
     started, heap = time.perf_counter(), 0
-    with subprocess.Popen(command, cwd=cwd, env=env, stdout=subprocess.PIPE, text=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=cwd, env=env, **pipes) as process:
         while True:
             heap = max(heap, _heap_mb(process.pid))
             try:
-                out = process.communicate(timeout=0.05)[0]
+                out, err = process.communicate(timeout=0.05)
                 break
             except subprocess.TimeoutExpired:
                 continue
     if process.returncode:
-        sys.exit(f"{command} failed:\n{out[-3000:]}")
+        sys.exit(f"{command} failed:\n{out[-3000:]}{err[-3000:]}")
     return Run(time.perf_counter() - started, heap, out)
 
 

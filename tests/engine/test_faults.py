@@ -18,7 +18,11 @@ def until_said(process, words):
 
 
 def sleeping(containers):
-    return [each for each in containers() if each["State"] == "running" and "sleep 600" in each["Command"]]
+    return [
+        each
+        for each in containers()
+        if each["State"] == "running" and "sleep 600" in each["Command"]
+    ]
 
 
 @pytest.fixture(scope="module")

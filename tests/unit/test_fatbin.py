@@ -1,20 +1,30 @@
 import ctypes
+import io
 import struct
 import tempfile
 from collections import Counter
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from imgbuild.binaries import fatbin as reader
 from imgbuild.binaries.elf import read_library
 from imgbuild.binaries.nulldriver import null_driver
+from imgbuild.binaries.skimmed import read_skimmed
+from imgbuild.guest.skim import skim
 from support.binaries import entry, fatbin, library, wrap
 
 targets = st.lists(st.sampled_from(["35", "50", "86", "90a", "100f", "120"]), max_size=4)
 contents = st.lists(st.tuples(targets.filter(bool), targets), min_size=1, max_size=5)
 SOUND = library(fatbin((50, 86), (86,)) * 2, soname="libx.so.1", runpath="$ORIGIN/a:/b")
+MAIN = wrap(entry(2, 50, payload=b"payload!")) + bytes(24) + fatbin((86,), (86,))
+MIXED = library(
+    MAIN,
+    source="int cuInit(void); int f(void) { return cuInit(); }",
+    needed=["libcuda.so.1"],
+    sections={".rodata": b"x" * 99 + fatbin((60,))},
+)
 
 
 def section(data):
@@ -57,6 +67,22 @@ def test_no_mutation_of_a_library_raises(changes):
         data[place] = data[-1 - place % 2000] = value  # the section table is at the end
     found = facts(data)
     assert found.damage or len(found.main) <= 2
+
+
+@given(st.lists(st.tuples(st.integers(0, len(MIXED) - 1), st.integers(0, 255)), max_size=8))
+@example([])
+def test_a_skimmed_library_has_the_same_facts_and_damage(changes):
+    data, code = bytearray(MIXED), MIXED.index(MAIN)
+    for place, value in changes:
+        data[(-1 - place % 2000, code + place % len(MAIN), place)[place % 3]] = value
+    data[:4] = MIXED[:4]
+    packed = io.BytesIO()
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(data)
+        skim(file.name, packed)
+    assert changes or packed.tell() < len(data) / 2
+    packed.seek(0)
+    assert read_skimmed("/libx.so", packed) == facts(data)
 
 
 @given(st.integers(1, len(SOUND) - 1))

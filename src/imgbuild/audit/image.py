@@ -1,14 +1,14 @@
 """An image in the engine to a tree."""
 
-import posixpath
+import tarfile
 import threading
-from collections import defaultdict
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from imgbuild import __version__
 from imgbuild.binaries.readers import Budget, add_tar, undamaged
+from imgbuild.binaries.skimmed import read_skimmed
 from imgbuild.binaries.tree import WANTED, Tree
 from imgbuild.engine.client import ImageInfo
 from imgbuild.engine.containers import Containers
@@ -17,7 +17,8 @@ from imgbuild.support import files
 
 _FACTS = TypeAdapter(dict[str, Library | str])
 _KEPT = 10_000
-_FEW = 30  # up to this many files of a folder are fetched one by one
+_SKIM = ["/opt/conda/bin/python", "-IS", "/opt/imgbuild/python/imgbuild_guest/skim.py"]
+_PACKED = "/opt/imgbuild/skimmed"
 _LIST = r"""set -o pipefail
 find / -xdev \( -type f -o -type l \) -printf '%y\t%i %C@ %s\t%l\t%p\n' | grep -aE "^l|$0" """
 _updating = threading.Lock()
@@ -39,7 +40,7 @@ def read_built_image(containers: Containers, image: ImageInfo) -> Tree:
     """The same tree for an image of our own, reading only files that were not read before.
 
     A file keeps its inode and change time for as long as its layer lives in an engine, so these
-    identify it across images. Listing them runs the base's `find`, as the build already has.
+    identify it across images. This runs the image's `find` and Python, as its build already has.
     """
     listed = containers.run(image.id, ["bash", "-c", _LIST, WANTED.pattern], user="0")
     rows = [line.split("\t") for line in listed.out.splitlines()]
@@ -61,7 +62,7 @@ def read_built_image(containers: Containers, image: ImageInfo) -> Tree:
     ) / f"{containers.engine.info['ID']}.json".replace(":", "")
     known = _load(store)
     unread = [path for path, key in keys.items() if key not in known]
-    fresh = _fetch(containers, image, unread)
+    fresh = _skim(containers, image, unread) if unread else {}
     for path, key in keys.items():
         entry = known[key] if key in known else fresh.get(path)
         if entry is None:
@@ -80,15 +81,14 @@ def _load(store: Path) -> dict[str, Library | str]:
     return _FACTS.validate_json(store.read_bytes()) if store.exists() else {}
 
 
-def _fetch(containers: Containers, image: ImageInfo, paths: list[str]) -> Tree:
-    tree, budget = Tree("image"), Budget(image.id)
-    groups = defaultdict(list)
-    for path in paths:
-        groups["/".join(path.split("/")[:3])].append(path)
-    if groups:
-        with containers.created(image.id, ["/never-started"]) as container, undamaged(image.id):
-            for folder, members in groups.items():
-                for path in members if len(members) <= _FEW else [folder]:
-                    with containers.files(container, path) as stream:
-                        add_tar(tree, stream, budget, under=posixpath.dirname(path))
-    return tree
+def _skim(containers: Containers, image: ImageInfo, paths: list[str]) -> dict[str, Library | str]:
+    """Nothing, if the image's Python cannot do it."""
+    with containers.finished(image.id, [*_SKIM, _PACKED, *paths], user="0") as (container, done):
+        if done.status != 0:
+            return {}
+        with (
+            containers.files(container, _PACKED) as stream,
+            tarfile.open(fileobj=stream, mode="r|") as archive,
+        ):
+            packed = archive.extractfile(next(iter(archive)))
+            return {path: read_skimmed(path, packed) for path in paths if packed}

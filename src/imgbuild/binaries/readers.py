@@ -121,18 +121,18 @@ def _read_conda(path: Path) -> Tree:
     return tree
 
 
-def add_tar(tree: Tree, stream: IO[bytes], budget: Budget, under: str = "") -> list[str]:
+def add_tar(tree: Tree, stream: IO[bytes], budget: Budget) -> list[str]:
     with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
-        return add_members(tree, archive, budget, under)
+        return add_members(tree, archive, budget)
 
 
-def add_members(tree: Tree, archive: tarfile.TarFile, budget: Budget, under: str = "") -> list[str]:
+def add_members(tree: Tree, archive: tarfile.TarFile, budget: Budget) -> list[str]:
     """Add an archive to a tree. Returns the paths that, as a layer, it hides in lower layers."""
     hidden = []
     while member := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]  # else every header stays in memory
         budget.spend(member.size)
-        path = absolute(f"{under}/{member.name}")
+        path = absolute(member.name)
         folder, name = posixpath.split(path)
         if name.startswith(".wh."):
             hidden.append(folder if name == ".wh..wh..opq" else posixpath.join(folder, name[4:]))
@@ -140,8 +140,7 @@ def add_members(tree: Tree, archive: tarfile.TarFile, budget: Budget, under: str
             tree.links[path] = member.linkname
             hidden.append(path)
         elif member.islnk() and wanted(path):
-            original = absolute(f"{under}/{member.linkname}")
-            tree.links[path] = original
+            tree.links[path] = absolute(member.linkname)
             hidden.append(path)
         elif member.isreg() and wanted(path) and (content := archive.extractfile(member)):
             tree.files[path] = read_entry(path, content)

@@ -69,7 +69,12 @@ class Containers:
         finally:
             _remove(container)
 
-    def run(
+    def run(self, image: str, command: Sequence[str], **options: Any) -> Outcome:
+        with self.finished(image, command, **options) as (_, outcome):
+            return outcome
+
+    @contextmanager
+    def finished(
         self,
         image: str,
         command: Sequence[str],
@@ -80,7 +85,8 @@ class Containers:
         network: str | None = "none",
         gpus: GpuRequest | None = None,
         as_user_would: bool = False,
-    ) -> Outcome:
+    ) -> Iterator[tuple[str, Outcome]]:
+        """A container that has run to its end, and whose files can still be read."""
         api = self.engine.api
         host = api.create_host_config(
             network_mode=network,
@@ -99,7 +105,12 @@ class Containers:
             user=user,
             host_config=host,
         )
-        with created as container, self.engine.calling():
+        with created as container:
+            yield container, self._outcome(container, gpus)
+
+    def _outcome(self, container: str, gpus: GpuRequest | None) -> Outcome:
+        api = self.engine.api
+        with self.engine.calling():
             try:
                 api.start(container)
             except APIError as error:
