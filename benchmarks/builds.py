@@ -80,8 +80,10 @@ def _baseline(bench):
 
 def _one_cell(bench, by_hand, size):
     with bench.engine() as engine:
-        cold = bench.imgbuild(engine, "one", "matrix", "build", rows=[{}])
+        lock = bench.imgbuild(engine, "one", "matrix", "lock", rows=[{}])
+        cold = bench.imgbuild(engine, "one", "matrix", "build")
         row("Cold build", cold.seconds, by_hand, "s", 0.7)
+        row("Cold build, with the first lock", lock.seconds + cold.seconds, by_hand, "s", 0.7)
         ours = cold.cells[0]["image"]["size"] / 1e6
         row("Image size", ours, size, "MB", 0.97)
         row(
