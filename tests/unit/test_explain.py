@@ -43,6 +43,14 @@ LINES = {
     "nvidia-container-cli: initialization error: driver error: failed to process request": [
         "driver-not-mounted"
     ],
+    "nvrtc: error: invalid value for --gpu-architecture (-arch)": ["no-kernel-for-gpu"],
+    'caused "exec: \\"nvidia-smi\\": executable file not found': ["driver-not-mounted"],
+    "ValueError: libcudnn.so.*[0-9] not found in the system path": ["cudnn-mismatch"],
+    "ValueError: libnvrtc.so.*[0-9] not found in the system path": ["cuda-library-mismatch"],
+    "CUDA-capable device(s) is/are busy or unavailable": ["gpu-memory"],
+    "ImportError: cannot import name 'cached' from 'some_hub'": ["python-dependency"],
+    "AttributeError: module 'torch._C' has no attribute '_cuda_setDevice'": ["cpu-only-build"],
+    "Could not load dynamic library 'libcupti.so.10.1'; dlerror: libcupti.so.10.1: cannot open": [],
     "E Unable to register cuDNN factory: Attempting to register factory for plugin cuDNN": [],
     "Could not load dynamic library 'libnvinfer.so.7'; dlerror: libnvinfer.so.7: cannot open": [],
 }

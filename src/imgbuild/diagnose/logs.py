@@ -25,8 +25,8 @@ MAX_FINDINGS = 50
 _CHUNK = 1 << 20
 _OVERLAP = 40  # lines read again with the next chunk, for a message that wraps across the two
 _QUOTED = 300
-# White space, quotes, the frames that terminals draw, and bytes that were not UTF-8.
-_IGNORED = str.maketrans("", "", " \t\r\n\xa0'\"`\u2018\u2019\u201c\u201d\u2502\ufffd")
+# White space, quotes and their escapes, terminals' frames, and bytes that were not UTF-8.
+_IGNORED = str.maketrans("", "", "\\ \t\r\n\xa0'\"`\u2018\u2019\u201c\u201d\u2502\ufffd")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@
     - the current pytorch install supports cuda capabilities
     - does not include kernels for this gpu
     - which is too old to be supported by the triton gpu compiler
+    - found gpu\d.{1,50}which (is of cuda capability|requires cuda_version)
   message: PyTorch was not built for {gpu}
   fix: Install a build that has kernels for it.
 
@@ -43,6 +44,11 @@
     - this program was not compiled for sm
     - requires (a )?(gpu|device) with (compute )?capability
     - has no kernels in this image
+    - invalid value for --gpu-architecture
+    - unknown cuda arch
+    - only supports (ampere|turing|hopper) gpus or newer
+    - gpu, which is not (yet )?supported (by this|in this version of the) container
+    - 'cannot select: intrinsic %llvm\.nvvm'
   message: the build has no kernels for {gpu}
   fix: Use a build that has them; `imgbuild audit IMAGE --arch GPU` shows what an image serves.
 
@@ -52,7 +58,7 @@
   row: true
   unless: [ptxas-old, ptx-version]
   match:
-    - cuda_error_invalid_ptx
+    - cuda_?error[_:]?invalid_?ptx
     - a ptx jit compilation failed
     - culaunchkernel.{0,200}cuda_error_invalid_handle
     - compatible with compute capability 12\.[01]
@@ -88,6 +94,8 @@
     - this container was built for nvidia driver release
     - has a driver too old for this image
     - cuda driver .{0,20}is too old
+    - cuda driver version is older than the runtime
+    - 'unsupported cuda version: driver'
     - undefined symbol:? cu(tensormap|getprocaddress|libraryload|launchkernelex|memcreate)
   message: the host's driver{driver} is older than this CUDA needs
   detail: the image demands CUDA {cuda}, which the host's driver{driver} does not reach
@@ -119,6 +127,7 @@
     - driver version is insufficient
     - cudaerrorinsufficientdriver
     - cuda_error_insufficient_driver
+    - possibly insufficient driver version
     - cuda (failure|error):? 35(?!\d)
   message: the driver{driver} may be older than this CUDA needs
   fix: >-
@@ -155,6 +164,9 @@
     - no adapters were found
     - 'nvidia-container-cli(\.real)?: initialization error: (driver error|cuda error|cannot open|load library|driver rpc error)'
     - no nvidia driver is in the container
+    - '/dev/nvidia[a-z0-9-]{1,10}:? (does not exist|no such file)'
+    - could not load uvm kernel module
+    - nvcuda\.dll not found
   message: there is no NVIDIA driver where this ran
   fix: >-
     Start the container with `--gpus all`, on a host where `nvidia-smi` works. To run on the CPU
@@ -191,6 +203,8 @@
     - could not find cuda drivers on your machine
     - no gpu/tpu found, falling back to cpu
     - cant initialize nvml
+    - no cuda runtime is found
+    - cannot find -lcuda(?![a-z_]{0,2}(rt|devrt))
   message: no driver or CUDA runtime was found, so the CPU is used
   fix: Nothing, on a host with no GPU. Otherwise start the container with `--gpus all`.
 
@@ -202,12 +216,15 @@
     - unknown (or invalid )?runtime (specified|name):? nvidia
     - unresolvable cdi devices
     - failed to discover gpu vendor from cdi
-    - nvidia-container-(runtime(-hook)?|cli|toolkit)\\*:? (executable file not found|no such file|command not found|did not terminate)
+    - nvidia-container-(runtime(-hook)?|cli|toolkit):? (executable file not found|no such file|command not found|did not terminate)
     - no runtime for nvidia is configured
     - runtimehandler nvidia not supported
     - 'nvidia-docker: command not found'
     - insufficient nvidia\.com/gpu
     - 'unknown flag: --gpus'
+    - volume plugin nvidia-docker
+    - amd cdi spec not found
+    - 'unsupported config option for .{1,60}: runtime'
   message: the container engine cannot give out GPUs
   fix: >-
     Install the NVIDIA Container Toolkit, run `nvidia-ctk runtime configure` and restart the engine.
@@ -219,7 +236,7 @@
   unless: [driver-old, driver-mismatch, no-driver]
   match:
     - 'nvidia-container-cli(\.real)?: (mount|container|ldcache|device|detection|initialization) error'
-    - error running (prestart )?hook.{0,200}nvidia
+    - error (running|executing) (prestart )?hook.{0,200}nvidia
   message: the container toolkit failed to put the driver in the container
   fix: Check `nvidia-smi` on the host, update the toolkit, and restart the engine.
 
@@ -235,6 +252,7 @@
     - 'api mismatch: the client has the version'
     - cuda driver is a stub library
     - running the stub version of
+    - always run with libnvidia-ml\.so that is installed with
     - 'libcuda\.so(\.1)?: (file too short|invalid elf)'
     - lib(cuda|nvidia-ml)\.so\.1:? file exists
     - cuinit:? (returned error|unknown error \() ?(80[34]|34)
@@ -249,12 +267,13 @@
   weight: 88
   row: true
   match:
-    - '(?P<library>lib(cudart|cublas(lt)?|cufft|curand|cusolver|cusparse(lt)?|nccl|nvrtc(-builtins)?|nvjitlink|nvtoolsext|cufile)\.so[.0-9]{0,12}):? (cannot open|=> not found|not found|is not found|version)'
+    - '(?P<library>lib(cudart|cublas(lt)?|cufft|curand|cusolver|cusparse(lt)?|nccl|nvrtc(-builtins)?|nvjitlink|nvtoolsext|cufile|nvshmem_host|nvjpeg|npp[a-z]{1,4}|cutensor)\.so[.0-9]{0,12}):? (cannot open|=> not found|not found|is not found|version)'
     - (not|nt|failed to|unable to) (load|open|find)( the)?( dynamic| cuda| shared)? library:? (?P<library>lib(cudart|cublas(lt)?|cufft|curand|cusolver|cusparse)\.so[.0-9]{0,12})
     - '(importerror|oserror): (?P<library>libcupti\.so[.0-9]{0,12})'
     - failed to open (?P<library>libnvrtc-builtins\.so[.0-9]{0,12})
-    - lib(cublas|cudart|nvjitlink)\.so\.\*\[0-9\] not found
+    - lib(cu(?!dnn)|nv|nccl)[a-z]{0,12}\.so\.\*\[0-9\] not found
     - (cudart|cublas|cufft|curand|cusolver|cusparse)64_\d+\.dll.{0,40}not found
+    - could not find (cudart|cublas)64_\d+\.dll
   message: a CUDA library that the build needs is missing, or of another version
   detail: the build needs {library}, which is missing or off the loader's path
   fix: >-
@@ -296,6 +315,14 @@
   message: a CUDA or cuDNN library did not load, so the GPU was skipped
   fix: "`imgbuild audit` on the image or environment names the library."
 
+- id: cupti
+  cause: cuda-library-mismatch
+  severity: warning
+  weight: 25
+  match: ['not load dynamic library libcupti', 'cupti could not be loaded']
+  message: CUPTI did not load, which only the profiler needs
+  fix: To profile, install it and put its folder on LD_LIBRARY_PATH.
+
 - id: cudnn
   cause: cudnn-mismatch
   weight: 100
@@ -310,6 +337,8 @@
     - cudnn library needs to have matching major
     - undefined symbol:? (_z[a-z]{0,2}\d{1,2})?cudnn
     - libcudnn[a-z_]*\.so[.0-9]*:? undefined symbol
+    - version libcudnn[a-z_]*\.so[.0-9]* not defined
+    - could not find cudnn[a-z_0-9]{4,60} in cudnn dso
   message: the cuDNN that was loaded is not one that the build accepts
   detail: cuDNN {loaded} was loaded, but the build was made with {built}
   fix: Install the build's major version with a minor no older, and remove other copies.
@@ -324,6 +353,7 @@
     - unable to load (any of \{ ?libcudnn|cudnn)
     - cannot load symbol cudnn
     - cudnn_status_sublibrary_loading_failed
+    - libcudnn\.so\.\*\[0-9\] not found
     - (not|nt) (load|locate|find) (dynamic )?(library )?cudnn[a-z_]*64_\d\.dll
   message: the cuDNN that the build needs is missing
   detail: the build needs {library}, which is missing or off the loader's path
@@ -365,10 +395,20 @@
     - cuda (failure|error):? .{0,20}out of memory
     - failed to allocate [0-9.]+[gmk]i?b? \(\d+ bytes\) from device
     - 'failed\. status: out of memory'
+    - '(cudamalloc[a-z]* failed:?|cudasuccess ?\(2 vs\. 0\)) out of memory'
+    - available memory of \d+ is smaller than requested
+    - no available memory for the cache blocks
   message: the GPU ran out of memory
   fix: >-
     Check `nvidia-smi` for other processes, and use a smaller batch. Stop frameworks from taking it
     all at once with TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false.
+
+- id: busy
+  cause: gpu-memory
+  weight: 64
+  match: ['devices?(\(s\))? (is/are|are) busy or unavailable']
+  message: the GPU is full, or another process holds it in exclusive mode
+  fix: "`nvidia-smi` shows its users and its compute mode."
 
 - id: handle-memory
   cause: gpu-memory
@@ -405,7 +445,7 @@
   weight: 98
   row: true
   match:
-    - libdevice(\.10\.bc|\.compute_\d+\.10\.bc)?:? (not found|is required|no such file)
+    - libdevice(\.10\.bc|\.compute_\d+\.10\.bc| file)?:? (not found|is required|no such file)
     - (cant|cannot|could not|unable to|failed to) (find|locate|open) libdevice
     - missing libdevice
     - no such file or directory.{0,80}libdevice
@@ -439,6 +479,7 @@
     - no such file or directory:? .{0,80}ptxas
     - relying on driver to perform ptx compilation
     - cant find ptxas
+    - running ptxas --version returned
     - ptxas (binary )?(is|was) not (found|available)
   message: XLA cannot find ptxas, which it needs to compile kernels
   fix: Install NVIDIA's nvidia-cuda-nvcc wheel, and put its bin folder on PATH.
@@ -453,6 +494,7 @@
     - backend cuda:? module jaxlib\.xla_extension has no attribute
     - cudaexecutionprovider is not (in available|available)
     - cannot initialize cuda without aten_cuda
+    - asked to use cudaexecutionprovider.{0,60}but the available
     - could not run [a-z_:.0-9]{4,60} with arguments from the cuda backend
     - compiled without (gpu|cuda) support
     - backend cuda is not in the list of known backends
@@ -473,6 +515,15 @@
   message: JAX has no CUDA plugin
   fix: Install "jax[cuda12]" in place of jax.
 
+- id: no-gpu-device
+  cause: cpu-only-build
+  weight: 40
+  row: true
+  unless: [library, library-hint, cudnn-missing, no-driver, no-device, no-kernel, driver-mismatch]
+  match: ['assigned to [/a-z:0-9]{0,50}gpu:\d but available devices are']
+  message: TensorFlow has no GPU, which may mean a CPU build, no driver or a missing library
+  fix: "`imgbuild audit` tells the first and the last, and `nvidia-smi` in the container the second."
+
 - id: instructions
   cause: cpu-instructions
   weight: 100
@@ -480,6 +531,8 @@
     - compiled to use [a-z0-9.]+ instructions, but these arent available
     - built using avx instructions, which your cpu
     - illegal (hardware )?instruction
+    - (instruction non permise|ungültiger maschinenbefehl|instrucción ilegal|非法指令)
+    - built with baseline optimizations.{0,80}but your machine doesnt support
     - trap invalid opcode
     - signal (4 )?\(?sigill
     - (exit|exited with)( code| status):? 132
@@ -497,7 +550,9 @@
     - descriptors cannot (not )?be created directly
     - generated code is out of date and must be regenerated
     - cannot import name (builder|runtime_version) from google\.protobuf
-    - incompatible protobuf gencode/runtime
+    - (incompatible|mismatched) protobuf gencode/runtime
+    - module google\.protobuf[a-z_.]* has no attribute
+    - unexpected keyword argument serialized_options
     - (messagefactory|symboldatabase) object has no attribute getprototype
   message: protobuf does not match the code that was generated for it
   fix: For TensorFlow before 2.9, install "protobuf<3.21". imgbuild's locks hold such caps.
@@ -539,9 +594,22 @@
     - cannot enable executable stack
     - cannot import name [a-z_0-9]{1,40} from (torch|numpy|scipy|ml_dtypes|google\.protobuf)
     - module scipy\.linalg has no attribute
-    - requires .{1,60}, but you have .{1,40} which is incompatible
+    - but you(ll)? have .{1,40} which is incompatible
+    - couldnt load custom c\+\+ ops
+    - 'lib(torch|c10)[a-z_]*\.so: cannot open'
+    - undefined symbol:? ijit_notifyevent
   message: a package is missing, or does not fit the versions beside it
   fix: Pin the package that the line names under `packages`, and lock again.
+
+- id: import
+  cause: python-dependency
+  weight: 20
+  unless: [cpu-build]
+  match:
+    - '(modulenotfounderror|importerror): (no module named|cannot import name)'
+    - 'attributeerror: module [a-z_.0-9]{1,60} has no attribute'
+  message: a package is missing, or is of another version than this code expects
+  fix: Add or pin the package that the line names under `packages`, and lock again.
 
 - id: harmless-factories
   cause: harmless
