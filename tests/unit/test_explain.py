@@ -51,6 +51,9 @@ LINES = {
     "ImportError: cannot import name 'cached' from 'some_hub'": ["python-dependency"],
     "AttributeError: module 'torch._C' has no attribute '_cuda_setDevice'": ["cpu-only-build"],
     "Could not load dynamic library 'libcupti.so.10.1'; dlerror: libcupti.so.10.1: cannot open": [],
+    "ran out of memory trying to allocate 2GiB. The caller indicates that this is not a failure": [],
+    "Could not load dynamic library 'libnvinfer.so.6'; dlerror: libnvrtc.so.10.2: cannot open": [],
+    "Ignoring visible gpu device (device: 1, compute capability: 6.1) with core count: 2.": [],
     "E Unable to register cuDNN factory: Attempting to register factory for plugin cuDNN": [],
     "Could not load dynamic library 'libnvinfer.so.7'; dlerror: libnvinfer.so.7: cannot open": [],
 }

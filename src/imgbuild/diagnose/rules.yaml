@@ -37,7 +37,7 @@
     - (cudnn|cublas|cusolver|cusparse|curand)_status_(not_supported_)?arch_mismatch
     - cudnn version .{1,12} is not compatible with devices with sm
     - unsupported gpu architecture
-    - ignoring (visible )?gpu device .{0,200}compute capability
+    - ignoring (visible )?gpu device .{0,200}with cuda compute capability
     - 'cuda (failure|runtime error) \(?(209|48|98)\)? ?:'
     - kernel [a-z0-9_]{5,60} is for sm\d+-sm\d+, but was built for
     - target sm \d+ is not supported
@@ -267,7 +267,7 @@
   weight: 88
   row: true
   match:
-    - '(?P<library>lib(cudart|cublas(lt)?|cufft|curand|cusolver|cusparse(lt)?|nccl|nvrtc(-builtins)?|nvjitlink|nvtoolsext|cufile|nvshmem_host|nvjpeg|npp[a-z]{1,4}|cutensor)\.so[.0-9]{0,12}):? (cannot open|=> not found|not found|is not found|version)'
+    - '(?P<library>lib(cudart|cublas(lt)?|cufft|curand|cusolver|cusparse(lt)?|nccl|(?<!dlerror:lib)nvrtc(-builtins)?|nvjitlink|nvtoolsext|cufile|nvshmem_host|nvjpeg|npp[a-z]{1,4}|cutensor)\.so[.0-9]{0,12}):? (cannot open|=> not found|not found|is not found|version)'
     - (not|nt|failed to|unable to) (load|open|find)( the)?( dynamic| cuda| shared)? library:? (?P<library>lib(cudart|cublas(lt)?|cufft|curand|cusolver|cusparse)\.so[.0-9]{0,12})
     - '(importerror|oserror): (?P<library>libcupti\.so[.0-9]{0,12})'
     - failed to open (?P<library>libnvrtc-builtins\.so[.0-9]{0,12})
@@ -386,7 +386,7 @@
     - (torch|cuda|memory)\.outofmemoryerror
     - oom when allocating tensor
     - 'resource_?exhausted(error)?:? .{0,80}(out of memory|oom|failed to allocate)'
-    - ran out of memory trying to allocate
+    - ran out of memory trying to allocate(?!.{0,80}is not a failure)
     - (cublas|cudnn|cusolver|cusparse|cufft|curand)_(status_)?alloc(ation)?_failed
     - failed to allocate memory for requested buffer
     - dst tensor is not initialized
@@ -655,6 +655,12 @@
     - some nodes were not assigned to the preferred execution providers
     - skipping the delay kernel
     - slow_operation_alarm
+    - the caller indicates that this is not a failure
+    - registers are spilled to local memory
+    - plan failed with a cudnnexception
+    - applied workaround for cudnn issue
+    - gpu device discovery failed
+    - overriding (orig_value|allow_growth) setting because
   message: this is about an optional feature or a tuning step
 
 - id: smi-works
