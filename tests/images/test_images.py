@@ -24,6 +24,7 @@ def check_image(project, driver, unserved="35"):
     assert {a: {**s, "basis": "measured"} for a, s in predicted["archs"].items()} == cell["archs"]
     for key in ("built_for", "installed"):
         assert predicted["stacks"][0][key] == cell["stacks"][0][key]
+    assert set(causes(cell, "warning")) == set(causes(predicted, "warning"))
     statuses = {test["name"]: test["status"] for test in cell["tests"] if test["device"] == "cpu"}
     assert {statuses[name] for name in ("conv2d", "embedding", "cuda-libraries")} == {"passed"}
     with shell(cell["image"]["id"], driver) as run:

@@ -72,6 +72,11 @@ def test_a_conda_environment_lends_its_lib_folder(tmp_path):
     (lib / "libcudart.so.11.8.89").write_bytes(library(soname="libcudart.so.11.0"))
     (lib / "libcudart.so.11.0").symlink_to("libcudart.so.11.8.89")
     assert audit(tmp_path, "--arch", "86", expect=0)["stacks"][0]["installed"]["cuda"] == "11.8.89"
+    (tmp_path / "conda-meta").mkdir()
+    (tmp_path / "conda-meta/cudatoolkit-11.8.0-h0_0.json").write_text("{}")
+    (lib / "libnppc.so.11").write_bytes(library(fatbin((52,))))
+    found = audit(tmp_path, "--arch", "86", expect=0)
+    assert (found["stacks"][0]["installed"]["cuda"], found["findings"]) == ("11.8.0", [])
 
 
 def test_code_only_outside_the_main_section_is_unknown(tmp_path):

@@ -107,8 +107,9 @@ class FoundStack:
         package = {"cudnn": "cudnn|libcudnn", "cudart": "cudatoolkit|cuda-cudart"}[family]
         for path, _ in self.tree.texts(f"^{re.escape(root)}/conda-meta/(?:{package})-[0-9]"):
             stated.append(path.rsplit("-", 2)[1])
-        # libcudart.so.11.0 is the name of every 11.x.
-        telling = named if named and named.count(".") > 1 else (named or "").split(".")[0]
+        # libcudart.so.11.0 is the name of every 11.x, and toolkit 11.8.0 has libcudart.so.11.8.89.
+        parts = (named or "").split(".")
+        telling = ".".join(parts[: 1 if len(parts) < 3 else 2 if family == "cudart" else None])
         return next((version for version in stated if agree(version, telling)), named)
 
     def stack(self) -> Stack:

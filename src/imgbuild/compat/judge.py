@@ -16,7 +16,10 @@ from imgbuild.support.text import numbers
 _CUBLAS = re.compile(r"libcublas(-[0-9a-f]+)?\.so")
 _CUDNN = re.compile(r"libcudnn(_(ops|cnn|adv)(_infer|_train)?)?(-[0-9a-f]+)?\.so")
 # Stubs, profilers and optional accelerators: their gaps stop no ordinary program.
-_NEVER_WARNS = re.compile(r"lib(cufftw|cusparseLt|nccl|cupti|nvperf|nvshmem|pcsampling|checkpoint)")
+_NEVER_WARNS = re.compile(
+    "lib(cufftw|cusparseLt|nccl|cupti|nvperf|nvshmem|pcsampling|checkpoint"
+    "|npp|nvblas|nvgraph|nvjpeg|cusolverMg)"  # parts of a toolkit that frameworks do not load
+)
 
 
 @dataclass(frozen=True, kw_only=True)
