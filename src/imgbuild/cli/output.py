@@ -77,8 +77,9 @@ def progress() -> Iterator[Progress]:
 
     def view() -> Text:
         with lock:
+            width = max(map(len, active), default=0)
             rows = [
-                f"{cell}  {time.monotonic() - at:3.0f}s  {state}"
+                f"{cell:{width}}  {time.monotonic() - at:3.0f}s  {state}"
                 for cell, (at, state) in active.items()
             ]
         return Text("\n".join(rows), no_wrap=True, overflow="ellipsis")
