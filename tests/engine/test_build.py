@@ -135,6 +135,15 @@ def test_locks_move_only_what_they_must(project, tmp_path):
     ]
 
 
+def test_an_unstated_python_is_one_that_the_packages_can_have(project, tmp_path):
+    binaries.wheel(tmp_path, "imgbuild-old", "1", {}, ["numpy<0; python_version >= '3.11'"])
+    with Index(tmp_path) as index:
+        project.defaults |= {"index": index.url, "packages": ["imgbuild-old"]}
+        assert project.rows({}).run("lock").cell["stacks"][0]["python"].startswith("3.10.")
+        stated = project.rows({"python": "3.11"}).run("lock", expect=1).cell
+        assert causes(stated) == ["python-dependency"]
+
+
 @pytest.mark.parametrize("given_in", ["matrix", "environment"])
 def test_an_index_password_reaches_no_layer_label_lock_or_log(client, project, tmp_path, given_in):
     binaries.wheel(tmp_path, "imgbuild-private", "1", {"private.py": f"WHERE = '{given_in}'"})

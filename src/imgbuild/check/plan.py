@@ -7,7 +7,7 @@ from imgbuild import frameworks
 from imgbuild.check import cuda
 from imgbuild.check.finder import Finder
 from imgbuild.compat.judge import Demands, StackCode
-from imgbuild.compat.pythons import OLDEST_PYTHON, closest_python
+from imgbuild.compat.pythons import OLDEST_PYTHON, PREFERRED_PYTHON, closest_first
 from imgbuild.errors import CellFailed
 from imgbuild.frameworks.base import Framework
 from imgbuild.model import Artifact, Assessment, Cell, Finding, Stack, Support, Versions
@@ -20,7 +20,7 @@ _codes: dict[tuple[str, ...], StackCode] = {}
 class Plan:
     framework: Framework
     build: Sequence[Artifact]
-    python: str
+    pythons: Sequence[str]  # the first, unless the user's packages cannot be had for it
     cuda: cuda.CudaChoice
     assessment: Assessment
 
@@ -79,12 +79,12 @@ def _builds(
             yield [part for part in parts if part]
 
 
-def _python(cell: Cell, build: Sequence[Artifact], locked: str | None) -> str:
+def _pythons(cell: Cell, build: Sequence[Artifact], locked: str | None) -> list[str]:
     offered = [p for p in build[0].pythons if all(p in artifact.pythons for artifact in build)]
     if cell.python and any(agree(cell.python, python) for python in offered):
-        return cell.python
+        return [cell.python]
     if offered and not cell.python:
-        return closest_python(offered, locked) if locked else closest_python(offered)
+        return closest_first(offered, locked or PREFERRED_PYTHON)[:3]
     too_old = cell.python and numbers(cell.python) < OLDEST_PYTHON
     raise CellFailed(
         "python-dependency",
@@ -124,7 +124,7 @@ def _plan(
     pins: Mapping[str, str],
 ) -> Plan:
     subject = f"{cell.framework}-{cell.version}"
-    python = _python(cell, build, pins.get("python"))
+    pythons = _pythons(cell, build, pins.get("python"))
     choice = cuda.choose(cell, build, built, xla=framework.xla, finder=finder, pins=pins)
     code = _code(framework, build, built, choice)
     if not code.gaps and not any(library.main for library in code.own):
@@ -147,9 +147,11 @@ def _plan(
     stack = Stack(
         name=framework.name,
         version=build[0].version,
-        python=pins["python"] if agree(pins.get("python", "0"), python) else python,
+        python=pins["python"] if agree(pins.get("python", "0"), pythons[0]) else pythons[0],
         built_for=built,
         installed=choice.installed,
     )
     assessment = Assessment(stacks=(stack,), archs=archs, findings=tuple(findings))
-    return Plan(framework=framework, build=build, python=python, cuda=choice, assessment=assessment)
+    return Plan(
+        framework=framework, build=build, pythons=pythons, cuda=choice, assessment=assessment
+    )

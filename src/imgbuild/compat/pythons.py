@@ -30,5 +30,5 @@ def pythons_of(filename: str) -> list[str]:
     return sorted(found, key=numbers)
 
 
-def closest_python(pythons: Sequence[str], to: str = PREFERRED_PYTHON) -> str:
-    return min(pythons, key=lambda python: abs(numbers(python)[1] - numbers(to)[1]))
+def closest_first(pythons: Sequence[str], to: str = PREFERRED_PYTHON) -> list[str]:
+    return sorted(pythons, key=lambda python: abs(numbers(python)[1] - numbers(to)[1]))

@@ -14,7 +14,7 @@ class Torch(Framework):
     modules = ("torch",)
 
     def companions(self, version: str) -> list[str]:
-        return ["numpy"]  # torch does not require it, and warns at import without it
+        return ["numpy", "setuptools"]  # it imports both, and not every release requires them
 
     def stated_cuda(self, install: Install) -> str | None:
         return install.stated(r"/torch/version\.py$", r"""^cuda\b.*= ['"]([0-9.]+)""")

@@ -69,7 +69,9 @@ class _Uv:
             "python-dependency",
             f"the packages of {self.cell.id} cannot be resolved for Python {self.python}",
             "Correct or loosen `packages`, or choose another `python` or `version`.",
-            (said[:1500],),
+            (
+                said if len(said) < 900 else f"{said[:450]} ... {said[-450:]}",
+            ),  # it ends in the upshot
         )
 
 

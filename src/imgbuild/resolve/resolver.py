@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from imgbuild.check.plan import Plan
+from imgbuild.errors import CellFailed
 from imgbuild.model import Cell
 from imgbuild.resolve import node, python
 from imgbuild.resolve.lock import Layer, Lock, Pin, row_hash
@@ -22,11 +23,21 @@ def _solve(specs: Sequence[str], layer: Layer, previous: Lock | None) -> list[Pi
 
 
 def resolve(cell: Cell, plan: Plan, previous: Lock | None) -> Lock:
+    failures = []
+    for choice in plan.pythons:
+        try:
+            return _resolve_for(choice, cell, plan, previous)
+        except CellFailed as failure:
+            failures.append(failure)
+    raise failures[0]
+
+
+def _resolve_for(choice: str, cell: Cell, plan: Plan, previous: Lock | None) -> Lock:
     framework = plan.framework
     # From 3.13 there is a free-threaded build too, which the wheels are not made for.
-    minor = numbers(plan.python)[1]
+    minor = numbers(choice)[1]
     build = f"*_cp3{minor}" if minor >= 13 else "*_cpython"
-    interpreter = [f"python {plan.python}.* {build}", "tini", *framework.conda]
+    interpreter = [f"python {choice}.* {build}", "tini", *framework.conda]
     pins = [
         Pin(name=a.name, version=a.version, layer="cuda", file=a.file, sha256=(a.sha256,))
         for a in plan.cuda.conda

@@ -7,7 +7,7 @@ import pypi_simple
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from imgbuild.compat.pythons import closest_python, pythons_of
+from imgbuild.compat.pythons import closest_first, pythons_of
 from imgbuild.errors import Unavailable
 from imgbuild.sources import settings
 from imgbuild.sources.download import INDEX_FIX, Remote, reaching
@@ -43,7 +43,7 @@ def _one_each(name: str, index: str, files: list[pypi_simple.DistributionPackage
     found = []
     for version, by_python in sorted(wheels.items()):
         pythons = sorted(by_python, key=numbers)
-        file = by_python[closest_python(pythons)]
+        file = by_python[closest_first(pythons)[0]]
         url, home = urlsplit(file.url), urlsplit(index)
         if (url.scheme, url.hostname, url.port) == (home.scheme, home.hostname, home.port):
             url = url._replace(netloc=home.netloc)  # with the index's login
