@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.binaries import library
 from support.containers import derive, said, shell
 
 SEEN = "import os, torch; print(os.environ.get('CUDA_VISIBLE_DEVICES'), torch.cuda.device_count())"
@@ -94,6 +95,13 @@ def test_smoke_tests_check_values_and_the_device(run):
     assert wrong.status == 1 and "wrong values" in wrong.out
     slipped = run("imgbuild-smoke", gpus="86")
     assert slipped.status == 1 and "it ran on the CPU, not on the GPU" in slipped.out
+
+
+def test_the_null_driver_serves_every_library_that_links_the_driver(project):
+    source = "int cuRare(void); int (*f)(void) = cuRare;"
+    (project.folder / "libx.so").write_bytes(library(source=source, needed=["libcuda.so.1"]))
+    loads = "IMGBUILD_DEVICE=cpu python -c \"import ctypes, torch; ctypes.CDLL('/opt/libx.so')\""
+    assert project.rows({"copy": {"libx.so": "/opt/"}, "tests": [loads]}).run("build").json["ok"]
 
 
 def test_verdicts_do_not_outlive_the_framework(client, tiny_tag, driver):

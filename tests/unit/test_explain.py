@@ -54,6 +54,7 @@ LINES = {
     "ran out of memory trying to allocate 2GiB. The caller indicates that this is not a failure": [],
     "Could not load dynamic library 'libnvinfer.so.6'; dlerror: libnvrtc.so.10.2: cannot open": [],
     "Ignoring visible gpu device (device: 1, compute capability: 6.1) with core count: 2.": [],
+    "libcudnn_graph.so.9: undefined symbol: cuTensorMapEncodeTiled": ["driver-too-old"],
     "E Unable to register cuDNN factory: Attempting to register factory for plugin cuDNN": [],
     "Could not load dynamic library 'libnvinfer.so.7'; dlerror: libnvinfer.so.7: cannot open": [],
 }

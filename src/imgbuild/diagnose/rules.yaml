@@ -336,7 +336,7 @@
     - outdated cudnn installation found
     - cudnn library needs to have matching major
     - undefined symbol:? (_z[a-z]{0,2}\d{1,2})?cudnn
-    - libcudnn[a-z_]*\.so[.0-9]*:? undefined symbol
+    - libcudnn[a-z_]*\.so[.0-9]*:? undefined symbol(?!:? cu(tensormap|getproc|library|launch|mem))
     - version libcudnn[a-z_]*\.so[.0-9]* not defined
     - could not find cudnn[a-z_0-9]{4,60} in cudnn dso
   message: the cuDNN that was loaded is not one that the build accepts

@@ -126,11 +126,7 @@ def seal(
     stack: FoundStack,
     on_line: Callable[[str], object],
 ) -> str:
-    calls = (
-        call
-        for lib in (*stack.install.libraries, *stack.loaded.values())
-        for call in lib.driver_calls
-    )
+    calls = (call for library in stack.tree.libraries() for call in library.driver_calls)
     content = {manifest.PATH: sealed.text().encode(), NULL_DRIVER: null_driver(calls)}
     labels = oci_labels(cell, sealed) | {manifest.LABEL: sealed.text()}
     pairs = " ".join(f"{name}={word(value)}" for name, value in labels.items())
