@@ -160,7 +160,7 @@ def small_disk(folder, size):
             ["mount", "-o", f"remount,size={size}", folder], check=True
         )
     finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
+        subprocess.run(["umount", "--lazy", folder], check=False)  # an engine's goes with it
 
 
 class PrivateEngine:
@@ -194,6 +194,6 @@ class PrivateEngine:
         self.process.wait()
         subprocess.run(["pkill", "-f", f"{self.folder}/exec"], check=False)  # left by a kill -9
         for line in reversed(Path("/proc/mounts").read_text().splitlines()):
-            if line.split()[1].startswith((f"{self.folder}/data/", f"{self.folder}/exec/")):
+            if line.split()[1].startswith(f"{self.folder}/"):
                 subprocess.run(["umount", "--lazy", line.split()[1]], check=False)
         shutil.rmtree(self.folder, ignore_errors=True)
