@@ -1,7 +1,6 @@
 """Running the classic builder, and reading what it streams."""
 
 import re
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
@@ -11,7 +10,7 @@ from docker.errors import APIError, StreamParseError
 
 from imgbuild.engine.client import Engine, disk_full
 from imgbuild.errors import Halt, ImgbuildError
-from imgbuild.support.limits import timeout
+from imgbuild.support.limits import deadline, timeout
 from imgbuild.support.text import clean
 
 
@@ -53,16 +52,11 @@ def build(
                 decode=True,
                 timeout=timeout("SILENCE"),
             )
-            with engine.streaming() as reply:
-                deadline = threading.Timer(timeout("BUILD"), reply.raw.shutdown)
-                deadline.daemon = True
-                deadline.start()
+            with engine.streaming() as reply, deadline("BUILD", reply.raw.shutdown) as expired:
                 try:
                     image = _follow(events, on_line)
                 finally:
-                    expired = deadline.finished.is_set()
-                    deadline.cancel()
-                    if expired:
+                    if expired.is_set():
                         fix = "If it is only slow, raise IMGBUILD_BUILD_TIMEOUT."
                         raise Halt(f"the build took longer than {timeout('BUILD')} s", fix)
         except APIError as error:

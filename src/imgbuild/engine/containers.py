@@ -1,7 +1,6 @@
 """Short-lived containers. Each is labelled with its owner, and removed whatever happens."""
 
 import re
-import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from docker.types import DeviceRequest
 from imgbuild.engine.client import Engine
 from imgbuild.errors import ImgbuildError
 from imgbuild.support import cancel
-from imgbuild.support.limits import timeout
+from imgbuild.support.limits import deadline, timeout
 
 GpuRequest = Literal["gpus", "cdi"]
 CDI_DEVICE = "nvidia.com/gpu=all"
@@ -128,23 +127,11 @@ class Containers:
         return Outcome(status, out.decode(errors="replace"), err.decode(errors="replace"))
 
     def _wait(self, container: str) -> int | None:
-        expired = threading.Event()
-
         def kill() -> None:
-            expired.set()
-            with suppress(ImgbuildError, APIError):
-                Engine().api.kill(container)
+            Engine().api.kill(container)
 
-        deadline = threading.Timer(timeout("TEST"), kill)
-        deadline.daemon = True
-        deadline.start()
-        try:
-            with cancel.stopped_by(kill):
-                result = self.engine.api.wait(
-                    container, timeout=timeout("TEST") + timeout("SILENCE")
-                )
-        finally:
-            deadline.cancel()
+        with deadline("TEST", kill) as expired, cancel.stopped_by(kill):
+            result = self.engine.api.wait(container, timeout=timeout("TEST") + timeout("SILENCE"))
         return None if expired.is_set() else int(result["StatusCode"])
 
     def gpu_request(self, image: str) -> GpuRequest | None:
