@@ -85,6 +85,18 @@ def test_a_skimmed_library_has_the_same_facts_and_damage(changes):
     assert read_skimmed("/libx.so", packed) == facts(data)
 
 
+@pytest.mark.parametrize(("needed", "kept"), [("libcuda.so.1", True), ("libcudart.so.12", False)])
+def test_symbols_are_skimmed_only_where_the_driver_is_linked(tmp_path, needed, kept):
+    source = "int cuInit(void); int f(void) { return cuInit(); }"
+    data = library(MAIN, source=source, soname="libx.so.1", needed=[needed], runpath="$ORIGIN")
+    (tmp_path / "libx.so").write_bytes(data)
+    packed = io.BytesIO()
+    skim(tmp_path / "libx.so", packed)
+    assert (b"cuInit" in packed.getvalue()) == kept
+    packed.seek(0)
+    assert read_skimmed("/libx.so", packed) == facts(data)
+
+
 @given(st.integers(1, len(SOUND) - 1))
 def test_a_cut_library_is_damage(length):
     assert facts(SOUND[:length]).damage
