@@ -8,7 +8,7 @@ import docker
 import pytest
 
 from support import binaries
-from support.cli import Project
+from support.cli import Project, wait_until
 from support.containers import derive
 from support.servers import PrivateEngine
 
@@ -78,4 +78,5 @@ def new_engine(client, base, tmp_path_factory):
 def no_container_is_left(containers):
     before = {each["Id"] for each in containers()}
     yield
-    assert [each for each in containers() if each["Id"] not in before] == []
+    # The engine removes the container of a cancelled build itself, a moment later.
+    wait_until(lambda: {each["Id"] for each in containers()} <= before, 20)

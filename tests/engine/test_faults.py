@@ -53,7 +53,6 @@ def test_a_signal_in_each_step(client, containers, built, index, number, step):
     build.send_signal(number)
     cells = finish(build, 130, timeout=30).cells
     assert [cell["status"] for cell in cells.values()] == ["skipped", "skipped"]
-    wait_until(lambda: not containers(), 20)
     assert client.images.get(image["tags"][0]).id == image["id"] and project.rendered() == rendered
 
 

@@ -33,8 +33,10 @@ def check_image(project, driver, unserved="35"):
             assert (done.status, len(said(done))) == (0, lines), done.err
             assert {test["device"] for test in json.loads(done.out)["tests"]} == {"cpu"}
             assert run("imgbuild-smoke", **world, IMGBUILD_DEVICE="gpu").status == 1
-        target = cell["targets"][0].removeprefix("sm_")
-        assert run("imgbuild-exec printenv CUDA_VISIBLE_DEVICES", gpus=target).out == ""
+        between = ["sm_75"] if cell["archs"]["sm_75"]["verdict"] == "native" else []
+        for arch in {*cell["targets"], *between}:
+            script = "imgbuild-exec sh -c 'echo ${CUDA_VISIBLE_DEVICES-all}'"
+            assert run(script, gpus=arch.removeprefix("sm_")).out == "all", arch
     print(cell["id"], cell["image"]["size"], statuses)
 
 
