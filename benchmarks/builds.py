@@ -2,6 +2,8 @@
 
 import json
 import os
+import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -78,12 +80,25 @@ def _baseline(bench):
         return time.perf_counter() - started, image.attrs["Size"] / 1e6
 
 
+def _cold(bench):
+    """Medians of alternating runs, since a mirror's speed can move one run by a third."""
+    runs = []
+    for number in range(3):
+        by_hand, size = _baseline(bench)
+        with bench.engine() as engine:
+            lock = bench.imgbuild(engine, f"cold{number}", "matrix", "lock", rows=[{}]).seconds
+            ours = bench.imgbuild(engine, f"cold{number}", "matrix", "build").seconds
+        print(f"by hand {by_hand:.0f} s, lock {lock:.0f} s, build {ours:.0f} s", file=sys.stderr)
+        runs.append((by_hand, ours, lock + ours))
+    by_hand, ours, with_lock = map(statistics.median, zip(*runs, strict=True))
+    row("Cold build", ours, by_hand, "s", 0.7)
+    row("Cold build, with the first lock", with_lock, by_hand, "s", 0.7)
+    return by_hand, size
+
+
 def _one_cell(bench, by_hand, size):
     with bench.engine() as engine:
-        lock = bench.imgbuild(engine, "one", "matrix", "lock", rows=[{}])
-        cold = bench.imgbuild(engine, "one", "matrix", "build")
-        row("Cold build", cold.seconds, by_hand, "s", 0.7)
-        row("Cold build, with the first lock", lock.seconds + cold.seconds, by_hand, "s", 0.7)
+        cold = bench.imgbuild(engine, "one", "matrix", "build", rows=[{}])
         ours = cold.cells[0]["image"]["size"] / 1e6
         row("Image size", ours, size, "MB", 0.97)
         row(
@@ -161,7 +176,7 @@ def _four_cells(bench, by_hand):
 def measure(work):
     with Registry(work / "registry") as registry:
         bench = Bench(work, registry)
-        by_hand, size = _baseline(bench)
+        by_hand, size = _cold(bench)
         _next_night(bench, _one_cell(bench, by_hand, size))
         _four_cells(bench, by_hand)
         row("Heap of any build or publish", bench.heap, None, "MB", 300, ratio=False)
