@@ -34,9 +34,13 @@ def check_image(project, driver, unserved="35"):
             assert {test["device"] for test in json.loads(done.out)["tests"]} == {"cpu"}
             assert run("imgbuild-smoke", **world, IMGBUILD_DEVICE="gpu").status == 1
         between = ["sm_75"] if cell["archs"]["sm_75"]["verdict"] == "native" else []
+        script = "imgbuild-exec sh -c 'echo ${CUDA_VISIBLE_DEVICES-all}'"
         for arch in {*cell["targets"], *between}:
-            script = "imgbuild-exec sh -c 'echo ${CUDA_VISIBLE_DEVICES-all}'"
-            assert run(script, gpus=arch.removeprefix("sm_")).out == "all", arch
+            gpus = arch.removeprefix("sm_")
+            assert run(script, gpus=gpus, STANDIN_LEVEL="12090").out == "all", arch
+            hidden = run(script, gpus=gpus, STANDIN_LEVEL="9000")
+            assert hidden.out == "-1", arch
+            assert cell["archs"][arch]["min_driver"] in hidden.err
     print(cell["id"], cell["image"]["size"], statuses)
 
 
