@@ -81,7 +81,7 @@ def _baseline(bench):
 
 
 def _cold(bench):
-    """Medians of alternating runs, since a mirror's speed can move one run by a third."""
+    """Medians of alternating runs, since one run's time is too noisy for this goal."""
     runs = []
     for number in range(3):
         by_hand, size = _baseline(bench)
