@@ -39,7 +39,7 @@ def check_image(project, driver, unserved="35"):
             gpus = arch.removeprefix("sm_")
             assert run(script, gpus=gpus, STANDIN_LEVEL="12090").out == "all", arch
             hidden = run(script, gpus=gpus, STANDIN_LEVEL="9000")
-            assert hidden.out == "-1", arch
+            assert hidden.out == "", arch
             assert cell["archs"][arch]["min_driver"] in hidden.err
     print(cell["id"], cell["image"]["size"], statuses)
 

@@ -4,7 +4,7 @@ import difflib
 import re
 import tomllib
 
-from imgbuild.compat.tables import ARCHS, DATA
+from imgbuild.compat.tables import ARCHS, DATA, LATER_ARCHS
 from imgbuild.errors import BadInput
 from imgbuild.support.text import did_you_mean, listing
 
@@ -14,7 +14,11 @@ _CAPABILITY = re.compile(r"(?:sm|cc|compute)?[_ -]?([0-9]{1,2})\.?([0-9])", re.I
 # Brands, and the form factors and sizes that never change the chip's architecture.
 _NOISE = re.compile(
     r"\b(nvidia|geforce|tesla|quadro|gpu|laptop|mobile|with|max-q|design|super|generation|sff|d|nvl"
-    r"|pcie|sxm[0-9]?|dgxs|hbm[0-9]e?|[0-9]+ ?gb|blackwell|workstation|server|edition)\b"
+    r"|pcie|sxm[0-9]?|dgxs|hbm[0-9]e?|[0-9]+ ?gb|blackwell|workstation|server|edition|ac|grid)\b"
+)
+# A slice of a card: "A100-SXM4-40GB MIG 1g.5gb", or the vGPU profiles "A10-24Q" and "H100-3-40C".
+_SLICE = re.compile(
+    r"\s+mig\b.*|(?<=[0-9])(d?x|d|xm)?(-[0-9])?-[0-9]+([abcq]|cme)[0-9]?$|-[0-9]+[abcq]$"
 )
 _AMBIGUOUS = {
     "titanx": ["GTX TITAN X", "TITAN X Pascal"],
@@ -23,7 +27,7 @@ _AMBIGUOUS = {
 
 
 def _key(name: str) -> str:
-    return re.sub("[^a-z0-9]", "", _NOISE.sub("", name.lower()))
+    return re.sub("[^a-z0-9]", "", _NOISE.sub("", _SLICE.sub("", name.lower())))
 
 
 _BY_KEY = {_key(card): (card, arch) for arch, cards in CARDS.items() for card in cards}
@@ -36,7 +40,7 @@ def parse_arch(text: str) -> str:
     text = text.strip()
     key = _key(text)
     capability = _CAPABILITY.fullmatch(text)
-    if capability and (arch := f"sm_{capability[1]}{capability[2]}") in ARCHS:
+    if capability and (arch := f"sm_{capability[1]}{capability[2]}") in (*ARCHS, *LATER_ARCHS):
         return arch
     if text.endswith(("...", "…")):
         raise BadInput(

@@ -21,9 +21,13 @@ _ARTIFACT = TypeAdapter(Artifact)
 
 
 def _read(folder: Path, name: str) -> list[Artifact]:
+    def parse(data: bytes) -> list[Artifact]:
+        return [_ARTIFACT.validate_json(line) for line in data.splitlines()]
+
     path = folder / f"{name}.jsonl"
-    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    return [_ARTIFACT.validate_json(line) for line in lines]
+    if folder == user_folder():
+        return files.cached(path, parse) or []
+    return parse(path.read_bytes()) if path.exists() else []
 
 
 def _ordered(artifacts: list[Artifact]) -> list[Artifact]:

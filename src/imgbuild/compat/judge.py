@@ -69,14 +69,15 @@ class StackCode:
     def judgements(self) -> dict[str, Judgement]:
         return {arch: self._judge(arch) for arch in tables.ARCHS}
 
-    def supports(self, basis: Basis) -> dict[str, Support]:
+    def supports(self, basis: Basis, archs: Iterable[str] = tables.ARCHS) -> dict[str, Support]:
+        judged = {arch: self.judgements.get(arch) or self._judge(arch) for arch in archs}
         return {
             arch: Support(verdict=found.verdict, min_driver=found.min_driver, basis=basis)
-            for arch, found in self.judgements.items()
+            for arch, found in judged.items()
         }
 
     def _judge(self, arch: str) -> Judgement:
-        gpu = tables.ARCHS[arch]
+        gpu = tables.gpu(arch)
         reached = [
             (lib, reach(lib.main, arch, ptx_counts=not is_cudnn(lib))) for lib in self.deciders
         ]
@@ -109,7 +110,7 @@ class StackCode:
     def _oldest_driver(self, arch: str) -> tuple[str | None, str]:
         """The highest of the toolkit's floor, the GPU's first driver and what its PTX needs."""
         needs = [(self.cuda and tables.driver_floor(self.cuda), f"CUDA {self.cuda}")]
-        if first := tables.ARCHS[arch].first:
+        if (first := tables.gpu(arch).first) in tables.TOOLKITS:
             needs.append((tables.TOOLKITS[first].paired, f"the {arch} GPU itself"))
         for library in self.deciders:
             for code in (library.main, library.other):
@@ -122,7 +123,7 @@ class StackCode:
 
     def findings(self, subject: str, demands: Demands) -> Iterator[Finding]:
         for arch in demands.archs:
-            found = self.judgements[arch]
+            found = self.judgements.get(arch) or self._judge(arch)
             if found.verdict != "native":
                 yield _not_native(subject, arch, found, demands.allow_jit)
             if found.verdict in ("native", "jit"):
@@ -204,7 +205,7 @@ def _not_native(subject: str, arch: str, found: Judgement, allow_jit: bool) -> F
 def _driver_findings(
     subject: str, arch: str, found: Judgement, driver: str | None
 ) -> Iterable[Finding]:
-    last = tables.ARCHS[arch].last_driver
+    last = tables.gpu(arch).last_driver
     if driver and found.min_driver and not tables.driver_meets(driver, found.min_driver):
         yield Finding(
             cause="driver-too-old",

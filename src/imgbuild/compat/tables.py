@@ -1,6 +1,7 @@
 """Architectures, toolkits and drivers."""
 
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,10 +46,22 @@ ARCHS = {name: Arch(**row) for name, row in _tables["archs"].items()}
 TOOLKITS = {name: Toolkit(**row) for name, row in _tables["toolkits"].items()}
 KNOWN_FAILURES = [KnownFailure(**row) for row in _tables["known_failures"]]
 DESKTOP_ARCHS = tuple(name for name, arch in ARCHS.items() if not arch.embedded)
+# The numbers that GPUs newer than the table may have.
+LATER_ARCHS = tuple(f"sm_{n}" for n in range(104, 160) if f"sm_{n}" not in ARCHS)
 
 
 def number(arch: str) -> int:
     return int(arch.removeprefix("sm_"))
+
+
+def gpu(arch: str) -> Arch:
+    """A GPU that is newer than the table is judged by the rule alone."""
+    return ARCHS.get(arch) or Arch(family="a newer GPU")
+
+
+def including(targets: Iterable[str]) -> list[str]:
+    """The table's architectures, and any of these that are newer."""
+    return list(dict.fromkeys([*ARCHS, *targets]))
 
 
 def dotted(arch: str) -> str:
