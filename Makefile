@@ -4,7 +4,7 @@ BIN := .venv/bin
 ENGINE := scripts/with-engine
 TOOLS := $(CURDIR)/.venv/tools/bin
 
-.PHONY: build test test-images lint bench engine-stop test-tools
+.PHONY: build test test-images test-gpu lint bench engine-stop test-tools
 
 build: .venv/ready
 	$(ENGINE) $(BIN)/imgbuild matrix build $(ARGS)
@@ -15,6 +15,10 @@ test: lint test-tools
 
 test-images: test-tools
 	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/images $(ARGS)
+
+# On the machine's own Python, with its torch or JAX: it installs nothing and needs no network.
+test-gpu:
+	PYTHONPATH="src:tests:$$PYTHONPATH" $(PYTHON) -m gpu $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -33,7 +37,7 @@ test-tools: .venv/ready
 		docker-registry:docker-registry htpasswd:apache2-utils
 	test -e /usr/include/stdio.h || scripts/need libc-headers:libc6-dev
 	scripts/need chromium:chromium || echo "the report's browser test will be skipped"
-	$(BIN)/python scripts/conda_tools.py .venv/tools actionlint docker-buildx
+	$(BIN)/python scripts/conda_tools.py .venv/tools actionlint cosign docker-buildx
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/need python3-venv:python3-venv

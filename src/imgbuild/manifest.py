@@ -4,10 +4,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from imgbuild.model import Finding, Stack, Support
+from imgbuild.model import Assessment, Component, Finding, Stack, Support, Verdict
 
 LABEL = "imgbuild.manifest"
+CREATED = "org.opencontainers.image.created"
 PATH = "/opt/imgbuild/manifest.json"
+SHARED_DIGITS = 6  # of a recipe's hash, with which the hash of each of its inputs starts
+_LATER: dict[str, Verdict] = {"n": "native", "j": "jit"}
+_MAX_LABEL = 4096 - len(LABEL)  # containerd's limit, and nerdctl copies labels to containers
 
 
 class Base(BaseModel):
@@ -32,13 +36,42 @@ class Manifest(BaseModel):
     archs: dict[str, Support]
     findings: tuple[Finding, ...]
     launcher: dict[str, Any]
+    # imgbuild 0.1 wrote none of these.
+    source: str = ""
+    recipe: str = ""
+    fingerprint: str = ""  # of the image that was sealed, which one built FROM it does not share
+    later_archs: str = ""  # the GPUs beyond `archs` that the rule serves, as "108:n 130:j"
+    components: tuple[Component, ...] = ()
+
+    @property
+    def assessment(self) -> Assessment:
+        return Assessment(stacks=self.stacks, archs=self.archs, findings=self.findings)
+
+    def support(self, arch: str) -> Support | None:
+        """A GPU newer than the table needs a driver newer than any that the table knows."""
+        later = dict(item.split(":") for item in self.later_archs.split())
+        if verdict := later.get(arch.removeprefix("sm_")):
+            return Support(verdict=_LATER[verdict], min_driver=None, basis="measured")
+        return self.archs.get(arch)
 
     def text(self) -> str:
-        return self.model_dump_json(by_alias=True)
+        return self.model_dump_json(by_alias=True, exclude_unset=True)
+
+    def label(self) -> str:
+        """Less what only the file has room for. The verdicts always fit."""
+        short = self.model_copy(update={"launcher": {}, "components": ()})
+        for field in ("findings", "stacks"):
+            while len(short.text().encode()) > _MAX_LABEL and getattr(short, field):
+                short = short.model_copy(update={field: getattr(short, field)[:-1]})
+        return short.text()
+
+
+def parse(text: str | bytes) -> Manifest | None:
+    try:
+        return Manifest.model_validate_json(text)
+    except ValidationError:
+        return None
 
 
 def from_labels(labels: dict[str, str] | None) -> Manifest | None:
-    try:
-        return Manifest.model_validate_json((labels or {}).get(LABEL, ""))
-    except ValidationError:
-        return None
+    return parse((labels or {}).get(LABEL, ""))

@@ -10,6 +10,7 @@ Basis = Literal["predicted", "measured", "tested"]
 Severity = Literal["error", "warning", "info"]
 Status = Literal["passed", "failed", "error", "skipped"]
 Device = Literal["cpu", "gpu"]
+Compression = Literal["gzip", "zstd"]
 
 DEFAULT_BASE = "debian:bookworm-slim"
 
@@ -37,6 +38,7 @@ class Cell:
     base: str = DEFAULT_BASE
     packages: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
+    hashes: tuple[tuple[str, tuple[str, ...]], ...] = ()  # a requirement, and its sha256s
     apt: tuple[str, ...] = ()
     copy: tuple[Copy, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
@@ -180,12 +182,34 @@ class Image:
 
 @dataclass(frozen=True, kw_only=True)
 class Component:
-    """One locked package, for an SBOM."""
+    """One package of an image, for an SBOM."""
 
-    kind: Literal["pypi", "conda", "npm"]
+    kind: Literal["pypi", "conda", "npm", "deb", "rpm"]
     name: str
     version: str
     sha256: str | None = None
+    system: str | None = None  # such as debian-12, for a deb or an rpm
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What an image was made from. pipeline/inputs.py explains the first three hashes."""
+
+    source: str | None = None
+    recipe: str | None = None
+    inputs: str | None = None
+    base: str | None = None  # what --base named
+    fingerprint: str | None = None  # of the sealed image, the same on any engine and registry
+    components: tuple[Component, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """What the tests of one image showed."""
+
+    tests: tuple[TestResult, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    on_gpus: frozenset[str] = frozenset()  # the architectures where it passed on a real one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,3 +233,14 @@ class CellResult:
     finished: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     components: tuple[Component, ...] = ()
+    withdrawn: bool = False
+    # Records of imgbuild 0.1 have none of these.
+    row: str | None = None
+    source: str | None = None
+    recipe: str | None = None
+    fingerprint: str | None = None
+
+    @property
+    def trial(self) -> Trial:
+        tested = (arch for arch, support in self.archs.items() if support.basis == "tested")
+        return Trial(tests=self.tests, on_gpus=frozenset(tested))

@@ -46,10 +46,11 @@ def assess(tree: Tree, subject: str, demands: Demands, made_for: str | None = No
     if tree.kind != "package":
         drivers = [stack.loaded[DRIVER] for stack in stacks if DRIVER in stack.loaded]
         findings += check_system(loader, drivers, demands.driver)
-    supports = [code.supports("measured") for _, code in deciding or codes]
+    archs = tables.including(demands.archs)
+    supports = [code.supports("measured", archs) for _, code in deciding or codes]
     assessment = Assessment(
         stacks=tuple(stack.stack() for stack in stacks),
-        archs={arch: min((each[arch] for each in supports), key=_badness) for arch in tables.ARCHS},
+        archs={arch: min((each[arch] for each in supports), key=_badness) for arch in archs},
         findings=tuple(dict.fromkeys(findings)),
     )
     with_code = [library for library in tree.libraries() if library.main or library.other]

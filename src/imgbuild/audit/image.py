@@ -78,7 +78,7 @@ def read_built_image(containers: Containers, image: ImageInfo) -> Tree:
 
 
 def _load(store: Path) -> dict[str, Library | str]:
-    return _FACTS.validate_json(store.read_bytes()) if store.exists() else {}
+    return files.cached(store, _FACTS.validate_json) or {}
 
 
 def _skim(containers: Containers, image: ImageInfo, paths: list[str]) -> dict[str, Library | str]:

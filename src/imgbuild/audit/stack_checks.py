@@ -155,8 +155,8 @@ def _compiler(found: FoundStack, archs: tuple[str, ...]) -> Iterator[Finding]:
         )
         return
     for arch in archs:
-        served = found.code.judgements[arch].verdict in ("native", "jit")
-        gpu = tables.ARCHS[arch]
+        served = found.code.supports("measured", [arch])[arch].verdict in ("native", "jit")
+        gpu = tables.gpu(arch)
         if served and ptxas.version and not gpu.compiled_by(ptxas.version):
             yield Finding(
                 cause="ptxas-missing",

@@ -1,21 +1,16 @@
 """Whatever the user names to a tree: a path, an image in the engine, or one in a registry."""
 
-import gzip
-import io
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, cast
-
-import zstandard
 
 from imgbuild.audit.image import read_image
-from imgbuild.binaries.readers import Budget, add_tar, read_path, undamaged
+from imgbuild.binaries.readers import Budget, add_tar, read_path, undamaged, unpacked
 from imgbuild.binaries.tree import Tree
 from imgbuild.engine.client import Engine, parse_env
 from imgbuild.engine.containers import Containers
+from imgbuild.engine.logins import split_name
 from imgbuild.engine.registry import Registry
-from imgbuild.engine.transfer import split_name
 from imgbuild.errors import BadInput, Halt, Unavailable
 
 
@@ -47,21 +42,13 @@ def _read_remote(name: str) -> Tree:
         raise BadInput(
             f"{name} is not a path, nor an image here or in its registry", "Check the name."
         )
-    tree = Tree("image", env=parse_env(registry.config(manifest).get("Env")))
+    tree = Tree("image", env=parse_env((registry.config(manifest).get("config") or {}).get("Env")))
     budget = Budget(name, sum(layer["size"] for layer in manifest["layers"]))
     for layer in manifest["layers"]:
         added = Tree("image")
         with registry.blob(layer["digest"]) as packed, undamaged(f"a layer of {name}"):
-            hidden = add_tar(added, _unpacked(packed, layer["mediaType"]), budget)
+            hidden = add_tar(added, unpacked(packed), budget)
         tree.remove({*hidden, *added.files})
         tree.files |= added.files
         tree.links |= added.links
     return tree
-
-
-def _unpacked(stream: IO[bytes], media_type: str) -> IO[bytes]:
-    if media_type.endswith("zstd"):
-        return zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
-    if media_type.endswith("gzip"):
-        return io.BufferedReader(cast(io.RawIOBase, gzip.open(stream)), 1 << 20)
-    return stream

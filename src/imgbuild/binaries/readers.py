@@ -1,6 +1,7 @@
 """Folders and archives to trees. Archives are streamed, and never extracted by member name."""
 
 import gzip
+import io
 import os
 import posixpath
 import tarfile
@@ -9,9 +10,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import zstandard
+from isal import igzip, isal_zlib
 
 from imgbuild.binaries import elf
 from imgbuild.binaries.tree import Tree, absolute, read_entry, wanted
@@ -27,6 +29,7 @@ _BROKEN = (
     zipfile.BadZipFile,
     tarfile.TarError,
     zlib.error,
+    cast(type[Exception], isal_zlib.error),
     gzip.BadGzipFile,
     zstandard.ZstdError,
     EOFError,
@@ -69,6 +72,16 @@ def undamaged(name: str) -> Iterator[None]:
         yield
     except _BROKEN as error:
         raise BadInput(f"{name} is damaged: {error}", "Fetch or build it again.") from error
+
+
+def unpacked(stream: IO[bytes]) -> IO[bytes]:
+    """A layer's tar, from a buffered stream of it in gzip, in zstd or plain."""
+    head = cast(io.BufferedReader, stream).peek(4)
+    if head.startswith(zstandard.FRAME_HEADER):
+        return zstandard.ZstdDecompressor().stream_reader(
+            stream, read_across_frames=True, closefd=False
+        )
+    return cast(IO[bytes], igzip.open(stream)) if head.startswith(b"\x1f\x8b") else stream
 
 
 def read_path(path: Path) -> Tree:

@@ -19,10 +19,10 @@ NULL_DRIVER = "/opt/imgbuild/null/libcuda.so.1"
 _BINARY = re.compile(r"\.(so(\.[0-9]+)*|node)$|/(ptxas|bin/python3\.[0-9]+)$")
 _TEXT = re.compile(
     r"(\.dist-info/(METADATA|INSTALLER)|/(build_info|build_and_package_info|torch/version)\.py"
-    r"|/cuda_config\.h|/etc/ld\.so\.cache)$"
+    r"|/cuda_config\.h|/etc/ld\.so\.cache|/var/lib/dpkg/status|/os-release)$"
 )
 _PRESENCE = re.compile(r"/libdevice[^/]*\.bc$|/conda-meta/[^/]+\.json$")
-_MAX_TEXT = 1 << 20
+_MAX_TEXT = 16 << 20
 # Also given to `grep -E`, so it keeps to POSIX syntax.
 WANTED = re.compile("|".join(each.pattern for each in (_BINARY, _TEXT, _PRESENCE)))
 
@@ -39,6 +39,8 @@ def read_entry(path: str, stream: IO[bytes], *, mappable: bool = False) -> Libra
     """The facts of a wanted file: a library, or its text if it is something else."""
     if _TEXT.search(path):
         text = stream.read(_MAX_TEXT).decode(errors="replace")
+        if path.endswith("/dpkg/status"):
+            return "".join(re.findall(r"^(?:(?:Package|Status|Version): .*)?\n", text, re.M))
         return text.partition("\n\n")[0] if path.endswith("METADATA") else text
     if not _BINARY.search(path) or path == NULL_DRIVER:
         return ""

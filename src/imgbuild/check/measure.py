@@ -50,8 +50,7 @@ def _memory(sha256: str) -> Path:
 
 
 def _remembered(sha256: str) -> Artifact | None:
-    path = _memory(sha256)
-    return _ARTIFACT.validate_json(path.read_bytes()) if path.exists() else None
+    return files.cached(_memory(sha256), _ARTIFACT.validate_json)
 
 
 def _measure_file(remote: Remote, path: Path) -> Artifact:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from imgbuild import frameworks
 from imgbuild.check import cuda
 from imgbuild.check.finder import Finder
+from imgbuild.compat import tables
 from imgbuild.compat.judge import Demands, StackCode
 from imgbuild.compat.pythons import OLDEST_PYTHON, PREFERRED_PYTHON, closest_first
 from imgbuild.errors import CellFailed
@@ -135,7 +136,7 @@ def _plan(
             "unknown-build", f"{subject} cannot be made", "Use a later one.", (reason,)
         )
     findings = list(code.findings(subject, demands(cell)))
-    archs = code.supports("predicted")
+    archs = code.supports("predicted", tables.including(cell.archs))
     if choice.from_base:
         unknown = Support(verdict="unknown", min_driver=None, basis="predicted")
         archs = {a: s if s.verdict == "unsupported" else unknown for a, s in archs.items()}

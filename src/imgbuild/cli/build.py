@@ -70,16 +70,23 @@ def test(
     ] = None,
 ) -> None:
     """Run the tests again on built or pushed images."""
-    from imgbuild.pipeline.release import Releaser
+    from imgbuild.pipeline.retest import Retester
     from imgbuild.pipeline.session import tidy
 
     with running(file, only) as run, tidy(run.workspace):
         if image and (candidate or len(run.matrix.cells) > 1):
             raise BadInput("--image is for one cell", "Select it with --only, without --candidate.")
-        releaser = Releaser(run.matrix, run.workspace, base, run.progress)
-        outcome = run.each(
-            lambda cell: releaser.test(cell, device, network, candidate=candidate, name=image)
+        retester = Retester(
+            matrix=run.matrix,
+            workspace=run.workspace,
+            progress=run.progress,
+            base=base,
+            mode=device,
+            network=network,
+            candidate=candidate,
+            name=image,
         )
+        outcome = run.each(retester.test)
     output.finish_cells(as_json, outcome)
 
 

@@ -11,12 +11,13 @@ import typer
 
 from imgbuild.cli import output
 from imgbuild.errors import BadInput
+from imgbuild.matrix import working
 from imgbuild.matrix.expand import Matrix, load
 from imgbuild.model import Cell, CellResult
 from imgbuild.pipeline.schedule import Outcome, Progress, for_each
 from imgbuild.pipeline.workspace import Workspace
 
-MATRIX = Path("matrix.yaml")
+MATRIX = working.DEFAULT
 
 File = Annotated[Path, typer.Option("-f", "--file", help="The matrix.")]
 Only = Annotated[
@@ -42,6 +43,7 @@ Driver = Annotated[str | None, typer.Option(help="A driver version, such as 550.
 
 
 def selected(file: Path, only: list[str] | None) -> Matrix:
+    working.use(file)
     matrix = load(file).select(only or [])
     for warning in matrix.warnings:
         output.note(f"warning: {warning}")

@@ -6,8 +6,8 @@ import typer
 
 from imgbuild.cli import output
 from imgbuild.cli.options import MATRIX, File, Json, Only, running, selected
-from imgbuild.model import Support
-from imgbuild.pipeline.schedule import result
+from imgbuild.model import Assessment, Support
+from imgbuild.pipeline.results import result
 from imgbuild.report import documents, terminal
 
 
@@ -16,7 +16,10 @@ def list_cells(file: File = MATRIX, only: Only = None, as_json: Json = False) ->
     matrix = selected(file, only)
     unjudged = Support(verdict="unknown", min_driver=None, basis="predicted")
     rows = ([c.id, c.framework, c.version, ", ".join(c.archs), matrix.tag(c)] for c in matrix.cells)
-    results = (result(c, "passed", archs=dict.fromkeys(c.archs, unjudged)) for c in matrix.cells)
+    results = (
+        result(c, assessment=Assessment(archs=dict.fromkeys(c.archs, unjudged)))
+        for c in matrix.cells
+    )
     text = terminal.table(["cell", "framework", "version", "targets", "tag"], rows)
     output.finish(as_json, text, cells=list(map(documents.cell, results)))
 

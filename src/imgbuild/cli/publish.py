@@ -17,17 +17,26 @@ def publish(
     require_gpu: Annotated[
         bool, typer.Option("--require-gpu", help="Move a tag only after a GPU test.")
     ] = False,
+    sign: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Sign, and attach the SBOM, with cosign.")
+    ] = None,
 ) -> None:
     """Push each passing image under a dated tag, then move its cell's tag."""
-    from imgbuild.pipeline.release import Releaser
-    from imgbuild.publish.tags import registry_of
+    from imgbuild.pipeline.release import Publisher
+    from imgbuild.report.sbom import sbom
 
     with running(file, only) as run:
-        registry_of(run.matrix)
-        releaser = Releaser(run.matrix, run.workspace, base, run.progress)
-        outcome = run.each(
-            lambda cell: releaser.publish(cell, require_gpu=require_gpu, dry_run=dry_run)
+        publisher = Publisher(
+            run.matrix,
+            run.workspace,
+            run.progress,
+            base=base,
+            require_gpu=require_gpu,
+            dry_run=dry_run,
+            key=sign,
+            sbom=sbom,
         )
+        outcome = run.each(publisher.publish)
     output.finish_cells(as_json, outcome)
 
 
@@ -37,13 +46,12 @@ def rollback(
     as_json: Json = False,
     dry_run: DryRun = False,
     to: Annotated[
-        str | None, typer.Option(help="A dated tag, or YYYYMMDD. By default, the one before.")
+        str | None, typer.Option(help="A dated tag, or YYYYMMDD. By default, what was live before.")
     ] = None,
 ) -> None:
-    """Move a cell's tag back to an earlier dated one. Needs no engine."""
-    from imgbuild.pipeline.release import Releaser
+    """Move a cell's tag back to an image that was live before. Needs no engine."""
+    from imgbuild.pipeline.release import roll_back
 
     with running(file, only, writes=False) as run:
-        releaser = Releaser(run.matrix, run.workspace, None, run.progress)
-        outcome = run.each(lambda cell: releaser.roll_back(cell, to, dry_run=dry_run))
+        outcome = run.each(lambda c: roll_back(run.matrix, run.workspace, c, to, dry_run=dry_run))
     output.finish_cells(as_json, outcome)

@@ -25,11 +25,12 @@ def report(
     ] = None,
 ) -> None:
     """Write the latest results as Markdown, JUnit, HTML and an SBOM for each image."""
+    from imgbuild.pipeline.records import merged
     from imgbuild.report import html, junit, markdown, sbom
 
     matrix = selected(file, only)
     workspace = Workspace(matrix.folder)
-    results = workspace.merged(matrix.cells, records or [])
+    results = merged(workspace, matrix.cells, records or [])
     texts = {
         "summary.md": markdown.markdown(results),
         "junit.xml": junit.junit(results),
@@ -41,6 +42,8 @@ def report(
     paths = {
         (out or workspace.state / "report") / name: text.encode() for name, text in texts.items()
     }
+    if out:
+        workspace.note_generated(*paths)
     files.write_all(paths)
     text = terminal.cells(results) + Text("\n" + "".join(f"wrote {path}\n" for path in paths))
     output.finish(

@@ -53,7 +53,7 @@ def run(
     engine = Engine()
     if not (image := engine.image(name)):
         output.note(f"pulling {name}")
-        image = transfer.pull(engine, name, from_env=True)
+        image = transfer.pull(engine, name)
     ours = ["--rm", "--interactive", *["--tty"] * (sys.stdin.isatty() and sys.stdout.isatty())]
     if not any(option.startswith("--gpus") for option in options):
         request = Containers(engine).gpu_request(image.id)

@@ -8,7 +8,7 @@ from typing import IO, Any
 from docker.auth import AuthConfig
 from docker.errors import APIError, StreamParseError
 
-from imgbuild.engine.client import Engine, disk_full
+from imgbuild.engine.client import Engine, disk_full, stream_error
 from imgbuild.errors import Halt, ImgbuildError
 from imgbuild.support.limits import deadline, timeout
 from imgbuild.support.text import clean
@@ -18,12 +18,6 @@ class BuildError(ImgbuildError):
     def __init__(self, message: str, tail: list[str]) -> None:
         super().__init__(message)
         self.tail = tail  # the last lines of the step that failed
-
-
-def stream_error(event: Mapping[str, Any]) -> str | None:
-    """Builds, pulls and pushes report failure inside an HTTP 200."""
-    message = (event.get("errorDetail") or {}).get("message") or event.get("error")
-    return clean(message) if message else None
 
 
 def build(

@@ -3,7 +3,7 @@
 import http.client
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +18,7 @@ from docker.errors import APIError, DockerException, NotFound
 from imgbuild.errors import BadInput, Halt, ImgbuildError, Unavailable
 from imgbuild.support import cancel
 from imgbuild.support.limits import timeout
+from imgbuild.support.text import clean
 
 _TRANSPORT = (
     requests.ConnectionError,
@@ -28,6 +29,7 @@ _TRANSPORT = (
     ConnectionError,
     TimeoutError,
 )
+_START = ("Entrypoint", "Cmd", "User", "WorkingDir")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,7 @@ class ImageInfo:
     architecture: str
     layers: tuple[str, ...]
     env: dict[str, str]
+    start: tuple[Any, ...]  # its entry point, command, user and working folder
     labels: dict[str, str]
     tags: tuple[str, ...]
     digests: tuple[str, ...]
@@ -44,6 +47,12 @@ class ImageInfo:
 
 def parse_env(items: list[str] | None) -> dict[str, str]:
     return {name: value for name, _, value in (item.partition("=") for item in items or ())}
+
+
+def stream_error(event: Mapping[str, Any]) -> str | None:
+    """Builds and pulls report failure inside an HTTP 200."""
+    message = (event.get("errorDetail") or {}).get("message") or event.get("error")
+    return clean(message) if message else None
 
 
 def disk_full() -> Halt:
@@ -119,9 +128,11 @@ class Engine:
         with self.calling():
             return dict(self.api.info())
 
-    def has_bridge(self) -> bool:
+    def network(self, stated: str | None) -> str | None:
+        """On an engine without a bridge, the default network has only loopback."""
         with self.calling():
-            return any(network["Driver"] == "bridge" for network in self.api.networks())
+            bridged = stated or any(each["Driver"] == "bridge" for each in self.api.networks())
+        return stated if bridged else "host"
 
     def free_bytes(self) -> int | None:
         """Known only for an engine on this machine."""
@@ -144,6 +155,7 @@ class Engine:
             architecture=found["Architecture"],
             layers=tuple(found["RootFS"].get("Layers", ())),
             env=parse_env(config.get("Env")),
+            start=tuple(config.get(key) or None for key in _START),
             labels=config.get("Labels") or {},
             tags=tuple(found.get("RepoTags") or ()),
             digests=tuple(found.get("RepoDigests") or ()),

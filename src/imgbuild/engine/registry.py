@@ -3,28 +3,40 @@
 import hashlib
 import io
 import json
-import os
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import requests
-from dxf import DXF, exceptions
 
-from imgbuild.engine.transfer import LOGIN_FIX, credentials, split_name
+from imgbuild.engine.logins import split_name
+from imgbuild.engine.registry_auth import Connection
 from imgbuild.errors import BadInput, Unavailable
-from imgbuild.sources import settings
 from imgbuild.support import cancel
 
 _T = TypeVar("_T")
-_LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?")
+DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+_OCI_INDEX = "application/vnd.oci.image.index.v1+json"
+_DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
+_ACCEPT = {"Accept": ", ".join([DOCKER_MANIFEST, OCI_MANIFEST, _DOCKER_INDEX, _OCI_INDEX])}
 _MAX_CONFIG = 8 << 20
-TRIES = 3
+_TRIES = 3
+
+
+def digest_of(content: bytes) -> str:
+    return "sha256:" + hashlib.sha256(content).hexdigest()
+
+
+def for_platform(entries: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """An index's entry for Linux on x86-64, or else its first that is an image at all."""
+    images = [e for e in entries if e.get("platform", {}).get("os", "linux") == "linux"]
+    ours = (e for e in images if e.get("platform", {}).get("architecture") == "amd64")
+    return next(ours, next(iter(images), None))
 
 
 @dataclass(frozen=True)
@@ -35,19 +47,30 @@ class RawManifest:
 
     @property
     def digest(self) -> str:
-        return "sha256:" + hashlib.sha256(self.content).hexdigest()
+        return digest_of(self.content)
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        return dict(json.loads(self.content))
 
 
-class _Chunks(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
+class _Checked(io.RawIOBase):
+    """A blob as a stream, which fails at its end if it does not have its digest."""
+
+    def __init__(self, chunks: Iterator[bytes], digest: str) -> None:
         self._chunks, self._rest = chunks, memoryview(b"")
+        self._digest, self._hash = digest, hashlib.new(digest.partition(":")[0])
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         cancel.checkpoint()
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        if not self._rest:
+            self._rest = memoryview(next(self._chunks, b""))
+            self._hash.update(self._rest)
+            if not self._rest and not self._digest.endswith(self._hash.hexdigest()):
+                raise ValueError(f"the blob {self._digest} has another digest")
         count = min(len(buffer), len(self._rest))
         buffer[:count], self._rest = self._rest[:count], self._rest[count:]
         return count
@@ -59,108 +82,139 @@ class Registry:
         self.name = f"{self.host}/{self.path}"
         if not re.fullmatch(r"[a-z0-9][a-z0-9._/-]*", self.path):
             raise BadInput(f"'{name}' is not a repository", "Write one like example.com/team/ml.")
-
-    @cached_property
-    def _client(self) -> Any:
-        client = self._connect(plain=False)
-        # As with Docker, plain HTTP is tried only on loopback or where the user says so.
-        allowed = os.environ.get("IMGBUILD_INSECURE_REGISTRIES", "").split(",")
-        if _LOOPBACK.fullmatch(self.host) or self.host in allowed:
-            try:
-                requests.get(f"https://{self.host}/v2/", timeout=10, verify=self._certificates())
-            except requests.exceptions.SSLError as error:
-                if "CERTIFICATE_VERIFY_FAILED" not in str(error):
-                    return self._connect(plain=True)
-        return client
-
-    def _certificates(self) -> str | bool:
-        dockers = Path("/etc/docker/certs.d", self.host, "ca.crt")
-        return (
-            str(dockers if os.path.exists(dockers) else settings.certificate_file() or "") or True
-        )
-
-    def _connect(self, *, plain: bool) -> Any:
-        def log_in(client: Any, response: requests.Response) -> None:
-            login = credentials(self.name, from_env=True)
-            client._insecure = False  # it refuses to log in over HTTP, which Docker allows here
-            client.authenticate(login.get("username"), login.get("password"), response=response)
-
-        host = f"registry-1.{self.host}" if self.host == "docker.io" else self.host
-        return DXF(host, self.path, log_in, plain, tlsverify=self._certificates(), timeout=60)
+        self.connection = Connection(self.host, self.path)
+        self._manifests: dict[str, RawManifest] = {}  # by digest: Docker Hub counts each GET
+        self._configs: dict[str, dict[str, Any]] = {}
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
         try:
             yield
-        except exceptions.DXFUnauthorizedError as error:
-            raise Unavailable(
-                f"{self.host} refused the login for {self.path}", LOGIN_FIX
-            ) from error
-        except requests.exceptions.SSLError as error:
-            fix = "Point SSL_CERT_FILE at a bundle that holds its authority."
-            raise Unavailable(f"{self.host} is not trusted: {error}", fix) from error
-        except (requests.RequestException, exceptions.DXFError, ValueError, KeyError) as error:
-            fix = "Check that the registry is up, has room and lets you in; then run again."
+        except (requests.RequestException, ValueError, KeyError) as error:
+            cancel.checkpoint()
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                fix = "Point SSL_CERT_FILE at a bundle that holds its authority."
+                raise Unavailable(f"{self.host} is not trusted: {error}", fix) from error
+            fix = "Check that the registry is up, has disk space and lets you in; then run again."
             raise Unavailable(f"the registry {self.host} failed: {error}", fix) from error
 
-    def _ask(self, call: Callable[[], _T], tries: int = TRIES) -> _T | None:
-        """None if the registry has no such thing."""
+    def _retried(self, call: Callable[[], _T], tries: int = _TRIES) -> _T:
         with self._talking():
             try:
                 return call()
             except requests.RequestException as error:
                 status = error.response.status_code if error.response is not None else 500
-                if status == 404:
-                    return None
                 if tries == 1 or (status < 500 and status != 429):
                     raise
-        time.sleep(1)
+        time.sleep(1 + 2 * (_TRIES - tries))
         cancel.checkpoint()
-        return self._ask(call, tries - 1)
+        return self._retried(call, tries - 1)
+
+    def _call(self, method: str, address: str, **options: Any) -> requests.Response:
+        reply = self.connection.request(method, address, **options)
+        if not reply.ok and (reply.status_code != 404 or method not in ("GET", "HEAD")):
+            said = f"HTTP status {reply.status_code} {reply.text[:300]}".strip()
+            raise requests.HTTPError(said, response=reply)
+        return reply
+
+    def _read(self, method: str, address: str, **options: Any) -> requests.Response | None:
+        """None if the registry has no such thing."""
+        reply = self._retried(lambda: self._call(method, address, headers=_ACCEPT, **options))
+        return reply if reply.ok else None
 
     def tags(self) -> list[str]:
-        return self._ask(lambda: list(self._client.list_aliases())) or []
+        found: list[str] = []
+        page = "tags/list"
+        while page and (reply := self._read("GET", page)):
+            with self._talking():
+                found += reply.json()["tags"] or []
+            page = reply.links.get("next", {}).get("url", "")
+        return found
 
     def manifest(self, reference: str) -> RawManifest | None:
-        return self._ask(
-            lambda: RawManifest(self._client.get_manifest_and_response(reference)[1].content)
-        )
+        if reference in self._manifests:
+            return self._manifests[reference]
+        if not (reply := self._read("GET", f"manifests/{reference}")):
+            return None
+        found = RawManifest(reply.content)
+        if reference.startswith("sha256:") and found.digest != reference:
+            raise Unavailable(f"{self.name} gave another manifest for {reference}", "Run again.")
+        return self._manifests.setdefault(found.digest, found)
 
     def digest(self, reference: str) -> str | None:
+        if not (reply := self._read("HEAD", f"manifests/{reference}")):
+            return None
+        if stated := reply.headers.get("Docker-Content-Digest"):
+            return stated
         manifest = self.manifest(reference)
         return manifest.digest if manifest else None
 
-    def point(self, tag: str, manifest: RawManifest) -> None:
-        """Make a tag name a manifest that is already there, and confirm that it does."""
-        self._ask(lambda: self._client.set_manifest(tag, manifest.content))
-        if self.digest(tag) != manifest.digest:
-            fix = "Check that the registry lets this tag be overwritten, then run again."
-            raise Unavailable(f"{self.name}:{tag} does not name {manifest.digest}", fix)
+    def put(self, reference: str, manifest: RawManifest, *, replace: bool = True) -> None:
+        """Without `replace`, a tag that exists is left alone."""
+        kind = _OCI_INDEX if "manifests" in manifest.data else OCI_MANIFEST
+        headers = {"Content-Type": manifest.data.get("mediaType", kind)}
+        if not replace:
+            if self.digest(reference):
+                return
+            headers["If-None-Match"] = "*"  # few registries obey it
+        address = f"manifests/{reference}"
+        try:
+            self._retried(
+                lambda: self._call("PUT", address, headers=headers, data=manifest.content)
+            )
+        except Unavailable:
+            if replace or not self.digest(reference):
+                raise
+        self._manifests[manifest.digest] = manifest
+        if replace and self.digest(reference) != manifest.digest:
+            fix = "Check that the tag may be overwritten and no other job moves it; run again."
+            raise Unavailable(f"{self.name}:{reference} does not name {manifest.digest}", fix)
 
     def image_manifest(self, reference: str) -> dict[str, Any] | None:
-        """The manifest for Linux on x86-64, looked up in an index if there is one."""
+        """An image's manifest, looked up in an index if there is one."""
         raw = self.manifest(reference)
         with self._talking():
-            manifest: dict[str, Any] = json.loads(raw.content) if raw else {}
-            for entry in manifest.get("manifests", ()):
-                platform = entry.get("platform", {})
-                if (platform.get("os"), platform.get("architecture")) == ("linux", "amd64"):
-                    return self.image_manifest(entry["digest"])
+            manifest = raw.data if raw else {}
+            if entry := for_platform(manifest.get("manifests", [])):
+                return self.image_manifest(entry["digest"])
         return manifest if "config" in manifest else None
 
     def config(self, manifest: dict[str, Any]) -> dict[str, Any]:
-        """An image's environment and labels."""
+        """An image's architecture, layers, environment and labels."""
         if "image" not in manifest["config"]["mediaType"]:
             return {}  # a signature, chart or other artefact
-        with self.blob(manifest["config"]["digest"]) as stream:
-            return dict(json.loads(stream.read(_MAX_CONFIG)).get("config") or {})
+        digest = manifest["config"]["digest"]
+        if digest not in self._configs:
+            with self.blob(digest) as stream:
+                self._configs[digest] = json.loads(stream.read(_MAX_CONFIG))
+        return self._configs[digest]
+
+    def labels(self, reference: str) -> dict[str, str]:
+        image = self.image_manifest(reference)
+        return dict((image and (self.config(image).get("config") or {}).get("Labels")) or {})
 
     @contextmanager
     def blob(self, digest: str) -> Iterator[IO[bytes]]:
-        chunks = self._ask(lambda: iter(self._client.pull_blob(digest, chunk_size=1 << 20)))
-        if chunks is None:
+        if not (reply := self._read("GET", f"blobs/{digest}", stream=True)):
             raise Unavailable(f"{self.name} has lost the blob {digest}", "Push the image again.")
-        with self._talking():
-            yield io.BufferedReader(_Chunks(chunks), 1 << 20)
-            for _ in chunks:  # its digest is checked at its end
-                cancel.checkpoint()
+        with reply, self._talking():
+            stream = io.BufferedReader(_Checked(reply.iter_content(1 << 20), digest), 1 << 20)
+            yield stream
+            while not stream.closed and stream.read(1 << 20):
+                pass
+
+    def has_blob(self, digest: str) -> bool:
+        return self._read("HEAD", f"blobs/{digest}") is not None
+
+    def upload(self, digest: str, content: IO[bytes]) -> None:
+        def attempt() -> None:
+            headers = {"Content-Type": "application/octet-stream"}
+            place = self._call("POST", "blobs/uploads/").headers["Location"]
+            place = self._call("PATCH", place, headers=headers, data=content).headers["Location"]
+            self._call("PUT", place, params={"digest": digest}, headers=headers)
+
+        self._retried(attempt)
+
+    def create(self) -> None:
+        """Start an upload, which needs the right to push and makes a missing repository."""
+        self._retried(lambda: self._call("POST", "blobs/uploads/"))

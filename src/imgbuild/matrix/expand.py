@@ -16,7 +16,7 @@ from imgbuild.compat.tables import number
 from imgbuild.errors import BadInput
 from imgbuild.matrix import packages, schema
 from imgbuild.matrix.document import Document, Location
-from imgbuild.model import Cell, Copy
+from imgbuild.model import Cell, Compression, Copy
 from imgbuild.support.text import did_you_mean
 
 MAX_BEFORE_EXCLUSIONS = 10_000
@@ -28,6 +28,7 @@ MAX_ID = 128 - len("-YYYYMMDD-123456789abc-withdrawn")  # the longest tag that p
 class Matrix:
     folder: Path
     repository: str
+    compression: Compression
     cells: tuple[Cell, ...]
     warnings: tuple[str, ...] = ()
 
@@ -70,6 +71,7 @@ def load(path: Path) -> Matrix:
     return Matrix(
         folder=path.absolute().parent,
         repository=file.repository,
+        compression=file.compression,
         cells=tuple(cells.values()),
         warnings=tuple(
             str(document.error(("exclude", i), "this excludes no cell", "Correct or remove it."))
@@ -113,7 +115,7 @@ class _Row:
 
     def cells(self) -> Iterator[Cell]:
         keys = self.keys
-        wanted, constraints = self.packages()
+        stated = self.packages()
         shared = Cell(
             id="",
             version="",
@@ -123,8 +125,9 @@ class _Row:
             driver=keys.driver,
             allow_jit=keys.allow_jit,
             base=keys.base,
-            packages=wanted,
-            constraints=constraints,
+            packages=tuple(sorted(set(stated.wanted))),
+            constraints=tuple(sorted(set(stated.constraints))),
+            hashes=tuple(sorted(set(stated.hashes))),
             apt=tuple(sorted(keys.apt)),
             copy=tuple(self.copy(*pair) for pair in keys.copies.items()),
             env=tuple(sorted(keys.env.items())),
@@ -137,8 +140,8 @@ class _Row:
             wheel=self.wheel(keys.wheel) if keys.wheel else None,
             devel=keys.devel,
         )
-        for version, *stated in itertools.product(*self.axes):
-            cuda, cudnn, python = (None if value == "auto" else value for value in stated)
+        for version, *chosen in itertools.product(*self.axes):
+            cuda, cudnn, python = (None if value == "auto" else value for value in chosen)
             parts = {"": version, "cuda": cuda, "cudnn": cudnn, "py": python}
             id_ = "-".join([keys.name or shared.framework, *(k + v for k, v in parts.items() if v)])
             if len(id_) > MAX_ID:
@@ -177,13 +180,13 @@ class _Row:
                 raise self.fail("wheel", f"'{path.name}' is not version {stated}", fix)
         return path
 
-    def packages(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def packages(self) -> packages.Stated:
         is_node = frameworks.ALL[str(self.keys.framework)].language == "node"
         parse = packages.npm_requirement if is_node else packages.python_requirement
-        wanted, constraints = [], []
+        stated = packages.Stated()
         for index, text in enumerate(self.keys.packages):
             try:
-                wanted.append(parse(text))
+                stated.wanted.append(parse(text))
             except BadInput as error:
                 raise self.fail("packages", error.message, error.fix, index) from None
         for index, text in enumerate(self.keys.requirements):
@@ -192,9 +195,7 @@ class _Row:
                 raise self.fail("requirements", "these files are for Python images", fix)
             path = self.path("requirements", text)
             try:
-                more, limits = packages.read_requirements(path)
+                packages.read_requirements(path, stated)
             except BadInput as error:
                 raise self.fail("requirements", error.message, error.fix, index) from None
-            wanted += more
-            constraints += limits
-        return tuple(sorted(set(wanted))), tuple(sorted(set(constraints)))
+        return stated

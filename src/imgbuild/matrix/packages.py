@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import charset_normalizer
@@ -12,7 +13,17 @@ from imgbuild.matrix.document import read_limited
 
 _NPM = re.compile(r"((?:@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*)(?:@([\w .^~<>=|*+-]+))?", re.ASCII)
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[= ]*(.+)")
+_HASH = re.compile(r"\s--hash(?:=|\s+)(\S+)")
 _MAX_FILES = 100
+
+
+@dataclass
+class Stated:
+    """What a row and its files ask for."""
+
+    wanted: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    hashes: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)
 
 
 def python_requirement(text: str) -> str:
@@ -34,9 +45,17 @@ def npm_requirement(text: str) -> str:
     return f"{match[1]}@{match[2] or '*'}"
 
 
-def read_requirements(path: Path) -> tuple[list[str], list[str]]:
-    """The requirements and the constraints in a file and in the files that it includes."""
-    found: dict[bool, list[str]] = {False: [], True: []}
+def _sha256s(stated: list[str]) -> tuple[str, ...]:
+    """As with pip, any one of a line's hashes will do, so other kinds beside these are spare."""
+    matches = (re.fullmatch("sha256:([0-9a-f]+)", each.strip("\"'").lower()) for each in stated)
+    if not (digests := sorted(match[1] for match in matches if match)):
+        fix = "Add --hash=sha256: and its digits; `pip hash FILE` prints them."
+        raise BadInput(f"the hash '{stated[0][:30]}' is not a sha256, which a lock holds", fix)
+    return tuple(digests)
+
+
+def read_requirements(path: Path, stated: Stated) -> None:
+    """Add what a file says, and the files that it includes."""
     queue = [(path.resolve(), False)]
     for file, constrains in queue:
         for number, line in _lines(file):
@@ -52,10 +71,12 @@ def read_requirements(path: Path) -> tuple[list[str], list[str]]:
                     fix = "Remove it. Another index is named with the matrix's `index` key."
                     raise BadInput(f"the option {option} is not supported", fix)
                 else:
-                    found[constrains].append(python_requirement(line))
+                    text = python_requirement(_HASH.sub("", line).strip())
+                    (stated.constraints if constrains else stated.wanted).append(text)
+                    if hashes := _HASH.findall(line):
+                        stated.hashes.append((text, _sha256s(hashes)))
             except BadInput as error:
                 raise BadInput(f"{file.name}, line {number}: {error.message}", error.fix) from None
-    return found[False], found[True]
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -70,6 +91,6 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         if joined.endswith("\\"):
             joined = joined[:-1]
             continue
-        if joined := re.sub(r"\s--hash[= ]\S+", "", joined).strip():  # the lock has its own
+        if joined := joined.strip():
             yield number, joined
         joined = ""

@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from imgbuild.errors import BadInput
 from imgbuild.matrix import values as v
 from imgbuild.matrix.document import Document
-from imgbuild.model import DEFAULT_BASE
+from imgbuild.model import DEFAULT_BASE, Compression
 from imgbuild.support.text import did_you_mean
 
 
@@ -89,6 +89,7 @@ class MatrixFile(_Strict):
 
     format: Annotated[Literal["1"], WithJsonSchema({"enum": [1, "1"]})] = Field("1", alias="schema")
     repository: v.Repository = Field("imgbuild", description="The repository of every tag.")
+    compression: Compression = Field("gzip", description="How published layers are packed.")
     defaults: Row = Field(Row.model_construct(), description="Keys that every image starts with.")
     images: list[Row]
     exclude: list[Exclusion] = Field([])
@@ -127,6 +128,11 @@ def validate(document: Document) -> MatrixFile:
             problem, fix = f"'{key}' is missing", "`imgbuild init` writes an example."
         elif key == "schema":
             problem, fix = f"schema {error['input']} is not supported", "Upgrade imgbuild."
+        elif error["type"] == "literal_error":
+            problem, fix = (
+                f"{key}: '{error['input']}' is unknown",
+                f"Write {error['ctx']['expected']}.",
+            )
         elif error["input"] == "":
             problem, fix = f"{key} is empty", "Give a value, or remove the key."
         else:

@@ -30,28 +30,29 @@ class Baker:
         self.matrix, self.preparer, self.output = matrix, preparer, output
         self.base, self.network = base, network
         self.bases = Bases()
+        preparer.workspace.note_generated(output)
         self.targets: dict[str, dict[str, Any]] = {}
 
     def add(self, cell: Cell) -> CellResult:
         prepared = self.preparer.prepare(cell, base=self.base)
         place = self.preparer.workspace.folder(cell)
         folder.write(prepared.context, place)
-        inputs = self.bases.inputs(Engine(), cell, prepared.context, self.base)
+        recipe = self.bases.recipe(Engine(), cell, prepared.context, self.base)
         name = re.sub(r"[^\w-]", "_", cell.id)
         while name in self.targets:
             name += "_"
         # The hash in the tag is how `build --baked` knows that the image is the current one.
         self.targets[name] = {
             "context": os.path.relpath(place, self.output.parent).replace("${", "$${"),
-            "tags": [f"{self.matrix.repository}:{tags.unsealed(cell, inputs.hash)}"],
+            "tags": [f"{self.matrix.repository}:{tags.unsealed(cell, recipe.hash)}"],
             "platforms": ["linux/amd64"],
             "args": {
-                "BASE": next(iter(inputs.base.digests), inputs.base_name),
+                "BASE": next(iter(recipe.base.digests), recipe.base_name),
                 host.SETTINGS_ARGUMENT: f"${{{_SETTINGS}}}",
             },
             **({"network": self.network} if self.network else {}),
         }
-        return prepared.result
+        return prepared.result()
 
     def write(self) -> None:
         document = {

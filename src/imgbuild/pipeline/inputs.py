@@ -1,25 +1,67 @@
-"""An image's inputs: its base, and a hash of all that decides what it is and whether it passes."""
+"""What an image is made from, as three hashes, each of which covers the one before.
+
+source  the files beside the matrix, and imgbuild's version: known with no engine
+recipe  and the base's content: known before a build
+inputs  and the versions of Debian's packages, which no lock holds: known after it
+"""
 
 import hashlib
 import json
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from imgbuild import __version__
 from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, ImageInfo
 from imgbuild.errors import BadInput
-from imgbuild.model import Cell
-from imgbuild.render.archive import step_keys
+from imgbuild.manifest import SHARED_DIGITS
+from imgbuild.model import Cell, Component
 from imgbuild.render.context import Context
 
 
-@dataclass(frozen=True)
-class Inputs:
-    base_name: str
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:12]
+
+
+def debian_hash(installed: Iterable[Component]) -> str:
+    return _hash(sorted({(each.name, each.version) for each in installed if each.kind == "deb"}))
+
+
+def source_hash(cell: Cell, context: Context) -> str:
+    gates = [cell.id, cell.archs, cell.driver, cell.allow_jit, cell.tests]
+    return _hash(__version__, sorted(context.digests.items()), gates)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    cell: Cell
+    source: str
     base: ImageInfo
-    steps: list[str]
-    hash: str
+    override: str | None  # --base
+
+    @property
+    def base_name(self) -> str:
+        return self.override or self.cell.base
+
+    @property
+    def base_content(self) -> str:
+        """Not its ID: engines of different kinds give one image different IDs."""
+        return _hash(self.base.layers, self.base.env)
+
+    @property
+    def hash(self) -> str:
+        return _hash(self.source, self.base_content)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it alone decides the image."""
+        return not self.cell.apt
+
+    def inputs(self, installed: Iterable[Component]) -> str:
+        if self.is_whole:
+            return self.hash
+        return self.hash[:SHARED_DIGITS] + _hash(self.hash, debian_hash(installed))[SHARED_DIGITS:]
 
 
 class Bases:
@@ -30,8 +72,8 @@ class Bases:
         self._found: dict[str, ImageInfo] = {}
         self._lock = threading.Lock()
 
-    def inputs(self, engine: Engine, cell: Cell, context: Context, override: str | None) -> Inputs:
-        name = override or cell.base
+    def recipe(self, engine: Engine, cell: Cell, context: Context, override: str | None) -> Recipe:
+        source, name = source_hash(cell, context), override or cell.base
         with self._lock:
             if name not in self._found:
                 present = None if self._refresh else engine.image(name)
@@ -40,8 +82,4 @@ class Bases:
         if base.architecture != "amd64":
             fix = f"Run `docker pull --platform linux/amd64 {name}`."
             raise BadInput(f"{name} is for {base.architecture}, and images are for x86-64", fix)
-        # By content, not by ID: engines of different kinds give one image different IDs.
-        steps = step_keys(context, json.dumps([base.layers, base.env]))
-        gates = [cell.id, cell.archs, cell.driver, cell.allow_jit, cell.tests]
-        digest = hashlib.sha256(json.dumps([__version__, steps[-1], gates]).encode())
-        return Inputs(name, base, steps, digest.hexdigest()[:12])
+        return Recipe(cell=cell, source=source, base=base, override=override)

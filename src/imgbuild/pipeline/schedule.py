@@ -5,11 +5,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from imgbuild.errors import CellFailed, Halt, ImgbuildError, Interrupted, from_os_error, internal
-from imgbuild.model import Assessment, Cell, CellResult, Finding, Status
+from imgbuild.model import Cell, CellResult, Finding
+from imgbuild.pipeline.results import Refused, result
 from imgbuild.support import cancel
 
 _GRACE = 5  # seconds that cancelled work has to clean up
@@ -28,32 +28,6 @@ class Outcome:
     def status(self) -> int:
         failed = any(result.status == "failed" for result in self.results)
         return self.error.status if self.error else int(failed)
-
-
-def result(cell: Cell, status: Status, note: str = "", **fields: Any) -> CellResult:
-    return CellResult(
-        id=cell.id,
-        framework=cell.framework,
-        version=cell.version,
-        targets=cell.archs,
-        status=status,
-        note=note,
-        **fields,
-    )
-
-
-def assessed(cell: Cell, assessment: Assessment) -> CellResult:
-    status: Status = "passed" if assessment.ok else "failed"
-    return result(
-        cell, status, stacks=assessment.stacks, archs=assessment.archs, findings=assessment.findings
-    )
-
-
-class Refused(Exception):
-    """Ends a cell early, with all that is known of it."""
-
-    def __init__(self, found: CellResult) -> None:
-        self.result = replace(found, status="failed")
 
 
 def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: int = 1) -> Outcome:

@@ -1,9 +1,11 @@
 """The last layer: the manifest with the launcher's decision table, the null driver, and labels."""
 
-import io
+import hashlib
+import json
 import os
-from collections.abc import Callable
-from datetime import UTC, datetime
+import tarfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from imgbuild import __version__, frameworks, manifest
@@ -12,58 +14,110 @@ from imgbuild.audit.stack_checks import find_ptxas
 from imgbuild.binaries.nulldriver import null_driver
 from imgbuild.binaries.tree import NULL_DRIVER
 from imgbuild.compat import sonames, tables
-from imgbuild.engine.build import build
-from imgbuild.engine.client import Engine
-from imgbuild.model import Assessment, Cell, Support
-from imgbuild.pipeline.inputs import Inputs
+from imgbuild.compat.decision import decision_table
+from imgbuild.engine.client import ImageInfo
+from imgbuild.engine.containers import Containers
+from imgbuild.errors import CellFailed
+from imgbuild.manifest import Manifest
+from imgbuild.model import Assessment, Cell, Component
+from imgbuild.pipeline.inputs import Recipe
+from imgbuild.pipeline.results import now
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.context import word
-from imgbuild.support.text import listing, numbers
+from imgbuild.support.text import listing
 
 _OCI = "org.opencontainers.image."
 
 
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+@dataclass(frozen=True)
+class Seal:
+    manifest: Manifest
+    files: dict[str, bytes]
+    labels: dict[str, str]
+
+    def context(self, parent: str) -> dict[str, bytes]:
+        pairs = " ".join(f"{name}={word(value)}" for name, value in self.labels.items())
+        return {
+            "Dockerfile": f"FROM {parent}\nADD seal.tar /\nLABEL {pairs}\n".encode(),
+            "seal.tar": tar_bytes({path.lstrip("/"): data for path, data in self.files.items()}),
+        }
 
 
-def decision_table(archs: dict[str, Support], allow_jit: bool) -> dict[str, Any]:
-    """For each architecture, the driver that it needs or the reason that it is refused."""
-    usable = ("native", "jit") if allow_jit else ("native",)
-    served = [arch for arch, support in archs.items() if support.verdict in usable]
-    oldest, newest = (pick(map(tables.number, served)) for pick in (min, max))
-
-    def row(arch: str, support: Support) -> dict[str, Any]:
-        if arch in served:
-            major, minor = numbers(tables.driver_level(support.min_driver or "0"))
-            return {"driver_level": major * 1000 + minor * 10, "min_driver": support.min_driver}
-        if support.verdict == "jit":
-            return {"refusal": "gpu-needs-jit"}
-        number = tables.number(arch)
-        side = "too-old" if number < oldest else "too-new" if number > newest else "not-served"
-        return {"refusal": f"gpu-{side}"}
-
-    has = f"has no kernels in this image, which serves {listing(served)}"
-    other = "Use an image built for this GPU; `imgbuild pick` lists those of a repository."
-    return {
-        "archs": {arch: row(arch, support) for arch, support in archs.items()},
-        "otherwise": {"refusal": "gpu-unknown"},
-        "refusals": {
-            "gpu-too-old": {"reason": f"is too old: it {has}", "fix": other},
-            "gpu-too-new": {"reason": f"is too new: it {has}", "fix": other},
-            "gpu-not-served": {"reason": has, "fix": other},
-            "gpu-unknown": {"reason": f"is too new or too old: it {has}", "fix": other},
-            "gpu-needs-jit": {
-                "reason": "would need minutes of PTX compilation, which this image does not allow",
-                "fix": "Use an image built for this GPU, or rebuild this one with allow_jit: true.",
-            },
-        },
-    }
+def _fingerprint(layers: Sequence[str], image: ImageInfo, labels: Mapping[str, str]) -> str:
+    """Of all that decides what a container does. Podman adds a label of its own to any build."""
+    ours = {k: v for k, v in labels.items() if k not in (manifest.LABEL, "io.buildah.version")}
+    text = json.dumps([list(layers), image.env, image.start, ours], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def make_manifest(
-    cell: Cell, inputs: Inputs, assessment: Assessment, stack: FoundStack
-) -> manifest.Manifest:
+def is_intact(image: ImageInfo, sealed: Manifest) -> bool:
+    """An image built FROM a sealed one inherits its manifest, and differs in this."""
+    return sealed.fingerprint == _fingerprint(image.layers[:-1], image, image.labels)
+
+
+def read(containers: Containers, image: ImageInfo, cell: Cell) -> Manifest:
+    """The whole manifest of an image that is as imgbuild sealed it for this cell."""
+    sealed = manifest.from_labels(image.labels)
+    if not sealed or sealed.id != cell.id:
+        fix = "Build it with `imgbuild matrix build`, or select its cell with --only."
+        raise CellFailed("unknown-build", f"that image was not sealed as {cell.id}", fix)
+    if not sealed.fingerprint:  # from imgbuild 0.1, whose label is whole
+        return sealed
+    if not is_intact(image, sealed):
+        message = f"that image was built on top of {cell.id}, so it has had no audit"
+        fix = (
+            "Put the change in the matrix and run `imgbuild matrix build`, or use `imgbuild audit`."
+        )
+        raise CellFailed("unknown-build", message, fix)
+    with (
+        containers.created(image.id, ["/never-started"]) as container,
+        containers.files(container, manifest.PATH) as stream,
+        tarfile.open(fileobj=stream, mode="r|") as archive,
+    ):
+        file = archive.extractfile(next(iter(archive)))
+        return (file and manifest.parse(file.read())) or sealed
+
+
+def make(
+    recipe: Recipe,
+    image: ImageInfo,
+    assessment: Assessment,
+    stack: FoundStack,
+    components: Sequence[Component],
+) -> Seal:
+    cell = recipe.cell
+    launcher = _launcher(cell, stack)
+    digest = next((each.rpartition("@")[2] for each in recipe.base.digests), None)
+    base = manifest.Base(name=recipe.base_name, id=recipe.base.id, digest=digest)
+    labels = _oci_labels(cell, base)
+    beyond = stack.code.supports("measured", tables.LATER_ARCHS)
+    later = (arch for arch in launcher["table"]["archs"] if arch in beyond)
+    sealed = Manifest(
+        schema=1,
+        imgbuild=__version__,
+        id=cell.id,
+        framework=cell.framework,
+        version=cell.version,
+        source=recipe.source,
+        recipe=recipe.hash,
+        inputs=recipe.inputs(components),
+        fingerprint=_fingerprint(image.layers, image, image.labels | labels),
+        base=base,
+        targets=cell.archs,
+        allow_jit=cell.allow_jit,
+        stacks=assessment.stacks,
+        archs=assessment.archs,
+        later_archs=" ".join(f"{arch[3:]}:{beyond[arch].verdict[0]}" for arch in later),
+        findings=assessment.findings,
+        launcher=launcher,
+        components=tuple(components),
+    )
+    calls = (call for library in stack.tree.libraries() for call in library.driver_calls)
+    files = {manifest.PATH: sealed.text().encode(), NULL_DRIVER: null_driver(calls)}
+    return Seal(sealed, files, labels | {manifest.LABEL: sealed.label()})
+
+
+def _launcher(cell: Cell, stack: FoundStack) -> dict[str, Any]:
     libraries = {lib.soname or lib.name for lib in stack.vendor_libraries}
     libraries |= {
         lib.soname or lib.name
@@ -71,9 +125,10 @@ def make_manifest(
         if lib.path.startswith("/opt/cuda/")
         and sonames.family(lib.name) in ("cupti", "curand", "nccl")
     }
+    archs = stack.code.supports("measured", (*tables.ARCHS, *tables.LATER_ARCHS))
     launcher: dict[str, Any] = {
         "id": cell.id,
-        "table": decision_table(assessment.archs, cell.allow_jit),
+        "table": decision_table(archs, cell.allow_jit),
         "measured": [distribution.folder for distribution in stack.install.distributions],
         "links_driver": bool(stack.linking_driver),
         "libraries": sorted(libraries),
@@ -81,25 +136,10 @@ def make_manifest(
     if frameworks.ALL[cell.framework].xla:
         ptxas = find_ptxas(stack)
         launcher["ptxas"] = ptxas.path if ptxas else None
-    digest = next((each.rpartition("@")[2] for each in inputs.base.digests), None)
-    return manifest.Manifest(
-        schema=1,
-        imgbuild=__version__,
-        id=cell.id,
-        framework=cell.framework,
-        version=cell.version,
-        inputs=inputs.hash,
-        base=manifest.Base(name=inputs.base_name, id=inputs.base.id, digest=digest),
-        targets=cell.archs,
-        allow_jit=cell.allow_jit,
-        stacks=assessment.stacks,
-        archs=assessment.archs,
-        findings=assessment.findings[:20],  # a Dockerfile's line holds 64 KiB
-        launcher=launcher,
-    )
+    return launcher
 
 
-def oci_labels(cell: Cell, sealed: manifest.Manifest) -> dict[str, str]:
+def _oci_labels(cell: Cell, base: manifest.Base) -> dict[str, str]:
     env = os.environ
     on_github = (
         "GITHUB_REPOSITORY" in env and f"{env.get('GITHUB_SERVER_URL')}/{env['GITHUB_REPOSITORY']}"
@@ -109,29 +149,10 @@ def oci_labels(cell: Cell, sealed: manifest.Manifest) -> dict[str, str]:
         "description": f"{cell.framework} {cell.version} for {listing(cell.archs)}, or the CPU",
         "version": cell.version,
         "created": now(),
-        "base.name": sealed.base.name,
-        "base.digest": sealed.base.digest or sealed.base.id,
+        "base.name": base.name,
+        "base.digest": base.digest or base.id,
         "source": on_github or env.get("CI_PROJECT_URL"),
         "revision": env.get("GITHUB_SHA") or env.get("CI_COMMIT_SHA"),
     }
     own = dict(cell.labels)
     return {_OCI + key: value for key, value in values.items() if value and _OCI + key not in own}
-
-
-def seal(
-    engine: Engine,
-    image: str,
-    cell: Cell,
-    sealed: manifest.Manifest,
-    stack: FoundStack,
-    on_line: Callable[[str], object],
-) -> str:
-    calls = (call for library in stack.tree.libraries() for call in library.driver_calls)
-    content = {manifest.PATH: sealed.text().encode(), NULL_DRIVER: null_driver(calls)}
-    labels = oci_labels(cell, sealed) | {manifest.LABEL: sealed.text()}
-    pairs = " ".join(f"{name}={word(value)}" for name, value in labels.items())
-    entries = {
-        "Dockerfile": f"FROM {image}\nADD seal.tar /\nLABEL {pairs}\n".encode(),
-        "seal.tar": tar_bytes({path.lstrip("/"): data for path, data in content.items()}),
-    }
-    return build(engine, io.BytesIO(tar_bytes(entries)), on_line=on_line)

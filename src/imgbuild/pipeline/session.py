@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from imgbuild.engine import containers
 from imgbuild.errors import ImgbuildError
+from imgbuild.pipeline.results import now
 from imgbuild.pipeline.schedule import Outcome
-from imgbuild.pipeline.seal import now
 from imgbuild.pipeline.workspace import Workspace
 
 

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, Literal
 
 from imgbuild import frameworks
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.containers import Containers, GpuRequest, Outcome
 from imgbuild.errors import Unavailable
-from imgbuild.model import Cell, CellResult, Device, Finding, TestResult
+from imgbuild.model import Cell, Device, Finding, TestResult, Trial
 from imgbuild.support.limits import timeout
 from imgbuild.support.text import clean, listing
 
@@ -47,8 +46,8 @@ class Tester:
         self.failed_output: list[str] = []
         self.really_tested: set[str] = set()
 
-    def test(self, found: CellResult, mode: Mode, network: str | None) -> CellResult:
-        """`found` with new test results. What an earlier run showed on other GPUs is kept."""
+    def test(self, mode: Mode, network: str | None, before: Trial) -> Trial:
+        """What an earlier run showed on other GPUs is kept."""
         request = None if mode == "cpu" else self.containers.gpu_request(self.image)
         require_gpus(request, mode)
         tests = [*self._smoke("cpu"), *self._own(network)]
@@ -57,20 +56,16 @@ class Tester:
         else:
             tests += self._every("gpu", "skipped", NO_GPUS if mode == "auto" else "--device cpu")
         ran = {test.arch for test in tests if test.arch}
-        earlier = [t for t in found.tests if t.arch and t.arch not in ran and t.status != "skipped"]
+        earlier = [
+            t for t in before.tests if t.arch and t.arch not in ran and t.status != "skipped"
+        ]
         if earlier:
             tests = [t for t in tests if t.device == "cpu" or t.status != "skipped"] + earlier
-        archs = dict(found.archs)
-        for arch in ran & archs.keys():
-            basis = "tested" if arch in self.really_tested else "measured"
-            archs[arch] = replace(archs[arch], basis=basis)  # type: ignore[arg-type]
         failed = [test for test in tests if test.status == "failed"]
-        return replace(
-            found,
-            status="failed" if failed else "passed",
+        return Trial(
             tests=tuple(tests),
-            archs=archs,
-            findings=(*found.findings, *self._findings(failed)),
+            findings=tuple(self._findings(failed)),
+            on_gpus=(before.on_gpus - ran) | self.really_tested,
         )
 
     def _run(self, command: list[str], **options: Any) -> Outcome:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from pydantic import TypeAdapter
 
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.model import Cell, CellResult
-from imgbuild.pipeline.schedule import result
 from imgbuild.support import files
+from imgbuild.support.text import clean
 
 RECORD_SCHEMA = 1
 RESULT = TypeAdapter(CellResult)
@@ -40,16 +40,21 @@ class Workspace:
     def folder(self, cell: Cell) -> Path:
         return self.images / cell.id
 
-    def log(self, cell: Cell) -> Path:
+    @contextmanager
+    def log(self, cell: Cell, mode: str) -> Iterator[Callable[[str], object]]:
         (self.state / "logs").mkdir(parents=True, exist_ok=True)
-        return self.state / "logs" / f"{cell.id}.log"
+        with open(self.state / "logs" / f"{cell.id}.log", mode, 1, "utf-8") as file:
+            yield lambda text: file.write(clean(text).rstrip("\n") + "\n")
+
+    def _make_state(self) -> None:
+        if not (self.state / ".gitignore").exists():
+            files.write(self.state / ".gitignore", "*\n")
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """The kernel frees the lock if its holder is killed."""
         holder = self.state / "holder"
-        if not (self.state / ".gitignore").exists():
-            files.write(self.state / ".gitignore", "*\n")
+        self._make_state()
         lock = FileLock(self.state / "lock", blocking=False)
         try:
             lock.acquire()
@@ -81,15 +86,20 @@ class Workspace:
         path = self.state / "cells" / f"{cell.id}.json"
         return read_record(path) if path.exists() else None
 
-    def merged(self, cells: Sequence[Cell], others: Sequence[Path]) -> list[CellResult]:
-        """Each cell's newest record, from here and from the folders of other jobs."""
-        for folder in others:
-            if not folder.is_dir():
-                raise BadInput(f"{folder} is not a folder", "Name one that holds run records.")
-        paths = (p for folder in (self.state, *others) for p in folder.rglob("cells/*.json"))
-        records = sorted(map(read_record, paths), key=lambda record: record.finished or "")
-        newest = {record.id: record for record in records}
-        return [newest.get(cell.id) or result(cell, "skipped", "no run record") for cell in cells]
+    def generated(self) -> set[Path]:
+        """What imgbuild writes near the matrix, and so what `copy` never takes."""
+        home = self.state.parent.resolve()
+        noted = files.cached(self.state / "generated.json", json.loads) or []
+        usual = ["images", "docker-bake.json", "matrix.schema.json"]
+        return {(home / name).resolve() for name in (*usual, *noted)}
+
+    def note_generated(self, *paths: Path) -> None:
+        """Call it before writing them, so that folders made for them are noted too."""
+        made = (p for path in paths for p in path.resolve().parents if not p.exists())
+        every = {*self.generated(), *made, *(path.resolve() for path in paths)}
+        names = sorted(os.path.relpath(path, self.state.parent.resolve()) for path in every)
+        self._make_state()
+        files.write(self.state / "generated.json", json.dumps(names))
 
     def note_image(self, image: str) -> None:
         """Remember an image as ours. Labels cannot tell: other people's images inherit them."""

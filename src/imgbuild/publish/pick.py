@@ -3,15 +3,18 @@
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from imgbuild.compat import tables
 from imgbuild.engine.registry import Registry
 from imgbuild.errors import BadInput
-from imgbuild.manifest import Manifest, from_labels
+from imgbuild.manifest import Manifest
 from imgbuild.model import Verdict
+from imgbuild.publish.cosign import Cosign
+from imgbuild.publish.tags import sealed_in
 from imgbuild.support.text import numbers
 
+UNSIGNED = "it has no signature that this key verifies"
 _NOT_MOVING = re.compile(r"-[0-9]{8}-[0-9a-f]{12}(-withdrawn)?$|-[0-9a-f]{12}-unsealed$|^sha256-")
 
 
@@ -21,18 +24,20 @@ class Choice:
     verdict: Verdict | None  # None when there is no GPU to judge
     min_driver: str | None = None
     refusal: str | None = None
+    digest: str | None = None  # that the signature is of
 
 
-def manifests(registry: Registry) -> dict[str, Manifest]:
-    def read(tag: str) -> Manifest | None:
-        image = registry.image_manifest(tag)
-        return from_labels(registry.config(image).get("Labels")) if image else None
+def _published(registry: Registry, cosign: Cosign | None) -> dict[str, tuple[str, Manifest]]:
+    """Each moving tag's reference and manifest. What is verified is read by its digest."""
+
+    def read(tag: str) -> tuple[str, Manifest] | None:
+        reference = registry.digest(tag) if cosign else tag
+        sealed = sealed_in(registry, reference) if reference else None
+        return (reference, sealed) if reference and sealed else None
 
     tags = [tag for tag in registry.tags() if not _NOT_MOVING.search(tag)]
     with ThreadPoolExecutor(8) as pool:
-        found = {
-            tag: sealed for tag, sealed in zip(tags, pool.map(read, tags), strict=True) if sealed
-        }
+        found = {tag: each for tag, each in zip(tags, pool.map(read, tags), strict=True) if each}
     if not found:
         fix = "Check the name, and that `imgbuild matrix publish` has run."
         raise BadInput(f"{registry.name} has no tag that imgbuild published", fix)
@@ -40,7 +45,7 @@ def manifests(registry: Registry) -> dict[str, Manifest]:
 
 
 def judge(tag: str, sealed: Manifest, archs: Sequence[str], driver: str | None) -> Choice:
-    supports = [sealed.archs.get(arch) for arch in archs]
+    supports = [sealed.support(arch) for arch in archs]
     for arch, support in zip(archs, supports, strict=True):
         if not support or support.verdict not in ("native", "jit"):
             verdict = support.verdict if support else "unknown"
@@ -56,12 +61,23 @@ def judge(tag: str, sealed: Manifest, archs: Sequence[str], driver: str | None) 
     return Choice(tag=tag, verdict=verdict if archs else None, min_driver=needs, refusal=refusal)
 
 
-def choices(registry: Registry, archs: Sequence[str], driver: str | None) -> list[Choice]:
+def choices(
+    registry: Registry, archs: Sequence[str], driver: str | None, cosign: Cosign | None
+) -> list[Choice]:
     """Best first: native before JIT, and a framework's newer version before its older."""
-    found = manifests(registry)
+    found = _published(registry, cosign)
+
+    def choose(tag: str) -> Choice:
+        reference, sealed = found[tag]
+        choice = judge(tag, sealed, archs, driver)
+        if not cosign or choice.refusal:
+            return choice
+        if cosign.verifies(reference):
+            return replace(choice, digest=reference)
+        return replace(choice, refusal=UNSIGNED)
 
     def rank(choice: Choice) -> tuple[bool, str, list[int], str]:
-        sealed = found[choice.tag]
+        sealed = found[choice.tag][1]
         return (
             choice.verdict == "jit",
             sealed.framework,
@@ -69,4 +85,4 @@ def choices(registry: Registry, archs: Sequence[str], driver: str | None) -> lis
             choice.tag,
         )
 
-    return sorted((judge(tag, sealed, archs, driver) for tag, sealed in found.items()), key=rank)
+    return sorted(map(choose, found), key=rank)

@@ -1,16 +1,17 @@
-"""The tags of a cell, and what a registry already holds of them."""
+"""What a registry holds of a cell."""
 
-import re
-from dataclasses import replace
-from datetime import UTC, datetime
+import tarfile
+from collections.abc import Iterator, Mapping
 
 from imgbuild import manifest as manifests
+from imgbuild.binaries.readers import unpacked
 from imgbuild.engine.registry import Registry
-from imgbuild.errors import BadInput
+from imgbuild.engine.registry_auth import Denied
+from imgbuild.errors import BadInput, Unavailable
+from imgbuild.manifest import Manifest
 from imgbuild.matrix.expand import Matrix
-from imgbuild.model import Cell, CellResult, Image
-
-WITHDRAWN = "-withdrawn"  # marks a dated tag that a rollback moved away from
+from imgbuild.model import Cell
+from imgbuild.publish.decide import Shelf
 
 
 def has_registry(repository: str) -> bool:
@@ -24,39 +25,77 @@ def registry_of(matrix: Matrix) -> Registry:
     return Registry(matrix.repository)
 
 
-def dated(cell_id: str, inputs: str) -> str:
-    return f"{cell_id}-{datetime.now(UTC):%Y%m%d}-{inputs}"
+def unsealed(cell: Cell, recipe: str) -> str:
+    return f"{cell.id}-{recipe}-unsealed"
 
 
-def unsealed(cell: Cell, inputs: str) -> str:
-    return f"{cell.id}-{inputs}-unsealed"
+class _Digests(Mapping[str, str]):
+    """Every tag, with its digest asked for when it is first needed."""
+
+    def __init__(self, registry: Registry, names: list[str]) -> None:
+        self._registry = registry
+        self._known: dict[str, str | None] = dict.fromkeys(names)
+
+    def __getitem__(self, tag: str) -> str:
+        digest = self._known[tag] = self._known[tag] or self._registry.digest(tag)
+        if not digest:
+            raise Unavailable(f"{self._registry.name}:{tag} has gone", "Run again.")
+        return digest
+
+    def __contains__(self, tag: object) -> bool:
+        return tag in self._known
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._known)
+
+    def __len__(self) -> int:
+        return len(self._known)
 
 
-def dated_among(tags: list[str], cell_id: str, inputs: str = "[0-9a-f]{12}") -> list[str]:
-    return sorted(
-        tag for tag in tags if re.fullmatch(rf"{re.escape(cell_id)}-[0-9]{{8}}-{inputs}", tag)
+def shelf(registry: Registry, cell_id: str, *, also: str | None = None) -> Shelf:
+    """`also` is a tag that was just written, which a registry's list may not show yet."""
+    try:
+        names = registry.tags()
+    except Denied as denied:
+        if not denied.login_accepted or also:
+            raise
+        names = []  # Quay's answer before a repository's first push
+
+    def keeps_history(digest: str) -> bool:
+        sealed = sealed_in(registry, digest)
+        return not sealed or bool(sealed.recipe)
+
+    return Shelf(
+        id=cell_id,
+        tags=_Digests(registry, [*names, also] if also else names),
+        sealed_at=lambda digest: registry.labels(digest).get(manifests.CREATED, ""),
+        keeps_history=keeps_history,
     )
 
 
-def describe(registry: Registry, repository: str, tag: str, found: CellResult) -> CellResult:
-    """`found` with what the registry says of a tag. No layer is fetched."""
-    image = registry.image_manifest(tag)
-    sealed = image and manifests.from_labels(registry.config(image).get("Labels"))
-    digest = registry.digest(tag)
-    names = [tag, *[found.id] * (registry.digest(found.id) == digest)]
-    found = replace(
-        found, image=Image(tags=tuple(f"{repository}:{n}" for n in names), digest=digest)
-    )
-    if not sealed:
-        return found
-    return replace(found, stacks=sealed.stacks, archs=sealed.archs, findings=sealed.findings)
+def sealed_in(registry: Registry, reference: str) -> Manifest | None:
+    """From its label, which has the verdicts and may lack the rest. No layer is fetched."""
+    return manifests.from_labels(registry.labels(reference))
 
 
-def published(matrix: Matrix, found: CellResult) -> CellResult | None:
-    """The cell as skipped, if the registry has an image made from the same inputs."""
-    registry = registry_of(matrix)
-    same = dated_among(registry.tags(), found.id, str(found.inputs))
-    if not same:
-        return None
-    found = describe(registry, matrix.repository, same[-1], found)
-    return replace(found, status="skipped", note="already published")
+def whole_manifest(registry: Registry, digest: str) -> Manifest | None:
+    """From the image's last layer, which is the seal and is small."""
+    if image := registry.image_manifest(digest):
+        with (
+            registry.blob(image["layers"][-1]["digest"]) as blob,
+            tarfile.open(fileobj=unpacked(blob), mode="r|") as layer,
+        ):
+            for member in layer:
+                file = layer.extractfile(member) if member.isreg() else None
+                if file and "/" + member.name.removeprefix("./") == manifests.PATH:
+                    return manifests.parse(file.read())
+    return None
+
+
+def inputs_of(registry: Registry, found: Shelf, recipe: str) -> str | None:
+    """The newest inputs that were pushed for a recipe: they differ in Debian's versions alone."""
+    for tag in reversed(found.in_order(found.dated(recipe[: manifests.SHARED_DIGITS]))):
+        sealed = sealed_in(registry, found.tags[tag])
+        if sealed and sealed.recipe == recipe:
+            return sealed.inputs
+    return None

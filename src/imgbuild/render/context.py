@@ -1,10 +1,11 @@
 """A cell and its lock to the files of `images/<id>/`."""
 
+import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import jinja2
@@ -13,6 +14,7 @@ from imgbuild import frameworks
 from imgbuild.compat.tables import dotted, number
 from imgbuild.frameworks.base import Framework
 from imgbuild.model import Cell
+from imgbuild.render.user_files import UserFile
 from imgbuild.resolve import lock as locks
 from imgbuild.resolve.lock import Lock
 from imgbuild.sources.settings import without_credentials
@@ -29,7 +31,12 @@ _DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
 @dataclass(frozen=True)
 class Context:
     generated: dict[str, bytes]
-    user_files: dict[str, Path]  # files, folders and links; they are not committed
+    user_files: dict[str, UserFile]  # they are not committed
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        ours = {name: hashlib.sha256(data).hexdigest() for name, data in self.generated.items()}
+        return ours | {name: f"{f.mode:o} {f.digest}" for name, f in self.user_files.items()}
 
 
 def word(text: str) -> str:
@@ -97,25 +104,7 @@ def _in_front(cell: Cell, name: str) -> str:
     return "".join(f"{word(f)}:" for f in folders if f not in ("", f"${name}", f"${{{name}}}"))
 
 
-def _user_files(cell: Cell, output: Path) -> Iterator[tuple[str, Path]]:
-    """All that `copy` and `wheel` name, less version control and imgbuild's own output."""
-
-    def walk(name: str, path: Path) -> Iterator[tuple[str, Path]]:
-        if path.is_symlink() or path.is_file():
-            yield name, path
-        elif path.is_dir() and path != output:
-            yield name, path
-            for child in sorted(path.iterdir()):
-                if child.name not in (".git", ".imgbuild", "__pycache__"):
-                    yield from walk(f"{name}/{child.name}", child)
-
-    for index, copy in enumerate(cell.copy):
-        yield from walk(f"files/{index}", copy.source.resolve())
-    if cell.wheel:
-        yield f"files/wheel/{cell.wheel.name}", cell.wheel.resolve()
-
-
-def render(cell: Cell, lock: Lock, images: Path) -> Context:
+def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
     framework = frameworks.ALL[cell.framework]
     layers = _layers(cell, lock)
     wants_clang = any(package.lower().startswith("libclang") for package in cell.packages)
@@ -155,7 +144,9 @@ def render(cell: Cell, lock: Lock, images: Path) -> Context:
         "vendor/guest/stack.json": json.dumps(stack, indent=2) + "\n",
         **{f"layers/{name}": text for name, text in layers.items()},
     }
-    user_files = dict(_user_files(cell, images.resolve()))
+    user_files = dict(copied)
+    if cell.wheel:
+        user_files[f"files/wheel/{cell.wheel.name}"] = UserFile.plain(cell.wheel)
     if user_files:
         texts[".gitignore"] = "/files/\n"
     generated = {name: text.encode() for name, text in texts.items()}

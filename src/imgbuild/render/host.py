@@ -6,13 +6,16 @@ import re
 import shlex
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock
 
 from imgbuild.errors import BadInput, Unavailable
+from imgbuild.model import Component
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.context import VENDOR
+from imgbuild.render.user_files import UserFile
 from imgbuild.sources import settings
 from imgbuild.sources.download import INDEX_FIX, Remote, download
 from imgbuild.support import files
@@ -24,17 +27,29 @@ _CERTIFICATE = re.compile("-----BEGIN CERTIFICATE-----(.+?)-----END CERTIFICATE-
 _MEMBERS = {"uv": "uv", "micromamba": "bin/micromamba", "certificates": "ssl/cacert.pem"}
 
 
-def installers() -> dict[str, Path]:
+def _pinned() -> list[list[str]]:
+    lines = (VENDOR / "tools.lock").read_text(encoding="utf-8").splitlines()
+    return [line.split() for line in lines if line.split()[0] in _MEMBERS]
+
+
+def components() -> Iterator[Component]:
+    for role, file, sha256 in _pinned():
+        if role == "uv":
+            yield Component(kind="pypi", name=role, version=file.split("==")[1], sha256=sha256)
+        else:
+            name, version, _ = Path(file).name.rsplit("-", 2)
+            yield Component(kind="conda", name=name, version=version, sha256=sha256)
+
+
+def installers() -> dict[str, UserFile]:
     """The pinned tools, fetched once, by their places in a context."""
     found = {}
-    for line in (VENDOR / "tools.lock").read_text(encoding="utf-8").splitlines():
-        role, file, sha256 = line.split()[:3]
-        if role in _MEMBERS:
-            path = files.cache_dir("tools") / sha256
-            with FileLock(path.with_suffix(".lock")):
-                if not path.exists():
-                    _fetch(role, file, sha256, path)
-            found[f"vendor/tools/{Path(_MEMBERS[role]).name}"] = path
+    for role, file, sha256 in _pinned():
+        path = files.cache_dir("tools") / sha256
+        with FileLock(path.with_suffix(".lock")):
+            if not (path.exists() and path.stat().st_size):
+                _fetch(role, file, sha256, path)
+        found[f"vendor/tools/{Path(_MEMBERS[role]).name}"] = UserFile.plain(path)
     return found
 
 
@@ -66,13 +81,14 @@ def _certificates(path: Path) -> set[str]:
     return {"".join(body.split()) for body in _CERTIFICATE.findall(text)}
 
 
-def packed_settings(own_index: str | None) -> str:
+def packed_settings(own_index: str | None, *, indexes: bool = True) -> str:
     """The value for SETTINGS_ARGUMENT. It can hold passwords."""
     env = settings.installer_env(own_index)
+    env = {k: v for k, v in env.items() if indexes or k.lower().endswith("_proxy")}
     script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
     entries = {"env": script.encode()}
     if bundle := settings.certificate_file():
-        extra = _certificates(bundle) - _certificates(installers()["vendor/tools/cacert.pem"])
+        extra = _certificates(bundle) - _certificates(installers()["vendor/tools/cacert.pem"].path)
         lines = ("\n".join(re.findall(".{1,64}", body)) for body in sorted(extra))
         blocks = (
             f"-----BEGIN CERTIFICATE-----\n{each}\n-----END CERTIFICATE-----\n" for each in lines

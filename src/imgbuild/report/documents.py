@@ -11,6 +11,7 @@ from imgbuild.model import CellResult, Library
 from imgbuild.support.text import clean
 
 SCHEMA = 1
+_INTERNAL = {"components", "base", "row", "source", "recipe", "fingerprint"}
 
 
 def _cleaned(value: Any) -> Any:
@@ -27,7 +28,7 @@ def document(ok: bool, error: ImgbuildError | None = None, **content: Any) -> st
 
 
 def cell(result: CellResult) -> dict[str, Any]:
-    data: dict[str, Any] = to_jsonable_python(result, exclude={"components", "base"})
+    data: dict[str, Any] = to_jsonable_python(result, exclude=_INTERNAL)
     return data | {key: _cleaned(data[key]) for key in ("findings", "tests")}
 
 

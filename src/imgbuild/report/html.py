@@ -14,13 +14,17 @@ from imgbuild.support.text import clean
 
 def html(results: Sequence[CellResult]) -> str:
     targets = {arch for result in results for arch in result.targets}
-    archs = [arch for arch in tables.ARCHS if arch in targets or arch in tables.DESKTOP_ARCHS]
+    archs = sorted({*targets, *tables.DESKTOP_ARCHS}, key=tables.number)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))
     return clean(
         template.render(
-            results=results, archs=archs, known=tables.ARCHS, cards=CARDS, summary=summary
+            results=results,
+            archs=archs,
+            known={arch: tables.gpu(arch) for arch in archs},
+            cards=CARDS,
+            summary=summary,
         )
     )

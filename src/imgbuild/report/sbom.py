@@ -9,8 +9,13 @@ from imgbuild.model import CellResult, Component
 
 
 def _component(component: Component) -> dict[str, Any]:
-    purl = f"pkg:{component.kind}/{quote(component.name)}@{quote(component.version, safe='')}"
-    purl += "?channel=conda-forge" * (component.kind == "conda")
+    vendor = f"{quote(component.system.split('-')[0])}/" if component.system else ""
+    name = f"{vendor}{quote(component.name)}@{quote(component.version, safe='')}"
+    purl = f"pkg:{component.kind}/{name}"
+    if component.system:
+        purl += f"?distro={quote(component.system)}"
+    elif component.kind == "conda" and component.sha256:  # a base's own may be from elsewhere
+        purl += "?channel=conda-forge"
     entry = {
         "type": "library",
         "bom-ref": purl,

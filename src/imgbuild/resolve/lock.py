@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
-from imgbuild.errors import BadInput
+from imgbuild.errors import BadInput, CellFailed
 from imgbuild.model import Cell, Component
 from imgbuild.sources.settings import without_credentials
 from imgbuild.support import files
@@ -102,6 +104,25 @@ def row_hash(cell: Cell) -> str:
     }
     stated = {key: value for key, value in keys.items() if value}
     return hashlib.sha256(json.dumps(stated, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def bound(lock: Lock, cell: Cell) -> Lock:
+    """With only the files that the user's own hashes allow."""
+    pins = {pin.name: pin for pin in lock.pypi}
+    for text, hashes in cell.hashes:
+        stated = Requirement(text)
+        pin = pins.get(canonicalize_name(stated.name))
+        if not pin or not stated.specifier.contains(pin.version, prereleases=True):
+            continue  # a marker has left that line out
+        if not (allowed := tuple(digest for digest in pin.sha256 if digest in hashes)):
+            raise CellFailed(
+                "python-dependency",
+                f"no file of {pin.name} {pin.version} has a hash that your requirements allow",
+                "If the index is the right one and you trust its file, correct the --hash.",
+                (f"you stated sha256:{hashes[0]}", f"the index has sha256:{pin.sha256[0]}"),
+            )
+        pins[pin.name] = pin.model_copy(update={"sha256": allowed})
+    return lock.model_copy(update={"pypi": tuple(pins.values())}) if cell.hashes else lock
 
 
 def changes(old: Lock | None, new: Lock) -> list[str]:

@@ -3,10 +3,13 @@
 import hashlib
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
+
+_T = TypeVar("_T")
 
 
 def write_all(files: Mapping[Path, bytes]) -> None:
@@ -34,6 +37,14 @@ def write(path: Path, text: str) -> None:
 def sha256(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def cached(path: Path, parse: Callable[[bytes], _T]) -> _T | None:
+    """A cache's entry. One that is missing or damaged is None, to be filled again."""
+    try:
+        return parse(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def cache_dir(name: str) -> Path:

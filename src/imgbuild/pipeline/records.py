@@ -1,0 +1,43 @@
+"""Each cell's latest run record, as it stands against today's files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from imgbuild.errors import BadInput, CellFailed
+from imgbuild.model import Cell, CellResult
+from imgbuild.pipeline.inputs import source_hash
+from imgbuild.pipeline.prepare import Preparer
+from imgbuild.pipeline.results import result, row_key, stale
+from imgbuild.pipeline.workspace import Workspace, read_record
+
+
+def merged(workspace: Workspace, cells: Sequence[Cell], others: Sequence[Path]) -> list[CellResult]:
+    """The newest of each, from here and from the folders of other jobs."""
+    for folder in others:
+        if not folder.is_dir():
+            raise BadInput(f"{folder} is not a folder", "Name one that holds run records.")
+    paths = (p for folder in (workspace.state, *others) for p in folder.rglob("cells/*.json"))
+    records = sorted(map(read_record, paths), key=lambda record: record.finished or "")
+    newest = {record.id: record for record in records}
+    return [
+        _standing(workspace, cell, newest[cell.id])
+        if cell.id in newest
+        else result(cell, "skipped", "no run record")
+        for cell in cells
+    ]
+
+
+def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResult:
+    # A record of imgbuild 0.1 has no hashes of this kind, so only its targets can be compared.
+    if record.targets != cell.archs or record.row not in (None, row_key(cell)):
+        return stale(record, "its row has changed")
+    if record.status in ("failed", "error"):
+        return record
+    if record.withdrawn:
+        return stale(record, "withdrawn by a rollback")
+    try:
+        if record.source and record.source != source_hash(cell, Preparer(workspace).context(cell)):
+            return stale(record, "its lock or files have changed")
+    except CellFailed:
+        return stale(record, "its lock is not here")
+    return record

@@ -1,0 +1,203 @@
+"""Publishing and rolling back, as pure functions from a registry's state to actions.
+
+A cell has a moving tag, `<id>`, and for each image a dated one, `<id>-<date>-<inputs>`. Since few
+registries can delete a tag, history is kept in two more, which are only ever added or moved:
+
+    <id>-before-<date>-<inputs>    what was live when that image was let through
+    <id>-<date>-<inputs>-withdrawn a rollback has left that image
+
+Actions are ordered so that a crash between any two leaves a state that is safe to resume from.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from imgbuild.errors import BadInput
+from imgbuild.support.text import did_you_mean
+
+WITHDRAWN = "-withdrawn"
+
+State = Literal[
+    "failed", "unbuilt", "unsigned", "uploading", "unchanged", "withdrawn", "held", "published"
+]
+
+
+@dataclass(frozen=True)
+class Upload:
+    """Send the image, under no tag. Then decide again: another runner may have been quicker."""
+
+
+@dataclass(frozen=True)
+class Sign:
+    digest: str
+
+
+@dataclass(frozen=True)
+class Create:
+    """Write a tag unless it exists. Then decide again, from whatever it names."""
+
+    tag: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Point:
+    tag: str
+    digest: str
+
+
+Action = Upload | Sign | Create | Point
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shelf:
+    """What a registry holds of one cell."""
+
+    id: str
+    tags: Mapping[str, str]  # each to its digest
+    sealed_at: Callable[[str], str]  # of a digest
+    keeps_history: Callable[[str], bool]  # False for a digest that imgbuild 0.1 published
+
+    def dated(self, inputs: str = "") -> list[str]:
+        """Oldest day first. `inputs` is a hash, or the start of one."""
+        pattern = rf"{re.escape(self.id)}-[0-9]{{8}}-(?={inputs})[0-9a-f]{{12}}"
+        return sorted(tag for tag in self.tags if re.fullmatch(pattern, tag))
+
+    def in_order(self, tags: list[str]) -> list[str]:
+        days = [tag.split("-")[-2] for tag in tags]
+        order = (
+            (day, self.sealed_at(self.tags[tag]) if days.count(day) > 1 else "", tag)
+            for day, tag in zip(days, tags, strict=True)
+        )
+        return [tag for _, _, tag in sorted(order)]
+
+    def before(self, dated: str) -> str:
+        return f"{self.id}-before{dated.removeprefix(self.id)}"
+
+    def naming(self, digest: str | None) -> str | None:
+        return next((tag for tag in reversed(self.dated()) if self.tags[tag] == digest), None)
+
+    def withdrawn(self, dated: str) -> bool:
+        return any(tag + WITHDRAWN in self.tags for tag in self.dated(dated[-12:]))
+
+    def let_through(self, dated: str) -> bool:
+        digest = self.tags[dated]
+        marks = (self.before(dated), dated + WITHDRAWN)
+        return (
+            any(mark in self.tags for mark in marks)
+            or digest == self.tags.get(self.id)
+            or not self.keeps_history(digest)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """What this machine knows of the image for today's inputs."""
+
+    inputs: str
+    failed: bool = False
+    in_engine: bool = False  # it passed here, and can be sent
+    digest: str | None = None  # of that very image in the registry, once it is there
+    gpu_tested: bool = False
+
+
+@dataclass(frozen=True)
+class Decision:
+    state: State
+    dated: str
+    actions: tuple[Action, ...] = ()
+
+
+def publish(
+    shelf: Shelf,
+    candidate: Candidate,
+    *,
+    today: str,
+    require_gpu: bool,
+    is_signed: Callable[[str], bool] | None = None,
+) -> Decision:
+    """`is_signed` is given when images must be signed."""
+    same = shelf.dated(candidate.inputs)
+    dated = same[0] if same else f"{shelf.id}-{today}-{candidate.inputs}"
+    digest = shelf.tags[dated] if same else candidate.digest
+    if candidate.failed:
+        return Decision("failed", dated)
+    if not digest:
+        sendable = candidate.in_engine
+        return Decision("uploading", dated, (Upload(),)) if sendable else Decision("unbuilt", dated)
+    live = shelf.tags.get(shelf.id)
+    if same and live != digest and shelf.withdrawn(dated):
+        return Decision("withdrawn", dated)
+    # Another runner may have pushed another image of the same inputs. Our tests say nothing of it.
+    ours = digest == candidate.digest
+    actions: tuple[Action, ...] = ()
+    if is_signed and not is_signed(digest):
+        if not ours:
+            return Decision("unsigned", dated)
+        actions = (Sign(digest),)
+    if not same:
+        return Decision("uploading", dated, (*actions, Create(dated, digest)))
+    if live == digest:
+        return Decision("unchanged", dated, actions)
+    if require_gpu and not (ours and candidate.gpu_tested):
+        return Decision("held", dated, actions)
+    if live:
+        actions += (*_remember(shelf, live), Point(shelf.before(dated), live))
+    return Decision("published", dated, (*actions, Point(shelf.id, digest)))
+
+
+def _remember(shelf: Shelf, live: str) -> tuple[Action, ...]:
+    """A cell's first image has nothing before it, so it is marked only as it is left."""
+    dated = shelf.naming(live)
+    if dated and shelf.before(dated) not in shelf.tags and shelf.keeps_history(live):
+        return (Point(shelf.before(dated), live),)
+    return ()
+
+
+def roll_back(shelf: Shelf, to: str | None) -> Decision:
+    """To what was live before, or to `to`: a dated tag or a day."""
+    live = shelf.tags.get(shelf.id)
+    leaving = shelf.naming(live)
+    target = _named(shelf, to) if to else leaving and _previous(shelf, leaving)
+    if not target:
+        history = [tag for tag in shelf.dated() if tag != leaving]
+        problem = f"{shelf.id} has no dated tag {to or 'that was live before its present one'}"
+        fix = did_you_mean(to or "", history) if to and history else "Publish a mended image."
+        raise BadInput(problem, fix)
+    actions: tuple[Action, ...] = ()
+    if leaving and live and target != leaving:
+        # First, so that tonight's unchanged inputs cannot undo this. Going forward withdraws none.
+        forward = shelf.withdrawn(target)
+        actions = _remember(shelf, live) if forward else (Point(leaving + WITHDRAWN, live),)
+    return Decision("published", target, (*actions, Point(shelf.id, shelf.tags[target])))
+
+
+def _named(shelf: Shelf, to: str) -> str | None:
+    named = shelf.in_order([tag for tag in shelf.dated() if to in (tag, tag.split("-")[-2])])
+    allowed = [tag for tag in named if shelf.let_through(tag)]
+    if named and not allowed:
+        fix = "Name one that was, or let this one through with `imgbuild matrix publish`."
+        raise BadInput(f"{named[-1]} was pushed, but was never live", fix)
+    return next(reversed(allowed), None)
+
+
+def _previous(shelf: Shelf, dated: str) -> str | None:
+    seen = [dated]
+    while earlier := _one_back(shelf, seen[-1]):
+        if earlier in seen:
+            return None
+        if not shelf.withdrawn(earlier):
+            return earlier
+        seen.append(earlier)
+    return None
+
+
+def _one_back(shelf: Shelf, dated: str) -> str | None:
+    if shelf.before(dated) in shelf.tags:
+        return shelf.naming(shelf.tags[shelf.before(dated)])
+    if shelf.keeps_history(shelf.tags[dated]):
+        return None
+    history = shelf.in_order(shelf.dated())  # imgbuild 0.1 left only the dates to go by
+    return next(filter(shelf.let_through, reversed(history[: history.index(dated)])), None)

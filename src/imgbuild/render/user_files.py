@@ -1,0 +1,162 @@
+"""The user's files that go into an image: which they are, and their content at one moment."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import IO
+from urllib.parse import urlsplit
+
+from imgbuild.errors import BadInput, Unavailable
+from imgbuild.model import Cell, Finding
+from imgbuild.support import cancel, files
+from imgbuild.support.text import listing
+
+_NEVER = (".git", ".imgbuild", "__pycache__")
+_SECRET = re.compile(
+    r"(^|/)(\.env(\.(?!example|sample|template|dist)\w+)?|[^/]+\.(pem|key|p12|pfx)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|\.(netrc|pypirc|git-credentials)|\.aws/credentials"
+    r"|\.docker/config\.json|\.kube/config)$"
+)
+_ENVIRONMENT = re.compile(r"/(pyvenv\.cfg|conda-meta)$")
+
+
+@dataclass(frozen=True)
+class UserFile:
+    """A file, folder or link. Its digest is taken once, and what is shipped must have it."""
+
+    path: Path
+    mode: int  # with its kind
+
+    @classmethod
+    def at(cls, path: Path) -> "UserFile":
+        return cls(path, path.lstat().st_mode)
+
+    @classmethod
+    def plain(cls, path: Path) -> "UserFile":
+        """A file whose permissions reach no image."""
+        return cls(path, stat.S_IFREG | 0o644)
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+    @cached_property
+    def digest(self) -> str:
+        """For a link, its target."""
+        try:
+            if self.is_link:
+                return os.readlink(self.path)
+            return files.sha256(self.path) if self.is_file else ""
+        except FileNotFoundError:
+            raise self._changed() from None
+
+    @property
+    def size(self) -> int:
+        try:
+            return self.path.stat().st_size
+        except (FileNotFoundError, NotADirectoryError):
+            raise self._changed() from None
+
+    def copy_to(self, output: IO[bytes]) -> None:
+        expected, seen = self.digest, hashlib.sha256()
+        try:
+            with self.path.open("rb") as file:
+                while chunk := file.read(1 << 20):
+                    cancel.checkpoint()
+                    seen.update(chunk)
+                    output.write(chunk)
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            raise self._changed() from None
+        if seen.hexdigest() != expected:
+            raise self._changed()
+
+    def _changed(self) -> Unavailable:
+        fix = "Run again once it is at rest, or leave it out with a .dockerignore."
+        return Unavailable(f"{self.path} was changed or removed while its image was made", fix)
+
+
+class Chooser:
+    """What `copy` takes, for the matrix in one folder."""
+
+    def __init__(self, folder: Path, generated: set[Path]) -> None:
+        self.folder, self.generated = folder.resolve(), generated
+        self.ignored = None
+        if (file := folder / ".dockerignore").is_file():
+            from imgbuild.engine.ignore import Ignored  # slow to import
+
+            self.ignored = Ignored(file)
+
+    def _walk(self, name: str, path: Path) -> Iterator[tuple[str, UserFile]]:
+        try:
+            entry = UserFile.at(path)
+            children = sorted(os.listdir(path)) if stat.S_ISDIR(entry.mode) else None
+        except FileNotFoundError:
+            return
+        if children is None and not (entry.is_file or entry.is_link):
+            return  # a socket, pipe or device
+        left_out = False
+        if self.ignored and path.is_relative_to(self.folder):
+            relative = PurePosixPath(path.relative_to(self.folder))
+            left_out = self.ignored(relative)
+            if left_out and not (children and self.ignored.may_keep_inside(relative)):
+                return
+        inside = [
+            found
+            for child in children or ()
+            if child not in _NEVER and path / child not in self.generated
+            for found in self._walk(f"{name}/{child}", path / child)
+        ]
+        if inside or not left_out:
+            yield name, entry
+            yield from inside
+
+    def tree(self, name: str, source: Path) -> dict[str, UserFile]:
+        if not (found := dict(self._walk(name, source.resolve()))):
+            problem = "is left out by .dockerignore" if source.exists() else "has gone"
+            raise BadInput(f"{source} {problem}", "Bring it back, or take it out of the matrix.")
+        return found
+
+    def copied(self, cell: Cell) -> dict[str, UserFile]:
+        """By their places in a context."""
+        found: dict[str, UserFile] = {}
+        for index, copy in enumerate(cell.copy):
+            found |= self.tree(f"files/{index}", copy.source)
+        return found
+
+    def warnings(self, cell: Cell, copied: Mapping[str, UserFile]) -> Iterator[Finding]:
+        """About what came along in a folder. A .dockerignore shows that the user has chosen."""
+        along = [entry.path for name, entry in copied.items() if name.count("/") > 1]
+        unchosen = [p for p in along if not (self.ignored and p.is_relative_to(self.folder))]
+        risky = [p for p in unchosen if _SECRET.search(p.as_posix()) and not _is_public(p)]
+        environments = [p.parent for p in unchosen if _ENVIRONMENT.search(p.as_posix())]
+        risky = [p for p in risky if not any(map(p.is_relative_to, environments))] + environments
+        if cell.index and (password := urlsplit(cell.index).password):
+            matrices = (
+                p for p in along if p.parent == self.folder and p.suffix in (".yaml", ".yml")
+            )
+            risky += [p for p in matrices if password.encode() in p.read_bytes()]
+        if names := [os.path.relpath(path, self.folder) for path in risky]:
+            yield Finding(
+                cause="secret-copied",
+                severity="warning",
+                message=f"{cell.id} copies what looks like secrets or a virtual environment",
+                evidence=(listing(names[:10] + [f"{len(names) - 10} more"] * (len(names) > 10)),),
+                fix="Name them in a .dockerignore beside the matrix: whoever pulls can read them.",
+            )
+
+
+def _is_public(path: Path) -> bool:
+    if not path.is_file():
+        return True
+    with path.open("rb") as file:
+        text = file.read(1 << 20)
+    return b"PRIVATE KEY" not in text and bool(re.search(b"BEGIN (CERTIFICATE|PUBLIC KEY)", text))
