@@ -10,7 +10,7 @@ import pytest
 from support import binaries
 from support.cli import Project, wait_until
 from support.containers import derive
-from support.servers import PrivateEngine
+from support.servers import PrivateEngine, Registry
 
 OWNER = uuid.uuid4().hex[:8]
 OURS = {"label": f"imgbuild.tests={OWNER}"}
@@ -53,6 +53,19 @@ def make_project(base, tmp_path_factory):
 @pytest.fixture
 def project(make_project, tiny):
     return make_project()
+
+
+@pytest.fixture
+def registry(tmp_path):
+    with Registry(tmp_path / "registry") as registry:
+        yield registry
+    shutil.rmtree(registry.storage)
+
+
+@pytest.fixture
+def publisher(make_project, registry, tiny):
+    """A project whose repository is in `registry`."""
+    return make_project(f"{registry.host}/ml")
 
 
 @pytest.fixture(scope="session")

@@ -14,14 +14,8 @@ A, B = "a-2.6.0", "b-2.6.0"
 
 
 @pytest.fixture
-def registry(tmp_path):
-    with Registry(tmp_path / "registry") as registry:
-        yield registry
-
-
-@pytest.fixture
-def project(make_project, registry, tiny):
-    return make_project(f"{registry.host}/ml")
+def project(publisher):
+    return publisher
 
 
 def fresh_runner(project):
@@ -75,7 +69,7 @@ def test_three_nights(project, registry, new_engine):
     cells = project.run("publish", expect=1).cells
     third = registry.tags()
     assert (cells[A]["status"], causes(cells[B])) == ("passed", ["smoke-failed"])
-    assert third[A] != first[A] and third[B] == first[B] and len(third) == 5
+    assert third[A] != first[A] and third[B] == first[B] and len(third) == 7
 
     project.run("rollback", "--only", A)
     assert (

@@ -86,8 +86,17 @@ class _IndexHandler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
 
+def certify(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=registry"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *names], check=True, capture_output=True)
+    return key, certificate
+
+
 class Registry:
-    def __init__(self, folder, secure=False):
+    def __init__(self, folder, secure=False, auth=None):
         self.folder, self.port = folder, free_port()
         self.host = f"127.0.0.1:{self.port}"
         self.storage, self.certificate = folder / "storage", folder / "certificate.pem"
@@ -98,19 +107,10 @@ class Registry:
             "version": "0.1",
             "storage": {"filesystem": {"rootdirectory": str(self.storage)}},
             "http": {"addr": self.host},
+            **({"auth": auth} if auth else {}),
         }
         if secure:
-            key, logins = folder / "key.pem", folder / "logins"
-            command = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=registry"
-            names = [
-                "-addext",
-                "subjectAltName=IP:127.0.0.1",
-                "-keyout",
-                key,
-                "-out",
-                self.certificate,
-            ]
-            subprocess.run([*command.split(), *names], check=True, capture_output=True)
+            (key, _), logins = certify(folder), folder / "logins"
             subprocess.run(
                 ["htpasswd", "-Bbc", logins, USER, PASSWORD], check=True, capture_output=True
             )
@@ -135,10 +135,10 @@ class Registry:
         return (self.folder / "log").read_text()
 
     def manifest(self, tag):
-        accept = "application/vnd.docker.distribution.manifest.v2+json"
-        return requests.get(
-            f"{self.url}/ml/manifests/{tag}", headers={"Accept": accept}, **self.options
-        )
+        kinds = ("docker.distribution.manifest.v2", "oci.image.manifest.v1")
+        accept = {"Accept": ", ".join(f"application/vnd.{kind}+json" for kind in kinds)}
+        options = {**self.options, "headers": accept | self.options.get("headers", {})}
+        return requests.get(f"{self.url}/ml/manifests/{tag}", **options)
 
     def tags(self):
         listed = requests.get(f"{self.url}/ml/tags/list", **self.options).json().get("tags")

@@ -1,0 +1,115 @@
+"""Token services, signatures, and repositories that an earlier release wrote to."""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from support.cli import ROOT, imgbuild
+from support.containers import derive
+from support.servers import PASSWORD, USER
+from support.tokens import IDENTITY_TOKEN, TokenService
+
+CELL = "torch-2.6.0"
+LOGIN = {"IMGBUILD_REGISTRY_USERNAME": USER, "IMGBUILD_REGISTRY_PASSWORD": PASSWORD}
+
+
+def picked(project, *options, expect=0, env=None):
+    command = ["pick", project.repository, "--gpu=T4", "--json", *options]
+    return imgbuild(*command, cwd=project.folder, env=project.env | (env or {}), expect=expect).json
+
+
+def test_a_token_service_from_the_first_push_on(make_project, tiny, tmp_path):
+    with TokenService(tmp_path) as service:
+        registry = service.registry
+        project = make_project(f"{registry.host}/ml").rows({})
+        project.env["DOCKER_CONFIG"] = str(tmp_path)
+        project.run("build", "--skip-published", env=LOGIN)
+        wrong = LOGIN | {"IMGBUILD_REGISTRY_PASSWORD": "not-the-password"}
+        assert "refused the login" in project.run("publish", env=wrong, expect=3).json["error"]
+        assert project.run("publish", env=LOGIN).cell["note"] == "published"
+
+        # What `az acr login` leaves.
+        nobody = base64.b64encode(b"00000000-0000-0000-0000-000000000000:").decode()
+        login = {"auth": nobody, "identitytoken": IDENTITY_TOKEN}
+        (tmp_path / "config.json").write_text(json.dumps({"auths": {registry.host: login}}))
+        project.rows({"env": {"NIGHT": "2"}}).run("build")
+        assert project.run("publish").cell["image"]["digest"] == registry.tags()[CELL]
+        assert [tag["tag"] for tag in picked(project)["tags"]] == [CELL]
+
+        counted = registry.log().count('"GET /v2/ml/manifests/')  # Docker Hub counts these
+        assert project.run("publish").cell["note"] == "unchanged"
+        assert registry.log().count('"GET /v2/ml/manifests/') <= counted + 1
+
+
+def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engine):
+    built = publisher.rows({}).run("build").cell["image"]
+    publisher.run("publish")
+    with new_engine() as engine:
+        pulled = engine.client.images.pull(built["tags"][0]).attrs
+    tested = client.images.get(built["id"]).attrs
+    assert pulled["RootFS"] == tested["RootFS"]
+    assert pulled["Config"]["Labels"] == tested["Config"]["Labels"]
+
+
+@pytest.mark.skipif(not shutil.which("cosign"), reason="cosign is not installed")
+def test_signing_and_verifying(publisher, registry, tmp_path):
+    def cosign(*arguments):
+        env = os.environ | publisher.env
+        return subprocess.run(["cosign", *arguments], env=env, check=True, capture_output=True)
+
+    publisher.env["COSIGN_PASSWORD"] = "the key's own password"
+    for name in ("ours", "theirs"):
+        cosign("generate-key-pair", f"--output-key-prefix={tmp_path / name}")
+    key, public = tmp_path / "ours.key", tmp_path / "ours.pub"
+    publisher.rows({}).run("build")
+    for stated, env, words in (
+        (key, {"PATH": "/nonexistent"}, "not on PATH"),
+        (key, {"COSIGN_PASSWORD": "wrong"}, "COSIGN_PASSWORD"),
+        (public, {}, "private key"),
+        ("absent.key", {}, "no key file"),
+        ("", {}, "no key file"),  # a CI variable that is not set
+    ):
+        assert words in publisher.run("publish", "--sign", stated, env=env, expect=2).json["error"]
+    assert not registry.tags()
+
+    digest = publisher.run("publish", "--sign", key).cell["image"]["digest"]
+    log = registry.log()
+    assert log.index('.sig HTTP/1.1" 201') < log.index(f'"PUT /v2/ml/manifests/{CELL} ')
+    offline = [f"--key={public}", "--new-bundle-format=false", "--insecure-ignore-tlog"]
+    cosign("verify", *offline, f"{publisher.repository}:{CELL}")
+    attested = cosign(
+        "verify-attestation", *offline, "--type=cyclonedx", f"{publisher.repository}:{CELL}"
+    )
+    assert b"pkg:deb/debian/libc6" in base64.b64decode(json.loads(attested.stdout)["payload"])
+    assert picked(publisher, "--verify", public)["tags"][0]["image"].endswith(f"{CELL}@{digest}")
+    assert not picked(publisher, "--verify", tmp_path / "theirs.pub", expect=1)["tags"]
+    assert "public key" in picked(publisher, "--verify", key, expect=2)["error"]
+
+    publisher.rows({"env": {"SIGNED": "no"}}).run("build")
+    publisher.run("publish")
+    assert "signature" in picked(publisher, "--verify", public, expect=1)["rejected"][0]["reason"]
+    assert publisher.run("publish", "--sign", key).cell["note"] == "unchanged"
+    assert picked(publisher, "--verify", public)["tags"]
+
+
+def test_a_repository_that_the_first_release_began(client, publisher, registry, base):
+    sealed = json.loads((ROOT / "tests/stored/manifest.json").read_text())
+    for day, names in (("01", []), ("02", [CELL])):
+        label = json.dumps(json.dumps(sealed | {"id": CELL, "inputs": day * 6}))
+        image = derive(client, base, f"LABEL imgbuild.manifest={label}")
+        for name in (f"{CELL}-202001{day}-{day * 6}", *names):
+            image.tag(publisher.repository, name)
+            client.images.push(publisher.repository, name)
+    old = registry.tags()
+    publisher.rows({})
+    assert [tag["tag"] for tag in picked(publisher)["tags"]] == [CELL]
+    publisher.run("build")
+    publisher.run("publish")
+    assert [tag["tag"] for tag in picked(publisher)["tags"]] == [CELL]
+    for day in ("02", "01"):
+        publisher.run("rollback", "--only", CELL)
+        assert registry.tags()[CELL] == old[f"{CELL}-202001{day}-{day * 6}"]
