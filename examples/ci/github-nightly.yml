@@ -45,8 +45,13 @@ jobs:
       IMGBUILD_REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
     steps:
       - uses: actions/checkout@v4
+      # A runner promises 14 GB. An image needs twice its size as it is built or pushed.
       - name: Make room for the image
-        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+        run: |
+          sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/share/swift /opt/ghc \
+            /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
+          docker image prune --all --force
+          df -h /
       - run: pipx install "$IMGBUILD_SOURCE"
       - uses: actions/download-artifact@v4
         with:
@@ -71,6 +76,10 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: pipx install "$IMGBUILD_SOURCE"
+      - uses: actions/download-artifact@v4
+        with:
+          name: locks
+          path: images
       - uses: actions/download-artifact@v4
         with:
           pattern: records-*

@@ -36,12 +36,13 @@ lock:
           DOCKER_TLS_CERTDIR: /certs
           DOCKER_TLS_VERIFY: "1"
           DOCKER_CERT_PATH: /certs/client
+          IMGBUILD_REGISTRY: $CI_REGISTRY
           IMGBUILD_REGISTRY_USERNAME: $CI_REGISTRY_USER
           IMGBUILD_REGISTRY_PASSWORD: $CI_REGISTRY_PASSWORD
         script:
           - imgbuild matrix build --only "$CELL" --locked --skip-published
           - imgbuild matrix publish --only "$CELL"
-        artifacts: {when: always, paths: [.imgbuild/cells, .imgbuild/logs]}
+        artifacts: {when: always, paths: [.imgbuild/cells, .imgbuild/logs, "images/$CELL/lock.json"]}
       END
       echo "  parallel: {matrix: [{CELL: $CELLS}]}" >> cells.yml
   artifacts:
