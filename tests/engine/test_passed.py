@@ -170,6 +170,7 @@ def test_prune_leaves_the_steps_that_another_folder_made(client, make_project, p
 
 def test_an_emptied_cache_is_filled_again(project, tmp_path):
     cache = shutil.copytree(os.environ["IMGBUILD_CACHE"], tmp_path / "cache")
+    (cache / "catalogue-1").mkdir(exist_ok=True)
     (cache / "catalogue-1/torch.jsonl").write_text("{")
     emptied = [*cache.glob("measured-*/*"), *cache.glob("audited-*/*")]
     for path in emptied:
