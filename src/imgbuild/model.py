@@ -13,6 +13,7 @@ Device = Literal["cpu", "gpu"]
 Compression = Literal["gzip", "zstd"]
 
 DEFAULT_BASE = "debian:bookworm-slim"
+IMAGE_PLATFORM = "linux/amd64"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +28,9 @@ class Cell:
 
     id: str
     framework: str
-    version: str
+    version: str  # as typed: a release, `latest`, or a prefix such as 2.7.*
     archs: tuple[str, ...]
+    arm_targets: tuple[str, ...] = ()  # those that were named by a GPU that only Arm hosts have
     line: int = field(default=0, compare=False)
     cuda: str | None = None
     cudnn: str | None = None
@@ -50,6 +52,13 @@ class Cell:
     index: str | None = field(default=None, repr=False)  # may hold a password
     wheel: Path | None = None
     devel: bool = False
+    optional: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
+    compiler: bool | None = None
+
+    @property
+    def floats(self) -> bool:
+        return self.version == "latest" or self.version.endswith("*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +69,7 @@ class Finding:
     fix: str
     evidence: tuple[str, ...] = ()
     arch: str | None = None
+    package: str | None = None
 
 
 class Fatbin(NamedTuple):
@@ -90,10 +100,15 @@ class Library:
     """The facts of one ELF file."""
 
     path: str
+    kind: Literal["library", "module", "program", "cubin"] = "library"  # a module is Python's
+    platform: str = IMAGE_PLATFORM
     soname: str | None = None
     needed: tuple[str, ...] = ()
     rpath: tuple[str, ...] = ()
     runpath: tuple[str, ...] = ()
+    opens: tuple[str, ...] = ()  # CUDA libraries that it names for dlopen, or NVRTC if it calls it
+    imports: str = ""  # symbols in a framework's namespaces, as support/sets.py packs them
+    exports: str = ""
     main: DeviceCode = DeviceCode()  # the .nv_fatbin section
     other: DeviceCode = DeviceCode()  # fatbins in data sections
     driver_calls: tuple[str, ...] = ()  # what it imports from a linked libcuda
@@ -113,14 +128,21 @@ class Versions:
 
 @dataclass(frozen=True, kw_only=True)
 class Artifact:
-    """One measured wheel or conda package: an entry of the catalogue."""
+    """One measured package: an entry of the catalogue, or a part of a file tree."""
 
-    source: Literal["pypi", "conda"]
+    source: Literal["pypi", "conda", "files"]
     name: str
     version: str
-    file: str
-    sha256: str
-    size: int
+    file: str = ""
+    sha256: str = ""
+    size: int = 0
+    framework: str | None = None  # that it is a build of
+    # The catalogue keeps only the device code of a framework, and of NVIDIA's libraries.
+    whole: bool = False
+    modules: tuple[str, ...] = ()
+    depends: tuple[str, ...] = ()  # its requirements, less those of CUDA and of extras
+    claims: tuple[tuple[str, str], ...] = ()  # for each top folder, its code's paths and hashes
+    has_cuda_source: bool = False  # of a source distribution
     pythons: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()  # its CUDA requirements only
     needs: tuple[str, ...] = ()  # CUDA libraries that it links or opens, and does not hold
@@ -149,12 +171,25 @@ class Support:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Package:
+    """The verdicts on one GPU package."""
+
+    name: str
+    version: str | None
+    required: bool
+    archs: dict[str, Support]
+    needs: tuple[str, ...] = ()
+    bundled: bool = False  # it is the framework, or comes with it
+
+
+@dataclass(frozen=True, kw_only=True)
 class Assessment:
     """What a check predicts or an audit measures."""
 
     stacks: tuple[Stack, ...] = ()
     archs: dict[str, Support] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
+    packages: tuple[Package, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -234,6 +269,8 @@ class CellResult:
     labels: dict[str, str] = field(default_factory=dict)
     components: tuple[Component, ...] = ()
     withdrawn: bool = False
+    resolved: str | None = None  # the exact version
+    packages: tuple[Package, ...] = ()
     # Records of imgbuild 0.1 have none of these.
     row: str | None = None
     source: str | None = None

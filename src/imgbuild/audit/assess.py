@@ -1,9 +1,10 @@
 """A tree to verdicts and findings."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from imgbuild import frameworks
+from imgbuild.audit.around import InTree
 from imgbuild.audit.loader import Loader
 from imgbuild.audit.stack import FoundStack
 from imgbuild.audit.stack_checks import check_stack
@@ -11,100 +12,137 @@ from imgbuild.audit.system_checks import check_system
 from imgbuild.binaries.elf import DRIVER
 from imgbuild.binaries.tree import Tree
 from imgbuild.compat import sonames, tables
-from imgbuild.compat.judge import Demands, StackCode, is_vendor_decider
-from imgbuild.compat.verdict import WORST_FIRST
-from imgbuild.model import Assessment, Finding, Library, Support
-from imgbuild.support.text import numbers
+from imgbuild.compat.judge import Demands, platform_findings
+from imgbuild.errors import BadInput
+from imgbuild.model import Artifact, Assessment, Finding, Library
+from imgbuild.packages import code, judging
+from imgbuild.packages.entries import LOOSE, entries
+from imgbuild.packages.judging import Judged
+from imgbuild.support.text import did_you_mean
 
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
     assessment: Assessment
     stacks: list[FoundStack]
+    packages: list[Judged]
     libraries: list[Library]  # those with device code
 
 
-def assess(tree: Tree, subject: str, demands: Demands, made_for: str | None = None) -> Audit:
-    """`made_for` is the framework that must have GPU code; without it, any one will do."""
+@dataclass(frozen=True)
+class Intent:
+    """What an image of our own was made to be."""
+
+    framework: str
+    cuda: str | None
+
+
+def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = None) -> Audit:
+    """With no `intent`, every framework in the tree is required."""
     loader = Loader(tree)
     stacks = [FoundStack(loader, *found) for found in frameworks.find_installs(tree)]
+    every = entries(tree)
     findings: list[Finding] = []
-    codes = []
+    deciding: list[Judged] = []
+    others = [entry for entry in every[len(stacks) :] if not sonames.is_toolkit_wheel(entry.name)]
     for stack in stacks:
-        others = any(other.code.deciders for other in stacks if other is not stack)
-        essential = stack.framework.name == made_for if made_for else not others
-        findings += check_stack(stack, demands.archs, essential=essential)
-        codes.append((stack.subject, stack.code))
-    if not stacks:
-        codes.append((subject, _loose_code(tree)))
-        findings += _nothing_found(subject, codes[0][1])
-    # A CPU build beside a GPU build is a finding, and says nothing about any GPU.
-    deciding = [(name, code) for name, code in codes if code.deciders or code.gaps]
-    for name, code in deciding:
-        findings += code.findings(name, demands)
-        findings += _gaps(name, code) if not demands.archs else []
+        has_code = bool(stack.code.deciders or stack.code.gaps)
+        if intent and stack.framework.name != intent.framework:
+            others.append(stack.entry)
+            continue
+        # A CPU build beside a GPU build is a finding, and says nothing about any GPU.
+        essential = bool(intent) or not any(other.code.deciders for other in stacks if other is not stack)
+        judged = judging.framework(stack.entry, stack.code, stack.subject, demands)
+        checked = list(check_stack(stack, demands.archs, essential=essential))
+        findings += (replace(finding, package=stack.entry.name) for finding in checked)
+        deciding += [judged] * has_code
+        others = [entry for entry in others if entry.name != stack.framework.cpu_wheel]
+    if not intent:
+        _refuse_absent(demands, every, subject)
+    if tree.kind == "package":
+        others = [replace(e, name=subject) if e.name == LOOSE else e for e in others]
+    cudas = (each.entry.built_for.cuda for each in deciding)
+    cuda = next(filter(None, cudas), intent.cuda if intent else None)
+    found = judging.judge(deciding, others, InTree(loader, stacks), demands, "measured", cuda)
+    assessment = found.assessment
+    if not intent and not any(package.required for package in assessment.packages):
+        rest = _without_packages(tree, subject, demands, has_stack=bool(stacks))
+        assessment = replace(assessment, archs=rest.archs)
+        findings += rest.findings
+    elif not intent and not deciding:  # its GPU work is a package's, beside a CPU framework
+        findings = [replace(f, severity="warning") if f.cause == "cpu-only-build" else f for f in findings]
+    findings += assessment.findings
+    if not demands.archs:
+        findings += _all_unknown(found.packages)
+    findings += platform_findings(subject, tree.platform, demands)
     if tree.kind != "package":
         drivers = [stack.loaded[DRIVER] for stack in stacks if DRIVER in stack.loaded]
         findings += check_system(loader, drivers, demands.driver)
-    archs = tables.including(demands.archs)
-    supports = [code.supports("measured", archs) for _, code in deciding or codes]
-    assessment = Assessment(
-        stacks=tuple(stack.stack() for stack in stacks),
-        archs={arch: min((each[arch] for each in supports), key=_badness) for arch in archs},
-        findings=tuple(dict.fromkeys(findings)),
-    )
-    with_code = [library for library in tree.libraries() if library.main or library.other]
-    return Audit(assessment=assessment, stacks=stacks, libraries=with_code)
-
-
-def _badness(support: Support) -> tuple[int, list[int]]:
-    return WORST_FIRST.index(support.verdict), [-n for n in numbers(support.min_driver or "")]
-
-
-def _loose_code(tree: Tree) -> StackCode:
-    """With no framework, cuBLAS and cuDNN decide where they are present, or else the largest."""
-    libraries = tree.libraries()
-    coded = [library for library in libraries if library.main]
-    gaps = [
-        f"{library.path} is damaged: {library.damage}" for library in libraries if library.damage
-    ]
-    # cuFFT keeps its code in .data, and a stub in .nv_fatbin that must not decide.
-    real = [lib for lib in coded if len(lib.main) > 1 or len(lib.other) < 100]
-    real = [lib for lib in real if not lib.name.startswith("libcufftw")]
-    if not real and (coded or any(library.other for library in libraries)):
-        gaps.append("its device code is outside .nv_fatbin, where the verdict rule does not reach")
-    own = [lib for lib in real if not sonames.family(lib.name)]
-    if not own and not any(map(is_vendor_decider, real)):
-        own = real
-    names = (name for library in libraries for name in (*library.needed, library.soname or ""))
-    telling = (name for name in names if sonames.family(name) in ("cudart", "cublas"))
-    return StackCode(
-        framework=None,
-        version=None,
-        cuda=next(map(sonames.version, telling), None),
-        own=own,
-        others=[library for library in real if library not in own],
-        gaps=tuple(gaps),
+    if tree.kind == "image" and not intent:
+        findings += _compiler(loader, found.packages)
+    shown = [s for s in stacks if not intent or s.framework.name == intent.framework or s.code.deciders]
+    return Audit(
+        assessment=replace(
+            assessment,
+            stacks=tuple(stack.stack() for stack in shown),
+            findings=tuple(dict.fromkeys(findings)),
+        ),
+        stacks=stacks,
+        packages=found.packages,
+        libraries=[library for library in tree.libraries() if library.main or library.other],
     )
 
 
-def _nothing_found(subject: str, code: StackCode) -> Iterator[Finding]:
-    if not code.deciders and not code.gaps:
-        yield Finding(
-            cause="cpu-only-build",
-            severity="error",
-            message=f"{subject} holds no GPU code",
-            fix="Install a CUDA build of a framework in it.",
-        )
+def _refuse_absent(demands: Demands, every: list[Artifact], subject: str) -> None:
+    names = {name for entry in every for name in (entry.name, entry.framework) if name}
+    for name in sorted(demands.required - names):
+        raise BadInput(f"{subject} holds no package {name}", did_you_mean(name, names))
 
 
-def _gaps(subject: str, code: StackCode) -> Iterator[Finding]:
+def _without_packages(tree: Tree, subject: str, demands: Demands, *, has_stack: bool) -> Assessment:
+    """NVIDIA's libraries alone, or nothing for a GPU at all."""
+    found = code.of_toolkit([] if has_stack else tree.libraries())
+    findings = list(found.findings(subject, demands)) if found.deciders or found.gaps else []
+    if found.gaps and not demands.archs:
+        findings.append(_unknown(subject, found.gaps))
+    if not (found.deciders or found.gaps or has_stack):
+        message, fix = f"{subject} holds no GPU code", "Install a CUDA build of a framework in it."
+        findings.append(Finding(cause="cpu-only-build", severity="error", message=message, fix=fix))
+    archs = found.supports("measured", tables.including(demands.archs))
+    return Assessment(archs=archs, findings=tuple(findings))
+
+
+def _unknown(subject: str, why: tuple[str, ...]) -> Finding:
+    return Finding(
+        cause="unknown-build",
+        severity="error",
+        message=f"which GPUs {subject} serves is unknown",
+        evidence=why,
+        fix="Install a whole, unstripped copy of what could not be read.",
+    )
+
+
+def _all_unknown(packages: list[Judged]) -> Iterator[Finding]:
     """With targets, each target's finding says this. With none it must still not pass."""
-    if code.gaps:
-        yield Finding(
-            cause="unknown-build",
-            severity="error",
-            message=f"which GPUs {subject} serves is unknown",
-            evidence=code.gaps,
-            fix="Install a whole, unstripped copy of what could not be read.",
-        )
+    for each in packages:
+        if each.required and each.code:
+            judged = list(map(each.code.judge, tables.DESKTOP_ARCHS))
+            doubts = [found.why for found in judged if found.verdict == "unknown"]
+            if doubts and not any(found.verdict in ("native", "jit") for found in judged):
+                yield replace(_unknown(each.entry.name, doubts[0]), package=each.entry.name)
+
+
+def _compiler(loader: Loader, packages: list[Judged]) -> Iterator[Finding]:
+    env = loader.tree.env
+    folders = env.get("PATH", "/usr/bin").split(":")
+    places = (f"{folder}/{name}" for folder in folders for name in ("gcc", "cc", "clang"))
+    if "CC" not in env and not any(map(loader.library, places)):
+        for each in packages:
+            if code.assemblers(each.entry):
+                yield Finding(
+                    cause="compiler-missing",
+                    severity="warning",
+                    message=f"{each.entry.name} needs a C compiler at run time, and PATH has none",
+                    fix="Install gcc, g++ and Python's headers, or build the image with imgbuild.",
+                    package=each.entry.name,
+                )

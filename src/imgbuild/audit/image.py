@@ -1,94 +1,115 @@
 """An image in the engine to a tree."""
 
+import json
 import tarfile
 import threading
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
 
 from pydantic import TypeAdapter
 
 from imgbuild import __version__
+from imgbuild.binaries import sought
 from imgbuild.binaries.readers import Budget, add_tar, undamaged
 from imgbuild.binaries.skimmed import read_skimmed
-from imgbuild.binaries.tree import WANTED, Tree
+from imgbuild.binaries.tree import Tree
 from imgbuild.engine.client import ImageInfo
 from imgbuild.engine.containers import Containers
 from imgbuild.model import Library
 from imgbuild.support import files
 
-_FACTS = TypeAdapter(dict[str, Library | str])
-_KEPT = 10_000
+_FACTS = TypeAdapter(dict[str, Library | str | None])
+_KEPT = 6_000
+_AT_ONCE = 4_000  # paths in one command
 _SKIM = ["/opt/conda/bin/python", "-IS", "/opt/imgbuild/python/imgbuild_guest/skim.py"]
+_SOUGHT = {
+    "named": sought.NAMED.pattern,
+    "source": sought.SOURCE.pattern,
+    "whole": sought.PTXAS.pattern,  # its version is in its text
+    "cuda_name": sought.CUDA_NAME.decode(),
+    "framework": sought.FRAMEWORK_SYMBOL.decode(),
+    "symbols": b" ".join([sought.MODULE_SYMBOL, sought.NVRTC_SYMBOL]).decode(),
+}
 _PACKED = "/opt/imgbuild/skimmed"
-_LIST = r"""set -o pipefail
-find / -xdev \( -type f -o -type l \) -printf '%y\t%i %C@ %s\t%l\t%p\n' | grep -aE "^l|$0" """
 _updating = threading.Lock()
+
+
+class _CannotSkim(Exception):
+    pass
+
+
+def _empty(image: ImageInfo) -> Tree:
+    return Tree("image", env=image.env, stated_platform=f"linux/{image.architecture}")
 
 
 def read_image(containers: Containers, image: ImageInfo) -> Tree:
     """Any image. Its container is made but never started, so none of its code runs."""
-    tree = Tree("image", env=image.env)
+    tree = _empty(image)
     with (
         containers.created(image.id, ["/never-started"]) as container,
         containers.files(container) as stream,
         undamaged(image.id),
     ):
         add_tar(tree, stream, Budget(image.id))
-    return tree
+    return tree.drop_caches()
 
 
 def read_built_image(containers: Containers, image: ImageInfo) -> Tree:
     """The same tree for an image of our own, reading only files that were not read before.
 
     A file keeps its inode and change time for as long as its layer lives in an engine, so these
-    identify it across images. This runs the image's `find` and Python, as its build already has.
+    identify it across images. This runs the image's Python, as its build already has.
     """
-    listed = containers.run(image.id, ["bash", "-c", _LIST, WANTED.pattern], user="0")
-    rows = [line.split("\t") for line in listed.out.splitlines()]
-    if listed.status != 0 or len(rows) >= 20_000 or any(len(row) != 4 for row in rows):
+    try:
+        return _skimmed(containers, image).drop_caches()
+    except _CannotSkim:
         return read_image(containers, image)
-    tree = Tree("image", env=image.env)
-    keys: dict[str, str] = {}
-    first: dict[str, str] = {}
-    for kind, identity, target, path in sorted(rows, key=lambda row: row[3]):
-        if kind == "l":
-            tree.links[path] = target
-        elif first.setdefault(identity, path) != path:
-            tree.links[path] = first[identity]
-        else:
-            keys[path] = f"{identity} {path}"
 
-    store = files.cache_dir(
-        f"audited-{__version__}"
-    ) / f"{containers.engine.info['ID']}.json".replace(":", "")
-    known = _load(store)
+
+def _skimmed(containers: Containers, image: ImageInfo) -> Tree:
+    with _skim(containers, image, []) as listed:
+        rows = sorted(json.load(listed))
+    tree = _empty(image)
+    tree.links = {path: target for path, identity, target in rows if not identity}
+    first = {identity: path for path, identity, _ in reversed(rows) if identity}
+    keys = {path: f"{identity} {path}" for identity, path in first.items()}
+
+    engine = containers.engine.info["ID"].replace(":", "")
+    store = files.cache_dir(f"audited-{__version__}") / f"{engine}.json"
+    known = files.cached(store, _FACTS.validate_json) or {}
     unread = [path for path, key in keys.items() if key not in known]
-    fresh = _skim(containers, image, unread) if unread else {}
-    for path, key in keys.items():
-        entry = known[key] if key in known else fresh.get(path)
-        if entry is None:
-            return read_image(containers, image)
-        tree.files[path] = entry
+    for start in range(0, len(unread), _AT_ONCE):
+        paths = unread[start : start + _AT_ONCE]
+        with _skim(containers, image, paths) as packed:
+            known |= {keys[path]: read_skimmed(path, packed) for path in paths}
+    for path, identity, _ in rows:
+        if path in keys:
+            tree.add(path, known[keys[path]])
+        elif identity:
+            tree.add_copy(path, first[identity])
     if unread:
         with _updating:
-            ours = {key: tree.files[path] for path, key in keys.items()}
-            others = [item for item in _load(store).items() if item[0] not in ours]
+            ours = {key: known[key] for key in keys.values()}
+            stored = files.cached(store, _FACTS.validate_json) or {}
+            others = [item for item in stored.items() if item[0] not in ours]
             kept = dict(others[-_KEPT:]) | ours
             files.write_all({store: _FACTS.dump_json(kept, exclude_defaults=True)})
     return tree
 
 
-def _load(store: Path) -> dict[str, Library | str]:
-    return files.cached(store, _FACTS.validate_json) or {}
-
-
-def _skim(containers: Containers, image: ImageInfo, paths: list[str]) -> dict[str, Library | str]:
-    """Nothing, if the image's Python cannot do it."""
-    with containers.finished(image.id, [*_SKIM, _PACKED, *paths], user="0") as (container, done):
+@contextmanager
+def _skim(containers: Containers, image: ImageInfo, paths: list[str]) -> Iterator[IO[bytes]]:
+    if not all(path.isprintable() for path in paths):
+        raise _CannotSkim
+    command = [*_SKIM, json.dumps(_SOUGHT), _PACKED, *paths]
+    with containers.finished(image.id, command, user="0") as (container, done):
         if done.status != 0:
-            return {}
+            raise _CannotSkim
         with (
             containers.files(container, _PACKED) as stream,
             tarfile.open(fileobj=stream, mode="r|") as archive,
         ):
-            packed = archive.extractfile(next(iter(archive)))
-            return {path: read_skimmed(path, packed) for path in paths if packed}
+            if not (packed := archive.extractfile(next(iter(archive)))):
+                raise _CannotSkim
+            yield packed

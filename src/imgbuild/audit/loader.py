@@ -6,10 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from imgbuild.binaries.tree import Tree
+from imgbuild.compat import sonames
 from imgbuild.frameworks.base import Framework, Install
 from imgbuild.model import Library
+from imgbuild.support.text import agree
 
-_DEFAULT = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64")
+_DEFAULT = (
+    *(f"{usr}/lib/{cpu}-linux-gnu" for cpu in ("x86_64", "aarch64") for usr in ("", "/usr")),
+    *("/lib64", "/usr/lib64"),
+)
 
 
 class Loader:
@@ -59,7 +64,7 @@ class Loader:
 
     def load(self, framework: Framework, install: Install, opened: list[str]) -> dict[str, Library]:
         """All that a framework would load, by name. Once loaded, a name serves everyone."""
-        inherited = self._interpreter_rpath(install)
+        inherited = self._interpreter_rpath(install.root)
         wheels = []
         if framework.preloads:
             nvidia = self.tree.resolve(f"{install.root}/nvidia") + "/"
@@ -78,9 +83,26 @@ class Loader:
                     queue.append(found)
         return loaded
 
-    def _interpreter_rpath(self, install: Install) -> list[str]:
+    def with_parts(self, libraries: Iterable[Library]) -> list[Library]:
+        """These, and the parts that cuDNN opens from beside itself."""
+        found = {library.path: library for library in libraries}
+        for path in [path for path, lib in found.items() if sonames.family(lib.name) == "cudnn"]:
+            folder, major = posixpath.dirname(path), sonames.major(path)
+            for library in self.tree.libraries():
+                beside = library.path.startswith(f"{folder}/libcudnn")
+                if beside and agree(sonames.version(library.name) or major, major):
+                    found[library.path] = library
+        return list(found.values())
+
+    def find_for(self, library: Library, name: str) -> Library | None:
+        """As a library that Python has loaded would."""
+        inherited = self._interpreter_rpath(library.path)
+        first = [] if library.runpath else [*_expand(library, library.rpath), *inherited]
+        return self.find(name, first, _expand(library, library.runpath))
+
+    def _interpreter_rpath(self, path: str) -> list[str]:
         """Conda's Python lends its RPATH to every library that has no RUNPATH."""
-        match = re.fullmatch(r"(.*)/lib/(python3\.[0-9]+)/site-packages", install.root)
+        match = re.match(r"(.*)/lib/(python3\.[0-9]+)/site-packages", path)
         python = match and self.library(f"{match[1]}/bin/{match[2]}")
         return _expand(python, python.rpath) if python and not python.runpath else []
 

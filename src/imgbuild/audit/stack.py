@@ -1,6 +1,5 @@
 """One framework in a tree, with the CUDA libraries that it would really load."""
 
-import posixpath
 import re
 from functools import cached_property
 
@@ -8,9 +7,10 @@ from imgbuild.audit.loader import Loader
 from imgbuild.binaries import elf
 from imgbuild.binaries.metadata import distributions
 from imgbuild.compat import sonames
-from imgbuild.compat.judge import StackCode, is_vendor_decider
+from imgbuild.compat.kernels import BuiltIn, is_vendor_decider
 from imgbuild.frameworks.base import Framework, Install
 from imgbuild.model import Library, Stack, Versions
+from imgbuild.packages import code, entries
 from imgbuild.support.text import agree
 
 
@@ -18,10 +18,11 @@ class FoundStack:
     def __init__(self, loader: Loader, framework: Framework, install: Install) -> None:
         self.loader, self.framework, self.install = loader, framework, install
         self.tree = loader.tree
-        self.built = framework.built_for(install)
+        self.entry = entries.of_framework(framework, install)
+        self.built = self.entry.built_for
         self.version = next((d.version for d in install.distributions), None)
         self.subject = f"{framework.name}-{self.version}" if self.version else framework.name
-        direct = framework.needs(install)
+        direct = list(self.entry.needs)
         self.loaded = loader.load(framework, install, direct)
         vendors = (lib for name, lib in self.loaded.items() if sonames.family(name))
         self.needs = sorted(
@@ -44,41 +45,18 @@ class FoundStack:
     @cached_property
     def vendor_libraries(self) -> list[Library]:
         """Needed CUDA libraries, and the parts that cuDNN opens from beside itself."""
-        found = {lib.path: lib for lib in map(self.present, self.needs) if lib}
-        for path in [path for path, lib in found.items() if sonames.family(lib.name) == "cudnn"]:
-            folder, major = posixpath.dirname(path), (sonames.version(path) or "").split(".")[0]
-            for library in self.tree.libraries():
-                beside = library.path.startswith(f"{folder}/libcudnn")
-                if beside and agree(sonames.version(library.name) or major, major):
-                    found[library.path] = library
-        return [lib for lib in found.values() if lib not in self.install.libraries]
+        found = self.loader.with_parts(filter(None, map(self.present, self.needs)))
+        return [lib for lib in found if lib not in self.install.libraries]
 
     @cached_property
-    def code(self) -> StackCode:
-        own = self.install.libraries
-        damaged = [lib for lib in (*own, *self.vendor_libraries) if lib.damage]
-        gaps = [f"{library.path} is damaged: {library.damage}" for library in damaged]
-        if not any(library.main for library in own) and any(library.other for library in own):
-            gaps.append("its device code is all outside .nv_fatbin")
+    def code(self) -> BuiltIn:
+        gaps = []
         for library in self.vendor_libraries:
             is_dispatcher = re.match(r"libcudnn\.so\.([89]|[1-9][0-9])", library.name)
             parts = [v for v in self.vendor_libraries if v.name.startswith("libcudnn_") and v.main]
             if is_dispatcher and not library.main and not any(map(is_vendor_decider, parts)):
                 gaps.append(f"the parts that {library.path} opens are missing")
-        # These can only warn. CUDA libraries that the stack would not load are not its concern.
-        extensions = [
-            library
-            for library in self.tree.libraries()
-            if library.main and library not in own and not sonames.family(library.name)
-        ]
-        return StackCode(
-            framework=self.framework.name,
-            version=self.version,
-            cuda=self.built.cuda,
-            own=own,
-            others=self.vendor_libraries + extensions if any(lib.main for lib in own) else (),
-            gaps=tuple(gaps),
-        )
+        return code.of_framework(self.entry, self.vendor_libraries, gaps)
 
     @cached_property
     def linking_driver(self) -> list[Library]:

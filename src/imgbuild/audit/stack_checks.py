@@ -30,7 +30,7 @@ def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -
             severity=severity,
             message=f"{found.subject} shares its files with a CPU build",
             evidence=("the one that was installed last has overwritten the other",),
-            fix=f"Remove {found.framework.cpu_wheel}, or the package that requires it.",
+            fix=f"Uninstall both and install it alone; in a matrix, add `without: [{found.framework.cpu_wheel}]`.",
         )
     yield from _linked_driver(found)
     if found.is_installed:
@@ -155,7 +155,7 @@ def _compiler(found: FoundStack, archs: tuple[str, ...]) -> Iterator[Finding]:
         )
         return
     for arch in archs:
-        served = found.code.supports("measured", [arch])[arch].verdict in ("native", "jit")
+        served = found.code.judge(arch).verdict in ("native", "jit")
         gpu = tables.gpu(arch)
         if served and ptxas.version and not gpu.compiled_by(ptxas.version):
             yield Finding(

@@ -48,12 +48,14 @@ def _duplicates(tree: Tree) -> Iterator[Finding]:
     copies = defaultdict(list)
     for library in tree.libraries():
         name = library.soname or library.name
-        # Triton brings a private CUPTI, and stubs are for linking.
-        if sonames.family(name) not in (None, "cupti") and "/stubs/" not in library.path:
+        # Triton brings a private CUPTI, wheels rename their own copies, and stubs are for linking.
+        private = not re.fullmatch(rf"{re.escape(name)}[.0-9]*", library.name) or "-" in name
+        if sonames.family(name) not in (None, "cupti") and "/stubs/" not in library.path and not private:
             copies[name].append(library.path)
     for name, paths in copies.items():
         # A wheel cannot hold links, so some have one file under several names side by side.
-        if len({path.rpartition("/")[0] for path in paths}) > 1:
+        distinct = {tree.same.get(path, path) for path in paths}
+        if len({path.rpartition("/")[0] for path in distinct}) > 1:
             is_cudnn = sonames.family(name) == "cudnn"
             yield Finding(
                 cause="cudnn-mismatch" if is_cudnn else "cuda-library-mismatch",

@@ -5,9 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from imgbuild.audit.image import read_image
-from imgbuild.binaries.readers import Budget, add_tar, read_path, undamaged, unpacked
+from imgbuild.audit.layers import read_layers, read_saved
+from imgbuild.binaries.readers import Budget, read_path
 from imgbuild.binaries.tree import Tree
-from imgbuild.engine.client import Engine, parse_env
+from imgbuild.engine.client import Engine
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.logins import split_name
 from imgbuild.engine.registry import Registry
@@ -17,8 +18,8 @@ from imgbuild.errors import BadInput, Halt, Unavailable
 def read_target(target: str) -> Tree:
     path = Path(target)
     if path.exists():
-        return read_path(path)
-    if re.search(r"^[./~]|\.(whl|conda|bz2|so[.0-9]*)$|[^\w.:/@-]", target):
+        return read_saved(path) or read_path(path)
+    if re.search(r"^[./~]|\.(whl|conda|bz2|tar|tar\.gz|tgz|so[.0-9]*)$|[^\w.:/@-]", target):
         raise BadInput(f"there is no file or folder {target}", "Check the path.")
     engine = None
     with suppress(Halt):  # a registry can be read without one
@@ -42,13 +43,6 @@ def _read_remote(name: str) -> Tree:
         raise BadInput(
             f"{name} is not a path, nor an image here or in its registry", "Check the name."
         )
-    tree = Tree("image", env=parse_env((registry.config(manifest).get("config") or {}).get("Env")))
     budget = Budget(name, sum(layer["size"] for layer in manifest["layers"]))
-    for layer in manifest["layers"]:
-        added = Tree("image")
-        with registry.blob(layer["digest"]) as packed, undamaged(f"a layer of {name}"):
-            hidden = add_tar(added, unpacked(packed), budget)
-        tree.remove({*hidden, *added.files})
-        tree.files |= added.files
-        tree.links |= added.links
-    return tree
+    layers = [layer["digest"] for layer in manifest["layers"]]
+    return read_layers(name, registry.config(manifest), layers, registry.blob, budget)

@@ -5,14 +5,15 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO, Any, cast
+from typing import IO, Any, Literal, cast
 
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
-from imgbuild.binaries import fatbin
-from imgbuild.model import Library
+from imgbuild.binaries import fatbin, sought
+from imgbuild.model import DeviceCode, Fatbin, Library
+from imgbuild.support import sets
 
 MAGIC = b"\x7fELF"
 DRIVER = "libcuda.so.1"
@@ -22,7 +23,10 @@ _ALLOCATED, _EXECUTABLE = 2, 4
 _NOT_SEARCHED = {".nv_fatbin", "__nv_relfatbin", ".eh_frame", ".gcc_except_table"}
 _TAGS = {1: "needed", 14: "soname", 15: "rpath", 29: "runpath"}
 _DYNAMIC = struct.Struct("<qQ")
-_SYMBOL = struct.Struct("<I2xH16x")  # name, section
+_SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
+_WEAK = 2
+_FRAMEWORK, _CUDA_NAME = re.compile(sought.FRAMEWORK_SYMBOL), re.compile(sought.CUDA_NAME)
+_PLATFORMS = {"EM_X86_64": "amd64", "EM_AARCH64": "arm64", "EM_PPC64": "ppc64le"}
 _RELEASE = re.compile(rb"Cuda compilation tools, release ([0-9]+\.[0-9]+)")
 _UNREADABLE = (ELFError, ConstructError, struct.error, ValueError, OverflowError, KeyError)
 
@@ -39,8 +43,8 @@ def read_library(path: str, file: IO[bytes]) -> Library:
 class _Elf:
     def __init__(self, data: mmap.mmap) -> None:
         self.data = data
-        elf = ELFFile(cast(IO[bytes], data))
-        self.hosts_cuda = elf.elfclass == 64 and elf.little_endian
+        elf = self.elf = ELFFile(cast(IO[bytes], data))
+        self.hosts_cuda = elf.elfclass == 64 and elf.little_endian and not self.is_cubin
         self.sections: list[tuple[str, Any]] = []
         if not self.hosts_cuda:
             return
@@ -54,6 +58,10 @@ class _Elf:
             raise fatbin.Damaged("its sections have no names")
         names = headers[elf["e_shstrndx"]]
         self.sections = [(self.string(names, h["sh_name"]), h) for h in headers]
+
+    @property
+    def is_cubin(self) -> bool:
+        return bool(self.elf["e_machine"] == "EM_CUDA")
 
     def span(self, header: Any) -> tuple[int, int]:
         start, end = header["sh_offset"], header["sh_offset"] + header["sh_size"]
@@ -79,6 +87,10 @@ class _Elf:
                     yield strings, row.unpack_from(self.data, at)
 
     def read(self, path: str) -> Library:
+        if self.is_cubin:  # from ABI version 8 on, the architecture is in the flags' second byte
+            arch = self.elf["e_flags"] >> 8 * (self.data[8] >= 8) & 255
+            code = DeviceCode(((Fatbin((str(arch),), ()), 1),))
+            return Library(path=path, kind="cubin", main=code)
         tags: dict[str, list[str]] = {name: [] for name in _TAGS.values()}
         for strings, (tag, value) in self.rows("SHT_DYNAMIC", _DYNAMIC):
             if tag in _TAGS:
@@ -86,6 +98,9 @@ class _Elf:
         reader = fatbin.Reader(self.data)
         library = Library(
             path=path,
+            kind=self.kind(path),
+            platform="linux/" + _PLATFORMS.get(self.elf["e_machine"], "other"),
+            opens=self.opens(tags["needed"]),
             soname=next(iter(tags["soname"]), None),
             needed=tuple(tags["needed"]),
             rpath=tuple(part for value in tags["rpath"] for part in value.split(":")),
@@ -93,10 +108,12 @@ class _Elf:
             other=reader.search(list(self.data_spans())),
             driver_calls=self.driver_calls() if DRIVER in tags["needed"] else (),
         )
+        imports, exports = self.framework_symbols()
+        library = replace(library, imports=sets.pack(imports), exports=sets.pack(exports))
         for name, header in self.sections:
             if name == ".nv_fatbin" and header["sh_type"] != "SHT_NOBITS":
                 library = replace(library, main=reader.section(*self.span(header)))
-        if library.name == "ptxas" and (release := _RELEASE.search(self.data)):
+        if sought.PTXAS.search(path) and (release := _RELEASE.search(self.data)):
             return replace(library, version=release[1].decode())
         return library
 
@@ -109,7 +126,43 @@ class _Elf:
     def driver_calls(self) -> tuple[str, ...]:
         imported = (
             self.string(strings, name)
-            for strings, (name, section) in self.rows("SHT_DYNSYM", _SYMBOL)
+            for strings, (name, _, section) in self.rows("SHT_DYNSYM", _SYMBOL)
             if name and not section
         )
         return tuple(sorted(name for name in imported if re.fullmatch(r"cu[A-Z]\w*", name)))
+
+    def symbol_tables(self) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+        """Where the dynamic symbols are, and where their names are."""
+        for _, header in self.sections:
+            if header["sh_type"] == "SHT_DYNSYM" and header["sh_link"] < len(self.sections):
+                yield self.span(header), self.span(self.sections[header["sh_link"]][1])
+
+    def has_symbol(self, text: bytes) -> bool:
+        return any(self.data.find(text, *names) >= 0 for _, names in self.symbol_tables())
+
+    def kind(self, path: str) -> Literal["library", "module", "program"]:
+        if not sought.LIBRARY.search(path):
+            starts = any(name == ".interp" for name, _ in self.sections)
+            return "program" if starts or self.elf["e_type"] != "ET_DYN" else "library"
+        return "module" if self.has_symbol(sought.MODULE_SYMBOL) else "library"
+
+    def opens(self, needed: list[str]) -> tuple[str, ...]:
+        found = (m for span in self.data_spans() for m in _CUDA_NAME.finditer(self.data, *span))
+        names = {match[0][:-1].decode() for match in found}
+        if self.has_symbol(sought.NVRTC_SYMBOL):
+            names |= {name for name in needed if name.startswith("libnvrtc.")}
+        return tuple(sorted(names))
+
+    def framework_symbols(self) -> tuple[list[int], list[int]]:
+        """Those that it cannot load without, and those that it defines."""
+        imports: list[int] = []
+        exports: list[int] = []
+        data = self.data
+        for (first, last), (start, end) in self.symbol_tables():
+            if _FRAMEWORK.search(data, start, end):
+                for name, info, section in _SYMBOL.iter_unpack(data[first:last]):
+                    at = start + name
+                    if (section or info >> 4 != _WEAK) and _FRAMEWORK.match(data, at, end):
+                        key = sets.key(data[at : data.find(b"\0", at, end)])
+                        (exports if section else imports).append(key)
+        return imports, exports

@@ -8,14 +8,14 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
 
 import zstandard
 from isal import igzip, isal_zlib
 
-from imgbuild.binaries import elf
+from imgbuild.binaries import elf, sought
 from imgbuild.binaries.tree import Tree, absolute, read_entry, wanted
 from imgbuild.errors import BadInput
 from imgbuild.support import cancel
@@ -97,8 +97,8 @@ def read_path(path: Path) -> Tree:
     with path.open("rb") as file:
         if file.read(4) != elf.MAGIC:
             raise BadInput(
-                f"{path} is not an ELF library, a wheel or a conda package",
-                "Check that it is whole. For a saved image, `docker load` it and give its name.",
+                f"{path} is not an ELF file, a wheel, a conda package or a saved image",
+                "Check that it is whole.",
             )
         library = elf.read_library(f"/{path.name}", file)
     if library.damage:
@@ -116,7 +116,7 @@ def _read_wheel(path: Path) -> Tree:
             name = absolute(member.filename)
             if wanted(name) and not member.is_dir():
                 with wheel.open(member) as stream:
-                    tree.files[name] = read_entry(name, stream)
+                    tree.add(name, read_entry(name, stream))
     return tree
 
 
@@ -152,11 +152,12 @@ def add_members(tree: Tree, archive: tarfile.TarFile, budget: Budget) -> list[st
         elif member.issym():
             tree.links[path] = member.linkname
             hidden.append(path)
-        elif member.islnk() and wanted(path):
-            tree.links[path] = absolute(member.linkname)
+        elif member.islnk():
+            tree.add_copy(path, absolute(member.linkname))
             hidden.append(path)
         elif member.isreg() and wanted(path) and (content := archive.extractfile(member)):
-            tree.files[path] = read_entry(path, content)
+            tree.add(path, read_entry(path, content))
+            hidden += [path] * (path not in tree.files)
     return hidden
 
 
@@ -176,8 +177,10 @@ def _read_folder(root: Path) -> Tree:
                 elif entry.is_file() and wanted(entry.path):
                     first = seen.setdefault((entry.stat().st_dev, entry.inode()), entry.path)
                     if first != entry.path:
-                        tree.links[entry.path] = first
+                        tree.add_copy(entry.path, first)
                         continue
-                    with open(entry.path, "rb") as file:
-                        tree.files[entry.path] = read_entry(entry.path, file, mappable=True)
-    return tree
+                    # What is not sought by name may be a secret that is not ours to read.
+                    private = () if sought.NAMED.search(entry.path) else (PermissionError,)
+                    with suppress(*private), open(entry.path, "rb") as file:
+                        tree.add(entry.path, read_entry(entry.path, file, mappable=True))
+    return tree.drop_caches(str(root))

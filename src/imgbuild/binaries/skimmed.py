@@ -10,7 +10,7 @@ from imgbuild.model import Library
 _PIECE = struct.Struct("<QQ")
 
 
-def read_skimmed(path: str, packed: IO[bytes]) -> Library | str:
+def read_skimmed(path: str, packed: IO[bytes]) -> Library | str | None:
     """The facts of the next file in the stream, rebuilt with holes where bytes were left out."""
     with tempfile.TemporaryFile(buffering=0) as file:
         while True:

@@ -11,7 +11,6 @@ from packaging.version import Version
 from imgbuild import frameworks
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import make_plan
-from imgbuild.compat import catalogue
 from imgbuild.errors import ImgbuildError
 from imgbuild.model import Assessment, Cell
 from imgbuild.support.text import listing, numbers
@@ -27,8 +26,7 @@ def row(cell: Cell) -> str:
 
 
 def releases(framework: str) -> list[str]:
-    names = frameworks.ALL[framework].release_names()
-    return sorted({a.version for name in names for a in catalogue.builds(name)}, key=Version)
+    return frameworks.ALL[framework].releases() if frameworks.ALL[framework].wheel_names else []
 
 
 @cache

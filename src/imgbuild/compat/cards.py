@@ -4,7 +4,7 @@ import difflib
 import re
 import tomllib
 
-from imgbuild.compat.tables import ARCHS, DATA, LATER_ARCHS
+from imgbuild.compat.tables import ARCHS, DATA, LATER_ARCHS, gpu
 from imgbuild.errors import BadInput
 from imgbuild.support.text import did_you_mean, listing
 
@@ -20,6 +20,7 @@ _NOISE = re.compile(
 _SLICE = re.compile(
     r"\s+mig\b.*|(?<=[0-9])(d?x|d|xm)?(-[0-9])?-[0-9]+([abcq]|cme)[0-9]?$|-[0-9]+[abcq]$"
 )
+_ON_ARM = ("gh200", "gb200", "gb300", "vr200", "t4g")  # other cards have the same chips
 _AMBIGUOUS = {
     "titanx": ["GTX TITAN X", "TITAN X Pascal"],
     **{f"rtx{n}": [f"Quadro RTX {n}", f"RTX {n} Ada", f"RTX PRO {n}"] for n in (4000, 5000, 6000)},
@@ -62,6 +63,12 @@ def parse_arch(text: str) -> str:
         f"{guess}A compute capability such as sm_86 always works: "
         "`nvidia-smi --query-gpu=compute_cap --format=csv` prints it.",
     )
+
+
+def needs_arm(text: str) -> bool:
+    """Whether the GPU that this names comes only with an Arm CPU."""
+    chip = gpu(parse_arch(text))
+    return chip.embedded or chip.arm or _key(text) in _ON_ARM
 
 
 def label(arch: str) -> str:

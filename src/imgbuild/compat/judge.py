@@ -1,25 +1,14 @@
-"""A stack's facts to verdicts, and verdicts to findings. Check and audit both end here."""
+"""Device code to verdicts, and verdicts to findings. Check and audit both end here."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-
-from packaging.specifiers import SpecifierSet
 
 from imgbuild.compat import tables
 from imgbuild.compat.cards import label
-from imgbuild.compat.verdict import WORST_FIRST, describe, reach
-from imgbuild.model import Basis, Finding, Library, Support, Verdict
-from imgbuild.support.text import numbers
-
-_CUBLAS = re.compile(r"libcublas(-[0-9a-f]+)?\.so")
-_CUDNN = re.compile(r"libcudnn(_(ops|cnn|adv)(_infer|_train)?)?(-[0-9a-f]+)?\.so")
-# Stubs, profilers and optional accelerators: their gaps stop no ordinary program.
-_NEVER_WARNS = re.compile(
-    "lib(cufftw|cusparseLt|nccl|cupti|nvperf|nvshmem|pcsampling|checkpoint"
-    "|npp|nvblas|nvgraph|nvjpeg|cusolverMg)"  # parts of a toolkit that frameworks do not load
-)
+from imgbuild.compat.verdict import WORST_FIRST
+from imgbuild.model import IMAGE_PLATFORM, Basis, Finding, Support, Verdict
+from imgbuild.support.text import listing, numbers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +16,11 @@ class Demands:
     """What the user asks of an image."""
 
     archs: tuple[str, ...] = ()
+    arm_targets: tuple[str, ...] = ()
     driver: str | None = None
     allow_jit: bool = False
+    required: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,138 +29,62 @@ class Judgement:
     min_driver: str | None = None
     why: tuple[str, ...] = ()
     driver_why: str = ""
+    fix: str = "Install a whole, unstripped copy of what could not be read."  # if it is unknown
 
 
-def is_cudnn(library: Library) -> bool:
-    return bool(_CUDNN.match(library.name))
+class Code(ABC):
+    """How a package gets its kernels."""
 
+    def __init__(self) -> None:
+        self._judged: dict[str, Judgement] = {}
 
-def is_vendor_decider(library: Library) -> bool:
-    return is_cudnn(library) or bool(_CUBLAS.match(library.name))
+    @abstractmethod
+    def _judge(self, arch: str) -> Judgement: ...
 
+    def side_warnings(self, subject: str, arch: str, driver: str | None) -> Iterable[Finding]:
+        """About the libraries that do not decide, on a GPU that is served."""
+        return ()
 
-@dataclass(frozen=True, kw_only=True)
-class StackCode:
-    """The device code of a stack. The worst of its few deciding libraries is its verdict."""
-
-    framework: str | None
-    version: str | None
-    cuda: str | None
-    own: Sequence[Library]  # the framework's libraries
-    others: Sequence[Library]
-    gaps: tuple[str, ...] = ()  # parts that could not be read
-
-    @cached_property
-    def deciders(self) -> list[Library]:
-        everything = [library for library in (*self.own, *self.others) if library.main]
-        own = [lib for lib in self.own if lib.main and not is_vendor_decider(lib)]
-        largest = [max(own, key=lambda library: len(library.main))] if own else []
-        return largest + list(filter(is_vendor_decider, everything))
-
-    @cached_property
-    def judgements(self) -> dict[str, Judgement]:
-        return {arch: self._judge(arch) for arch in tables.ARCHS}
+    def judge(self, arch: str) -> Judgement:
+        if arch not in self._judged:
+            self._judged[arch] = self._judge(arch)
+        return self._judged[arch]
 
     def supports(self, basis: Basis, archs: Iterable[str] = tables.ARCHS) -> dict[str, Support]:
-        judged = {arch: self.judgements.get(arch) or self._judge(arch) for arch in archs}
-        return {
-            arch: Support(verdict=found.verdict, min_driver=found.min_driver, basis=basis)
-            for arch, found in judged.items()
-        }
-
-    def _judge(self, arch: str) -> Judgement:
-        gpu = tables.gpu(arch)
-        reached = [
-            (lib, reach(lib.main, arch, ptx_counts=not is_cudnn(lib))) for lib in self.deciders
-        ]
-        verdicts: list[Verdict] = [found.verdict for _, found in reached]
-        verdicts += ["unknown"] * bool(self.gaps)
-        verdict: Verdict = min(verdicts, key=WORST_FIRST.index) if verdicts else "unsupported"
-        if verdict == "unknown":
-            return Judgement(verdict=verdict, why=self.gaps)
-        why = [_explain(lib, arch) for lib, found in reached if found.verdict == verdict][:2]
-        if self.cuda and gpu.dropped_by(self.cuda):
-            verdict = "unsupported"
-            why.append(f"CUDA {self.cuda} has dropped {gpu.family}; its last was {gpu.last}")
-        if verdict == "jit" and (failure := self._known_failure(arch)):
-            verdict, why = "unsupported", [failure.reason, failure.source]
-        if verdict == "unsupported":
-            return Judgement(verdict=verdict, why=tuple(why) or ("it holds no GPU code",))
-        driver, driver_why = self._oldest_driver(arch)
-        if driver and gpu.last_driver and numbers(driver)[0] > gpu.last_driver:
-            ended = f"{driver_why} needs driver {driver}; {gpu.family}'s last is {gpu.last_driver}"
-            return Judgement(verdict="unsupported", why=(ended,))
-        return Judgement(verdict=verdict, min_driver=driver, why=tuple(why), driver_why=driver_why)
-
-    def _known_failure(self, arch: str) -> tables.KnownFailure | None:
-        for row in tables.KNOWN_FAILURES:
-            applies = row.framework == self.framework and arch in row.archs
-            if applies and self.version and SpecifierSet(row.versions).contains(self.version):
-                return row
-        return None
-
-    def _oldest_driver(self, arch: str) -> tuple[str | None, str]:
-        """The highest of the toolkit's floor, the GPU's first driver and what its PTX needs."""
-        needs = [(self.cuda and tables.driver_floor(self.cuda), f"CUDA {self.cuda}")]
-        if (first := tables.gpu(arch).first) in tables.TOOLKITS:
-            needs.append((tables.TOOLKITS[first].paired, f"the {arch} GPU itself"))
-        for library in self.deciders:
-            for code in (library.main, library.other):
-                if not is_cudnn(library) and (isa := reach(code, arch).isa):
-                    needs.append((tables.driver_for_ptx(isa), f"the PTX {isa} in {library.name}"))
-        known = [(driver, why) for driver, why in needs if driver]
-        if len(known) < len(needs):
-            return None, ""
-        return max(known, key=lambda need: numbers(need[0]))
+        judged = ((arch, self.judge(arch)) for arch in archs)
+        return {a: Support(verdict=j.verdict, min_driver=j.min_driver, basis=basis) for a, j in judged}
 
     def findings(self, subject: str, demands: Demands) -> Iterator[Finding]:
         for arch in demands.archs:
-            found = self.judgements.get(arch) or self._judge(arch)
+            found = self.judge(arch)
             if found.verdict != "native":
                 yield _not_native(subject, arch, found, demands.allow_jit)
             if found.verdict in ("native", "jit"):
                 yield from _driver_findings(subject, arch, found, demands.driver)
             if found.verdict == "native":
-                yield from self._side_warnings(subject, arch)
-
-    def _side_warnings(self, subject: str, arch: str) -> Iterator[Finding]:
-        for library in (*self.own, *self.others):
-            decides = any(library is decider for decider in self.deciders)
-            if decides and library.other:
-                side = reach(library.other, arch)
-                if side.verdict == "jit":
-                    yield Finding(
-                        cause="slow-ptx-jit",
-                        severity="warning",
-                        message=f"{subject} compiles some kernels on first use on {label(arch)}",
-                        evidence=(f"{len(library.other):,} kernels of {library.name} are PTX",),
-                        fix="Point CUDA_CACHE_PATH at a volume to compile them only once.",
-                        arch=arch,
-                    )
-                elif not side.anything:
-                    yield _gap(subject, arch, f"a part of {library.name}", describe(library.other))
-            elif library.main and not decides and not _NEVER_WARNS.match(library.name):
-                runs = any(reach(code, arch).anything for code in (library.main, library.other))
-                if not runs:
-                    yield _gap(subject, arch, library.name, describe(library.main))
+                yield from self.side_warnings(subject, arch, demands.driver)
 
 
-def _explain(library: Library, arch: str) -> str:
-    text = f"{library.name} has {describe(library.main)}"
-    if is_cudnn(library) and reach(library.main, arch).verdict == "jit":
-        return f"{text}, and cuDNN is not supported through PTX"
-    return text
+def worst(every: Sequence[Mapping[str, Support]]) -> dict[str, Support]:
+    """For each architecture, the worst verdict, with the newest driver that any of them needs."""
+    found = {}
+    for arch, first in every[0].items():
+        verdict = min((each[arch].verdict for each in every), key=WORST_FIRST.index)
+        drivers = [each[arch].min_driver for each in every if verdict in ("native", "jit")]
+        driver = max(filter(None, drivers), key=numbers, default=None)
+        found[arch] = Support(verdict=verdict, min_driver=driver, basis=first.basis)
+    return found
 
 
-def _gap(subject: str, arch: str, part: str, holds: str) -> Finding:
-    return Finding(
-        cause="no-kernel-for-gpu",
-        severity="warning",
-        message=f"{part} in {subject} has nothing for {label(arch)}",
-        evidence=(f"it has {holds}",),
-        fix="Only operations in that library fail. If you use them, choose another version.",
-        arch=arch,
-    )
+def platform_findings(subject: str, platform: str, demands: Demands) -> Iterator[Finding]:
+    if demands.arm_targets and platform != "linux/arm64":
+        yield Finding(
+            cause="platform-mismatch",
+            severity="error",
+            message=f"{subject} is for {platform}, and cannot start on an Arm host",
+            evidence=(f"every host of {listing(demands.arm_targets)} has an Arm CPU",),
+            fix=f"Take that out of the targets: imgbuild makes images for {IMAGE_PLATFORM} only.",
+        )
 
 
 def _not_native(subject: str, arch: str, found: Judgement, allow_jit: bool) -> Finding:
@@ -178,7 +94,7 @@ def _not_native(subject: str, arch: str, found: Judgement, allow_jit: bool) -> F
             severity="error",
             message=f"whether {subject} runs on {label(arch)} is unknown",
             evidence=found.why,
-            fix="Install a whole, unstripped copy of what could not be read.",
+            fix=found.fix,
             arch=arch,
         )
     if found.verdict == "jit":
@@ -214,6 +130,14 @@ def _driver_findings(
             evidence=(f"{found.driver_why} needs it",),
             fix=f"Update the driver to {found.min_driver} or newer, or choose an older build.",
             arch=arch,
+        )
+    elif driver and not found.min_driver:
+        yield Finding(
+            cause="unknown-build",
+            severity="warning",
+            message=f"whether driver {driver} is new enough for {subject} is unknown",
+            evidence=("its files do not say which CUDA built it",),
+            fix="Look up that CUDA in its documentation, or try it on such a host.",
         )
     elif driver and last and numbers(driver)[0] > last:
         yield Finding(

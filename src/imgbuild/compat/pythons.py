@@ -24,9 +24,10 @@ def pythons_of(filename: str) -> list[str]:
             python = f"3.{tag.interpreter[3:]}"
             if tag.interpreter == "py3":
                 found |= set(_ALL_PYTHONS)
+            elif tag.interpreter.startswith("py3") or tag.abi == "abi3":
+                found |= {p for p in _ALL_PYTHONS if numbers(p) >= numbers(python)}
             elif tag.interpreter.startswith("cp3") and numbers(python) >= OLDEST_PYTHON:
-                later = [p for p in _ALL_PYTHONS if numbers(p) > numbers(python)]
-                found |= {python, *(later if tag.abi == "abi3" else [])}
+                found.add(python)
     return sorted(found, key=numbers)
 
 

@@ -17,6 +17,7 @@ class Arch:
     last: str | None = None
     last_driver: int | None = None
     embedded: bool = False
+    arm: bool = False
 
     def compiled_by(self, cuda: str) -> bool:
         return numbers(self.first or "0") <= numbers(cuda)[:2] and not self.dropped_by(cuda)
@@ -34,7 +35,7 @@ class Toolkit:
 
 @dataclass(frozen=True, kw_only=True)
 class KnownFailure:
-    framework: str
+    package: str
     versions: str
     archs: list[str]
     reason: str
@@ -78,6 +79,11 @@ def driver_floor(cuda: str) -> str | None:
 
 def driver_for_ptx(isa: str) -> str | None:
     return next((t.paired for t in TOOLKITS.values() if numbers(t.isa) >= numbers(isa)), None)
+
+
+def cuda_of_ptx(isa: str) -> str | None:
+    """The toolkit that writes it. One newer than the table is of its newest major at least."""
+    return next((name for name, t in TOOLKITS.items() if numbers(t.isa) >= numbers(isa)), [*TOOLKITS][-1])
 
 
 def driver_level(driver: str) -> str:

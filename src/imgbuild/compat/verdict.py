@@ -76,8 +76,20 @@ def reach(code: DeviceCode, arch: str, *, ptx_counts: bool = True) -> Reach:
     return Reach("unsupported", anything=anything)
 
 
+def generations(code: DeviceCode) -> set[int]:
+    """The majors that it has code for. Turing counts apart from Volta."""
+    archs = {arch for fatbin, _ in _general(code) for arch in _archs(fatbin)}
+    return {arch if arch == 75 else arch // 10 for arch in archs}
+
+
 def describe(code: DeviceCode) -> str:
-    sass = sorted(code.sass(), key=lambda target: (_number(target), target))
-    ptx = min(code.ptx(), key=_number, default=None)
+    """Less the targets that only a few stray fatbins have."""
+    general = DeviceCode(tuple(_general(code)))
+    common_sass, common_ptx = (
+        [target for target, count in counts.items() if count * 10 >= len(general)]
+        for counts in (general.sass(), general.ptx())
+    )
+    sass = sorted(common_sass, key=lambda target: (_number(target), target))
+    ptx = min(common_ptx, key=_number, default=None)
     built = f"kernels for sm_{listing(sass)}" if sass else "no compiled kernels"
     return f"{built}, with " + (f"PTX only from compute_{ptx}" if ptx else "no PTX")

@@ -6,6 +6,7 @@ from collections import defaultdict
 from imgbuild.binaries.metadata import distributions
 from imgbuild.binaries.tree import Tree
 from imgbuild.frameworks.base import Framework, Install
+from imgbuild.frameworks.cuda import Cuda
 from imgbuild.frameworks.jax import Jax
 from imgbuild.frameworks.libtensorflow import LibTensorFlow
 from imgbuild.frameworks.onnxruntime import OnnxRuntime
@@ -16,7 +17,7 @@ from imgbuild.model import Library
 
 ALL: dict[str, Framework] = {
     framework.name: framework
-    for framework in (TensorFlow(), Torch(), Jax(), OnnxRuntime(), TfjsNode(), LibTensorFlow())
+    for framework in (TensorFlow(), Torch(), Jax(), OnnxRuntime(), TfjsNode(), LibTensorFlow(), Cuda())
 }
 ALIASES = {
     "pytorch": "torch",

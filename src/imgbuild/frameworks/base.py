@@ -10,10 +10,11 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from imgbuild.binaries.metadata import Distribution
 from imgbuild.binaries.tree import Tree
-from imgbuild.compat import sonames
+from imgbuild.compat import catalogue, sonames
 from imgbuild.model import Library, Versions
 from imgbuild.support.text import numbers
 
@@ -56,6 +57,7 @@ class Framework:
     marker: str  # matches the name of a library that every build has
     at_import: str  # matches the names of the libraries that its import loads
     on_gpu: str = "(?!)"  # and of those that it loads later, to use a GPU
+    linked_as = "(?!)"  # matches the names of its libraries that extensions link
     preloads = False  # whether it looks in NVIDIA's wheels itself before loading libraries
     xla = False  # whether it compiles at run time, with ptxas and libdevice
     modules: tuple[str, ...] = ()  # importing one of these makes the launcher decide
@@ -69,9 +71,14 @@ class Framework:
         """The GPU builds of a release, in order of preference."""
         return [((self.wheel_names[0], version),)]
 
-    def release_names(self) -> tuple[str, ...]:
-        """The distributions whose catalogued versions are this framework's releases."""
-        return self.wheel_names
+    def releases(self) -> list[str]:
+        """Those that the catalogue has, oldest first."""
+        found = {each.version for name in self.wheel_names for each in catalogue.builds(name) if each.libraries}
+        return sorted(found, key=Version)
+
+    def cuda_libraries(self, version: str) -> list[str]:
+        """NVIDIA's wheels that a release needs and does not name."""
+        return []
 
     def companions(self, version: str) -> list[str]:
         """What to install beside the GPU build."""

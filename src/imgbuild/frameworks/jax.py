@@ -6,6 +6,7 @@ from types import MappingProxyType
 
 from imgbuild.frameworks.base import Framework, Install, Variant
 from imgbuild.model import Versions
+from imgbuild.support.text import numbers
 
 
 class Jax(Framework):
@@ -32,7 +33,11 @@ class Jax(Framework):
         ]
 
     def companions(self, version: str) -> list[str]:
-        return [f"jax=={version}"]
+        return [f"jax=={version}", f"jaxlib<={version}"]  # the older ones do not require jaxlib
+
+    def cuda_libraries(self, version: str) -> list[str]:
+        """As the `cuda12` extra of jax itself did, before the plugin had one."""
+        return ["nvidia-cudnn-cu12>=8.9.2.26,<9"] * (numbers(version) < (0, 4, 29))
 
     def stated_cuda(self, install: Install) -> str | None:
         majors = (re.search("_cuda([0-9]+)", library.path) for library in install.libraries)

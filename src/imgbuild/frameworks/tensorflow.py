@@ -34,6 +34,7 @@ class TensorFlow(Framework):
     cuda_extras = ("and-cuda",)
     package = "tensorflow|tensorflow_core"
     marker = at_import = r"_pywrap_tensorflow(_internal)?\.so|libtensorflow(_cc|_framework)?\.so"
+    linked_as = r"libtensorflow(_cc|_framework)?\.so|_pywrap_tensorflow_internal\.so"
     xla = True
     modules = ("tensorflow", "tensorflow_core")
     env = MappingProxyType({"TF_FORCE_GPU_ALLOW_GROWTH": "true"})

@@ -18,5 +18,5 @@ class TfjsNode(LibTensorFlow):
     def variants(self, version: str) -> list[Variant]:
         return [(("tensorflow", "2.15.1"),), (("tensorflow", "2.19.1"),)]
 
-    def release_names(self) -> tuple[str, ...]:
-        return ()
+    def releases(self) -> list[str]:
+        return []

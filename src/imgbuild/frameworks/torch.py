@@ -10,6 +10,7 @@ class Torch(Framework):
     marker = r"libtorch(_cpu|_cuda\w*)?\.so"
     at_import = r"libtorch(_python|_global_deps|_cpu|_cuda(_cu|_cpp)?)?\.so|libc10_cuda\.so"
     on_gpu = r"libtorch_cuda_linalg\.so"
+    linked_as = r"lib(torch(_python|_cpu|_cuda(_cu|_cpp)?)?|c10(_cuda)?|shm|caffe2_nvrtc)\.so$"
     preloads = True
     modules = ("torch",)
 

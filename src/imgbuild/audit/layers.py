@@ -1,0 +1,95 @@
+"""An image's layers to a tree: from a registry, a `docker save` archive or an OCI layout."""
+
+import json
+import posixpath
+import tarfile
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, Any
+
+from imgbuild.binaries.readers import Budget, add_tar, undamaged, unpacked
+from imgbuild.binaries.tree import Tree
+from imgbuild.engine.client import parse_env
+from imgbuild.engine.registry import for_platform
+from imgbuild.errors import BadInput
+
+Opener = Callable[[str], AbstractContextManager[IO[bytes]]]
+_MAX_DOCUMENT = 8 << 20
+
+
+def read_layers(
+    name: str, config: dict[str, Any], layers: Iterable[str], opener: Opener, budget: Budget
+) -> Tree:
+    tree = Tree(
+        "image",
+        env=parse_env((config.get("config") or {}).get("Env")),
+        stated_platform=config.get("architecture") and f"linux/{config['architecture']}",
+    )
+    for layer in layers:
+        added = Tree("image")
+        with opener(layer) as packed, undamaged(f"a layer of {name}"):
+            hidden = add_tar(added, unpacked(packed), budget)
+        tree.remove({*hidden, *added.files})
+        tree.files |= added.files
+        tree.links |= added.links
+        tree.same |= added.same
+    return tree.drop_caches()
+
+
+def read_saved(path: Path) -> Tree | None:
+    """None if it is neither an archive nor a layout of an image."""
+    if path.is_dir():
+
+        def in_folder(name: str) -> IO[bytes]:
+            if not (path / name).resolve().is_relative_to(path.resolve()):
+                raise KeyError(name)
+            return (path / name).open("rb")
+
+        names = {name for name in ("oci-layout", "repositories") if (path / name).is_file()}
+        return _read(str(path), in_folder, "oci-layout" in names) if names else None
+    if not path.is_file() or path.name.endswith((".whl", ".conda", ".tar.bz2")):
+        return None
+    with undamaged(str(path)):
+        if not tarfile.is_tarfile(path):
+            return None
+        with tarfile.open(path) as archive:
+            members = {posixpath.normpath(member.name): member for member in archive}
+
+            def in_archive(name: str) -> IO[bytes]:
+                if not (file := archive.extractfile(members[posixpath.normpath(name)])):
+                    raise KeyError(name)
+                return file
+
+            if not members.keys() & {"manifest.json", "oci-layout"}:
+                return None
+            return _read(str(path), in_archive, "manifest.json" not in members)
+
+
+def _read(name: str, opener: Opener, is_oci: bool) -> Tree:
+    def document(path: str) -> Any:
+        with opener(path) as file:
+            return json.loads(file.read(_MAX_DOCUMENT))
+
+    def blob(entry: dict[str, Any]) -> str:
+        return "blobs/" + str(entry["digest"]).replace(":", "/")
+
+    def only(images: set[str]) -> None:
+        if len(images) != 1:
+            raise BadInput(f"{name} holds {len(images)} images", "Save just the one to audit.")
+
+    try:
+        if is_oci:
+            manifest = document("index.json")
+            only({entry["digest"] for entry in manifest["manifests"] if "platform" not in entry} or {""})
+            for _ in range(3):  # a layout's index may name the image's own
+                if entry := for_platform(manifest.get("manifests", [])):
+                    manifest = document(blob(entry))
+            config, layers = blob(manifest["config"]), list(map(blob, manifest["layers"]))
+        else:
+            listed = document("manifest.json")
+            only({each["Config"] for each in listed})
+            config, layers = listed[0]["Config"], listed[0]["Layers"]
+        return read_layers(name, document(config), layers, opener, Budget(name))
+    except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
+        raise BadInput(f"{name} is not a whole image: {error!r}", "Save it again.") from error
