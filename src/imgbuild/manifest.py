@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from imgbuild.model import Assessment, Component, Finding, Stack, Support, Verdict
+from imgbuild.model import Assessment, Component, Finding, Package, Stack, Support, Verdict
 
 LABEL = "imgbuild.manifest"
 CREATED = "org.opencontainers.image.created"
@@ -41,11 +41,12 @@ class Manifest(BaseModel):
     recipe: str = ""
     fingerprint: str = ""  # of the image that was sealed, which one built FROM it does not share
     later_archs: str = ""  # the GPUs beyond `archs` that the rule serves, as "108:n 130:j"
+    packages: tuple[Package, ...] = ()
     components: tuple[Component, ...] = ()
 
     @property
     def assessment(self) -> Assessment:
-        return Assessment(stacks=self.stacks, archs=self.archs, findings=self.findings)
+        return Assessment(stacks=self.stacks, archs=self.archs, findings=self.findings, packages=self.packages)
 
     def support(self, arch: str) -> Support | None:
         """A GPU newer than the table needs a driver newer than any that the table knows."""
@@ -55,11 +56,12 @@ class Manifest(BaseModel):
         return self.archs.get(arch)
 
     def text(self) -> str:
-        return self.model_dump_json(by_alias=True, exclude_unset=True)
+        plain = {n: {"package"} for n, each in enumerate(self.findings) if not each.package}
+        return self.model_dump_json(by_alias=True, exclude_unset=True, exclude={"findings": plain})
 
     def label(self) -> str:
         """Less what only the file has room for. The verdicts always fit."""
-        short = self.model_copy(update={"launcher": {}, "components": ()})
+        short = self.model_copy(update={"launcher": {}, "components": (), "packages": ()})
         for field in ("findings", "stacks"):
             while len(short.text().encode()) > _MAX_LABEL and getattr(short, field):
                 short = short.model_copy(update={field: getattr(short, field)[:-1]})

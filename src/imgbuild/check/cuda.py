@@ -16,7 +16,7 @@ from imgbuild.support.text import agree, numbers
 
 OLDEST_PACKAGED_CUDA = (9, 2)
 # From this release on, cuDNN has no code for GPUs before Turing.
-_CUDNN_DROPS_OLD_GPUS = "9.11"
+CUDNN_DROPS_OLD_GPUS = "9.11"
 _CONDA_CUDNN_FOR_KEPLER = "8.4"  # conda-forge's last with code for it
 _requirement = cache(Requirement)
 
@@ -35,6 +35,7 @@ def choose(
     cell: Cell,
     build: Sequence[Artifact],
     built: Versions,
+    unstated: Sequence[str],
     *,
     xla: bool,
     finder: Finder,
@@ -53,12 +54,14 @@ def choose(
         return CudaChoice(installed=Versions(cuda=built.cuda))
     major = numbers(built.cuda)[0]
     if named:
+        has_cudnn = any(sonames.is_wheel_of(_requirement(text).name, "cudnn") for text in named)
+        named += () if has_cudnn else unstated
         return _from_wheels(cell, named, built, finder, pins)
     compiler = [sonames.wheel_name("nvidia-cuda-nvcc", major)] * (xla and major >= 11)
     if major >= 12:
         stems = {sonames.WHEELS[str(sonames.family(soname))] for soname in needs}
         wheels = sorted(sonames.wheel_name(stem, major) for stem in stems)
-        return _from_wheels(cell, wheels + compiler, built, finder, pins)
+        return _from_wheels(cell, [*wheels, *unstated, *compiler], built, finder, pins)
     if numbers(built.cuda) >= OLDEST_PACKAGED_CUDA:
         return _from_conda(cell, built, compiler, finder, pins.get("cudnn"))
     if cell.base == DEFAULT_BASE:
@@ -104,8 +107,8 @@ def _from_wheels(
             specs[name] = SpecifierSet(f"=={cell.cudnn}.*,>={built.cudnn}")
         old_gpus = any(tables.number(arch) < 75 for arch in cell.archs)
         wanted = max(numbers(built.cudnn or ""), numbers(cell.cudnn or ""))
-        if old_gpus and major < 13 and wanted < numbers(_CUDNN_DROPS_OLD_GPUS):
-            specs[name] &= f"<{_CUDNN_DROPS_OLD_GPUS}"
+        if old_gpus and major < 13 and wanted < numbers(CUDNN_DROPS_OLD_GPUS):
+            specs[name] &= f"<{CUDNN_DROPS_OLD_GPUS}"
         if cell.cudnn:
             choice.overrides.append(f"{name}{specs[name]}")
         if not (cudnn := find(name)):

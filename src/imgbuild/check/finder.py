@@ -1,7 +1,8 @@
 """Finding the measured build of a package: in the catalogue, or else by measuring it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -42,6 +43,39 @@ class Finder:
 
     def release(self, name: str, version: str) -> Artifact | None:
         return self.wheel(name, SpecifierSet(f"=={Version(version)}"))
+
+    def locked(self, name: str, version: str, hashes: Collection[str], python: str) -> Artifact:
+        """The whole measurement of a locked release. Its wheels for other Pythons count as it."""
+        if known := self.known(name, hashes):
+            return known
+        if not self.online:
+            raise Unavailable(f"{name} {version} is not in the catalogue")
+        from imgbuild.check.measure import measure
+        from imgbuild.sources import pypi
+
+        remote = pypi.locked_file(name, version, hashes, python, pypi.all_indexes_for(self.index))
+        if not remote:
+            fix = "Check the index settings. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
+            raise Unavailable(f"the index has no file of {name} {version} that the lock allows", fix)
+        self.announce(f"measuring {remote.file}")
+        return measure(remote)
+
+    def known(self, name: str, hashes: Collection[str]) -> Artifact | None:
+        for digest in self._remembered.intersection(hashes):
+            if found := catalogue.remembered(name, digest):
+                return found
+        return next((a for a in catalogue.builds(name) if a.whole and a.sha256 in hashes), None)
+
+    @cached_property
+    def _remembered(self) -> set[str]:
+        return catalogue.remembered_hashes()
+
+    def versions(self, name: str) -> list[str]:
+        """The final releases that have a wheel, newest first."""
+        from imgbuild.sources import pypi
+
+        listed = pypi.releases(name, pypi.all_indexes_for(self.index))
+        return [r.version for r in reversed(listed) if not (r.yanked or Version(r.version).is_prerelease)]
 
     def conda(self, name: str, prefix: str, cuda: str | None = None) -> Artifact | None:
         def fits(version: str, made_for: str | None) -> bool:

@@ -1,33 +1,43 @@
 """A wheel or conda package to its catalogue entry."""
 
+import tarfile
 import tempfile
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
-from pydantic import TypeAdapter
 
 from imgbuild import frameworks
 from imgbuild.binaries.metadata import distributions
-from imgbuild.binaries.readers import read_path
+from imgbuild.binaries.readers import read_path, undamaged
 from imgbuild.binaries.tree import Tree
 from imgbuild.compat import catalogue, sonames
 from imgbuild.compat.pythons import pythons_of
-from imgbuild.model import Artifact, Library, Versions
-from imgbuild.sources import pypi
+from imgbuild.errors import BadInput, Unavailable
+from imgbuild.model import Artifact, Versions
+from imgbuild.packages.entries import entries
+from imgbuild.sources import pypi, store
 from imgbuild.sources.download import Remote, download
 from imgbuild.support import files
 
-_ARTIFACT = TypeAdapter(Artifact)
-
 
 def measure(remote: Remote) -> Artifact:
-    """Download, read and delete a package, unless the same bytes were measured before."""
-    if remote.sha256 and (known := _remembered(remote.sha256)):
+    """Download and read a package, unless the same bytes were measured before."""
+    if remote.sha256 and (known := catalogue.remembered(remote.name, remote.sha256)):
         return replace(known, pythons=remote.pythons)
-    with tempfile.TemporaryDirectory(dir=files.cache_dir("downloads")) as folder:
-        return _measure_file(remote, download(remote, Path(folder)))
+    path, keep = store.fetch(remote), False
+    try:
+        artifact = _measure_file(replace(remote, sha256=path.parent.name), path)
+        keep = path.suffix == ".whl"
+    except BadInput as error:
+        fix = "Run again. If it persists, the index holds a broken file: pin another release."
+        raise Unavailable(error.message.replace(str(path), remote.file), fix) from error
+    finally:
+        if not keep:
+            store.discard(path)
+    return artifact
 
 
 def measure_wheel(path: Path) -> Artifact:
@@ -41,35 +51,39 @@ def measure_wheel(path: Path) -> Artifact:
         sha256=files.sha256(path),
         pythons=tuple(pythons_of(path.name)),
     )
-    known = _remembered(str(remote.sha256))
+    known = catalogue.remembered(name, str(remote.sha256))
     return replace(known, pythons=remote.pythons) if known else _measure_file(remote, path)
 
 
-def _memory(sha256: str) -> Path:
-    return files.cache_dir(f"measured-{catalogue.SCHEMA}") / f"{Path(sha256).name}.json"
-
-
-def _remembered(sha256: str) -> Artifact | None:
-    return files.cached(_memory(sha256), _ARTIFACT.validate_json)
-
-
 def _measure_file(remote: Remote, path: Path) -> Artifact:
-    remote = replace(remote, sha256=remote.sha256 or files.sha256(path))
-    artifact = entry(remote, read_path(path), path.stat().st_size)
-    files.write_all({_memory(artifact.sha256): _ARTIFACT.dump_json(artifact)})
+    is_source = remote.source == "pypi" and path.suffix != ".whl"
+    artifact = entry(remote, Tree("package") if is_source else read_path(path), path.stat().st_size)
+    if is_source:
+        artifact = replace(artifact, has_cuda_source=any(n.endswith(".cu") for n in _names(path)))
+    catalogue.remember(artifact)
     return artifact
 
 
+def _names(source: Path) -> list[str]:
+    with undamaged(str(source)):
+        if zipfile.is_zipfile(source):
+            with zipfile.ZipFile(source) as archive:
+                return archive.namelist()
+        with tarfile.open(source) as tar:
+            return tar.getnames()
+
+
 def entry(remote: Remote, tree: Tree, size: int) -> Artifact:
-    built_for = Versions(cuda=remote.cuda)
+    found = next(iter(entries(tree)), Artifact(source="pypi", name="", version="", whole=True))
     required = [r for d in distributions(tree) for r in d.requires()]
-    needs: set[str] = set()
-    for framework, install in frameworks.find_installs(tree):
-        built_for = framework.built_for(install)
-        required = framework.cuda_requirements(install.distributions)
-        needs = set(framework.needs(install)) - {library.name for library in tree.libraries()}
-    cuda_only = [r for r in required if sonames.is_cuda_package(r.name)]
-    return Artifact(
+    if found.framework:
+        required = frameworks.ALL[found.framework].cuda_requirements(distributions(tree))
+    # Another package's are in the lock.
+    is_base = found.framework or sonames.is_toolkit_wheel(remote.name)
+    cuda_only = [r for r in required if is_base and sonames.is_cuda_package(r.name)]
+    libraries = tuple(replace(lib, path=lib.path.lstrip("/")) for lib in tree.libraries())
+    return replace(
+        found,
         source=remote.source,
         name=remote.name,
         version=remote.version,
@@ -78,13 +92,9 @@ def entry(remote: Remote, tree: Tree, size: int) -> Artifact:
         size=size,
         pythons=remote.pythons,
         requires=tuple(sorted({str(each) for r in cuda_only for each in _spelled_out(r)})),
-        needs=tuple(sorted(needs)),
-        built_for=built_for,
-        libraries=tuple(
-            Library(path=lib.path.lstrip("/"), main=lib.main, other=lib.other, damage=lib.damage)
-            for lib in tree.libraries()
-            if lib.main or lib.other or lib.damage
-        ),
+        needs=tuple(sorted(set(found.needs) - {library.name for library in libraries})),
+        built_for=found.built_for if found.framework else Versions(cuda=remote.cuda),
+        libraries=libraries,
     )
 
 

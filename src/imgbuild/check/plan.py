@@ -1,20 +1,25 @@
 """A cell to the builds that it will install."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from packaging.utils import canonicalize_name
 
 from imgbuild import frameworks
 from imgbuild.check import cuda
 from imgbuild.check.finder import Finder
 from imgbuild.compat import tables
-from imgbuild.compat.judge import Demands, StackCode
+from imgbuild.compat.judge import Demands, platform_findings, unknown
+from imgbuild.compat.kernels import BuiltIn
 from imgbuild.compat.pythons import OLDEST_PYTHON, PREFERRED_PYTHON, closest_first
 from imgbuild.errors import CellFailed
 from imgbuild.frameworks.base import Framework
-from imgbuild.model import Artifact, Assessment, Cell, Finding, Stack, Support, Versions
+from imgbuild.model import Artifact, IMAGE_PLATFORM, Assessment, Cell, Finding, Stack, Versions
+from imgbuild.packages import judging
+from imgbuild.packages.code import of_framework
 from imgbuild.support.text import agree, listing, numbers
 
-_codes: dict[tuple[str, ...], StackCode] = {}
+_codes: dict[tuple[str, ...], BuiltIn] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,16 +28,30 @@ class Plan:
     build: Sequence[Artifact]
     pythons: Sequence[str]  # the first, unless the user's packages cannot be had for it
     cuda: cuda.CudaChoice
-    assessment: Assessment
+    assessment: Assessment  # of the framework alone
+    judged: judging.Judged | None = None
 
 
 def demands(cell: Cell) -> Demands:
-    return Demands(archs=cell.archs, driver=cell.driver, allow_jit=cell.allow_jit)
+    is_python = frameworks.ALL[cell.framework].language != "node"
+    named = {judging.requirement(text).name for text in cell.packages if is_python}
+    return Demands(
+        archs=cell.archs,
+        arm_targets=cell.arm_targets,
+        driver=cell.driver,
+        allow_jit=cell.allow_jit,
+        required=frozenset(map(canonicalize_name, named)) - {*cell.optional, *cell.without},
+        optional=frozenset(cell.optional),
+    )
 
 
 def make_plan(cell: Cell, finder: Finder, pins: Mapping[str, str]) -> Plan:
     """The plan for the first GPU build that passes, or failing that for the first that exists."""
     framework = frameworks.ALL[cell.framework]
+    for finding in platform_findings("every image", IMAGE_PLATFORM, demands(cell)):
+        raise CellFailed(finding.cause, finding.message, finding.fix, finding.evidence)
+    if not framework.wheel_names:
+        return _without_framework(cell, framework, pins.get("python"))
     plans: list[Plan] = []
     made_for: list[str] = []
     for build in _builds(cell, framework, finder, pins):
@@ -96,24 +115,42 @@ def _pythons(cell: Cell, build: Sequence[Artifact], locked: str | None) -> list[
     )
 
 
-def _code(
-    framework: Framework, build: Sequence[Artifact], built: Versions, choice: cuda.CudaChoice
-) -> StackCode:
+def _code(entry: Artifact, build: Sequence[Artifact], choice: cuda.CudaChoice) -> BuiltIn:
     """Shared between cells, so that a stack is judged once however many use it."""
     key = tuple(artifact.sha256 for artifact in (*build, *choice.measured))
     if key not in _codes:
-        own = [library for artifact in build for library in artifact.libraries]
-        others = [library for artifact in choice.measured for library in artifact.libraries]
-        gaps = [f"{lib.name} is damaged: {lib.damage}" for lib in own + others if lib.damage]
-        _codes[key] = StackCode(
-            framework=framework.runtime,
-            version=build[0].version,
-            cuda=built.cuda,
-            own=own,
-            others=others,
-            gaps=tuple(gaps),
-        )
+        vendor = [lib for artifact in choice.measured for lib in artifact.libraries]
+        _codes[key] = of_framework(entry, vendor)
     return _codes[key]
+
+
+def _joined(framework: Framework, build: Sequence[Artifact], built: Versions) -> Artifact:
+    """A framework's wheels as one package."""
+    return replace(
+        build[0],
+        name=build[0].name if len(build) == 1 else framework.runtime,
+        framework=framework.runtime,
+        built_for=built,
+        needs=tuple(sorted({name for each in build for name in each.needs})),
+        libraries=tuple(library for each in build for library in each.libraries),
+    )
+
+
+def _without_framework(cell: Cell, framework: Framework, locked: str | None) -> Plan:
+    release = ".".join(map(str, (*numbers(cell.version), 0)[:2]))
+    if release not in framework.releases():
+        message = f"NVIDIA has no wheels of CUDA {release} that imgbuild knows"
+        raise CellFailed("unknown-build", message, f"Use one of {listing(framework.releases(), 'or')}.")
+    offered = [f"3.{minor}" for minor in range(9, 15)]
+    pythons = [cell.python] if cell.python else closest_first(offered, locked or PREFERRED_PYTHON)[:3]
+    stack = Stack(name=framework.name, version=release, python=pythons[0], built_for=Versions(cuda=release))
+    return Plan(
+        framework=framework,
+        build=(),
+        pythons=pythons,
+        cuda=cuda.CudaChoice(),
+        assessment=Assessment(stacks=(stack,), archs=unknown(cell.archs, "predicted")),
+    )
 
 
 def _plan(
@@ -126,20 +163,23 @@ def _plan(
 ) -> Plan:
     subject = f"{cell.framework}-{cell.version}"
     pythons = _pythons(cell, build, pins.get("python"))
-    choice = cuda.choose(cell, build, built, xla=framework.xla, finder=finder, pins=pins)
-    code = _code(framework, build, built, choice)
-    if not code.gaps and not any(library.main for library in code.own):
+    extra = framework.cuda_libraries(cell.version)
+    choice = cuda.choose(cell, build, built, extra, xla=framework.xla, finder=finder, pins=pins)
+    entry = _joined(framework, build, built)
+    code = _code(entry, build, choice)
+    if not code.gaps and not code.deciders:
         message = f"{build[0].file} holds no GPU code"
         raise CellFailed("cpu-only-build", message, "Use a build that was made with CUDA.")
-    if reason := framework.unusable(code.own):
+    if reason := framework.unusable(entry.libraries):
         raise CellFailed(
             "unknown-build", f"{subject} cannot be made", "Use a later one.", (reason,)
         )
-    findings = list(code.findings(subject, demands(cell)))
+    judged = judging.framework(entry, code, subject, demands(cell))
+    findings = [replace(finding, package=entry.name) for finding in judged.findings]
     archs = code.supports("predicted", tables.including(cell.archs))
     if choice.from_base:
-        unknown = Support(verdict="unknown", min_driver=None, basis="predicted")
-        archs = {a: s if s.verdict == "unsupported" else unknown for a, s in archs.items()}
+        doubt = unknown(archs, "predicted")
+        archs = {a: s if s.verdict == "unsupported" else doubt[a] for a, s in archs.items()}
         message = f"CUDA {built.cuda} must come from {cell.base}, which only a build can read"
         fix = "Nothing, if the base has it: the build audits the image."
         findings.append(
@@ -154,5 +194,5 @@ def _plan(
     )
     assessment = Assessment(stacks=(stack,), archs=archs, findings=tuple(findings))
     return Plan(
-        framework=framework, build=build, pythons=pythons, cuda=choice, assessment=assessment
+        framework=framework, build=build, pythons=pythons, cuda=choice, assessment=assessment, judged=judged
     )

@@ -1,13 +1,14 @@
 """`matrix check` for one cell: its plan, or its refusal with a way out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import Plan, make_plan
 from imgbuild.check.propose import proposal
+from imgbuild.compat.judge import unknown
 from imgbuild.errors import CellFailed, Unavailable
-from imgbuild.model import Assessment, Cell, Finding, Support
+from imgbuild.model import Assessment, Cell, Finding
 
 
 def question(cell: Cell) -> Cell:
@@ -25,41 +26,30 @@ def question(cell: Cell) -> Cell:
     )
 
 
-def predict(
-    cell: Cell, pins: Mapping[str, str], announce: Callable[[str], object] = len
-) -> tuple[Plan | None, Assessment]:
+def predict(cell: Cell, pins: Mapping[str, str], finder: Finder) -> tuple[Plan | None, Assessment]:
     """Raises `Unavailable` if the cell needs a measurement that cannot be made."""
     try:
-        plan = make_plan(cell, Finder(index=cell.index, announce=announce), pins)
+        plan = make_plan(cell, finder, pins)
     except CellFailed as refusal:
-        assessment = Assessment(archs=unknown(cell), findings=(refusal.finding,))
+        assessment = Assessment(archs=unknown(cell.archs, "predicted"), findings=(refusal.finding,))
         return None, _with_proposal(cell, assessment, keep_fix=True)
     return plan, _with_proposal(cell, plan.assessment, keep_fix=False)
 
 
-def predict_or_unknown(
-    cell: Cell, pins: Mapping[str, str], announce: Callable[[str], object] = len
-) -> Assessment:
-    try:
-        return predict(cell, pins, announce)[1]
-    except Unavailable as error:
-        finding = Finding(
-            cause="unknown-build",
-            severity="warning",
-            message=f"what {cell.framework}-{cell.version} serves is unknown: a package of it is "
-            "not in the catalogue, and could not be measured",
-            evidence=(error.message,),
-            fix="Run again where the index can be reached. A build measures the image anyway.",
-        )
-        return Assessment(archs=unknown(cell), findings=(finding,))
-
-
-def unknown(cell: Cell) -> dict[str, Support]:
-    return dict.fromkeys(cell.archs, Support(verdict="unknown", min_driver=None, basis="predicted"))
+def unmeasured(cell: Cell, error: Unavailable) -> Assessment:
+    finding = Finding(
+        cause="unknown-build",
+        severity="warning",
+        message=f"what {cell.framework}-{cell.version} serves is unknown: a package of it is "
+        "not in the catalogue, and could not be measured",
+        evidence=(error.message,),
+        fix="Run again where the index can be reached. A build measures the image anyway.",
+    )
+    return Assessment(archs=unknown(cell.archs, "predicted"), findings=(finding,))
 
 
 def _with_proposal(cell: Cell, assessment: Assessment, *, keep_fix: bool) -> Assessment:
-    if assessment.ok or not (way_out := proposal(question(cell))):
+    if assessment.ok or cell.arm_targets or not (way_out := proposal(question(cell))):
         return assessment
     if cell.wheel or cell.index:
         way_out = f"Of the builds on the default index: {way_out}"

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.utils import canonicalize_name
+
 from imgbuild import frameworks
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import make_plan
 from imgbuild.check.propose import releases
 from imgbuild.compat import catalogue, tables
-from imgbuild.errors import ImgbuildError
+from imgbuild.errors import BadInput, ImgbuildError
 from imgbuild.model import Artifact, Assessment, Cell
+from imgbuild.support.text import listing
 
 # Which cuDNN a release gets depends on the oldest GPU that it must serve.
 _OLD_AND_NEW = ("sm_37", "sm_61", "sm_86")
@@ -26,6 +29,15 @@ def measure_release(framework: str, version: str, finder: Finder) -> list[Artifa
         for artifact in found:
             catalogue.add(artifact, finder.destination)  # also those that the user's cache had
     return found
+
+
+def measure_package(name: str, version: str, finder: Finder) -> list[Artifact]:
+    if not (found := finder.release(canonicalize_name(name), version)):
+        fix = f"Check both. The frameworks are {listing(frameworks.ALL)}."
+        raise BadInput(f"the index has no wheel of {name} {version} for Linux x86-64", fix)
+    if finder.destination:
+        catalogue.add(found, finder.destination)
+    return [found]
 
 
 def survey() -> Iterator[Assessment]:

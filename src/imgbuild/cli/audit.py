@@ -4,22 +4,32 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from packaging.utils import canonicalize_name
 
 from imgbuild.cli import output
 from imgbuild.cli.options import Driver, Json, driver_version
-from imgbuild.compat.cards import parse_arch
+from imgbuild.compat.cards import needs_arm, parse_arch
 from imgbuild.report import documents, terminal
 
 
 def audit(
     target: Annotated[
-        str, typer.Argument(help="An image, wheel, conda package, folder or library.")
+        str, typer.Argument(help="An image, saved image, wheel, conda package, folder or library.")
     ],
     arch: Annotated[list[str] | None, typer.Option(help="A GPU that must be served.")] = None,
     driver: Driver = None,
     allow_jit: Annotated[
         bool, typer.Option("--allow-jit", help="Count PTX alone as serving.")
     ] = False,
+    require: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A package that must serve them too.")
+    ] = None,
+    optional: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A package that need not even load.")
+    ] = None,
+    platform: Annotated[
+        str | None, typer.Option(help="Of the hosts. linux/amd64, unless a GPU implies Arm.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Read the binaries of anything, ours or not, and say which GPUs it serves. Runs none of it."""
@@ -27,10 +37,19 @@ def audit(
     from imgbuild.audit.target import read_target
     from imgbuild.compat.judge import Demands
 
-    archs = tuple(
-        dict.fromkeys(parse_arch(name) for each in arch or () for name in each.split(","))
+    def each(values: list[str] | None) -> list[str]:
+        return [name.strip() for value in values or () for name in value.split(",")]
+
+    archs = tuple(dict.fromkeys(map(parse_arch, each(arch))))
+    demands = Demands(
+        archs=archs,
+        arm_targets=tuple(filter(needs_arm, each(arch))),
+        platform=platform and "linux/" + platform.removeprefix("linux/"),
+        driver=driver_version(driver),
+        allow_jit=allow_jit,
+        required=frozenset(map(canonicalize_name, each(require))),
+        optional=frozenset(map(canonicalize_name, each(optional))),
     )
-    demands = Demands(archs=archs, driver=driver_version(driver), allow_jit=allow_jit)
     tree = read_target(target)
     found = assess(tree, Path(target).name or target, demands)
     libraries = documents.libraries(found.libraries)
@@ -42,6 +61,8 @@ def audit(
         as_json,
         terminal.audit(assessment, archs),
         ok=assessment.ok,
+        platform=tree.platform,
+        packages=assessment.packages,
         stacks=assessment.stacks,
         archs=assessment.archs,
         findings=assessment.findings,

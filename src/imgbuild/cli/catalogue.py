@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from imgbuild import frameworks
 from imgbuild.cli import output
 from imgbuild.cli.options import Json
-from imgbuild.matrix.values import exact_version, framework_name
+from imgbuild.matrix.values import exact_version
 
 
 def add(
@@ -19,14 +20,15 @@ def add(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Measure releases, and the cuDNN and cuBLAS that they resolve to."""
+    """Measure a GPU package's releases, or a framework's with their cuDNN and cuBLAS."""
     from imgbuild.check.finder import Finder
-    from imgbuild.check.survey import measure_release
+    from imgbuild.check.survey import measure_package, measure_release
 
     finder = Finder(destination=to, announce=output.note)
-    name = framework_name(framework)
+    name = frameworks.ALIASES.get(framework.lower(), framework.lower())
+    measure = measure_release if name in frameworks.ALL else measure_package
     found = [
-        a for version in versions for a in measure_release(name, exact_version(version), finder)
+        a for version in versions for a in measure(name, exact_version(version), finder)
     ]
     entries = {artifact.file: artifact.sha256 for artifact in found}
     output.finish(

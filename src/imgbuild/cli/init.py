@@ -20,8 +20,8 @@ defaults:
   archs: [sm_75, RTX 3090]  # the GPUs that every image must serve
 
 images:
-  - framework: torch        # or tensorflow, jax, onnxruntime, tfjs-node, libtensorflow
-    version: 2.6.0          # a list makes an image of each
+  - framework: torch        # or tensorflow, jax, onnxruntime, tfjs-node, libtensorflow, cuda
+    version: latest         # the newest that serves `archs`; or 2.7.*, 2.6.0, or a list
     # packages: [pandas]
 """
 

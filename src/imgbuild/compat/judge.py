@@ -17,6 +17,7 @@ class Demands:
 
     archs: tuple[str, ...] = ()
     arm_targets: tuple[str, ...] = ()
+    platform: str | None = None  # of the hosts, if the user has said
     driver: str | None = None
     allow_jit: bool = False
     required: frozenset[str] = frozenset()
@@ -65,6 +66,10 @@ class Code(ABC):
                 yield from self.side_warnings(subject, arch, demands.driver)
 
 
+def unknown(archs: Iterable[str], basis: Basis) -> dict[str, Support]:
+    return dict.fromkeys(archs, Support(verdict="unknown", min_driver=None, basis=basis))
+
+
 def worst(every: Sequence[Mapping[str, Support]]) -> dict[str, Support]:
     """For each architecture, the worst verdict, with the newest driver that any of them needs."""
     found = {}
@@ -84,6 +89,13 @@ def platform_findings(subject: str, platform: str, demands: Demands) -> Iterator
             message=f"{subject} is for {platform}, and cannot start on an Arm host",
             evidence=(f"every host of {listing(demands.arm_targets)} has an Arm CPU",),
             fix=f"Take that out of the targets: imgbuild makes images for {IMAGE_PLATFORM} only.",
+        )
+    elif not demands.arm_targets and platform != (hosts := demands.platform or IMAGE_PLATFORM):
+        yield Finding(
+            cause="platform-mismatch",
+            severity="error" if demands.archs or demands.platform else "warning",
+            message=f"{subject} is for {platform}, and cannot start on a {hosts} host",
+            fix=f"Use its build for {hosts}. If your hosts are {platform}, say so with --platform.",
         )
 
 

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
+from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from imgbuild.support.text import numbers
@@ -29,6 +31,18 @@ def pythons_of(filename: str) -> list[str]:
             elif tag.interpreter.startswith("cp3") and numbers(python) >= OLDEST_PYTHON:
                 found.add(python)
     return sorted(found, key=numbers)
+
+
+@cache
+def wheel_ranks(python: str) -> dict[Tag, int]:
+    """The tags that an image with this Python installs, the preferred first."""
+    version = numbers(python)[:2]
+    platforms = [f"manylinux_2_{minor}_x86_64" for minor in range(28, 4, -1)]
+    platforms += [f"{name}_x86_64" for name in ("manylinux2014", "manylinux2010", "manylinux1", "linux")]
+    name = "cp{}{}".format(*version)
+    abis = [name + "m" * (version < (3, 8))]
+    every = [*cpython_tags(version, abis, platforms), *compatible_tags(version, name, platforms)]
+    return {tag: rank for rank, tag in enumerate(dict.fromkeys(every))}
 
 
 def closest_first(pythons: Sequence[str], to: str = PREFERRED_PYTHON) -> list[str]:

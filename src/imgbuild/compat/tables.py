@@ -47,6 +47,7 @@ ARCHS = {name: Arch(**row) for name, row in _tables["archs"].items()}
 TOOLKITS = {name: Toolkit(**row) for name, row in _tables["toolkits"].items()}
 KNOWN_FAILURES = [KnownFailure(**row) for row in _tables["known_failures"]]
 DESKTOP_ARCHS = tuple(name for name, arch in ARCHS.items() if not arch.embedded)
+COMMON_ARCHS = ("sm_61", "sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
 # The numbers that GPUs newer than the table may have.
 LATER_ARCHS = tuple(f"sm_{n}" for n in range(104, 160) if f"sm_{n}" not in ARCHS)
 

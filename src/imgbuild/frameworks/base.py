@@ -67,6 +67,11 @@ class Framework:
     conda: tuple[str, ...] = ()  # conda-forge packages beside Python
     tests: tuple[str, ...] = ("conv2d", "embedding", "train-step")
 
+    @property
+    def known_as(self) -> str:
+        """The distribution that other packages require."""
+        return self.wheel_names[0]
+
     def variants(self, version: str) -> list[Variant]:
         """The GPU builds of a release, in order of preference."""
         return [((self.wheel_names[0], version),)]

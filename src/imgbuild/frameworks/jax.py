@@ -25,6 +25,10 @@ class Jax(Framework):
     # Without the second, the plugin logs a traceback for the missing driver.
     cpu_env = MappingProxyType({"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"})
 
+    @property
+    def known_as(self) -> str:
+        return "jax"
+
     def variants(self, version: str) -> list[Variant]:
         """CUDA 12 first: it serves more GPUs and older drivers."""
         return [

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from packaging.version import Version
 
 from imgbuild import frameworks
+from imgbuild.compat.cards import needs_arm, parse_arch
 from imgbuild.compat.tables import number
 from imgbuild.errors import BadInput
 from imgbuild.matrix import packages, schema
@@ -121,7 +122,11 @@ class _Row:
             version="",
             framework=str(keys.framework),
             line=self.document.line(self.location),
-            archs=tuple(sorted(keys.archs, key=number)),
+            archs=tuple(sorted(set(map(parse_arch, keys.archs)), key=number)),
+            arm_targets=tuple(filter(needs_arm, keys.archs)),
+            optional=tuple(sorted(set(keys.optional))),
+            without=tuple(sorted(set(keys.without))),
+            compiler=keys.compiler,
             driver=keys.driver,
             allow_jit=keys.allow_jit,
             base=keys.base,
@@ -142,12 +147,25 @@ class _Row:
         )
         for version, *chosen in itertools.product(*self.axes):
             cuda, cudnn, python = (None if value == "auto" else value for value in chosen)
-            parts = {"": version, "cuda": cuda, "cudnn": cudnn, "py": python}
+            parts = {"": version.replace("*", "x"), "cuda": cuda, "cudnn": cudnn, "py": python}
             id_ = "-".join([keys.name or shared.framework, *(k + v for k, v in parts.items() if v)])
             if len(id_) > MAX_ID:
                 problem = f"the id {id_[:30]}... is longer than {MAX_ID} characters"
                 raise self.document.error(self.location, problem, "Shorten the `name`.")
-            yield replace(shared, id=id_, version=version, cuda=cuda, cudnn=cudnn, python=python)
+            cell = replace(shared, id=id_, version=version, cuda=cuda, cudnn=cudnn, python=python)
+            self.check_framework(cell)
+            yield cell
+
+    def check_framework(self, cell: Cell) -> None:
+        framework = frameworks.ALL[cell.framework]
+        if cell.floats and framework.runtime_differs:
+            raise self.fail("version", f"{framework.name} needs an exact one", "Write one like 4.22.0.")
+        for key in ("cuda", "cudnn") if not framework.wheel_names else ():
+            if getattr(cell, key):
+                fix = "Remove it: `version` is the CUDA release, and `packages` can pin cuDNN's wheel."
+                raise self.fail(key, f"it selects nothing on `framework: {framework.name}`", fix)
+        for name in set(cell.without) & {n for n, _ in framework.variants("99" if cell.floats else cell.version)[0]}:
+            raise self.fail("without", f"{name} is the row's framework", "Use `framework: cuda`.")
 
     def path(self, key: str, text: str) -> Path:
         path = self.document.path.absolute().parent / text.replace("\\", "/")
@@ -172,10 +190,11 @@ class _Row:
             raise self.fail("wheel", f"'{path.name}' is not a wheel's name", fix) from None
         framework = frameworks.ALL[str(self.keys.framework)]
         if name not in framework.wheel_names:
-            fix = f"Give a wheel of {framework.wheel_names[0]}; others go under `packages`."
+            fix = "Give a wheel of the framework; others go under `packages`."
             raise self.fail("wheel", f"'{path.name}' is not a build of {framework.name}", fix)
         for stated in self.keys.version:
-            if not framework.runtime_differs and Version(version.public) != Version(stated):
+            allowed = SpecifierSet("" if stated == "latest" else f"=={stated}")
+            if not framework.runtime_differs and not allowed.contains(version.public, prereleases=True):
                 fix = f"Write `version: {version.public}`."
                 raise self.fail("wheel", f"'{path.name}' is not version {stated}", fix)
         return path

@@ -48,7 +48,7 @@ class Row(_Strict):
     """An image, or several where a list multiplies."""
 
     framework: v.FrameworkName | None = Field(None, description="What the image is for.")
-    version: v.ExactVersions = Field([], description="Exact releases of the framework.")
+    version: v.Releases = Field([], description="Releases of the framework: 2.7.1, 2.7.* or latest.")
     name: v.Name | None = Field(None, description="Replaces the framework's name in the id.")
     cuda: v.Cudas = Field(["auto"], description="Selects the build made for this CUDA.")
     cudnn: v.Cudnns = Field(["auto"], description="Selects the installed cuDNN, by prefix.")
@@ -59,6 +59,9 @@ class Row(_Strict):
     base: v.ImageName = Field(DEFAULT_BASE, description="A glibc image to build on.")
     packages: v.Words = Field([], description="Python requirements; npm packages for tfjs-node.")
     requirements: v.Words = Field([], description="Requirements files.")
+    optional: v.PackageNames = Field([], description="Packages that need not serve the targets.")
+    without: v.PackageNames = Field([], description="Dependencies to leave out.")
+    compiler: bool | None = Field(None, description="Keep a C and C++ compiler in the image.")
     apt: v.AptPackages = Field([], description="Debian packages.")
     copies: Copies = Field({}, alias="copy", description="Files and folders: source: destination.")
     env: dict[v.Variable, v.Line] = Field({}, description="Environment variables, as plain text.")

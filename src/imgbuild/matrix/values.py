@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
@@ -62,12 +63,25 @@ def exact_version(value: str) -> str:
     try:
         version = Version(value)
     except InvalidVersion:
-        fix = "Name one release, such as 2.15.1, or several in a list: [2.15.1, 2.16.2]."
+        fix = "Write one like 2.15.1, 2.15.* or latest, or several in a list: [2.15.1, 2.16.2]."
         raise BadInput(f"'{value}' is not an exact version", fix) from None
     if version.local or version.epoch:
         fix = f"Write {version.base_version}, and choose the build with `cuda`, `index` or `wheel`."
         raise BadInput(f"'{value}' cannot be part of an image's tag", fix)
     return str(version)
+
+
+def version_choice(value: str) -> str:
+    if value.lower() == "latest":
+        return "latest"
+    prefix = re.fullmatch(r"([0-9]+(?:\.[0-9]+)*)\.[*xX]", value)
+    return f"{prefix[1]}.*" if prefix else exact_version(value)
+
+
+def _gpu(value: str) -> str:
+    """Kept as it was typed, since a name can tell more than its architecture."""
+    parse_arch(value)
+    return value
 
 
 def _as_list(value: Any) -> Any:
@@ -105,8 +119,8 @@ def _choices(pattern: str, example: str) -> Any:
     return _several(Annotated[Word, AfterValidator(str.lower), shape])
 
 
-Archs: Any = _several(Annotated[Word, _check(parse_arch)])
-ExactVersions: Any = _several(Annotated[Word, _check(exact_version)])
+Archs: Any = _several(Annotated[Word, _check(_gpu)])
+Releases: Any = _several(Annotated[Word, _check(version_choice)])
 Cudas: Any = _choices(r"\d+(\.\d+){0,2}", "12.4")
 Cudnns: Any = _choices(r"\d+(\.\d+){0,3}", "8.9")
 Pythons: Any = _choices(r"\d\.\d+(\.\d+)?", "3.11")
@@ -142,6 +156,12 @@ AptPackage = Annotated[
     ),
 ]
 AptPackages = Annotated[list[AptPackage], BeforeValidator(_split_commas), _SCALARS]
+PackageName = Annotated[
+    Word,
+    _shaped(r"[A-Za-z0-9][\w.-]*", "a package's name", "List names alone, with no version."),
+    AfterValidator(lambda name: str(canonicalize_name(name))),
+]
+PackageNames = Annotated[list[PackageName], BeforeValidator(_split_commas), _SCALARS]
 Variable = Annotated[
     str, _shaped(r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and _ only.")
 ]

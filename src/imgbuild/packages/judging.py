@@ -8,8 +8,8 @@ from packaging.requirements import Requirement
 
 from imgbuild.compat import tables
 from imgbuild.compat.cards import label
-from imgbuild.compat.judge import Code, Demands, worst
-from imgbuild.model import Artifact, Assessment, Basis, Finding, Package, Support
+from imgbuild.compat.judge import Code, Demands, unknown, worst
+from imgbuild.model import Artifact, Assessment, Basis, Finding, Package
 from imgbuild.packages import code as codes
 from imgbuild.packages import facts, needs, parts, problems
 from imgbuild.packages.needs import Needs, Surroundings
@@ -91,8 +91,7 @@ def judge(
     )
     findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
     findings += _overwrites([*(each.entry for each in frameworks), *others], demands)
-    unknown = dict.fromkeys(archs, Support(verdict="unknown", min_driver=None, basis=basis))
-    overall = worst([package.archs for package in listed if package.required] or [unknown])
+    overall = worst([package.archs for package in listed if package.required] or [unknown(archs, basis)])
     return Judgements(Assessment(archs=overall, findings=tuple(findings), packages=listed), every)
 
 

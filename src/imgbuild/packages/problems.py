@@ -13,6 +13,12 @@ from imgbuild.packages.needs import Needs, Surroundings, extends
 from imgbuild.support import sets
 from imgbuild.support.text import listing, numbers
 
+# The causes that another release of a package may mend.
+MENDABLE = (
+    *("no-kernel-for-gpu", "slow-ptx-jit", "driver-too-old"),
+    *("cuda-library-mismatch", "cudnn-mismatch", "python-dependency"),
+)
+
 
 def subject(package: Artifact) -> str:
     return f"{package.name} {package.version}".strip()
@@ -124,4 +130,13 @@ def overwrite(keep: Artifact, drop: Artifact, folder: str) -> Finding:
         evidence=(f"both install {folder}, and which is left depends on their order",),
         fix=f"Keep one: add `without: [{drop.name}]`.",
         package=drop.name,
+    )
+
+
+def nothing_to_judge(cell: str) -> Finding:
+    return Finding(
+        cause="unknown-build",
+        severity="warning",
+        message=f"no required package of {cell} has GPU code that can be read, so which GPUs it serves is unknown",
+        fix="Name its GPU packages under `packages`.",
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from imgbuild.engine.client import Engine, ImageInfo
 from imgbuild.engine.containers import Containers
@@ -21,6 +22,7 @@ from imgbuild.pipeline.smoke import Mode, Tester, require_gpus
 from imgbuild.pipeline.workspace import Workspace
 from imgbuild.publish import tags
 from imgbuild.render import archive, folder, host
+from imgbuild.render.context import with_held_wheels
 from imgbuild.support import cancel
 
 
@@ -49,15 +51,18 @@ class Builder:
     def run(self, cell: Cell) -> CellResult:
         options = self.options
         frozen = options.locked or options.adopt
-        prepared = self.preparer.prepare(cell, frozen=frozen, base=options.base)
+        # Judging a lock can take downloads, which a cell that is published already does not need.
+        prepare = cache(partial(self.preparer.prepare, cell, frozen=frozen, base=options.base))
+        context = self.preparer.context(cell) if frozen and options.skip_published else prepare().context
         engine = Engine()
         containers = Containers(engine, self.workspace.key)
-        recipe = self.bases.recipe(engine, cell, prepared.context, options.base)
+        recipe = self.bases.recipe(engine, cell, context, options.base)
         offered = self._debian(containers, recipe) if options.skip_published else []
         if options.skip_published and (published := self._published(recipe, offered)):
             with committing:
-                folder.write(prepared.context, self.workspace.folder(cell), exact=False)
+                folder.write(context, self.workspace.folder(cell), exact=False)
             return published
+        prepared = replace(prepare(), context=context)  # the files that the recipe's hash is of
         if options.device == "gpu":  # before minutes are spent
             require_gpus(containers.gpu_request(recipe.base.id), "gpu")
         found = self._earlier(containers, recipe, offered)
@@ -106,7 +111,7 @@ class Builder:
             self.progress(cell.id, "auditing")
             audit = inspect(containers, prepared, image)
             self.progress(cell.id, "sealing")
-            made = seal.make(recipe, image, audit.assessment, audit.stack, audit.components)
+            made = seal.make(recipe, prepared.lock, image, audit)
             sealed = construct(engine, self.workspace, cell, made.context(image.id), log=len)
             self.progress(cell.id, "testing")
             network = engine.network(self.options.network)
@@ -117,6 +122,7 @@ class Builder:
             cell,
             note="not tagged" if trial.findings else "built",
             assessment=audit.assessment,
+            resolved=prepared.lock.resolved,
             origin=origin_of(made.manifest, recipe.source, recipe.override),
             image=Image(id=sealed.id, size=sealed.size),
             trial=trial,
@@ -132,7 +138,7 @@ class Builder:
         offered: list[Component],
         log: Callable[[str], object],
     ) -> ImageInfo:
-        cell, context = prepared.cell, prepared.context
+        cell, context = prepared.cell, with_held_wheels(prepared.cell, prepared.lock, prepared.context)
         arguments = {
             "BASE": recipe.base.id,
             host.SETTINGS_ARGUMENT: host.packed_settings(cell.index),

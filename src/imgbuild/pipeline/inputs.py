@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from imgbuild import __version__
+from imgbuild.check.plan import demands
 from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, ImageInfo
 from imgbuild.errors import BadInput
@@ -30,6 +31,7 @@ def debian_hash(installed: Iterable[Component]) -> str:
 
 def source_hash(cell: Cell, context: Context) -> str:
     gates = [cell.id, cell.archs, cell.driver, cell.allow_jit, cell.tests]
+    gates += [cell.optional, sorted(demands(cell).required)]
     return _hash(__version__, sorted(context.digests.items()), gates)
 
 

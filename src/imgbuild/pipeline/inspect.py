@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from imgbuild import frameworks
 from imgbuild.audit import contents
-from imgbuild.audit.assess import assess
+from imgbuild.audit.assess import Intent, assess
 from imgbuild.audit.image import read_built_image
 from imgbuild.audit.stack import FoundStack
 from imgbuild.binaries.tree import NULL_DRIVER, Tree
@@ -13,6 +13,8 @@ from imgbuild.engine.client import ImageInfo
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
 from imgbuild.model import Assessment, Component
+from imgbuild.packages.judging import Judged
+from imgbuild.packages.problems import nothing_to_judge
 from imgbuild.pipeline.prepare import Prepared
 from imgbuild.pipeline.results import Refused, result
 from imgbuild.render import host
@@ -23,7 +25,9 @@ _RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELE
 @dataclass(frozen=True)
 class Inspected:
     assessment: Assessment
-    stack: FoundStack
+    tree: Tree
+    stack: FoundStack | None
+    packages: list[Judged]
     components: list[Component]
 
 
@@ -32,21 +36,29 @@ def inspect(containers: Containers, prepared: Prepared, image: ImageInfo) -> Ins
     cell = prepared.cell
     tree = read_built_image(containers, image)
     tree.files[NULL_DRIVER] = ""  # which sealing adds
-    runtime = frameworks.ALL[cell.framework].runtime
-    audit = assess(tree, cell.id, demands(cell), runtime)
-    python = prepared.lock.versions()["python"]
-    stacks = (
+    runtime, lock = frameworks.ALL[cell.framework].runtime, prepared.lock
+    audit = assess(tree, cell.id, demands(cell), Intent(runtime, lock.built_for_cuda))
+    python = lock.versions()["python"]
+    stacks = [
         replace(stack, name=cell.framework, python=python) if stack.name == runtime else stack
         for stack in audit.assessment.stacks
-    )
-    assessment = replace(audit.assessment, stacks=tuple(stacks))
-    if not assessment.ok:
-        raise Refused(result(cell, assessment=assessment, changes=prepared.changes))
-    if not (ours := [stack for stack in audit.stacks if stack.framework.name == runtime]):
-        fix = "Check that `copy` and `packages` do not replace it."
+    ]
+    ours = [stack for stack in audit.stacks if stack.framework.name == runtime]
+    findings = audit.assessment.findings
+    if not frameworks.ALL[runtime].wheel_names:
+        stacks.insert(0, prepared.predicted.stacks[0])
+        decided = any(package.required for package in audit.assessment.packages)
+        findings += () if decided else (nothing_to_judge(cell.id),)
+    elif not ours:
+        fix = "Check that `copy`, `without` and `packages` do not remove or replace it."
         raise CellFailed("unknown-build", f"the image of {cell.id} has no {runtime}", fix)
-    stack = min(ours, key=lambda stack: not stack.install.root.startswith("/opt/"))
-    return Inspected(assessment, stack, _components(containers, prepared, image, tree))
+    stacks.sort(key=lambda stack: stack.name != cell.framework)
+    assessment = replace(audit.assessment, stacks=tuple(stacks), findings=findings)
+    if not assessment.ok:
+        raise Refused(result(cell, assessment=assessment, resolved=lock.resolved, changes=prepared.changes))
+    stack = min(ours, key=lambda each: not each.install.root.startswith("/opt/"), default=None)
+    components = _components(containers, prepared, image, tree)
+    return Inspected(assessment, tree, stack, audit.packages, components)
 
 
 def _components(

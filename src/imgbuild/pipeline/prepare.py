@@ -1,15 +1,15 @@
 """The steps that need no engine: check, lock and render."""
 
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from imgbuild.check.plan import Plan
-from imgbuild.check.predict import predict, predict_or_unknown
+from imgbuild.check.finder import Finder
 from imgbuild.errors import CellFailed
 from imgbuild.model import Assessment, Cell, CellResult, Finding
+from imgbuild.packages.problems import MENDABLE
+from imgbuild.pipeline.forecast import Forecaster
 from imgbuild.pipeline.results import Refused, result
 from imgbuild.pipeline.schedule import Progress, committing
 from imgbuild.pipeline.workspace import Workspace
@@ -38,6 +38,7 @@ class Prepared:
             self.cell,
             note=note or ("locked" if self.is_new else "unchanged"),
             assessment=self.predicted,
+            resolved=self.lock.resolved,
             changes=self.changes,
             findings=self.warnings,
         )
@@ -46,19 +47,23 @@ class Prepared:
 class Preparer:
     def __init__(self, workspace: Workspace, progress: Progress = lambda *_: None) -> None:
         self.workspace, self.progress = workspace, progress
-        self._resolved: dict[tuple[str, str], Lock] = {}
-        self._resolving = threading.Lock()
+        self._forecaster = Forecaster()
 
     @cached_property
     def _chooser(self) -> Chooser:
         return Chooser(self.workspace.state.parent, self.workspace.generated())
 
+    def _finder(self, cell: Cell) -> Finder:
+        return Finder(index=cell.index, announce=lambda text: self.progress(cell.id, text))
+
     def check(self, cell: Cell) -> CellResult:
         lock = locks.read(self.workspace.folder(cell))
-        pins = lock.versions() if lock else {}
-        assessment = predict_or_unknown(cell, pins, lambda text: self.progress(cell.id, text))
+        found = self._forecaster.check(cell, lock, self._finder(cell))
+        assessment = _to_relock(found.assessment) if found.is_of_lock else found.assessment
         warnings = list(self._chooser.warnings(cell, self._chooser.copied(cell)))
-        return result(cell, assessment=assessment, findings=warnings)
+        return result(
+            cell, assessment=assessment, resolved=found.version, changes=found.notes, findings=warnings
+        )
 
     def locked(self, cell: Cell) -> Lock:
         lock = locks.read(self.workspace.folder(cell))
@@ -77,37 +82,29 @@ class Preparer:
     ) -> Prepared:
         old = self.locked(cell) if frozen else locks.read(self.workspace.folder(cell))
         kept = None if upgrade else old
-        plan, assessment = predict(
-            replace(cell, base=base or cell.base),
-            kept.versions() if kept else {},
-            lambda text: self.progress(cell.id, text),
-        )
-        if not plan or not assessment.ok:
-            raise Refused(result(cell, assessment=assessment))
-        lock = self._lock(cell, plan, kept)
+        asked, finder = replace(cell, base=base or cell.base), self._finder(cell)
+        found = None
+        if kept and kept.row == locks.row_hash(cell):
+            with suppress(CellFailed):  # the user's hashes have changed, and the index may agree
+                found = self._forecaster.of_lock(asked, locks.bound(kept, cell), finder)
+        if not found or not (found.lock or frozen):
+            self.progress(cell.id, "locking")
+            found = self._forecaster.by_resolving(asked, kept, finder)
+        if not found.lock:
+            refusal = _to_relock(found.assessment) if frozen else found.assessment
+            raise Refused(result(cell, assessment=refusal, resolved=found.version))
+        lock = locks.bound(found.lock(), cell)
         copied = self._chooser.copied(cell)
+        notes = found.notes if lock != old else ()
         return Prepared(
             cell=cell,
             lock=lock,
             is_new=lock != old,
-            changes=locks.changes(old, lock) if lock is not old else (),
+            changes=[*notes, *(locks.changes(old, lock) if lock is not old else ())],
             context=render(cell, lock, copied),
-            predicted=_with_python(assessment, lock),
+            predicted=_with_python(found.assessment, lock),
             warnings=list(self._chooser.warnings(cell, copied)),
         )
-
-    def _lock(self, cell: Cell, plan: Plan, kept: Lock | None) -> Lock:
-        row = locks.row_hash(cell)
-        if kept and kept.row == row:
-            with suppress(CellFailed):  # the user's hashes have changed, and the index may agree
-                return locks.bound(kept, cell)
-        from imgbuild.resolve.resolver import resolve  # slow to import
-
-        self.progress(cell.id, "locking")
-        with self._resolving:  # cells that differ only in name or files are resolved once
-            key = (row, kept.text() if kept else "")
-            self._resolved[key] = self._resolved.get(key) or resolve(cell, plan, kept)
-        return locks.bound(self._resolved[key], cell)
 
     def lock(self, cell: Cell, *, upgrade: bool) -> CellResult:
         prepared = self.prepare(cell, upgrade=upgrade)
@@ -141,3 +138,16 @@ class Preparer:
 def _with_python(assessment: Assessment, lock: Lock) -> Assessment:
     stacks = (replace(stack, python=lock.versions()["python"]) for stack in assessment.stacks)
     return replace(assessment, stacks=tuple(stacks))
+
+
+def _to_relock(assessment: Assessment) -> Assessment:
+    """A lock from before packages were judged may hold a set that locking would mend."""
+    own = {package.name for package in assessment.packages if package.bundled}
+    hint = " `imgbuild matrix lock` looks for a set that fits."
+    findings = (
+        replace(f, fix=f.fix + hint)
+        if f.severity == "error" and f.cause in MENDABLE and own and f.package not in own
+        else f
+        for f in assessment.findings
+    )
+    return replace(assessment, findings=tuple(findings))

@@ -51,6 +51,7 @@ class Retester:
         found = result(
             cell,
             assessment=sealed.assessment,
+            resolved=sealed.version,
             origin=origin_of(sealed, sealed.source, record.base if record else self.base),
             image=Image(id=image.id, size=image.size, tags=known.tags, digest=digest),
             trial=trial,

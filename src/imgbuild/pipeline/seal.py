@@ -5,7 +5,7 @@ import json
 import os
 import tarfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from imgbuild import __version__, frameworks, manifest
@@ -20,11 +20,14 @@ from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
 from imgbuild.manifest import Manifest
 from imgbuild.model import Assessment, Cell, Component
+from imgbuild.pipeline import briefing
 from imgbuild.pipeline.inputs import Recipe
+from imgbuild.pipeline.inspect import Inspected
+from imgbuild.resolve.lock import Lock
 from imgbuild.pipeline.results import now
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.context import word
-from imgbuild.support.text import listing
+from imgbuild.support.text import listing, numbers
 
 _OCI = "org.opencontainers.image."
 
@@ -78,20 +81,18 @@ def read(containers: Containers, image: ImageInfo, cell: Cell) -> Manifest:
         return (file and manifest.parse(file.read())) or sealed
 
 
-def make(
-    recipe: Recipe,
-    image: ImageInfo,
-    assessment: Assessment,
-    stack: FoundStack,
-    components: Sequence[Component],
-) -> Seal:
-    cell = recipe.cell
-    launcher = _launcher(cell, stack)
+def make(recipe: Recipe, lock: Lock, image: ImageInfo, audit: Inspected) -> Seal:
+    cell = replace(recipe.cell, version=lock.resolved or recipe.cell.version)
+    assessment, components = audit.assessment, audit.components
+    launcher = briefing.launcher(cell, audit)
     digest = next((each.rpartition("@")[2] for each in recipe.base.digests), None)
     base = manifest.Base(name=recipe.base_name, id=recipe.base.id, digest=digest)
     labels = _oci_labels(cell, base)
-    beyond = stack.code.supports("measured", tables.LATER_ARCHS)
-    later = (arch for arch in launcher["table"]["archs"] if arch in beyond)
+    later = {
+        arch: support.verdict
+        for arch, support in briefing.required_archs(audit).items()
+        if arch not in tables.ARCHS and support.verdict in ("native", "jit")
+    }
     sealed = Manifest(
         schema=1,
         imgbuild=__version__,
@@ -107,36 +108,19 @@ def make(
         allow_jit=cell.allow_jit,
         stacks=assessment.stacks,
         archs=assessment.archs,
-        later_archs=" ".join(f"{arch[3:]}:{beyond[arch].verdict[0]}" for arch in later),
+        later_archs=" ".join(f"{arch[3:]}:{verdict[0]}" for arch, verdict in later.items()),
         findings=assessment.findings,
+        packages=assessment.packages,
         launcher=launcher,
         components=tuple(components),
     )
-    calls = (call for library in stack.tree.libraries() for call in library.driver_calls)
+    calls = (call for library in audit.tree.libraries() for call in library.driver_calls)
     files = {manifest.PATH: sealed.text().encode(), NULL_DRIVER: null_driver(calls)}
+    if modules := [module for each in launcher["packages"] for module in each["modules"]]:
+        python = "{}.{}".format(*numbers(lock.versions()["python"]))
+        line = f"import imgbuild_guest.hook as hook; hook.install({modules!a})\n"
+        files[f"/opt/conda/lib/python{python}/site-packages/imgbuild_packages.pth"] = line.encode()
     return Seal(sealed, files, labels | {manifest.LABEL: sealed.label()})
-
-
-def _launcher(cell: Cell, stack: FoundStack) -> dict[str, Any]:
-    libraries = {lib.soname or lib.name for lib in stack.vendor_libraries}
-    libraries |= {
-        lib.soname or lib.name
-        for lib in stack.tree.libraries()
-        if lib.path.startswith("/opt/cuda/")
-        and sonames.family(lib.name) in ("cupti", "curand", "nccl")
-    }
-    archs = stack.code.supports("measured", (*tables.ARCHS, *tables.LATER_ARCHS))
-    launcher: dict[str, Any] = {
-        "id": cell.id,
-        "table": decision_table(archs, cell.allow_jit),
-        "measured": [distribution.folder for distribution in stack.install.distributions],
-        "links_driver": bool(stack.linking_driver),
-        "libraries": sorted(libraries),
-    }
-    if frameworks.ALL[cell.framework].xla:
-        ptxas = find_ptxas(stack)
-        launcher["ptxas"] = ptxas.path if ptxas else None
-    return launcher
 
 
 def _oci_labels(cell: Cell, base: manifest.Base) -> dict[str, str]:

@@ -42,7 +42,7 @@ class Tester:
         self, containers: Containers, cell: Cell, image: str, log: Callable[[str], object]
     ) -> None:
         self.containers, self.cell, self.image, self.log = containers, cell, image, log
-        self.names = frameworks.ALL[cell.framework].tests
+        self.names = frameworks.ALL[cell.framework].tests or ("packages",)
         self.failed_output: list[str] = []
         self.really_tested: set[str] = set()
 
@@ -103,7 +103,8 @@ class Tester:
             named = {"gpu": gpu["name"], "arch": gpu["arch"]} if gpu else {}
             return self._every(device, "failed", _ending(outcome), **named)
         tests = [TestResult(stack=self.cell.framework, **test) for test in report["tests"]]
-        if gpu and report["ok"] and report["device_node"]:  # a stand-in driver has none
+        ran = any(test.device == "gpu" and test.status == "passed" for test in tests)
+        if gpu and ran and report["ok"] and report["device_node"]:  # a stand-in driver has none
             self.really_tested.add(gpu["arch"])
         return [test for test in tests if test.device == device or not gpu]
 

@@ -14,9 +14,11 @@ from imgbuild import frameworks
 from imgbuild.compat.tables import dotted, number
 from imgbuild.frameworks.base import Framework
 from imgbuild.model import Cell
+from imgbuild.packages import facts
 from imgbuild.render.user_files import UserFile
 from imgbuild.resolve import lock as locks
 from imgbuild.resolve.lock import Lock
+from imgbuild.sources import store
 from imgbuild.sources.settings import without_credentials
 
 _HERE = Path(__file__).parent
@@ -104,9 +106,27 @@ def _in_front(cell: Cell, name: str) -> str:
     return "".join(f"{word(f)}:" for f in folders if f not in ("", f"${name}", f"${{{name}}}"))
 
 
+def has_compiler(cell: Cell, lock: Lock) -> bool:
+    if cell.compiler is not None:
+        return cell.compiler
+    return bool(lock.compiles) or any(facts.of(p.name, p.version).compiles for p in lock.pypi)
+
+
+def with_held_wheels(cell: Cell, lock: Lock, context: Context) -> Context:
+    """The same image, made from the wheels that this machine has downloaded already."""
+    held = {}
+    for pin in lock.pypi:
+        path = None if pin.file else store.held(pin.sha256, "3.12" if pin.layer == "cuda" else lock.versions()["python"])
+        if path and (file := UserFile.plain(path)).digest == path.parent.name:
+            held[f"files/held/{pin.layer}/{path.name}"] = file
+    return render(cell, lock, context.user_files | held) if held else context
+
+
 def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
     framework = frameworks.ALL[cell.framework]
     layers = _layers(cell, lock)
+    if has_compiler(cell, lock):
+        layers["run-time-compiler.conda"] = (VENDOR / "compiler.lock").read_text(encoding="utf-8")
     wants_clang = any(package.lower().startswith("libclang") for package in cell.packages)
     dropped = () if cell.devel else framework.build_only
     own = [folder for folder in dropped if re.match(f"({framework.package})/", folder)]
@@ -122,7 +142,9 @@ def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
             *["libtensorflow.c"] * (framework.language == "c"),
         ],
         python=lock.versions()["python"],
-        runtime_version=next(pin.version for pin in lock.pypi if pin.layer == "framework"),
+        runtime_version=next((p.version for p in lock.pypi if p.layer == "framework"), None),
+        held={name.split("/")[2] for name in copied if name.startswith("files/held/")},
+        compiler=has_compiler(cell, lock),
         index=cell.index and without_credentials(cell.index),
         drop="; drop " + " ".join(own) if own else "",
         drop_from_large="; drop " + " ".join(others) if others else "",
@@ -137,6 +159,7 @@ def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
         "tests": framework.tests,
         "cpu_env": dict(framework.cpu_env),
         "targets": cell.archs,
+        "modules": framework.modules,
     }
     texts = {
         "Dockerfile": dockerfile,

@@ -7,6 +7,7 @@ import jinja2
 
 from imgbuild.compat import tables
 from imgbuild.compat.cards import CARDS
+from imgbuild.compat.verdict import WORST_FIRST
 from imgbuild.model import CellResult
 from imgbuild.report import summary
 from imgbuild.support.text import clean
@@ -24,7 +25,7 @@ def html(results: Sequence[CellResult]) -> str:
             results=results,
             archs=archs,
             known={arch: tables.gpu(arch) for arch in archs},
-            cards=CARDS,
+            cards=CARDS, verdicts=WORST_FIRST,
             summary=summary,
         )
     )

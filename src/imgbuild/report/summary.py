@@ -1,7 +1,10 @@
 """The short phrases that every format shares."""
 
-from imgbuild.model import CellResult, Device
-from imgbuild.support.text import numbers
+from collections.abc import Sequence
+
+from imgbuild.compat.verdict import WORST_FIRST
+from imgbuild.model import CellResult, Device, Package
+from imgbuild.support.text import listing, numbers
 
 
 def tests(result: CellResult, device: Device) -> str:
@@ -22,6 +25,44 @@ def targets(result: CellResult) -> str:
             f"{support.verdict} ({support.basis})" if support else "unknown", []
         ).append(arch)
     return "; ".join(f"{', '.join(archs)} {verdict}" for verdict, archs in groups.items())
+
+
+def shown_packages(packages: Sequence[Package]) -> Sequence[Package]:
+    """None for a framework alone, whose verdicts are the image's."""
+    return () if all(package.bundled for package in packages) else packages
+
+
+def limits(package: Package, packages: Sequence[Package], archs: Sequence[str]) -> str:
+    """Such as `limits sm_50`: where it is the worst of those required, and another does better."""
+
+    def cost(each: Package, arch: str) -> tuple[int, tuple[int, ...]]:
+        support = each.archs[arch]
+        return -WORST_FIRST.index(support.verdict), numbers(support.min_driver or "")
+
+    limited = []
+    for arch in archs if package.required else ():
+        costs = [cost(each, arch) for each in packages if each.required]
+        failing = package.archs[arch].verdict != "native"
+        if cost(package, arch) == max(costs) and (failing or max(costs) > min(costs)):
+            limited.append(arch if failing else f"the driver on {arch}")
+    return f"limits {listing(limited)}" if limited else ""
+
+
+def package_rows(packages: Sequence[Package], archs: Sequence[str]) -> list[list[str]]:
+    """A header, and a row for each package."""
+    archs = [arch for arch in archs if all(arch in package.archs for package in packages)]
+    rows = [["package", "version", "required", *archs, "oldest driver", ""]]
+    for package in packages:
+        supports = [package.archs[arch] for arch in archs]
+        driver = max(filter(None, (each.min_driver for each in supports)), key=numbers, default="-")
+        rows.append(
+            [
+                *(package.name, package.version or "", "yes" if package.required else "no"),
+                *(each.verdict for each in supports),
+                *(driver, limits(package, packages, archs)),
+            ]
+        )
+    return rows
 
 
 def oldest_driver(result: CellResult) -> str:

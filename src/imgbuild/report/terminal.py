@@ -6,7 +6,7 @@ from rich.text import Text
 
 from imgbuild.compat import tables
 from imgbuild.compat.cards import label
-from imgbuild.model import Assessment, CellResult, Finding
+from imgbuild.model import Assessment, CellResult, Finding, Package
 from imgbuild.report import summary
 from imgbuild.support.text import clean
 
@@ -48,6 +48,11 @@ def findings(found: Iterable[Finding], names: Sequence[str] = ()) -> Text:
     return text
 
 
+def _packages(packages: Sequence[Package], archs: Sequence[str]) -> Text:
+    header, *rows = summary.package_rows(packages, archs)
+    return table(header, rows) if rows else Text()
+
+
 def cells(results: Sequence[CellResult]) -> Text:
     tested = any(result.tests for result in results)
     header = ["cell", "status", "targets", "oldest driver", "CPU tests", "GPU tests", "tag", "note"]
@@ -72,8 +77,11 @@ def cells(results: Sequence[CellResult]) -> Text:
     )
     shared: dict[Finding, list[str]] = {}
     for result in results:
-        if result.changes:
-            text.append(f"\n{result.id}\n", "bold")
+        shown = summary.shown_packages(result.packages)
+        notes = [f"{result.framework} {result.resolved}"] * (result.resolved not in (None, result.version))
+        if result.changes or shown or notes:
+            text.append(f"\n{': '.join([result.id, *notes])}\n", "bold")
+            text.append(_packages(shown, result.targets))
             text.append("".join(f"  {clean(change)}\n" for change in result.changes))
         for finding in result.findings:
             shared.setdefault(finding, []).append(result.id)
@@ -99,7 +107,9 @@ def audit(assessment: Assessment, targets: Sequence[str]) -> Text:
             for stack in assessment.stacks
         ),
     )
-    text.append("\n")
+    text = text + "\n" if assessment.stacks else Text()
+    if shown := summary.shown_packages(assessment.packages):
+        text.append(_packages(shown, targets or tables.COMMON_ARCHS) + "\n")
     rows = (
         [
             label(arch),

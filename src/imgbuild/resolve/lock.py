@@ -37,6 +37,8 @@ class Lock(BaseModel):
 
     format: Literal[1] = Field(1, alias="schema")
     row: str  # a hash of the keys that it was resolved from
+    resolved: _Word | None = None  # the framework's release, where the row does not state one
+    compiles: bool | None = None  # whether a package compiles at run time
     built_for_cuda: _Word | None = None
     conda: tuple[Pin, ...]
     pypi: tuple[Pin, ...]
@@ -99,6 +101,7 @@ def row_hash(cell: Cell) -> str:
         "archs": cell.archs,
         "packages": cell.packages,
         "constraints": cell.constraints,
+        "without": cell.without,
         "index": cell.index and without_credentials(cell.index),
         "wheel": cell.wheel and files.sha256(cell.wheel),
     }

@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from imgbuild.check.plan import Plan
 from imgbuild.compat import sonames
+from imgbuild.compat.pythons import PREFERRED_PYTHON
 from imgbuild.errors import CellFailed, Halt, Unavailable
 from imgbuild.model import Cell
 from imgbuild.resolve.lock import Layer, Pin
@@ -55,7 +56,8 @@ class _Uv:
             env["SSL_CERT_FILE"] = str(certificates)
         command = [uv.find_uv_bin(), "pip", "compile", "--quiet", "--no-config", "--no-header"]
         command += ["--color=never", "--no-python-downloads", f"--python={sys.executable}"]
-        command += [f"--python-version={self.python}"]
+        # The newest patch of a Python is what a lock gets.
+        command += [f"--python-version={self.python}{'.99' * (self.python.count('.') == 1)}"]
         command += [f"--python-platform=x86_64-manylinux_{GLIBC.replace('.', '_')}"]
         result = cancel.run([*command, f"--output-file={output}", *arguments], env, self.folder)
         if result.returncode == 0:
@@ -95,7 +97,35 @@ def _closure(resolved: dict[str, _Resolved], roots: set[str]) -> set[str]:
     return reached
 
 
-def resolve(cell: Cell, plan: Plan, python: str, prefer: Sequence[Pin]) -> tuple[list[Pin], bool]:
+@dataclass(frozen=True, kw_only=True)
+class Steering:
+    """How a resolution is to differ from what the row says."""
+
+    added: tuple[str, ...] = ()  # CUDA libraries that packages need and do not name
+    limits: tuple[str, ...] = ()  # each also has to be met by a wheel
+    freed: str | None = None  # the user's version of this package is set aside
+
+
+def name_of(text: str) -> str:
+    return canonicalize_name(Requirement(text).name)
+
+
+def newest_beside(cell: Cell, name: str, specifier: str) -> str | None:
+    """The release of a framework that the row's packages ask for, when they are chosen first."""
+    with tempfile.TemporaryDirectory() as folder:
+        tool = _Uv(cell, cell.python or PREFERRED_PYTHON, Path(folder))
+        limits = tool.file("caps.in", [*cell.constraints, f"{name}{specifier}"])
+        options = [f"--constraints={limits}", f"--excludes={tool.file('no.in', cell.without)}"]
+        try:
+            found = _parse(tool.compile("pins.txt", tool.file("row.in", cell.packages), *options))
+        except CellFailed:
+            return None
+    return found[name].version if name in found else None
+
+
+def resolve(
+    cell: Cell, plan: Plan, python: str, prefer: Sequence[Pin], steering: Steering
+) -> tuple[list[Pin], bool]:
     """The pins, and whether one of the user's packages must be built from source."""
     framework = plan.framework
     own = next((a for a in plan.build if cell.wheel and a.file == cell.wheel.name), None)
@@ -107,18 +137,22 @@ def resolve(cell: Cell, plan: Plan, python: str, prefer: Sequence[Pin]) -> tuple
     ]
     roots = [*builds, *plan.cuda.requirements]
     wanted = [] if framework.language == "node" else list(cell.packages)
+    wanted = [name_of(text) if name_of(text) == steering.freed else text for text in wanted]
+    constraints = [text for text in cell.constraints if name_of(text) != steering.freed]
     is_python = framework.language == "python"
     if is_python:
         roots += [*framework.companions(cell.version), "pip"]
 
     with tempfile.TemporaryDirectory() as folder:
         tool = _Uv(cell, python, Path(folder))
-        caps = [*framework.caps(cell.version), *cell.constraints]
+        caps = [*framework.caps(cell.version), *constraints, *steering.limits]
         # uv keeps the pins that it finds in its output file, where it can.
         resolved = _parse(
             tool.compile(
                 tool.file("pins.txt", [f"{pin.name}=={pin.version}" for pin in prefer]),
-                tool.file("row.in", roots + wanted),
+                tool.file("row.in", [*roots, *wanted, *steering.added]),
+                f"--excludes={tool.file('without.in', cell.without)}",
+                *(f"--only-binary={name_of(text)}" for text in steering.limits),
                 f"--constraints={tool.file('caps.in', caps)}",
                 f"--overrides={tool.file('overrides.in', plan.cuda.overrides)}",
                 "--generate-hashes",
@@ -131,15 +165,16 @@ def resolve(cell: Cell, plan: Plan, python: str, prefer: Sequence[Pin]) -> tuple
     wheels = {p["name"]: p.get("wheels", []) for p in tomllib.loads(listed).get("packages", [])}
 
     def names(requirements: Sequence[str]) -> set[str]:
-        return {canonicalize_name(Requirement(text).name) for text in requirements}
+        return set(map(name_of, requirements))
 
     of_framework = _closure(resolved, names(roots))
-    of_user = _closure(resolved, names(wanted))
+    of_user = _closure(resolved, names([*wanted, *steering.added]))
 
     def layer(name: str) -> Layer | None:
         if name in names(builds):
             return "framework"
-        if name in of_framework and sonames.is_cuda_package(name):
+        is_cuda = sonames.is_cuda_package if name in of_framework else sonames.is_toolkit_wheel
+        if is_cuda(name):
             return "cuda"
         if name in of_framework and is_python:
             size = max((wheel.get("size", 0) for wheel in wheels.get(name, [])), default=0)

@@ -27,6 +27,7 @@ class Remote:
     url: str = field(repr=False)
     sha256: str | None
     pythons: tuple[str, ...] = ()  # of all the release's wheels
+    yanked: bool = False
     cuda: str | None = None  # the toolkit that a conda package is made for
 
 

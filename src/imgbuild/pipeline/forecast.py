@@ -1,0 +1,132 @@
+"""What a cell will serve, before it is built: from its lock if that is current, or by resolving."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from imgbuild import frameworks
+from imgbuild.check import locked, releases
+from imgbuild.check.finder import Finder
+from imgbuild.check.plan import Plan, demands
+from imgbuild.check.predict import predict, unmeasured
+from imgbuild.compat import catalogue
+from imgbuild.errors import Unavailable
+from imgbuild.model import Assessment, Cell
+from imgbuild.packages.judging import requirement
+from imgbuild.resolve import lock as locks
+from imgbuild.resolve.lock import Layer, Lock, Pin
+
+
+@dataclass(frozen=True)
+class Forecast:
+    version: str | None
+    assessment: Assessment
+    notes: tuple[str, ...] = ()
+    lock: Callable[[], Lock] | None = None  # None if the cell is refused, or was not resolved
+    is_of_lock: bool = False
+
+
+class Forecaster:
+    def __init__(self) -> None:
+        self._known: dict[tuple[object, ...], Forecast] = {}
+        self._solving = threading.Lock()
+
+    def _once(self, kind: str, cell: Cell, lock: Lock | None, work: Callable[[], Forecast]) -> Forecast:
+        """Cells that differ only in name or files are judged once."""
+        asked = (cell.driver, cell.allow_jit, cell.arm_targets, cell.optional, cell.apt, cell.base)
+        pins = lock and (lock.resolved, tuple((p.name, p.version, p.sha256[0]) for p in (*lock.pypi, *lock.conda)))
+        key = (kind, locks.row_hash(cell), asked, pins, cell.id * (not frameworks.ALL[cell.framework].wheel_names))
+        with self._solving:
+            if key not in self._known:
+                self._known[key] = work()
+        return self._known[key]
+
+    def of_lock(self, cell: Cell, lock: Lock, finder: Finder) -> Forecast:
+        """Where the index is down, of the packages that have been measured before."""
+
+        def work() -> Forecast:
+            exact = replace(cell, version=lock.resolved or cell.version)
+            plan, found = predict(exact, lock.versions(), finder)
+            if plan and found.ok:
+                python = lock.versions()["python"]
+                try:
+                    found = locked.judge(exact, plan, lock.pypi, python, finder).assessment
+                except Unavailable:
+                    offline = replace(finder, online=False)
+                    found = locked.judge(exact, plan, lock.pypi, python, offline).assessment
+            return Forecast(exact.version, found, is_of_lock=True)
+
+        found = self._once("lock", cell, lock, work)
+        return replace(found, lock=(lambda: lock) if found.assessment.ok else None)
+
+    def by_resolving(self, cell: Cell, previous: Lock | None, finder: Finder) -> Forecast:
+        from imgbuild.resolve import resolver  # slow to import
+
+        def work() -> Forecast:
+            solution = resolver.solve(cell, previous, finder)
+            if not (fitted := solution.fitted):
+                return Forecast(solution.version, solution.assessment)
+            made = cache(lambda: resolver.to_lock(cell, solution.version, fitted, previous))
+            return Forecast(solution.version, solution.assessment, fitted.attempt.notes, made)
+
+        return self._once("resolve", cell, previous, work)
+
+    def check(self, cell: Cell, lock: Lock | None, finder: Finder) -> Forecast:
+        """A row that is only a framework needs no index, since the catalogue tells all of it."""
+        try:
+            if lock and lock.row == locks.row_hash(cell):
+                return self.of_lock(cell, lock, finder)
+            if demands(cell).required or cell.optional or cell.floats:
+                with suppress(Unavailable):
+                    return self.by_resolving(cell, lock, finder)
+                finder = replace(finder, online=False, index=None) if not cell.index else finder
+            return self._once("catalogue", cell, lock, lambda: _unresolved(cell, lock, finder))
+        except Unavailable as error:
+            return Forecast(None if cell.floats else cell.version, unmeasured(cell, error))
+
+
+def _unresolved(cell: Cell, stale: Lock | None, finder: Finder) -> Forecast:
+    refusals = []
+    for release in releases.candidates(cell, finder) if cell.floats else [cell.version]:
+        exact = replace(cell, version=release)
+        plan, found = predict(exact, stale.versions() if stale else {}, finder)
+        if plan and found.ok:
+            pins = _exact_pins(exact, plan, stale)
+            named = demands(cell).required | set(cell.optional)
+            rest = sorted(named - {pin.name for pin in (*pins, *plan.build)})
+            offline = replace(finder, online=False)
+            return Forecast(release, locked.judge(exact, plan, pins, plan.pythons[0], offline, rest).assessment)
+        refusals.append(Forecast(release, found))
+    if not refusals:
+        raise Unavailable(f"the catalogue has no release of {cell.framework} that matches")
+    return refusals[0]
+
+
+def _exact_pins(cell: Cell, plan: Plan, stale: Lock | None) -> list[Pin]:
+    """What is certain with no resolver: the versions that the row and its framework state."""
+    is_python = plan.framework.language == "python"
+    stated: list[tuple[str, Layer]] = [
+        *((text, "cuda") for text in plan.cuda.requirements),
+        *((text, "large") for each in plan.build for text in each.depends if is_python),
+        *((text, "packages") for text in cell.packages if plan.framework.language != "node"),
+    ]
+    before = {pin.name: pin for pin in (stale.pypi if stale else ())}
+    pins = {}
+    for text, layer in stated:
+        wanted = requirement(text)
+        name = canonicalize_name(wanted.name)
+        exact = [s.version for s in wanted.specifier if s.operator == "==" and "*" not in s.version]
+        if name in cell.without:
+            continue
+        if name in before and wanted.specifier.contains(before[name].version):
+            pins[name] = before[name]
+        elif exact:
+            known = [a.sha256 for a in catalogue.measured(name) if Version(a.version) == Version(exact[0])]
+            if known or layer != "large":
+                pins[name] = Pin(name=name, version=exact[0], layer=layer, sha256=(*known, "0" * 64))
+    return list(pins.values())
