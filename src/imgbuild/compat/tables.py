@@ -17,6 +17,7 @@ class Arch:
     last: str | None = None
     last_driver: int | None = None
     embedded: bool = False
+    arm: bool = False
 
     def compiled_by(self, cuda: str) -> bool:
         return numbers(self.first or "0") <= numbers(cuda)[:2] and not self.dropped_by(cuda)
@@ -34,7 +35,7 @@ class Toolkit:
 
 @dataclass(frozen=True, kw_only=True)
 class KnownFailure:
-    framework: str
+    package: str
     versions: str
     archs: list[str]
     reason: str
@@ -46,6 +47,7 @@ ARCHS = {name: Arch(**row) for name, row in _tables["archs"].items()}
 TOOLKITS = {name: Toolkit(**row) for name, row in _tables["toolkits"].items()}
 KNOWN_FAILURES = [KnownFailure(**row) for row in _tables["known_failures"]]
 DESKTOP_ARCHS = tuple(name for name, arch in ARCHS.items() if not arch.embedded)
+COMMON_ARCHS = ("sm_61", "sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
 # The numbers that GPUs newer than the table may have.
 LATER_ARCHS = tuple(f"sm_{n}" for n in range(104, 160) if f"sm_{n}" not in ARCHS)
 
@@ -78,6 +80,11 @@ def driver_floor(cuda: str) -> str | None:
 
 def driver_for_ptx(isa: str) -> str | None:
     return next((t.paired for t in TOOLKITS.values() if numbers(t.isa) >= numbers(isa)), None)
+
+
+def cuda_of_ptx(isa: str) -> str | None:
+    """The toolkit that writes it. One newer than the table is of its newest major at least."""
+    return next((name for name, t in TOOLKITS.items() if numbers(t.isa) >= numbers(isa)), [*TOOLKITS][-1])
 
 
 def driver_level(driver: str) -> str:
