@@ -46,7 +46,9 @@ class Manifest(BaseModel):
 
     @property
     def assessment(self) -> Assessment:
-        return Assessment(stacks=self.stacks, archs=self.archs, findings=self.findings, packages=self.packages)
+        return Assessment(
+            stacks=self.stacks, archs=self.archs, findings=self.findings, packages=self.packages
+        )
 
     def support(self, arch: str) -> Support | None:
         """A GPU newer than the table needs a driver newer than any that the table knows."""

@@ -33,7 +33,9 @@ class InTree:
     def find(self, package: Artifact, library: Library, name: str) -> Presence:
         if not self.installed:
             return "unknown"
-        preloaded = (stack.loaded.get(name) for stack in self.stacks if self._is_beside(stack, library))
+        preloaded = (
+            stack.loaded.get(name) for stack in self.stacks if self._is_beside(stack, library)
+        )
         if found := self.loader.find_for(library, name) or next(filter(None, preloaded), None):
             self._chosen[package.name, name] = found
             return "found"
@@ -41,7 +43,11 @@ class InTree:
         # Python code often loads a library of its own environment by its path.
         home = _environment(library.path) + "/" if "-packages/" in library.path else "/"
         for path in self.loader.anywhere(name):
-            if path.startswith(home) and "/stubs/" not in path and (found := self.loader.library(path)):
+            if (
+                path.startswith(home)
+                and "/stubs/" not in path
+                and (found := self.loader.library(path))
+            ):
                 self._chosen[package.name, name] = found
                 return "astray" if is_cuda else "found"
         of_framework = any(re.match(each.linked_as, name) for each in frameworks.ALL.values())

@@ -51,7 +51,9 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
             others.append(stack.entry)
             continue
         # A CPU build beside a GPU build is a finding, and says nothing about any GPU.
-        essential = bool(intent) or not any(other.code.deciders for other in stacks if other is not stack)
+        essential = bool(intent) or not any(
+            other.code.deciders for other in stacks if other is not stack
+        )
         judged = judging.framework(stack.entry, stack.code, stack.subject, demands)
         checked = list(check_stack(stack, demands.archs, essential=essential))
         findings += (replace(finding, package=stack.entry.name) for finding in checked)
@@ -70,7 +72,9 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         assessment = replace(assessment, archs=rest.archs)
         findings += rest.findings
     elif not intent and not deciding:  # its GPU work is a package's, beside a CPU framework
-        findings = [replace(f, severity="warning") if f.cause == "cpu-only-build" else f for f in findings]
+        findings = [
+            replace(f, severity="warning") if f.cause == "cpu-only-build" else f for f in findings
+        ]
     findings += assessment.findings
     if not demands.archs:
         findings += _all_unknown(found.packages)
@@ -80,7 +84,9 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         findings += check_system(loader, drivers, demands.driver)
     if tree.kind == "image" and not intent:
         findings += _compiler(loader, found.packages)
-    shown = [s for s in stacks if not intent or s.framework.name == intent.framework or s.code.deciders]
+    shown = [
+        s for s in stacks if not intent or s.framework.name == intent.framework or s.code.deciders
+    ]
     return Audit(
         assessment=replace(
             assessment,

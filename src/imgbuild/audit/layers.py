@@ -81,7 +81,10 @@ def _read(name: str, opener: Opener, is_oci: bool) -> Tree:
     try:
         if is_oci:
             manifest = document("index.json")
-            only({entry["digest"] for entry in manifest["manifests"] if "platform" not in entry} or {""})
+            only(
+                {entry["digest"] for entry in manifest["manifests"] if "platform" not in entry}
+                or {""}
+            )
             for _ in range(3):  # a layout's index may name the image's own
                 if entry := for_platform(manifest.get("manifests", [])):
                     manifest = document(blob(entry))

@@ -30,7 +30,8 @@ def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -
             severity=severity,
             message=f"{found.subject} shares its files with a CPU build",
             evidence=("the one that was installed last has overwritten the other",),
-            fix=f"Uninstall both and install it alone; in a matrix, add `without: [{found.framework.cpu_wheel}]`.",
+            fix="Uninstall both and install it alone; in a matrix, add "
+            f"`without: [{found.framework.cpu_wheel}]`.",
         )
     yield from _linked_driver(found)
     if found.is_installed:

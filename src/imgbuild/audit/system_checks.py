@@ -50,7 +50,11 @@ def _duplicates(tree: Tree) -> Iterator[Finding]:
         name = library.soname or library.name
         # Triton brings a private CUPTI, wheels rename their own copies, and stubs are for linking.
         private = not re.fullmatch(rf"{re.escape(name)}[.0-9]*", library.name) or "-" in name
-        if sonames.family(name) not in (None, "cupti") and "/stubs/" not in library.path and not private:
+        if (
+            sonames.family(name) not in (None, "cupti")
+            and "/stubs/" not in library.path
+            and not private
+        ):
             copies[name].append(library.path)
     for name, paths in copies.items():
         # A wheel cannot hold links, so some have one file under several names side by side.

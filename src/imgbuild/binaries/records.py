@@ -23,7 +23,7 @@ class Record(NamedTuple):
 
 def parse(text: str) -> Record:
     owns, modules, claims = json.loads(text) if text else Record()
-    return Record(owns, tuple(modules), tuple(map(tuple, claims)))
+    return Record(owns, tuple(modules), tuple((top, packed) for top, packed in claims))
 
 
 def _owns(paths: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""The patterns that the readers look for. guest/skim.py is given them, so that it keeps the same."""
+"""The patterns that readers look for. guest/skim.py is given them, and keeps the same."""
 
 import re
 import tomllib

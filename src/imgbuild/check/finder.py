@@ -55,8 +55,10 @@ class Finder:
 
         remote = pypi.locked_file(name, version, hashes, python, pypi.all_indexes_for(self.index))
         if not remote:
-            fix = "Check the index settings. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
-            raise Unavailable(f"the index has no file of {name} {version} that the lock allows", fix)
+            fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
+            raise Unavailable(
+                f"the index has no file of {name} {version} that the lock allows", fix
+            )
         self.announce(f"measuring {remote.file}")
         return measure(remote)
 
@@ -75,7 +77,11 @@ class Finder:
         from imgbuild.sources import pypi
 
         listed = pypi.releases(name, pypi.all_indexes_for(self.index))
-        return [r.version for r in reversed(listed) if not (r.yanked or Version(r.version).is_prerelease)]
+        return [
+            r.version
+            for r in reversed(listed)
+            if not (r.yanked or Version(r.version).is_prerelease)
+        ]
 
     def conda(self, name: str, prefix: str, cuda: str | None = None) -> Artifact | None:
         def fits(version: str, made_for: str | None) -> bool:

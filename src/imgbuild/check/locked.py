@@ -45,9 +45,20 @@ class InLock:
     installed = True
 
     def __init__(
-        self, cell: Cell, plan: Plan, pins: Sequence[Pinned], entries: list[Artifact], finder: Finder
+        self,
+        cell: Cell,
+        plan: Plan,
+        pins: Sequence[Pinned],
+        entries: list[Artifact],
+        finder: Finder,
     ) -> None:
-        self.cell, self.plan, self.pins, self.entries, self.finder = cell, plan, pins, entries, finder
+        self.cell, self.plan, self.pins, self.entries, self.finder = (
+            cell,
+            plan,
+            pins,
+            entries,
+            finder,
+        )
         self.cuda = plan.assessment.stacks[0].built_for.cuda
         self.complete = True  # False where some packages could not be measured
         every = [*plan.build, *entries]
@@ -61,7 +72,9 @@ class InLock:
 
     def _wheel(self, name: str) -> Pinned | None:
         exact = sonames.follows_wheel(name)
-        fitting = (p for p in self.wheels_of(name) if not exact or agree(p.version, sonames.major(name)))
+        fitting = (
+            p for p in self.wheels_of(name) if not exact or agree(p.version, sonames.major(name))
+        )
         return next(fitting, None)
 
     def _from_conda(self, package: Artifact, name: str) -> Artifact | None:
@@ -103,11 +116,15 @@ class InLock:
         return f"lib{family}.so.{majors[0]}" if majors else None
 
     def vendor_code(self, package: Artifact, names: Sequence[str]) -> list[Library]:
-        found = {}
+        found: dict[str, Artifact] = {}
         for name in (name for name in names if sonames.family(name) in ("cublas", "cudnn")):
             pin = self._wheel(name)
             try:
-                each = self.finder.release(pin.name, pin.version) if pin else self._from_conda(package, name)
+                each = (
+                    self.finder.release(pin.name, pin.version)
+                    if pin
+                    else self._from_conda(package, name)
+                )
             except Unavailable:
                 if self.finder.online:
                     raise
@@ -121,12 +138,15 @@ class InLock:
 
     def exports(self, package: Artifact, framework: str) -> set[int] | None:
         own = self.plan.build if self.plan.framework.runtime == framework else ()
-        whole = [each if each.whole else catalogue.remembered(each.name, each.sha256) for each in own]
+        whole = [
+            each if each.whole else catalogue.remembered(each.name, each.sha256) for each in own
+        ]
         if not all(whole):
-            # Reading them takes the framework's download, and an exact pin already vouches for them.
+            # Reading them takes the framework's download, and an exact pin vouches for them.
             stated = (judging.requirement(text) for text in package.depends)
             if not self.finder.online or any(
-                r.name == own[0].name and any(s.operator == "==" for s in r.specifier) for r in stated
+                r.name == own[0].name and any(s.operator == "==" for s in r.specifier)
+                for r in stated
             ):
                 return None
             python = self.plan.pythons[0]
@@ -145,7 +165,9 @@ def _is_known_gpu_package(name: str) -> bool:
     return any(each.whole for each in catalogue.builds(name))
 
 
-def _measured(cell: Cell, pins: Sequence[Pinned], python: str, finder: Finder) -> dict[str, Artifact | None]:
+def _measured(
+    cell: Cell, pins: Sequence[Pinned], python: str, finder: Finder
+) -> dict[str, Artifact | None]:
     """Of a framework's own dependencies, only those that are known to use a GPU are read."""
     required = demands(cell).required
 
@@ -161,7 +183,9 @@ def _measured(cell: Cell, pins: Sequence[Pinned], python: str, finder: Finder) -
         pin
         for pin in pins
         if pin.layer != "framework" and not sonames.is_toolkit_wheel(pin.name)
-        if pin.layer == "packages" or _is_known_gpu_package(pin.name) or (pin.name in required and pin.layer == "large")
+        if pin.layer == "packages"
+        or _is_known_gpu_package(pin.name)
+        or (pin.name in required and pin.layer == "large")
     ]
     found = {pin.name: finder.known(pin.name, pin.sha256) for pin in chosen}
     if rest := [pin for pin in chosen if not found[pin.name]]:
@@ -171,7 +195,12 @@ def _measured(cell: Cell, pins: Sequence[Pinned], python: str, finder: Finder) -
 
 
 def judge(
-    cell: Cell, plan: Plan, pins: Sequence[Pinned], python: str, finder: Finder, unlocked: Sequence[str] = ()
+    cell: Cell,
+    plan: Plan,
+    pins: Sequence[Pinned],
+    python: str,
+    finder: Finder,
+    unlocked: Sequence[str] = (),
 ) -> Verdicts:
     """`unlocked` names the packages that are wanted, and whose versions are not known."""
     measured = _measured(cell, pins, python, finder)
@@ -182,7 +211,9 @@ def judge(
     ours = []
     if plan.judged:
         brought = tuple(pin.name for pin in pins if pin.layer in ("large", "small"))
-        ours = [replace(plan.judged, entry=replace(plan.judged.entry, depends=brought), findings=[])]
+        ours = [
+            replace(plan.judged, entry=replace(plan.judged.entry, depends=brought), findings=[])
+        ]
     found = judging.judge(ours, entries, around, demands(cell), "predicted", around.cuda)
     findings = [*plan.assessment.findings, *found.assessment.findings, *_beside(plan, pins)]
     packages = found.assessment.packages
@@ -195,7 +226,9 @@ def judge(
     findings += (_from_source(entry) for entry in entries if entry.has_cuda_source)
     if not unread and not any(package.required for package in packages):
         findings.append(problems.nothing_to_judge(cell.id))
-    assessment = replace(plan.assessment, archs=archs, packages=packages, findings=tuple(dict.fromkeys(findings)))
+    assessment = replace(
+        plan.assessment, archs=archs, packages=packages, findings=tuple(dict.fromkeys(findings))
+    )
     return Verdicts(assessment, found.packages, around)
 
 
@@ -204,8 +237,12 @@ def _beside(plan: Plan, pins: Sequence[Pinned]) -> list[Finding]:
     twin = frameworks.ALL[plan.framework.runtime].cpu_wheel
     if not plan.judged or plan.judged.entry.claims or plan.framework.language != "python":
         return []
-    twins = (Artifact(source="pypi", name=p.name, version=p.version) for p in pins if p.name == twin)
-    return [problems.overwrite(plan.judged.entry, each, plan.framework.modules[0]) for each in twins]
+    twins = (
+        Artifact(source="pypi", name=p.name, version=p.version) for p in pins if p.name == twin
+    )
+    return [
+        problems.overwrite(plan.judged.entry, each, plan.framework.modules[0]) for each in twins
+    ]
 
 
 def _unread(names: Sequence[str]) -> Finding:
@@ -222,7 +259,7 @@ def _from_source(entry: Artifact) -> Finding:
     return Finding(
         cause="unknown-build",
         severity="warning",
-        message=f"{problems.subject(entry)} has CUDA source and no wheel, so only a build can judge it",
+        message=f"{problems.subject(entry)} is CUDA source, so only a build can judge it",
         fix="Nothing, if it builds: the build audits the image.",
         package=entry.name,
     )

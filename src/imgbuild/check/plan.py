@@ -14,7 +14,7 @@ from imgbuild.compat.kernels import BuiltIn
 from imgbuild.compat.pythons import OLDEST_PYTHON, PREFERRED_PYTHON, closest_first
 from imgbuild.errors import CellFailed
 from imgbuild.frameworks.base import Framework
-from imgbuild.model import Artifact, IMAGE_PLATFORM, Assessment, Cell, Finding, Stack, Versions
+from imgbuild.model import IMAGE_PLATFORM, Artifact, Assessment, Cell, Finding, Stack, Versions
 from imgbuild.packages import judging
 from imgbuild.packages.code import of_framework
 from imgbuild.support.text import agree, listing, numbers
@@ -140,10 +140,16 @@ def _without_framework(cell: Cell, framework: Framework, locked: str | None) -> 
     release = ".".join(map(str, (*numbers(cell.version), 0)[:2]))
     if release not in framework.releases():
         message = f"NVIDIA has no wheels of CUDA {release} that imgbuild knows"
-        raise CellFailed("unknown-build", message, f"Use one of {listing(framework.releases(), 'or')}.")
+        raise CellFailed(
+            "unknown-build", message, f"Use one of {listing(framework.releases(), 'or')}."
+        )
     offered = [f"3.{minor}" for minor in range(9, 15)]
-    pythons = [cell.python] if cell.python else closest_first(offered, locked or PREFERRED_PYTHON)[:3]
-    stack = Stack(name=framework.name, version=release, python=pythons[0], built_for=Versions(cuda=release))
+    pythons = (
+        [cell.python] if cell.python else closest_first(offered, locked or PREFERRED_PYTHON)[:3]
+    )
+    stack = Stack(
+        name=framework.name, version=release, python=pythons[0], built_for=Versions(cuda=release)
+    )
     return Plan(
         framework=framework,
         build=(),
@@ -194,5 +200,10 @@ def _plan(
     )
     assessment = Assessment(stacks=(stack,), archs=archs, findings=tuple(findings))
     return Plan(
-        framework=framework, build=build, pythons=pythons, cuda=choice, assessment=assessment, judged=judged
+        framework=framework,
+        build=build,
+        pythons=pythons,
+        cuda=choice,
+        assessment=assessment,
+        judged=judged,
     )

@@ -27,9 +27,7 @@ def add(
     finder = Finder(destination=to, announce=output.note)
     name = frameworks.ALIASES.get(framework.lower(), framework.lower())
     measure = measure_release if name in frameworks.ALL else measure_package
-    found = [
-        a for version in versions for a in measure(name, exact_version(version), finder)
-    ]
+    found = [a for version in versions for a in measure(name, exact_version(version), finder)]
     entries = {artifact.file: artifact.sha256 for artifact in found}
     output.finish(
         as_json,

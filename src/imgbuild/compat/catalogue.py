@@ -80,7 +80,9 @@ def remember(artifact: Artifact) -> None:
 
 def _brief(artifact: Artifact) -> Artifact:
     """Of a framework or of NVIDIA's libraries, only the device code: the rest is megabytes."""
-    if not (artifact.framework or artifact.source == "conda" or sonames.is_toolkit_wheel(artifact.name)):
+    if not (
+        artifact.framework or artifact.source == "conda" or sonames.is_toolkit_wheel(artifact.name)
+    ):
         return artifact
     libraries = tuple(
         Library(path=lib.path, main=lib.main, other=lib.other, damage=lib.damage)
@@ -88,7 +90,9 @@ def _brief(artifact: Artifact) -> Artifact:
         if lib.main or lib.other or lib.damage
     )
     pinned = tuple(text for text in artifact.depends if "==" in text)
-    return replace(artifact, whole=False, libraries=libraries, claims=(), modules=(), depends=pinned)
+    return replace(
+        artifact, whole=False, libraries=libraries, claims=(), modules=(), depends=pinned
+    )
 
 
 def add(artifact: Artifact, folder: Path) -> None:

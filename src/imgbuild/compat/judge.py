@@ -53,7 +53,9 @@ class Code(ABC):
 
     def supports(self, basis: Basis, archs: Iterable[str] = tables.ARCHS) -> dict[str, Support]:
         judged = ((arch, self.judge(arch)) for arch in archs)
-        return {a: Support(verdict=j.verdict, min_driver=j.min_driver, basis=basis) for a, j in judged}
+        return {
+            a: Support(verdict=j.verdict, min_driver=j.min_driver, basis=basis) for a, j in judged
+        }
 
     def findings(self, subject: str, demands: Demands) -> Iterator[Finding]:
         for arch in demands.archs:

@@ -26,7 +26,11 @@ def is_vendor_decider(library: Library) -> bool:
 
 
 def _with_driver(
-    verdict: Verdict, arch: str, cuda: str | None, why: Sequence[str], ptx: Iterable[tuple[str, str]] = ()
+    verdict: Verdict,
+    arch: str,
+    cuda: str | None,
+    why: Sequence[str],
+    ptx: Iterable[tuple[str, str]] = (),
 ) -> Judgement:
     """The oldest driver is the highest of CUDA's floor, the GPU's first, and what its PTX needs."""
     gpu = tables.gpu(arch)
@@ -119,7 +123,9 @@ class BuiltIn(Code):
         for library in self.accelerators:
             isa = reach(library.main, arch).isa
             needs = isa and tables.driver_for_ptx(isa)
-            if needs and not tables.driver_meets(driver or self.judge(arch).min_driver or "0", needs):
+            if needs and not tables.driver_meets(
+                driver or self.judge(arch).min_driver or "0", needs
+            ):
                 yield Finding(
                     cause="driver-too-old",
                     severity="warning" if driver else "info",
@@ -149,7 +155,11 @@ class Compiled(Code):
             return Judgement(verdict="unknown", why=(uses,), fix="Try it on that GPU.")
         if release := next(filter(gpu.compiled_by, self.releases), None):
             return _with_driver("native", arch, release, [uses])
-        known = f"until CUDA {gpu.last}" if gpu.dropped_by(self.releases[0]) else f"from CUDA {gpu.first}"
+        known = (
+            f"until CUDA {gpu.last}"
+            if gpu.dropped_by(self.releases[0])
+            else f"from CUDA {gpu.first}"
+        )
         return Judgement(verdict="unsupported", why=(uses, f"{arch} is known {known}"))
 
 
@@ -194,5 +204,3 @@ def _gap(subject: str, arch: str, part: str, holds: str) -> Finding:
         fix="Only operations in that library fail. If you use them, choose another version.",
         arch=arch,
     )
-
-

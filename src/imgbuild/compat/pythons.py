@@ -38,7 +38,9 @@ def wheel_ranks(python: str) -> dict[Tag, int]:
     """The tags that an image with this Python installs, the preferred first."""
     version = numbers(python)[:2]
     platforms = [f"manylinux_2_{minor}_x86_64" for minor in range(28, 4, -1)]
-    platforms += [f"{name}_x86_64" for name in ("manylinux2014", "manylinux2010", "manylinux1", "linux")]
+    platforms += [
+        f"{name}_x86_64" for name in ("manylinux2014", "manylinux2010", "manylinux1", "linux")
+    ]
     name = "cp{}{}".format(*version)
     abis = [name + "m" * (version < (3, 8))]
     every = [*cpython_tags(version, abis, platforms), *compatible_tags(version, name, platforms)]

@@ -70,7 +70,13 @@ def wheel_name(stem: str, cuda_major: int) -> str:
 
 def is_toolkit_wheel(name: str) -> bool:
     """One of NVIDIA's wheels whose content is known from its name."""
-    tools = ("nvidia-cuda-nvcc", "nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-nvvm", "cuda-toolkit")
+    tools = (
+        "nvidia-cuda-nvcc",
+        "nvidia-cuda-cccl",
+        "nvidia-cuda-crt",
+        "nvidia-nvvm",
+        "cuda-toolkit",
+    )
     return re.sub("-cu[0-9]+$", "", name) in (*WHEELS.values(), *tools)
 
 

@@ -84,7 +84,8 @@ def driver_for_ptx(isa: str) -> str | None:
 
 def cuda_of_ptx(isa: str) -> str | None:
     """The toolkit that writes it. One newer than the table is of its newest major at least."""
-    return next((name for name, t in TOOLKITS.items() if numbers(t.isa) >= numbers(isa)), [*TOOLKITS][-1])
+    writers = [str(name) for name, t in TOOLKITS.items() if numbers(t.isa) >= numbers(isa)]
+    return (writers or [*TOOLKITS][-1:])[0]
 
 
 def driver_level(driver: str) -> str:

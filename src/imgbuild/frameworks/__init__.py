@@ -17,7 +17,15 @@ from imgbuild.model import Library
 
 ALL: dict[str, Framework] = {
     framework.name: framework
-    for framework in (TensorFlow(), Torch(), Jax(), OnnxRuntime(), TfjsNode(), LibTensorFlow(), Cuda())
+    for framework in (
+        TensorFlow(),
+        Torch(),
+        Jax(),
+        OnnxRuntime(),
+        TfjsNode(),
+        LibTensorFlow(),
+        Cuda(),
+    )
 }
 ALIASES = {
     "pytorch": "torch",

@@ -78,7 +78,12 @@ class Framework:
 
     def releases(self) -> list[str]:
         """Those that the catalogue has, oldest first."""
-        found = {each.version for name in self.wheel_names for each in catalogue.builds(name) if each.libraries}
+        found = {
+            each.version
+            for name in self.wheel_names
+            for each in catalogue.builds(name)
+            if each.libraries
+        }
         return sorted(found, key=Version)
 
     def cuda_libraries(self, version: str) -> list[str]:

@@ -159,12 +159,16 @@ class _Row:
     def check_framework(self, cell: Cell) -> None:
         framework = frameworks.ALL[cell.framework]
         if cell.floats and framework.runtime_differs:
-            raise self.fail("version", f"{framework.name} needs an exact one", "Write one like 4.22.0.")
+            raise self.fail(
+                "version", f"{framework.name} needs an exact one", "Write one like 4.22.0."
+            )
         for key in ("cuda", "cudnn") if not framework.wheel_names else ():
             if getattr(cell, key):
-                fix = "Remove it: `version` is the CUDA release, and `packages` can pin cuDNN's wheel."
+                fix = "Remove it: `version` is the CUDA release, and `packages` can pin cuDNN."
                 raise self.fail(key, f"it selects nothing on `framework: {framework.name}`", fix)
-        for name in set(cell.without) & {n for n, _ in framework.variants("99" if cell.floats else cell.version)[0]}:
+        for name in set(cell.without) & {
+            n for n, _ in framework.variants("99" if cell.floats else cell.version)[0]
+        }:
             raise self.fail("without", f"{name} is the row's framework", "Use `framework: cuda`.")
 
     def path(self, key: str, text: str) -> Path:
@@ -194,7 +198,9 @@ class _Row:
             raise self.fail("wheel", f"'{path.name}' is not a build of {framework.name}", fix)
         for stated in self.keys.version:
             allowed = SpecifierSet("" if stated == "latest" else f"=={stated}")
-            if not framework.runtime_differs and not allowed.contains(version.public, prereleases=True):
+            if not framework.runtime_differs and not allowed.contains(
+                version.public, prereleases=True
+            ):
                 fix = f"Write `version: {version.public}`."
                 raise self.fail("wheel", f"'{path.name}' is not version {stated}", fix)
         return path

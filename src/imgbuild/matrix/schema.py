@@ -48,7 +48,9 @@ class Row(_Strict):
     """An image, or several where a list multiplies."""
 
     framework: v.FrameworkName | None = Field(None, description="What the image is for.")
-    version: v.Releases = Field([], description="Releases of the framework: 2.7.1, 2.7.* or latest.")
+    version: v.Releases = Field(
+        [], description="Releases of the framework: 2.7.1, 2.7.* or latest."
+    )
     name: v.Name | None = Field(None, description="Replaces the framework's name in the id.")
     cuda: v.Cudas = Field(["auto"], description="Selects the build made for this CUDA.")
     cudnn: v.Cudnns = Field(["auto"], description="Selects the installed cuDNN, by prefix.")

@@ -16,7 +16,9 @@ _FEW = 8  # fatbins: a package that calls NVRTC and has no more than this compil
 
 
 def _damage(libraries: Sequence[Library]) -> list[str]:
-    return [f"{library.path} is damaged: {library.damage}" for library in libraries if library.damage]
+    return [
+        f"{library.path} is damaged: {library.damage}" for library in libraries if library.damage
+    ]
 
 
 def of_framework(package: Artifact, vendor: Sequence[Library], gaps: Sequence[str] = ()) -> BuiltIn:
@@ -116,18 +118,22 @@ def of_package(
         gaps.append("its device code is outside .nv_fatbin, where the verdict rule does not reach")
     elif not parts.mains and not parts.cudas and not (gaps and named):
         return None
-    vendor = [*around.vendor_code(package, needs.cuda), *filter(is_vendor_decider, package.libraries)]
+    vendor = [
+        *around.vendor_code(package, needs.cuda),
+        *filter(is_vendor_decider, package.libraries),
+    ]
+    mains: Sequence[Library | None] = [*parts.mains] or [None]
     options = [
         BuiltIn(
             name=package.framework or package.name,
             version=package.version,
-            cuda=main and _cuda(package, main),
+            cuda=_cuda(package, main) if main else None,
             main=main,
             others=[*parts.others, *vendor] if main else [],
             accelerators=parts.accelerators,
             gaps=gaps,
         )
-        for main in parts.mains or [None]
+        for main in mains
     ]
     fix = (
         f"Audit it beside its framework. It has builds for CUDA {listing(parts.cudas)}."

@@ -1,4 +1,4 @@
-"""A file tree to its packages. A wheel that is measured and an image that is audited both come here."""
+"""A file tree to its packages. A measured wheel and an audited image both come here."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -45,7 +45,9 @@ def of_framework(framework: Framework, install: Install) -> Artifact:
         version=parts[0].version if parts else "",
         framework=framework.name,
         whole=True,
-        modules=tuple(module for module in framework.modules if parts and module in parts[0].modules),
+        modules=tuple(
+            module for module in framework.modules if parts and module in parts[0].modules
+        ),
         claims=parts[0].claims if len(parts) == 1 else (),
         depends=tuple(each for part in parts for each in part.depends),
         needs=tuple(framework.needs(install)),
@@ -55,7 +57,7 @@ def of_framework(framework: Framework, install: Install) -> Artifact:
 
 
 def _owners(tree: Tree, python: Sequence[Distribution]) -> Iterator[tuple[Artifact, str, str]]:
-    """Each package, the folder that its paths start at, and its paths. Python's records are last."""
+    """Each package, the folder that its paths start at, and its paths. Python's come last."""
     for path, text in tree.texts(r"/conda-meta/[^/]+-[^/]+-[^/]+\.json$"):
         prefix, _, file = path.rpartition("/conda-meta/")
         name, version, _ = file.rsplit("-", 2)
@@ -76,7 +78,8 @@ def entries(tree: Tree) -> list[Artifact]:
         if each.name != framework.cpu_wheel or len(install.distributions) == 1
     ]
     python = [each for each in distributions(tree) if each not in claimed]
-    packages, owner = [], {}
+    packages = []
+    owner: dict[tuple[str, int], int] = {}
     for number, (entry, root, owns) in enumerate(_owners(tree, python)):
         packages.append(entry)
         owner |= {(root, key): number for key in sets.unpack(owns)}

@@ -39,12 +39,14 @@ def framework(entry: Artifact, code: Code, subject: str, demands: Demands) -> Ju
     """A framework that decides. Its caller has checked what it needs, by its recipe."""
     wanted = Needs(opened=dict.fromkeys(entry.needs, "found"))
     findings = list(code.findings(subject, demands))
-    return Judged(entry=entry, code=code, needs=wanted, required=True, bundled=True, findings=findings)
+    return Judged(
+        entry=entry, code=code, needs=wanted, required=True, bundled=True, findings=findings
+    )
 
 
 def _brought_by(roots: Iterable[Artifact], entries: Sequence[Artifact]) -> set[str]:
     by_name = {entry.name: entry for entry in entries}
-    queue, reached = list(roots), set()
+    queue, reached = list(roots), set[str]()
     for entry in queue:
         fresh = {requirement(text).name for text in entry.depends} - reached
         reached |= fresh
@@ -91,7 +93,9 @@ def judge(
     )
     findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
     findings += _overwrites([*(each.entry for each in frameworks), *others], demands)
-    overall = worst([package.archs for package in listed if package.required] or [unknown(archs, basis)])
+    overall = worst(
+        [package.archs for package in listed if package.required] or [unknown(archs, basis)]
+    )
     return Judgements(Assessment(archs=overall, findings=tuple(findings), packages=listed), every)
 
 
@@ -122,7 +126,9 @@ def _findings(
             entry, each.needs, around, required=each.required, optional=optional
         )
     if each.cudas:
-        yield problems.no_build(entry, each.cudas, str(cuda), "error" if each.required else "warning")
+        yield problems.no_build(
+            entry, each.cudas, str(cuda), "error" if each.required else "warning"
+        )
     elif each.code:
         found = list(each.code.findings(who, demands))
         refusals = [finding for finding in found if finding.severity == "error"]
@@ -134,7 +140,7 @@ def _findings(
                 refusals[0],
                 severity="warning",
                 message=refusals[0].message.replace(targets[0], listing(targets)),
-                fix=f"Only work that uses {entry.name} is affected. If yours does, name it in the row.",
+                fix=f"That only affects work that uses {entry.name}. To require it, name it.",
             )
 
 

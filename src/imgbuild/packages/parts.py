@@ -98,6 +98,8 @@ def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
     if not named and not tuned and width(rival) == 2 and size(rival) > 10 * size(main):
         parts.mains = [main, rival]
         parts.doubt = f"the files do not tell whether {rival.name} is optional"
-    parts.others = [lib for lib in general if lib not in parts.mains and not _FOR_GPU.search(lib.path)]
+    parts.others = [
+        lib for lib in general if lib not in parts.mains and not _FOR_GPU.search(lib.path)
+    ]
     parts.accelerators = [lib for lib in narrow if lib not in parts.mains]
     return parts

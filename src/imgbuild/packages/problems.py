@@ -71,7 +71,7 @@ def of_needs(
         yield Finding(
             cause="python-dependency",
             severity=fatal if needs.symbols else "warning",
-            message=f"{who if needs.symbols else f'a part of {who}'} was built for another {framework}",
+            message="a part of " * (not needs.symbols) + f"{who} was built for another {framework}",
             evidence=tuple(
                 f"{name} needs {count} of its symbols that this one lacks"
                 for name, count in list(lacking.items())[:3]
@@ -117,7 +117,9 @@ def overwriting(packages: Sequence[Artifact]) -> Iterator[tuple[Artifact, Artifa
             by_folder[site, top].append((package, packed))
     for (_, top), claims in by_folder.items():
         for (one, ours), (other, theirs) in itertools.combinations(claims, 2):
-            a, b = (dict(zip(k[::2], k[1::2], strict=True)) for k in map(sets.unpack, (ours, theirs)))
+            a, b = (
+                dict(zip(k[::2], k[1::2], strict=True)) for k in map(sets.unpack, (ours, theirs))
+            )
             if one.name != other.name and any(a[path] != b[path] for path in a.keys() & b.keys()):
                 yield one, other, top
 
@@ -137,6 +139,6 @@ def nothing_to_judge(cell: str) -> Finding:
     return Finding(
         cause="unknown-build",
         severity="warning",
-        message=f"no required package of {cell} has GPU code that can be read, so which GPUs it serves is unknown",
+        message=f"which GPUs {cell} serves is unknown: no package has GPU code that can be read",
         fix="Name its GPU packages under `packages`.",
     )

@@ -38,13 +38,16 @@ def launcher(cell: Cell, audit: Inspected) -> dict[str, Any]:
     found: dict[str, Any] = {
         "id": cell.id,
         **({"table": decision_table(archs, cell.allow_jit)} if archs else {}),
-        "measured": [d.folder for d in stack.install.distributions] if stack else list(filter(None, folders)),
+        "measured": [d.folder for d in stack.install.distributions]
+        if stack
+        else list(filter(None, folders)),
         "links_driver": bool(stack and stack.linking_driver),
         "libraries": sorted(libraries),
         "packages": [
             _package(cell, each)
             for each in audit.packages
-            if each.entry.source == "pypi" and not (stack and each.entry.framework == stack.framework.name)
+            if each.entry.source == "pypi"
+            and not (stack and each.entry.framework == stack.framework.name)
             if each.code or (not each.bundled and _uses_cuda(each))
         ],
     }
@@ -55,7 +58,7 @@ def launcher(cell: Cell, audit: Inspected) -> dict[str, Any]:
 
 
 def _uses_cuda(package: Judged) -> bool:
-    """With no device code of its own, it can still be a framework's extension or the driver's client."""
+    """With no device code, it can still be a framework's extension or the driver's client."""
     needs = package.needs
     return bool(needs.cuda or any(DRIVER in lib.needed for lib in needs.loadable)) or any(
         extends([lib]) for lib in needs.loadable if lib.kind == "module" or package.required
@@ -71,8 +74,12 @@ def _package(cell: Cell, package: Judged) -> dict[str, Any]:
         "modules": entry.modules,
         "optional": entry.name in cell.optional,
         "after": frameworks.ALL[framework].modules[:1] if framework else (),
-        "libraries": [] if entry.framework or package.bundled else [lib.path for lib in package.needs.loadable if lib.main or extends([lib])],
+        "libraries": []
+        if entry.framework or package.bundled
+        else [lib.path for lib in package.needs.loadable if lib.main or extends([lib])],
         "links_driver": any(DRIVER in library.needed for library in entry.libraries),
-        "unserved": " ".join(arch for arch, verdict in verdicts.items() if verdict == "unsupported"),
+        "unserved": " ".join(
+            arch for arch, verdict in verdicts.items() if verdict == "unsupported"
+        ),
         "assembles": bool(assemblers(entry)),
     }

@@ -53,7 +53,9 @@ class Builder:
         frozen = options.locked or options.adopt
         # Judging a lock can take downloads, which a cell that is published already does not need.
         prepare = cache(partial(self.preparer.prepare, cell, frozen=frozen, base=options.base))
-        context = self.preparer.context(cell) if frozen and options.skip_published else prepare().context
+        context = (
+            self.preparer.context(cell) if frozen and options.skip_published else prepare().context
+        )
         engine = Engine()
         containers = Containers(engine, self.workspace.key)
         recipe = self.bases.recipe(engine, cell, context, options.base)
@@ -138,7 +140,10 @@ class Builder:
         offered: list[Component],
         log: Callable[[str], object],
     ) -> ImageInfo:
-        cell, context = prepared.cell, with_held_wheels(prepared.cell, prepared.lock, prepared.context)
+        cell, context = (
+            prepared.cell,
+            with_held_wheels(prepared.cell, prepared.lock, prepared.context),
+        )
         arguments = {
             "BASE": recipe.base.id,
             host.SETTINGS_ARGUMENT: host.packed_settings(cell.index),

@@ -36,11 +36,22 @@ class Forecaster:
         self._known: dict[tuple[object, ...], Forecast] = {}
         self._solving = threading.Lock()
 
-    def _once(self, kind: str, cell: Cell, lock: Lock | None, work: Callable[[], Forecast]) -> Forecast:
+    def _once(
+        self, kind: str, cell: Cell, lock: Lock | None, work: Callable[[], Forecast]
+    ) -> Forecast:
         """Cells that differ only in name or files are judged once."""
         asked = (cell.driver, cell.allow_jit, cell.arm_targets, cell.optional, cell.apt, cell.base)
-        pins = lock and (lock.resolved, tuple((p.name, p.version, p.sha256[0]) for p in (*lock.pypi, *lock.conda)))
-        key = (kind, locks.row_hash(cell), asked, pins, cell.id * (not frameworks.ALL[cell.framework].wheel_names))
+        pins = lock and (
+            lock.resolved,
+            tuple((p.name, p.version, p.sha256[0]) for p in (*lock.pypi, *lock.conda)),
+        )
+        key = (
+            kind,
+            locks.row_hash(cell),
+            asked,
+            pins,
+            cell.id * (not frameworks.ALL[cell.framework].wheel_names),
+        )
         with self._solving:
             if key not in self._known:
                 self._known[key] = work()
@@ -98,9 +109,11 @@ def _unresolved(cell: Cell, stale: Lock | None, finder: Finder) -> Forecast:
         if plan and found.ok:
             pins = _exact_pins(exact, plan, stale)
             named = demands(cell).required | set(cell.optional)
-            rest = sorted(named - {pin.name for pin in (*pins, *plan.build)})
+            rest = sorted(named - {pin.name for pin in pins} - {each.name for each in plan.build})
             offline = replace(finder, online=False)
-            return Forecast(release, locked.judge(exact, plan, pins, plan.pythons[0], offline, rest).assessment)
+            return Forecast(
+                release, locked.judge(exact, plan, pins, plan.pythons[0], offline, rest).assessment
+            )
         refusals.append(Forecast(release, found))
     if not refusals:
         raise Unavailable(f"the catalogue has no release of {cell.framework} that matches")
@@ -126,7 +139,13 @@ def _exact_pins(cell: Cell, plan: Plan, stale: Lock | None) -> list[Pin]:
         if name in before and wanted.specifier.contains(before[name].version):
             pins[name] = before[name]
         elif exact:
-            known = [a.sha256 for a in catalogue.measured(name) if Version(a.version) == Version(exact[0])]
+            known = [
+                a.sha256
+                for a in catalogue.measured(name)
+                if Version(a.version) == Version(exact[0])
+            ]
             if known or layer != "large":
-                pins[name] = Pin(name=name, version=exact[0], layer=layer, sha256=(*known, "0" * 64))
+                pins[name] = Pin(
+                    name=name, version=exact[0], layer=layer, sha256=(*known, "0" * 64)
+                )
     return list(pins.values())

@@ -30,7 +30,7 @@ def debian_hash(installed: Iterable[Component]) -> str:
 
 
 def source_hash(cell: Cell, context: Context) -> str:
-    gates = [cell.id, cell.archs, cell.driver, cell.allow_jit, cell.tests]
+    gates: list[object] = [cell.id, cell.archs, cell.driver, cell.allow_jit, cell.tests]
     gates += [cell.optional, sorted(demands(cell).required)]
     return _hash(__version__, sorted(context.digests.items()), gates)
 

@@ -55,7 +55,9 @@ def inspect(containers: Containers, prepared: Prepared, image: ImageInfo) -> Ins
     stacks.sort(key=lambda stack: stack.name != cell.framework)
     assessment = replace(audit.assessment, stacks=tuple(stacks), findings=findings)
     if not assessment.ok:
-        raise Refused(result(cell, assessment=assessment, resolved=lock.resolved, changes=prepared.changes))
+        raise Refused(
+            result(cell, assessment=assessment, resolved=lock.resolved, changes=prepared.changes)
+        )
     stack = min(ours, key=lambda each: not each.install.root.startswith("/opt/"), default=None)
     components = _components(containers, prepared, image, tree)
     return Inspected(assessment, tree, stack, audit.packages, components)

@@ -62,7 +62,11 @@ class Preparer:
         assessment = _to_relock(found.assessment) if found.is_of_lock else found.assessment
         warnings = list(self._chooser.warnings(cell, self._chooser.copied(cell)))
         return result(
-            cell, assessment=assessment, resolved=found.version, changes=found.notes, findings=warnings
+            cell,
+            assessment=assessment,
+            resolved=found.version,
+            changes=found.notes,
+            findings=warnings,
         )
 
     def locked(self, cell: Cell) -> Lock:

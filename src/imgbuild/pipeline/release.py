@@ -58,7 +58,8 @@ def as_pushed(
         recipe.cell,
         "skipped",
         note,
-        assessment=sealed.assessment, resolved=sealed.version,
+        assessment=sealed.assessment,
+        resolved=sealed.version,
         origin=origin_of(sealed, recipe.source, recipe.override),
         image=image,
     )
@@ -235,4 +236,6 @@ def roll_back(
     note = f"{'would move' if dry_run else 'moved'} to {decision.dated}"
     if not sealed:
         return result(cell, "passed", note, image=image)
-    return result(cell, "passed", note, assessment=sealed.assessment, resolved=sealed.version, image=image)
+    return result(
+        cell, "passed", note, assessment=sealed.assessment, resolved=sealed.version, image=image
+    )

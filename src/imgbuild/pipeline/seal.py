@@ -6,27 +6,23 @@ import os
 import tarfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from imgbuild import __version__, frameworks, manifest
-from imgbuild.audit.stack import FoundStack
-from imgbuild.audit.stack_checks import find_ptxas
+from imgbuild import __version__, manifest
 from imgbuild.binaries.nulldriver import null_driver
 from imgbuild.binaries.tree import NULL_DRIVER
-from imgbuild.compat import sonames, tables
-from imgbuild.compat.decision import decision_table
+from imgbuild.compat import tables
 from imgbuild.engine.client import ImageInfo
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
 from imgbuild.manifest import Manifest
-from imgbuild.model import Assessment, Cell, Component
+from imgbuild.model import Cell
 from imgbuild.pipeline import briefing
 from imgbuild.pipeline.inputs import Recipe
 from imgbuild.pipeline.inspect import Inspected
-from imgbuild.resolve.lock import Lock
 from imgbuild.pipeline.results import now
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.context import word
+from imgbuild.resolve.lock import Lock
 from imgbuild.support.text import listing, numbers
 
 _OCI = "org.opencontainers.image."

@@ -22,7 +22,11 @@ def space_warning(matrix: Matrix) -> str | None:
         return None  # the cells will report it
     sizes: dict[str, int] = {}
     for cell in matrix.cells:
-        if free is not None and not (cell.index or cell.floats) and not engine.image(matrix.tag(cell)):
+        if (
+            free is not None
+            and not (cell.index or cell.floats)
+            and not engine.image(matrix.tag(cell))
+        ):
             try:
                 plan = make_plan(cell, Finder(online=False), {})
             except ImgbuildError:

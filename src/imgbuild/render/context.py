@@ -116,7 +116,13 @@ def with_held_wheels(cell: Cell, lock: Lock, context: Context) -> Context:
     """The same image, made from the wheels that this machine has downloaded already."""
     held = {}
     for pin in lock.pypi:
-        path = None if pin.file else store.held(pin.sha256, "3.12" if pin.layer == "cuda" else lock.versions()["python"])
+        path = (
+            None
+            if pin.file
+            else store.held(
+                pin.sha256, "3.12" if pin.layer == "cuda" else lock.versions()["python"]
+            )
+        )
         if path and (file := UserFile.plain(path)).digest == path.parent.name:
             held[f"files/held/{pin.layer}/{path.name}"] = file
     return render(cell, lock, context.user_files | held) if held else context

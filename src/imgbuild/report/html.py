@@ -25,7 +25,8 @@ def html(results: Sequence[CellResult]) -> str:
             results=results,
             archs=archs,
             known={arch: tables.gpu(arch) for arch in archs},
-            cards=CARDS, verdicts=WORST_FIRST,
+            cards=CARDS,
+            verdicts=WORST_FIRST,
             summary=summary,
         )
     )

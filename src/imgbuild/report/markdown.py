@@ -44,7 +44,10 @@ def markdown(results: Sequence[CellResult]) -> str:
             f"- Label {escape(name)}: {escape(value)}" for name, value in result.labels.items()
         ]
         if shown := summary.shown_packages(result.packages):
-            header, *rows = (f"| {' | '.join(map(escape, row))} |" for row in summary.package_rows(shown, result.targets))
+            header, *rows = (
+                f"| {' | '.join(map(escape, row))} |"
+                for row in summary.package_rows(shown, result.targets)
+            )
             items[:0] = [header, "|---" * (header.count(" | ") + 1) + "|", *rows, ""]
         items += [f"- Moved: {escape(change)}" for change in result.changes]
         for finding in result.findings:

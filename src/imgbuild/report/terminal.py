@@ -78,7 +78,9 @@ def cells(results: Sequence[CellResult]) -> Text:
     shared: dict[Finding, list[str]] = {}
     for result in results:
         shown = summary.shown_packages(result.packages)
-        notes = [f"{result.framework} {result.resolved}"] * (result.resolved not in (None, result.version))
+        notes = [f"{result.framework} {result.resolved}"] * (
+            result.resolved not in (None, result.version)
+        )
         if result.changes or shown or notes:
             text.append(f"\n{': '.join([result.id, *notes])}\n", "bold")
             text.append(_packages(shown, result.targets))

@@ -56,14 +56,22 @@ class Fitter:
     def __init__(
         self, cell: Cell, plan: Plan, python: str, prefer: Sequence[Pin], finder: Finder
     ) -> None:
-        self.cell, self.plan, self.python, self.prefer, self.finder = cell, plan, python, prefer, finder
+        self.cell, self.plan, self.python, self.prefer, self.finder = (
+            cell,
+            plan,
+            python,
+            prefer,
+            finder,
+        )
         self.cuda = plan.assessment.stacks[0].built_for.cuda or "12"
 
     def fit(self) -> Attempt:
         """Its verdicts say what could not be mended."""
         best, notes, tried = self._attempt(Steering()), [], set(self.cell.optional)
         fixes: dict[str, str] = {}
-        while name := next((p.name for p in best.pins if p.name not in tried and best.faults(p.name)), None):
+        while name := next(
+            (p.name for p in best.pins if p.name not in tried and best.faults(p.name)), None
+        ):
             tried.add(name)
             fault = best.faults(name)[0]
             better = None if self._is_pinned(name) else self._search(name, best)
@@ -80,11 +88,21 @@ class Fitter:
             for f in best.verdicts.assessment.findings
         )
         assessment = replace(best.verdicts.assessment, findings=tuple(findings))
-        return replace(best, verdicts=replace(best.verdicts, assessment=assessment), notes=(*notes, *best.notes))
+        return replace(
+            best,
+            verdicts=replace(best.verdicts, assessment=assessment),
+            notes=(*notes, *best.notes),
+        )
 
     def _stated(self, name: str) -> list[str]:
         every = map(requirement, (*self.cell.packages, *self.cell.constraints))
-        return [s.operator for r in every if python.name_of(str(r)) == name for s in r.specifier if "*" not in s.version]
+        return [
+            s.operator
+            for r in every
+            if python.name_of(str(r)) == name
+            for s in r.specifier
+            if "*" not in s.version
+        ]
 
     def _is_pinned(self, name: str) -> bool:
         return bool({"==", "==="} & set(self._stated(name)))
@@ -93,7 +111,7 @@ class Fitter:
         beside = f"{self.cell.framework} {self.cell.version} and {listing(self.cell.archs)}"
         if self._stated(name) and (found := self._search(name, best, freed=True)):
             release = next(pin.version for pin in found.pins if pin.name == name)
-            return f"{name} {release} fits {beside}: write `{name}=={release}`, or leave its version out."
+            return f"{name} {release} fits {beside}: write `{name}=={release}`, or no version."
         return (
             f"No release of {name} was found that fits {beside}. Choose another `version` or other "
             f"`archs`; or, if the image is of use without it, add `optional: [{name}]`."
@@ -107,10 +125,18 @@ class Fitter:
         def once(steering: Steering) -> Attempt:
             pins, from_source = python.resolve(self.cell, self.plan, self.python, prefer, steering)
             verdicts = locked.judge(self.cell, self.plan, pins, self.python, self.finder)
-            return Attempt(pins=pins, from_source=from_source, verdicts=verdicts, limits=steering.limits, notes=tuple(notes))
+            return Attempt(
+                pins=pins,
+                from_source=from_source,
+                verdicts=verdicts,
+                limits=steering.limits,
+                notes=tuple(notes),
+            )
 
         found = once(steering)
-        while more := {text: who for text, who in self._additions(found) if text not in steering.added}:
+        while more := {
+            text: who for text, who in self._additions(found) if text not in steering.added
+        }:
             steering = replace(steering, added=(*steering.added, *more))
             for who in dict.fromkeys(more.values()):
                 names = (python.name_of(text) for text, user in more.items() if user == who)
@@ -127,9 +153,13 @@ class Fitter:
             entry = each.entry
             if each.bundled or each.cudas:
                 continue
-            major = numbers(sonames.cuda_of(each.needs.cuda) or entry.built_for.cuda or self.cuda)[0]
+            major = numbers(sonames.cuda_of(each.needs.cuda) or entry.built_for.cuda or self.cuda)[
+                0
+            ]
             # CUDA 13's wheels have a folder of their own, so an older CUDA can lie beside them.
-            if major != ours and (extends(entry.libraries) or not self.plan.build or not major < 13 <= ours):
+            if major != ours and (
+                extends(entry.libraries) or not self.plan.build or not major < 13 <= ours
+            ):
                 continue
             wants = facts.of(entry.name, entry.version).wants
             for name in (*each.needs.having("absent"), *(f"lib{family}.so" for family in wants)):
@@ -138,16 +168,26 @@ class Fitter:
                     continue
                 wheel = sonames.wheel_name(sonames.WHEELS[family], major)
                 rivals = [pin.name for pin in around.wheels_of(name)]
-                if wheel in self.cell.without or any(n == wheel or re.search("-cu[0-9]+$", n) for n in rivals):
+                if wheel in self.cell.without or any(
+                    n == wheel or re.search("-cu[0-9]+$", n) for n in rivals
+                ):
                     continue
                 yield wheel + self._specifier(name, major), entry.name
 
     def _specifier(self, name: str, major: int) -> str:
         family = sonames.family(name)
-        if family in ("cudart", "nvrtc") and numbers(self.cuda)[0] == major and numbers(self.cuda) >= (11, 7):
+        if (
+            family in ("cudart", "nvrtc")
+            and numbers(self.cuda)[0] == major
+            and numbers(self.cuda) >= (11, 7)
+        ):
             return f"=={self.cuda}.*"
         exact = f"=={sonames.major(name)}.*" if sonames.follows_wheel(name) else ""
-        if family == "cudnn" and major < 13 and any(tables.number(arch) < 75 for arch in self.cell.archs):
+        if (
+            family == "cudnn"
+            and major < 13
+            and any(tables.number(arch) < 75 for arch in self.cell.archs)
+        ):
             return ",".join(filter(None, [exact, f"<{CUDNN_DROPS_OLD_GPUS}"]))
         return exact
 
@@ -169,7 +209,9 @@ class Fitter:
         too_new, bound, misses, best = -1, len(releases), 0, None
         while too_new + 1 < bound:
             step = 2 ** max(0, misses - _ONE_BY_ONE)
-            index = min(too_new + step, bound - 1) if bound == len(releases) else (too_new + bound) // 2
+            index = (
+                min(too_new + step, bound - 1) if bound == len(releases) else (too_new + bound) // 2
+            )
             found, package = at_most(releases[index]) or (None, None)
             if found and package and found.faults(name) and not self._is_too_old(package, found):
                 version = Version(package.entry.version)
@@ -190,12 +232,16 @@ class Fitter:
             return False
         native = [a for a in tables.DESKTOP_ARCHS if package.code.judge(a).verdict == "native"]
         newest = max(map(tables.number, native), default=1000)
-        return any(f.arch and tables.number(f.arch) > newest for f in attempt.faults(package.entry.name))
+        return any(
+            f.arch and tables.number(f.arch) > newest for f in attempt.faults(package.entry.name)
+        )
 
 
 def _moves_only(name: str, before: Attempt, after: Attempt) -> bool:
     """To mend a warning, no other package of the user's is moved."""
     versions = {pin.name: pin.version for pin in after.pins if pin.name != name}
     return after.errors <= before.errors and all(
-        versions.get(pin.name, pin.version) == pin.version for pin in before.pins if pin.layer == "packages"
+        versions.get(pin.name, pin.version) == pin.version
+        for pin in before.pins
+        if pin.layer == "packages"
     )

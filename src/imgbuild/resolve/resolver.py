@@ -1,4 +1,4 @@
-"""A row to a set that works, and that to a lock, moving as few of an earlier lock's pins as it can."""
+"""A row to a set that works, and that to a lock, moving as few earlier pins as it can."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -55,7 +55,9 @@ def solve(cell: Cell, previous: Lock | None, finder: Finder) -> Solution:
             break
     if not tried and not refusals:
         message = f"no release of {cell.framework} matches {cell.version}"
-        raise CellFailed("unknown-build", message, "Check the version, or name an `index` that has it.")
+        raise CellFailed(
+            "unknown-build", message, "Check the version, or name an `index` that has it."
+        )
     return (tried or refusals)[0]
 
 
@@ -71,7 +73,9 @@ def _releases(cell: Cell, previous: Lock | None, finder: Finder) -> Iterator[str
     if cell.packages and framework.wheel_names and framework.language == "python":
         ceiling = python.newest_beside(cell, framework.known_as, releases.specifier(cell))
     found = [each for each in releases.candidates(cell, finder) if each != kept]
-    beyond = [each for each in found if ceiling and Version(each) > Version(Version(ceiling).public)]
+    beyond = [
+        each for each in found if ceiling and Version(each) > Version(Version(ceiling).public)
+    ]
     yield from (*found[len(beyond) :], *reversed(beyond))
 
 
@@ -87,7 +91,9 @@ def _fit(cell: Cell, plan: Plan, previous: Lock | None, finder: Finder) -> Solut
         found = replace(found, stacks=tuple(replace(each, python=choice) for each in found.stacks))
         return Solution(cell.version, found, Fitted(plan, choice, attempt) if found.ok else None)
     archs = unknown(cell.archs, "predicted")
-    return Solution(cell.version, replace(plan.assessment, archs=archs, findings=tuple(failures[:1])))
+    return Solution(
+        cell.version, replace(plan.assessment, archs=archs, findings=tuple(failures[:1]))
+    )
 
 
 def _from_conda(specs: Sequence[str], layer: Layer, previous: Lock | None) -> list[Pin]:
@@ -116,7 +122,8 @@ def to_lock(cell: Cell, version: str, fitted: Fitted, previous: Lock | None) -> 
         schema=1,
         row=row_hash(cell),
         resolved=version if cell.floats else None,
-        compiles=any(each.code and compiles(each.entry) for each in attempt.verdicts.packages) or None,
+        compiles=any(each.code and compiles(each.entry) for each in attempt.verdicts.packages)
+        or None,
         built_for_cuda=plan.assessment.stacks[0].built_for.cuda,
         conda=tuple(pins),
         pypi=tuple(attempt.pins),

@@ -90,7 +90,11 @@ def locked_file(
         file
         for file in files
         if file.package_type in ("wheel", "sdist")
-        and (file.digests["sha256"] in hashes if "sha256" in file.digests else file.version == version)
+        and (
+            file.digests["sha256"] in hashes
+            if "sha256" in file.digests
+            else file.version == version
+        )
     ]
     best = min(allowed, key=rank, default=None)
     return _remote(name, version, index, best) if best and rank(best) <= len(ranks) else None

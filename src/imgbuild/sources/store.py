@@ -1,4 +1,4 @@
-"""The wheels that were downloaded to be measured, kept so that a build need not fetch them again."""
+"""The wheels that were downloaded to be measured, kept so that a build need not fetch them."""
 
 import shutil
 import tempfile
@@ -33,7 +33,9 @@ def discard(path: Path) -> None:
 
 def _make_room(home: Path) -> None:
     with suppress(FileNotFoundError):  # another run is doing the same
-        held = sorted(((path.stat(), path) for path in home.glob("*/*")), key=lambda p: -p[0].st_mtime)
+        held = sorted(
+            ((path.stat(), path) for path in home.glob("*/*")), key=lambda p: -p[0].st_mtime
+        )
         total = 0
         for status, path in held:
             total += status.st_size

@@ -13,7 +13,7 @@ import triton.language as tl
 CANNOT = 77  # an exit status: this release offers no way to do it
 
 
-@triton.jit  # type: ignore[misc]
+@triton.jit  # type: ignore[untyped-decorator]
 def double(pointer):  # type: ignore[no-untyped-def]
     places = pointer + tl.arange(0, 32)
     tl.store(places, tl.load(places) * 2)
@@ -51,7 +51,10 @@ def torch_compile(device: str) -> int:
 
     try:
         compiled = torch.compile(function, fullgraph=True)
-    except (AttributeError, RuntimeError):  # before torch 2, or on a Python that it does not support
+    except (
+        AttributeError,
+        RuntimeError,
+    ):  # before torch 2, or on a Python that it does not support
         return CANNOT
     found = compiled(torch.arange(-4.0, 4.0, device=device))
     assert (found.item(), found.device.type) == (16.0, device), f"wrong result: {found}"

@@ -1,4 +1,4 @@
-"""Tests that each take a process: CUDA libraries, compilers, and the packages beside the framework."""
+"""Tests that each take a process: CUDA libraries, compilers, and GPU packages."""
 
 import importlib.util
 import shutil
@@ -92,9 +92,7 @@ def _compile(ptxas: Optional[str], targets: List[str]) -> Optional[str]:
 
 def tests(known: Json) -> Dict[str, Test]:
     """These use no GPU even where there is one."""
-    found: Dict[str, Test] = {
-        "cuda-libraries": partial(_load, known.get("libraries", []))
-    }
+    found: Dict[str, Test] = {"cuda-libraries": partial(_load, known.get("libraries", []))}
     if "ptxas" in known:
         found["ptxas"] = partial(_compile, known["ptxas"], known["targets"])
     for package in known.get("packages", ()):
