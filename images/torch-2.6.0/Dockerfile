@@ -16,6 +16,10 @@ COPY --from=tools /out/ /
 COPY layers/cuda.txt /
 RUN imgbuild-layer 'install_cuda_wheels /cuda.txt'
 
+# A C and C++ compiler, for the packages that compile at run time.
+COPY layers/run-time-compiler.conda /
+RUN imgbuild-layer 'install_compiler /run-time-compiler.conda'
+
 # Python 3.11.17.
 COPY layers/python.conda /
 RUN imgbuild-layer 'install_python /python.conda'
@@ -33,14 +37,14 @@ COPY layers/small.txt /
 RUN imgbuild-layer 'install_wheels /small.txt'
 
 # The lists have served. They go only now, since a layer that deletes a file is never the same twice.
-RUN rm -f /python.conda /small.txt /large.txt /cuda.txt /framework.txt
+RUN rm -f /python.conda /small.txt /large.txt /cuda.txt /framework.txt /run-time-compiler.conda
 
 # The launcher, which chooses the GPU or the CPU, and the smoke tests.
 COPY vendor/guest/ /opt/imgbuild/python/imgbuild_guest/
 RUN imgbuild-layer 'install_launcher torch'
 
 # GKE mounts the driver at /usr/local/nvidia. The three lists are for CUDA code compiled later.
-ENV PATH=/opt/conda/bin:${PATH}:/usr/local/nvidia/bin \
+ENV PATH=/opt/conda/bin:${PATH}:/opt/compiler/commands:/usr/local/nvidia/bin \
     LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}/usr/local/nvidia/lib64 \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \

@@ -1,8 +1,10 @@
 """Interruptions and failures. Each must leave the tag, the lock and the Dockerfile as they were."""
 
+import os
 import shutil
 import signal
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,11 @@ from support.cli import NO_ENGINE, Project, finish, wait_until
 from support.servers import Index, small_disk
 
 SLEEPING = {"tests": ["sleep 600"]}
+
+
+def forget_wheels():
+    """Otherwise a build takes the wheel that locking has downloaded, and asks no index."""
+    shutil.rmtree(Path(os.environ["IMGBUILD_CACHE"], "wheels"), ignore_errors=True)
 
 
 def until_said(process, words):
@@ -43,6 +50,9 @@ def index(tmp_path):
 def test_a_signal_in_each_step(client, containers, built, index, number, step):
     project, image, rendered = built
     project.rows({"packages": ["imgbuild-extra"], **SLEEPING}, {"name": "queued"})
+    if step == "/packages.txt":
+        project.run("check", env={"UV_INDEX": index.url})
+        forget_wheels()
     build = project.start("build", "--jobs=1", env={"UV_INDEX": index.url})
     until_said(build, step)
     if step in ("locking", "/packages.txt"):
@@ -70,6 +80,7 @@ def test_deadlines(project, index):
     cell = project.rows(SLEEPING).run("build", env={"IMGBUILD_TEST_TIMEOUT": "4"}, expect=1).cell
     assert "did not finish in 4 s" in str(cell["findings"])
     project.rows({"packages": ["imgbuild-extra"]}).run("lock", env={"UV_INDEX": index.url})
+    forget_wheels()
     index.fault = "slow"
     env = {"UV_INDEX": index.url, "IMGBUILD_BUILD_TIMEOUT": "3"}
     assert "longer than 3 s" in project.run("build", env=env, expect=3).json["error"]
@@ -79,6 +90,7 @@ def test_deadlines(project, index):
 def test_an_index_that_fails_or_serves_a_wrong_hash(client, project, index, fault, words):
     project.env["UV_INDEX"] = index.url
     project.rows({"packages": ["imgbuild-extra"]}).run("lock")
+    forget_wheels()
     index.fault = fault
     assert words in project.run("build", expect=3).json["error"]
     assert not client.images.list(project.repository)

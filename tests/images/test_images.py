@@ -17,6 +17,13 @@ SITE = "/opt/conda/lib/python3.11/site-packages"
 LISTS = "python -c \"import tensorflow as tf; print(len(tf.config.list_physical_devices('GPU')))\""
 
 
+def verdicts(cell):
+    return {
+        (p["name"], p["version"], p["required"]): [s["verdict"] for s in p["archs"].values()]
+        for p in cell["packages"]
+    }
+
+
 def check_image(project, driver, unserved="35"):
     """What every image promises."""
     cell = project.cell
@@ -25,8 +32,12 @@ def check_image(project, driver, unserved="35"):
     for key in ("built_for", "installed"):
         assert predicted["stacks"][0][key] == cell["stacks"][0][key]
     assert set(causes(cell, "warning")) == set(causes(predicted, "warning"))
+    assert verdicts(predicted) == verdicts(cell)
     statuses = {test["name"]: test["status"] for test in cell["tests"] if test["device"] == "cpu"}
-    assert {statuses[name] for name in ("conv2d", "embedding", "cuda-libraries")} == {"passed"}
+    names = [f"load {p['name']}" for p in cell["packages"][1:] if p["required"]]
+    names += ["conv2d", "embedding"] * (cell["framework"] != "cuda")
+    names += ["triton", "torch-compile"] * (cell["framework"] == "torch")
+    assert {statuses[name] for name in (*names, "cuda-libraries")} == {"passed"}
     with shell(cell["image"]["id"], driver) as run:
         for world, lines in (({}, 0), ({"gpus": unserved}, 1), ({"fault": "crash"}, 1)):
             done = run("imgbuild-smoke --json", **world)
@@ -121,11 +132,24 @@ ENV CUDA_VERSION=12.2.0"""
         ("linked-driver", "tensorflow-1.13.1", "86"),
         ("jax", "jax-0.10.2", "35"),
         ("onnxruntime", "onnxruntime-1.23.2", "35"),
+        ("fine-tuning", "fine-tuning-2.6.0", "35"),
+        ("faster-whisper", "whisper-12.8", "35"),
+        ("vllm", "vllm-latest", "35"),
     ],
 )
 def test_examples(building, driver, example, cell_id, unserved):
     with building(example, cell_id) as project:
         check_image(project, driver, unserved)
+
+
+@every_image
+def test_unpinned_extensions_step_back_to_their_torch(building, driver):
+    row = {"framework": "torch", "version": "2.6.0", "archs": ["T4"]}
+    row |= {"packages": ["torchaudio", "torchvision"]}
+    row |= {"tests": ["python -c 'import torchaudio, torchvision; torchvision.ops.nms'"]}
+    with building(None, "torch-2.6.0", row=row) as project:
+        check_image(project, driver)
+        assert "chose torchaudio 2.6.0" in project.cell["changes"][0]
 
 
 @every_image

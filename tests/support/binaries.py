@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
+SYMBOL = "_ZN2at7standinEv"  # what the stand-in torch offers to extensions
 FLAGS = {"a": 0x100000, "f": 0x200000}
 
 
@@ -71,9 +72,19 @@ def torch_wheel(folder, version="2.6.0+standin", sass=(50, 60, 70, 80), ptx=(), 
     files = {
         "torch/__init__.py": (HERE / "standin_torch.py").read_text(),
         "torch/version.py": "cuda = '12.4'\n",
-        "torch/lib/libtorch_cuda.so": library(fatbin(sass, ptx) * 3 if sass else b""),
+        "torch/lib/libtorch_cuda.so": library(
+            fatbin(sass, ptx) * 3 if sass else b"",
+            source=f"void {SYMBOL}(void) {{}}",
+            soname="libtorch_cuda.so",
+        ),
     }
     return wheel(folder, "torch", version, files, requires)
+
+
+def extension(code=b"", symbol=SYMBOL, needed=()):
+    """A library built against the stand-in torch, or with another symbol against some other."""
+    source = f"void {symbol}(void); void *entry = {symbol};"
+    return library(code, source=source, needed=["libtorch_cuda.so", *needed])
 
 
 def ptxas(release):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 _last = {}
+ctypes.CDLL(os.path.join(os.path.dirname(__file__), "lib/libtorch_cuda.so"))
 
 
 def device_count():

@@ -105,7 +105,9 @@ def test_the_users_own_wheel_is_what_is_judged(project, tmp_path):
 
 def test_every_example_passes_with_no_engine_and_no_network():
     for path in [ROOT / "matrix.yaml", *ROOT.glob("examples/*/matrix.yaml")]:
-        assert "unknown" not in imgbuild("matrix", "check", "-f", path, env=OFFLINE).out
+        for cell in imgbuild("matrix", "check", "--json", "-f", path, env=OFFLINE).cells.values():
+            verdicts = {cell["archs"][arch]["verdict"] for arch in cell["targets"]}
+            assert "unknown" not in verdicts or cell["framework"] == "cuda"
 
 
 def test_the_catalogue_is_hashed_and_its_table_is_current():

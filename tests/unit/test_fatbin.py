@@ -8,6 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from imgbuild.audit.image import SOUGHT
 from imgbuild.binaries import fatbin as reader
 from imgbuild.binaries.elf import read_library
 from imgbuild.binaries.nulldriver import null_driver
@@ -79,7 +80,7 @@ def test_a_skimmed_library_has_the_same_facts_and_damage(changes):
     packed = io.BytesIO()
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(data)
-        skim(file.name, packed)
+        skim(file.name, packed, SOUGHT)
     assert changes or packed.tell() < len(data) / 2
     packed.seek(0)
     assert read_skimmed("/libx.so", packed) == facts(data)
@@ -91,7 +92,7 @@ def test_symbols_are_skimmed_only_where_the_driver_is_linked(tmp_path, needed, k
     data = library(MAIN, source=source, soname="libx.so.1", needed=[needed], runpath="$ORIGIN")
     (tmp_path / "libx.so").write_bytes(data)
     packed = io.BytesIO()
-    skim(tmp_path / "libx.so", packed)
+    skim(str(tmp_path / "libx.so"), packed, SOUGHT)
     assert (b"cuInit" in packed.getvalue()) == kept
     packed.seek(0)
     assert read_skimmed("/libx.so", packed) == facts(data)

@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import pytest
 
 from imgbuild.compat import catalogue, tables
 from imgbuild.compat.cards import CARDS, parse_arch
-from imgbuild.compat.judge import StackCode, cudnn_fits
+from imgbuild.compat.judge import cudnn_fits
 from imgbuild.compat.verdict import reach
 from imgbuild.errors import BadInput
 from imgbuild.model import DeviceCode, Fatbin
+from imgbuild.packages.code import of_framework, of_toolkit
 
 
 def code(*groups):
@@ -19,10 +22,9 @@ def code(*groups):
 
 def alone(name, version):
     found = next(a for a in catalogue.builds(name) if a.version == version)
-    own = () if "cudnn" in name else found.libraries
-    return StackCode(
-        framework=name, version=version, cuda=found.built_for.cuda, own=own, others=found.libraries
-    )
+    if "cudnn" in name:
+        return of_toolkit(found.libraries)
+    return of_framework(replace(found, framework=name), ())
 
 
 @pytest.mark.parametrize(
@@ -68,10 +70,10 @@ def test_the_majority_decides_and_tuned_variants_have_no_vote():
     ],
 )
 def test_measured_packages(name, version, expected):
-    judged = alone(name, version).judgements
+    judged = alone(name, version).judge
     gpus = (35, 50, 52, 61, 70, 75, 80, 86, 89, 90, 100, 120)
     marks = {"native": "N", "jit": "J", "unsupported": "-"}
-    assert "".join(marks[judged[f"sm_{n}"].verdict] for n in gpus).startswith(expected)
+    assert "".join(marks[judged(f"sm_{n}").verdict] for n in gpus).startswith(expected)
 
 
 @pytest.mark.parametrize(
@@ -84,11 +86,11 @@ def test_measured_packages(name, version, expected):
     ],
 )
 def test_oldest_driver(version, arch, driver):
-    assert alone("tensorflow", version).judgements[arch].min_driver == driver
+    assert alone("tensorflow", version).judge(arch).min_driver == driver
 
 
 def test_a_known_failure_overrules_jit():
-    found = alone("tensorflow", "2.20.0").judgements["sm_120"]
+    found = alone("tensorflow", "2.20.0").judge("sm_120")
     assert found.verdict == "unsupported" and "github.com" in found.why[1]
 
 

@@ -108,6 +108,8 @@ def _refuse_absent(demands: Demands, every: list[Artifact], subject: str) -> Non
 def _without_packages(tree: Tree, subject: str, demands: Demands, *, has_stack: bool) -> Assessment:
     """NVIDIA's libraries alone, or nothing for a GPU at all."""
     found = code.of_toolkit([] if has_stack else tree.libraries())
+    if not has_stack and not found.deciders and not found.gaps and _calls_cuda(tree):
+        found.gaps = ("it holds no kernels, but opens CUDA, so it may make them at run time",)
     findings = list(found.findings(subject, demands)) if found.deciders or found.gaps else []
     if found.gaps and not demands.archs:
         findings.append(_unknown(subject, found.gaps))
@@ -118,13 +120,18 @@ def _without_packages(tree: Tree, subject: str, demands: Demands, *, has_stack: 
     return Assessment(archs=archs, findings=tuple(findings))
 
 
+def _calls_cuda(tree: Tree) -> bool:
+    named = (name for library in tree.libraries() for name in (*library.needed, *library.opens))
+    return tree.kind == "package" and any(n == DRIVER or sonames.family(n) for n in named)
+
+
 def _unknown(subject: str, why: tuple[str, ...]) -> Finding:
     return Finding(
         cause="unknown-build",
         severity="error",
         message=f"which GPUs {subject} serves is unknown",
         evidence=why,
-        fix="Install a whole, unstripped copy of what could not be read.",
+        fix="If a file is damaged or stripped, install a whole copy. Otherwise try it on a GPU.",
     )
 
 

@@ -23,7 +23,7 @@ _FACTS = TypeAdapter(dict[str, Library | str | None])
 _KEPT = 6_000
 _AT_ONCE = 4_000  # paths in one command
 _SKIM = ["/opt/conda/bin/python", "-IS", "/opt/imgbuild/python/imgbuild_guest/skim.py"]
-_SOUGHT = {
+SOUGHT = {
     "named": sought.NAMED.pattern,
     "source": sought.SOURCE.pattern,
     "whole": sought.PTXAS.pattern,  # its version is in its text
@@ -102,7 +102,7 @@ def _skimmed(containers: Containers, image: ImageInfo) -> Tree:
 def _skim(containers: Containers, image: ImageInfo, paths: list[str]) -> Iterator[IO[bytes]]:
     if not all(path.isprintable() for path in paths):
         raise _CannotSkim
-    command = [*_SKIM, json.dumps(_SOUGHT), _PACKED, *paths]
+    command = [*_SKIM, json.dumps(SOUGHT), _PACKED, *paths]
     with containers.finished(image.id, command, user="0") as (container, done):
         if done.status != 0:
             raise _CannotSkim

@@ -93,7 +93,8 @@ class InLock:
             if self._wheel(name) or self._from_conda(package, name):
                 return "found"
             # An old framework holds CUDA's libraries itself, and the catalogue does not list them.
-            unlisted = self.plan.build and not (self.plan.cuda.requirements or self._conda)
+            is_brief = not all(each.whole for each in self.plan.build)
+            unlisted = is_brief and not (self.plan.cuda.requirements or self._conda)
             fits = agree(sonames.cuda_of([name]) or "", self.cuda or "")
             if fits and (unlisted or not (self.complete or self.instead_of(name))):
                 return "unknown"
@@ -162,7 +163,7 @@ class InLock:
 
 @cache
 def _is_known_gpu_package(name: str) -> bool:
-    return any(each.whole for each in catalogue.builds(name))
+    return facts.of(name, "0").compiles or any(each.whole for each in catalogue.builds(name))
 
 
 def _measured(

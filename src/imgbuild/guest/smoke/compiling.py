@@ -13,7 +13,7 @@ import triton.language as tl
 CANNOT = 77  # an exit status: this release offers no way to do it
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def double(pointer):  # type: ignore[no-untyped-def]
     places = pointer + tl.arange(0, 32)
     tl.store(places, tl.load(places) * 2)
