@@ -44,8 +44,8 @@ def run(command, cwd=None, env=None):
     return Run(time.perf_counter() - started, heap, out)
 
 
-def median(command, cwd=None, times=5):
-    return statistics.median(run(command, cwd).seconds for _ in range(times))
+def median(command, cwd=None, env=None, times=5):
+    return statistics.median(run(command, cwd, env).seconds for _ in range(times))
 
 
 def row(work, ours, baseline, unit, goal, *, ratio=True):

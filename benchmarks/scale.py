@@ -1,6 +1,7 @@
 """How the commands that need no engine grow with the matrix."""
 
 import json
+import os
 import shutil
 
 from benchmarks.measure import IMGBUILD, median, row, run
@@ -47,3 +48,18 @@ def measure(work):
     row("`matrix render`, 1,000 cells against 100", many, few, "s", 10)
     for folder in folders:
         shutil.rmtree(folder)
+    _packages(work)
+
+
+def _packages(work):
+    bare = {"framework": "torch", "version": "latest", "archs": ["T4"]}
+    rows = {"bare": bare | {"version": "2.6.0"}, "vllm": bare | {"packages": ["vllm==0.28.0"]}}
+    folders = {name: _matrix(work / name, [each]) for name, each in rows.items()}
+    env = {**os.environ, "IMGBUILD_CACHE": str(work / "cache")}
+    heap = run([*IMGBUILD, "matrix", "lock"], folders["vllm"], env).heap_mb
+    run([*IMGBUILD, "matrix", "lock"], folders["bare"], env)
+    (lock,) = folders["vllm"].glob("images/*/lock.json")
+    count = len(json.loads(lock.read_text())["pypi"])
+    few, many = (median([*IMGBUILD, "matrix", "check"], f, env) for f in folders.values())
+    row(f"`matrix check`, a lock of {count} packages against a bare row", many, few, "s", 2)
+    row("Heap of locking vLLM, with every wheel to measure", heap, None, "MB", 300, ratio=False)

@@ -24,6 +24,7 @@ def test_each_package_is_measured_loaded_and_known_to_the_launcher(
     add(tmp_path, "ops", extension(WIDE), f"import torch\n{LOADS}", requires=["imgbuild-fast"])
     add(tmp_path, "fast", library(NEW))
     add(tmp_path, "direct", library(WIDE, source=calls, needed=["libcuda.so.1"]))
+    (tmp_path / "imgbuild_ops-1.tar.gz").write_text("so that its lock has two hashes")
     with Index(tmp_path) as index:
         project.rows({"packages": ["imgbuild-ops", "imgbuild-direct"], "index": index.url})
         predicted = project.run("check").cell
@@ -46,7 +47,7 @@ def test_each_package_is_measured_loaded_and_known_to_the_launcher(
         assert done.out == "1" and ["imgbuild-fast" in line for line in said(done)] == [True]
 
     (tmp_path / "saved.tar").write_bytes(b"".join(client.api.get_image(image)))
-    options = ("audit", tmp_path / "saved.tar", "--arch=50", "--json")
+    options = ("audit", tmp_path / "saved.tar", "--arch=50", "--require=imgbuild-ops", "--json")
     assert imgbuild(*options, env=NO_ENGINE).json["archs"] == cell["archs"]
     required = imgbuild(*options, "--require=imgbuild-fast", env=NO_ENGINE, expect=1).json
     assert causes(required) == ["no-kernel-for-gpu"]
