@@ -82,11 +82,12 @@ def refused(holder):
     [
         ({"_C.so": WIDE * 2, "_fast.so": fatbin(("90a",)) * 40}, []),
         ({"libmain.so": NEW * 30, "libkit.so": fatbin((75, 80, 90)) * 50, "small.so": WIDE}, [50]),
+        ({"_ops.so": WIDE, "_tuned.so": fatbin(("90a", "100f", "120f")) * 9}, []),
         ({"kernels.bin": fatbin((75, 80, 90)) * 2}, [50]),
         ({"libkit_cuda124.so": NEW, "libkit_cuda118.so": WIDE}, [50, 75]),
         ({"ops_sm50.so": fatbin((50,)), "ops_sm75.so": fatbin((75,))}, []),
     ],
-    ids=["the largest is optional", "nor the widest", "any name", "by CUDA", "by GPU"],
+    ids=["the largest is optional", "nor the widest", "tuned", "any name", "by CUDA", "by GPU"],
 )
 def test_which_library_decides(world, files, unserved):
     wheel = world.add("kit", "1", {name: library(code) for name, code in files.items()})
@@ -193,6 +194,15 @@ def test_packages_that_overwrite_each_other(world):
         binaries.wheel(world.folder, name, "1", {"shared/core.py": name})
     (finding,) = world.check(1, packages=["one", "two"])["findings"]
     assert "overwrite" in finding["message"] and "without: [two]" in finding["fix"]
+
+
+def test_stray_files_and_builds_for_other_releases_are_no_fault(world):
+    for name in ("one", "two"):
+        files = {"build_backend.py": name, f"{name}/a.py": "a", f"{name}/b.py": "b"}
+        binaries.wheel(world.folder, name, "1", files, ["addon"])
+    other = extension(symbol="_ZN2at5otherEv")
+    world.add("addon", "1", {"libaddon_torch24.so": other, "libaddon_torch25.so": other})
+    assert world.check(0, packages=["one", "two"])["findings"] == []
 
 
 def test_offline_what_is_not_measured_is_named(world):

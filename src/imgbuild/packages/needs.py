@@ -1,7 +1,7 @@
 """What a package needs from outside itself, and whether the image has it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -136,7 +136,11 @@ def read(
         return sum(presence == "absent" for presence in links[library.path].values())
 
     entries = [lib for lib in usable if lib.kind == "module"]
-    if not entries and not parts.mains and (named or extends(usable)):
+    # Libraries whose names differ only in a number are builds that its Python chooses among.
+    shapes = {lib.path: re.sub("[0-9]+", "0", lib.name.partition(".so")[0]) for lib in usable}
+    counts = Counter(shapes.values())
+    certain = [lib for lib in usable if counts[shapes[lib.path]] == 1]
+    if not entries and not parts.mains and (named or extends(certain)):
         inner = {name for library in usable for name in library.needed}
         entries = [lib for lib in usable if lib.name not in inner and lib.soname not in inner]
     essential = [min(group, key=faults) for group in (parts.mains, entries) if group]
@@ -156,5 +160,10 @@ def read(
         broken = {lib.name: lacking[lib.path] for lib in usable if lacking.get(lib.path)}
         groups = (group for group in (parts.mains, entries) if group)
         fatal = any(all(lib not in needs.loadable for lib in group) for group in groups)
-        (needs.symbols if fatal else needs.side_symbols).update(broken)
+        if fatal:
+            needs.symbols = broken
+        else:
+            needs.side_symbols = {
+                lib.name: broken[lib.name] for lib in certain if lib.name in broken
+            }
     return needs

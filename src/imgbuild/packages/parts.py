@@ -69,6 +69,10 @@ def _is_named(library: Library, package: Artifact) -> bool:
     return stem in names or bool(re.fullmatch(r"_C(_stable\w*)?", stem))
 
 
+def _is_tuned(library: Library) -> bool:
+    return all(target.endswith(("a", "f")) for target in library.main.sass() or [""])
+
+
 def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
     if not coded:
         return Parts()
@@ -87,7 +91,7 @@ def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
         return len(library.main)
 
     widest = max(map(width, coded))
-    narrow = [lib for lib in coded if width(lib) <= 2 and width(lib) < widest]
+    narrow = [lib for lib in coded if (width(lib) <= 2 or _is_tuned(lib)) and width(lib) < widest]
     general = [lib for lib in coded if lib not in narrow]
     named = [lib for lib in coded if _is_named(lib, package)]
     main = max([lib for lib in named if lib in general] or named or general, key=size)

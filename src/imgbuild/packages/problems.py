@@ -115,12 +115,18 @@ def overwriting(packages: Sequence[Artifact]) -> Iterator[tuple[Artifact, Artifa
         site = package.file.rpartition("/")[0]
         for top, packed in package.claims:
             by_folder[site, top].append((package, packed))
+
+    def is_chief(package: Artifact, packed: str) -> bool:
+        """Two packages may each ship a stray file of one name, which neither imports."""
+        return len(packed) == max(len(each) for _, each in package.claims)
+
     for (_, top), claims in by_folder.items():
         for (one, ours), (other, theirs) in itertools.combinations(claims, 2):
             a, b = (
                 dict(zip(k[::2], k[1::2], strict=True)) for k in map(sets.unpack, (ours, theirs))
             )
-            if one.name != other.name and any(a[path] != b[path] for path in a.keys() & b.keys()):
+            matters = one.name != other.name and (is_chief(one, ours) or is_chief(other, theirs))
+            if matters and any(a[path] != b[path] for path in a.keys() & b.keys()):
                 yield one, other, top
 
 
