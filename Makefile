@@ -3,15 +3,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENGINE := scripts/with-engine
 TOOLS := $(CURDIR)/.venv/tools/bin
+PARALLEL := --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: build test test-images test-gpu lint bench engine-stop test-tools
+.PHONY: build test test-engines test-images test-gpu lint bench engine-stop test-tools
 
 build: .venv/ready
 	$(ENGINE) $(BIN)/imgbuild matrix build $(ARGS)
 
 test: lint test-tools
-	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image" \
-		--numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
+	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image" $(PARALLEL) $(ARGS)
+
+# Docker 26 on overlay2, the host's dockerd (20.10 on Debian 12) on the classic builder, and Podman.
+test-engines: test-tools
+	for kind in $(or $(ENGINES),overlay2 host podman); do \
+		export IMGBUILD_ENGINE=$$kind IMGBUILD_BUILDER=$$([ $$kind = host ] && echo classic || echo auto); \
+		PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/engine $(PARALLEL) $(ARGS) || failed=1; \
+		$(ENGINE) --stop; \
+	done; test -z "$$failed"
 
 test-images: test-tools
 	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/images $(ARGS)
@@ -24,6 +32,8 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/shellcheck --external-sources --source-path=SCRIPTDIR .ci/run \
+		$$(find scripts -type f ! -name '*.py*') $$(find src -name '*.sh')
 
 bench: test-tools
 	$(BIN)/python scripts/conda_tools.py .venv/tools "cuda-cuobjdump 12.9.*"

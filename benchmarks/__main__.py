@@ -1,4 +1,4 @@
-"""python -m benchmarks [scale] [reader] [builds]"""
+"""python -m benchmarks [scale] [reader] [builds] [containerd]"""
 
 import importlib
 import sys
@@ -11,6 +11,6 @@ print(
     "| Work | imgbuild | Baseline | Ratio | Goal, at most | |\n|---|---|---|---|---|---|",
     flush=True,
 )
-for name in sys.argv[1:] or ("scale", "reader", "builds"):
+for name in sys.argv[1:] or ("scale", "reader", "builds", "containerd"):
     with tempfile.TemporaryDirectory() as work:
         importlib.import_module(f"benchmarks.{name}").measure(Path(work))

@@ -16,6 +16,7 @@ class Run:
     seconds: float
     heap_mb: float
     out: str
+    err: str
 
     @property
     def cells(self):
@@ -41,7 +42,7 @@ def run(command, cwd=None, env=None):
                 continue
     if process.returncode:
         sys.exit(f"{command} failed:\n{out[-3000:]}{err[-3000:]}")
-    return Run(time.perf_counter() - started, heap, out)
+    return Run(time.perf_counter() - started, heap, out, err)
 
 
 def median(command, cwd=None, env=None, times=5):

@@ -7,6 +7,8 @@ from contextlib import suppress
 import docker
 import pytest
 
+from imgbuild.builders.choice import choose
+from imgbuild.engine.client import Engine
 from support import binaries
 from support.cli import Project, wait_until
 from support.containers import derive
@@ -20,10 +22,10 @@ OURS = {"label": f"imgbuild.tests={OWNER}"}
 def base(client, base):
     """The base with a label, which all that this process builds or runs inherits."""
     name = f"imgbuild-test-base:{OWNER}"
-    derive(client, base, f"LABEL {OURS['label']}").tag(name)
+    derive(client, base, f"LABEL {OURS['label']}").tag(*name.split(":"))
     yield name
     for image in client.api.images(filters=OURS, quiet=True):  # newest first
-        with suppress(docker.errors.NotFound):
+        with suppress(docker.errors.APIError):
             client.images.remove(image, force=True)
 
 
@@ -53,6 +55,20 @@ def make_project(base, tmp_path_factory):
 @pytest.fixture
 def project(make_project, tiny):
     return make_project()
+
+
+@pytest.fixture(scope="session")
+def has_buildkit():
+    return choose("auto", Engine(), None, "tests").name == "buildkit"
+
+
+@pytest.fixture(params=["buildkit", "classic"])
+def builder(request, has_buildkit, monkeypatch):
+    """Runs a test on each back end."""
+    if request.param == "buildkit" and not has_buildkit:
+        pytest.skip("this engine has no BuildKit, or buildx is not installed")
+    monkeypatch.setenv("IMGBUILD_BUILDER", request.param)
+    return request.param
 
 
 @pytest.fixture

@@ -1,14 +1,11 @@
 import json
-import shutil
 import subprocess
 import sys
-
-import pytest
 
 from support import binaries
 from support.cli import ROOT, causes, imgbuild
 from support.containers import derive, output
-from support.servers import PASSWORD, Index
+from support.servers import Index
 
 TEXT = "a \"b\" 'c' $HOME ${X} $(id) `id` \\ # {{ x }} é\\"
 
@@ -146,88 +143,9 @@ def test_an_unstated_python_is_one_that_the_packages_can_have(project, tmp_path)
         assert causes(stated) == ["python-dependency"]
 
 
-@pytest.mark.parametrize("given_in", ["matrix", "environment"])
-def test_an_index_password_reaches_no_layer_label_lock_or_log(client, project, tmp_path, given_in):
-    binaries.wheel(tmp_path, "imgbuild-private", "1", {"private.py": f"WHERE = '{given_in}'"})
-    with Index(tmp_path, PASSWORD) as index:
-        row = {"packages": ["imgbuild-private"], "tests": ["python -c 'import private'"]}
-        if given_in == "matrix":
-            row["index"] = index.url
-        else:
-            project.env["PIP_EXTRA_INDEX_URL"] = index.url
-        done = project.rows(row).run("build")
-    project.run("report")
-    image = client.images.get(done.cell["image"]["id"])
-    packed = imgbuild("build-settings", "--index", index.url, env=project.env).out.strip()
-    steps = [
-        client.api.inspect_image(each["Id"])
-        for each in image.history()
-        if each["Id"] != "<missing>"
-    ]
-    places = [b"".join(image.save()), str([done, image.history(), steps]).encode()]
-    places += [
-        p.read_bytes() for p in project.folder.rglob("*") if p.is_file() and p.name != "matrix.yaml"
-    ]
-    assert b"private.py" in places[0]
-    for secret in (PASSWORD, packed[:60]):
-        assert not any(secret.encode() in place for place in places)
-
-
-def test_the_same_inputs_give_the_same_layers(client, tiny, project):
-    again = project.rows({}).run("build", "--no-cache").cell
-    layers = [
-        client.images.get(each["image"]["id"]).attrs["RootFS"]["Layers"] for each in (tiny, again)
-    ]
-    assert layers[0][:-4] == layers[1][:-4] and len(layers[0]) > 9  # all that install packages
-
-
-def test_cells_built_together_run_a_shared_step_once(project):
-    project.defaults["packages"] = ["iniconfig"]
-    project.rows({"name": "a"}, {"name": "b", "env": {"B": "1"}}).run("build", "--jobs", "2")
-    logs = "".join(path.read_text() for path in project.folder.glob(".imgbuild/logs/*"))
-    assert logs.count("+ iniconfig==") == 1
-
-
 def test_a_broken_credential_helper_does_not_stop_a_local_build(project, tmp_path):
     (tmp_path / "config.json").write_text('{"credsStore": "absent"}')
     assert project.rows({}).run("build", env={"DOCKER_CONFIG": str(tmp_path)}).json["ok"]
-
-
-def test_a_rendered_folder_builds_with_plain_docker(client, project, base):
-    project.rows({}).run("render")
-    settings = imgbuild("build-settings").out.strip()
-    arguments = {"BASE": base, "FTP_PROXY": settings}
-    folder = str(project.folder / "images/torch-2.6.0")
-    image, _ = client.images.build(
-        path=folder,
-        buildargs=arguments,
-        network_mode="host",
-        rm=True,
-        tag=f"{project.repository}:plain",
-    )
-    try:
-        assert inside(client, image.id, "imgbuild-smoke").count("passed") == 3
-    finally:
-        client.images.remove(f"{project.repository}:plain")
-
-
-@pytest.mark.skipif(not shutil.which("docker-buildx"), reason="docker-buildx is not installed")
-def test_images_baked_by_buildkit_are_audited_sealed_and_tested(project):
-    project.rows({}).run("bake")
-    assert "bake" in project.run("build", "--baked", expect=2).json["error"]
-    settings = f"IMGBUILD_BUILD_SETTINGS={imgbuild('build-settings').out.strip()}"
-    command = [
-        "env",
-        settings,
-        f"BUILDX_CONFIG={project.folder}/.buildx",
-        "docker-buildx",
-        "bake",
-        "--allow=network.host",
-        "--load",
-    ]
-    subprocess.run(command, cwd=project.folder, check=True)
-    cell = project.run("build", "--baked").cell
-    assert cell["archs"]["sm_50"]["basis"] == "measured" and cell["image"]["tags"]
 
 
 def test_the_built_wheel_renders_outside_the_checkout(project, tmp_path):
@@ -250,5 +168,5 @@ def test_the_built_wheel_renders_outside_the_checkout(project, tmp_path):
         check=True,
     )
     project.rows({}).run("render", env={"PYTHONPATH": str(tmp_path / "site")})
-    assert (tmp_path / "site/imgbuild/render/Dockerfile.j2").read_text().startswith("#")
+    assert (tmp_path / "site/imgbuild/render/Dockerfile.j2").read_text().count("FROM")
     project.run("render", "--check")

@@ -76,14 +76,9 @@ def test_a_second_run_is_refused_and_a_killed_one_is_cleaned_up(containers, proj
     assert project.rows({}).run("build").json["ok"] and not sleeping(containers)
 
 
-def test_deadlines(project, index):
+def test_a_tests_deadline(project):
     cell = project.rows(SLEEPING).run("build", env={"IMGBUILD_TEST_TIMEOUT": "4"}, expect=1).cell
     assert "did not finish in 4 s" in str(cell["findings"])
-    project.rows({"packages": ["imgbuild-extra"]}).run("lock", env={"UV_INDEX": index.url})
-    forget_wheels()
-    index.fault = "slow"
-    env = {"UV_INDEX": index.url, "IMGBUILD_BUILD_TIMEOUT": "3"}
-    assert "longer than 3 s" in project.run("build", env=env, expect=3).json["error"]
 
 
 @pytest.mark.parametrize(("fault", "words"), [("down", "503"), ("corrupt", "Hash mismatch")])

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from support.cli import ROOT, imgbuild
-from support.containers import derive
+from support.containers import derive, output
 from support.servers import PASSWORD, USER
 from support.tokens import IDENTITY_TOKEN, TokenService
 
@@ -45,11 +45,19 @@ def test_a_token_service_from_the_first_push_on(make_project, tiny, tmp_path):
         assert registry.log().count('"GET /v2/ml/manifests/') <= counted + 1
 
 
-def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engine):
-    built = publisher.rows({}).run("build").cell["image"]
+@pytest.mark.parametrize("compression", ["gzip", "zstd"])
+def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engine, compression):
+    if compression == "zstd" and client.version()["Version"].startswith("20."):
+        pytest.skip("Docker pulls zstd layers from version 23 on")
+    with (publisher.rows({}).folder / "matrix.yaml").open("a") as matrix:
+        matrix.write(f"compression: {compression}\n")
+    built = publisher.run("build").cell["image"]
     publisher.run("publish")
+    layers = registry.manifest("torch-2.6.0").json()["layers"]
+    assert all(layer["mediaType"].endswith(compression) for layer in layers)
     with new_engine() as engine:
         pulled = engine.client.images.pull(built["tags"][0]).attrs
+        assert output(engine.client, built["tags"][0], ["imgbuild-smoke"]).count("passed") == 3
     tested = client.images.get(built["id"]).attrs
     assert pulled["RootFS"] == tested["RootFS"]
     assert pulled["Config"]["Labels"] == tested["Config"]["Labels"]

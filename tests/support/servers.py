@@ -146,8 +146,8 @@ class Registry:
 
 
 def need_root():
-    if os.geteuid() != 0 or not shutil.which("dockerd"):
-        pytest.skip("an engine or disk of the test's own needs root and dockerd")
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        pytest.skip("an engine or disk of the test's own needs root, on Debian or Ubuntu")
 
 
 @contextmanager
@@ -166,17 +166,19 @@ def small_disk(folder, size):
 class PrivateEngine:
     """A second engine, to kill, freeze or fill. It starts with nothing but the base."""
 
-    def __init__(self, base_archive, path=None):
+    def __init__(self, base_archive, path=None, kind=None):
         need_root()
         self.folder = Path(tempfile.mkdtemp(prefix="engine"))  # short: it holds sockets
         self.env = {"DOCKER_HOST": f"unix://{self.folder}/docker.sock"}
         self.base_archive, self.path = base_archive, path
+        self.kind = {"IMGBUILD_ENGINE": kind} if kind else {}
+        subprocess.run([ROOT / "scripts/engine-programs"], env=os.environ | self.kind, check=True)
 
     def start(self):
         env = {**os.environ, "PATH": ":".join(filter(None, [self.path, os.environ["PATH"]]))}
         with (self.folder / "log").open("a") as log:
-            command = [ROOT / "scripts/dockerd", self.folder]
-            self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+            command = [ROOT / "scripts/engine-daemon", self.folder]
+            self.process = subprocess.Popen(command, env=env | self.kind, stdout=log, stderr=log)
         self.client = wait_until(self._connect)
 
     def _connect(self):

@@ -1,7 +1,7 @@
 """The `matrix` commands that make and test images."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,6 +18,10 @@ def build(
     network: Network = None,
     device: Device = "auto",
     jobs: Jobs = 2,
+    builder: Annotated[
+        Literal["auto", "buildkit", "classic"],
+        typer.Option(envvar="IMGBUILD_BUILDER", help="auto takes BuildKit where buildx works."),
+    ] = "auto",
     locked: Annotated[
         bool, typer.Option("--locked", help="Fail if a lock is missing or stale.")
     ] = False,
@@ -40,6 +44,7 @@ def build(
     options = Options(
         base=base,
         network=network,
+        builder=builder,
         device=device,
         locked=locked,
         use_cache=not no_cache,
@@ -50,8 +55,8 @@ def build(
     with running(file, only) as run, tidy(run.workspace):
         if warning := space_warning(run.matrix):
             output.note(f"warning: {warning}")
-        builder = Builder(run.matrix, run.workspace, options, run.progress)
-        outcome = recorded(run.workspace, run.each(builder.run, jobs))
+        work = Builder(run.matrix, run.workspace, options, run.progress).run
+        outcome = recorded(run.workspace, run.each(work, jobs))
     output.finish_cells(as_json, outcome)
 
 
@@ -109,6 +114,8 @@ def bake(
         outcome = run.each(baker.add)
         if baker.targets:
             baker.write()
+        if any(target.get("network") == "host" for target in baker.targets.values()):
+            output.note("the steps use the host's network, so give buildx --allow=network.host")
     output.finish_cells(as_json, outcome)
 
 

@@ -7,7 +7,7 @@ from imgbuild.cli.options import MATRIX, DryRun, File, Json, running
 
 
 def prune(file: File = MATRIX, dry_run: DryRun = False, as_json: Json = False) -> None:
-    """Remove the untagged images that this matrix's builds left, and nothing else."""
+    """Remove the untagged images and cached steps that this matrix's builds left, and no more."""
     from imgbuild.engine.client import Engine
     from imgbuild.pipeline import space
     from imgbuild.pipeline.session import tidy
@@ -15,6 +15,7 @@ def prune(file: File = MATRIX, dry_run: DryRun = False, as_json: Json = False) -
     with running(file, None) as run:
         if dry_run:
             images = space.stale_images(Engine(), run.workspace)
+            images += space.stale_steps(Engine(), run.workspace)
         else:
             with tidy(run.workspace):
                 images = list(space.prune(Engine(), run.workspace))

@@ -13,6 +13,7 @@ from typing import Any
 import docker
 import requests
 import urllib3
+from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException, NotFound
 
 from imgbuild.errors import BadInput, Halt, ImgbuildError, Unavailable
@@ -60,8 +61,16 @@ def disk_full() -> Halt:
     return Halt("the container engine's disk is full", fix)
 
 
+def context_name() -> str:
+    if os.environ.get("DOCKER_HOST"):
+        return "default"
+    return os.environ.get("DOCKER_CONTEXT") or str(get_current_context_name())
+
+
 class Engine:
     """One connection. Each thread makes its own."""
+
+    api: Any
 
     def __init__(self) -> None:
         context = os.environ.get("DOCKER_CONTEXT")
@@ -76,8 +85,14 @@ class Engine:
             os.environ.get("DOCKER_HOST") or f"the {context or 'current'} Docker context"
         )
         try:
-            self.api: Any = docker.from_env(timeout=timeout("CONNECT"), use_ssh_client=True).api
-        except (DockerException, *_TRANSPORT) as error:
+            # docker-py would ask /version, which a busy Podman is slow to answer.
+            client = docker.from_env(
+                version="1.41", timeout=timeout("CONNECT"), use_ssh_client=True
+            )
+            self.api = client.api
+            answer = self._ping()
+            self.api._version = answer.headers["Api-Version"]
+        except (DockerException, KeyError, *_TRANSPORT) as error:
             denied = "Permission denied" in str(error) or "PermissionError" in str(error)
             raise Halt(
                 f"no container engine answers at {self.endpoint}: {error}",
@@ -85,9 +100,19 @@ class Engine:
                 if denied
                 else "Start Docker, or point DOCKER_HOST at an engine.",
             ) from error
+        self.is_podman = "Libpod-Api-Version" in answer.headers
         self.api.timeout = timeout("SILENCE")
         self._last: requests.Response | None = None
         self.api.hooks["response"].append(lambda reply, **_: setattr(self, "_last", reply))
+
+    def _ping(self) -> Any:
+        return self.api.get(f"{self.api.base_url}/_ping", timeout=timeout("CONNECT"))
+
+    def answers(self) -> bool:
+        try:
+            return bool(self._ping().ok)
+        except _TRANSPORT:
+            return False
 
     @contextmanager
     def calling(self) -> Iterator[None]:
@@ -102,11 +127,12 @@ class Engine:
         except _TRANSPORT as error:
             cancel.checkpoint()
             if "timed out" in str(error):
-                raise Halt(
-                    f"the engine at {self.endpoint} was silent for {timeout('SILENCE')} s",
-                    "Restart it; if a step is only slow, raise IMGBUILD_SILENCE_TIMEOUT.",
-                ) from error
+                raise self.silent() from error
             raise self.gone() from error
+
+    def silent(self) -> ImgbuildError:
+        fix = "Restart it; if a step is only slow, raise IMGBUILD_SILENCE_TIMEOUT."
+        return Halt(f"the engine at {self.endpoint} was silent for {timeout('SILENCE')} s", fix)
 
     def gone(self) -> ImgbuildError:
         fix = "Start it again and rerun; finished cells are kept."
@@ -127,6 +153,29 @@ class Engine:
     def info(self) -> dict[str, Any]:
         with self.calling():
             return dict(self.api.info())
+
+    @property
+    def has_containerd(self) -> bool:
+        """Whether it keeps images in the containerd store."""
+        return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
+
+    def unpacked_size(self, image: ImageInfo) -> int:
+        """The containerd store's own figure counts packed layers."""
+        if not self.has_containerd:
+            return image.size
+        with self.calling():
+            return sum(step["Size"] for step in self.api.history(image.id))
+
+    def registry_has(self, name: str) -> bool:
+        with self.calling():
+            try:
+                return bool(self.api.inspect_distribution(name))
+            except (APIError, DockerException):
+                return False
+
+    def names(self, repository: str) -> list[str]:
+        with self.calling():
+            return [tag for each in self.api.images(repository) for tag in each["RepoTags"] or ()]
 
     def network(self, stated: str | None) -> str | None:
         """On an engine without a bridge, the default network has only loopback."""

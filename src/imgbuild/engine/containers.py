@@ -27,6 +27,7 @@ _REQUESTS = {
 # The engine has no way to give a GPU, or has the toolkit and no driver. No other refusal counts.
 _NO_GPUS = re.compile(
     "could not select device driver|failed to discover GPU vendor|unresolvable CDI devices"
+    "|CDI spec not found"
     "|libnvidia-ml.so.1|driver not loaded|no adapters were found"
 )
 
@@ -136,11 +137,8 @@ class Containers:
 
     def gpu_request(self, image: str) -> GpuRequest | None:
         """How this engine gives out GPUs, found by asking. Only the container can confirm it."""
-        with self.engine.calling():
-            parts = self.engine.api.version().get("Components") or []
         # Podman drops any other kind of request without an error.
-        is_podman = any("podman" in part["Name"].lower() for part in parts)
-        kinds: tuple[GpuRequest, ...] = ("cdi",) if is_podman else ("gpus", "cdi")
+        kinds: tuple[GpuRequest, ...] = ("cdi",) if self.engine.is_podman else ("gpus", "cdi")
         for kind in kinds:
             with suppress(NoGpus):
                 self.run(image, ["true"], gpus=kind)

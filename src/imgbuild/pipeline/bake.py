@@ -12,7 +12,8 @@ from imgbuild.model import Cell, CellResult
 from imgbuild.pipeline.inputs import Bases
 from imgbuild.pipeline.prepare import Preparer
 from imgbuild.publish import tags
-from imgbuild.render import folder, host
+from imgbuild.render import folder
+from imgbuild.render.context import BUILDKIT_FILE
 from imgbuild.support import files
 
 _SETTINGS = "IMGBUILD_BUILD_SETTINGS"
@@ -37,7 +38,13 @@ class Baker:
         prepared = self.preparer.prepare(cell, base=self.base)
         place = self.preparer.workspace.folder(cell)
         folder.write(prepared.context, place)
-        recipe = self.bases.recipe(Engine(), cell, prepared.context, self.base)
+        engine = Engine()
+        recipe = self.bases.recipe(engine, cell, prepared.context, self.base)
+        # The containerd store gives a digest even to an image that was never in a registry.
+        pinned = (
+            d for d in recipe.base.digests if not engine.has_containerd or engine.registry_has(d)
+        )
+        network = engine.network(self.network)
         name = re.sub(r"[^\w-]", "_", cell.id)
         while name in self.targets:
             name += "_"
@@ -46,17 +53,15 @@ class Baker:
             "context": os.path.relpath(place, self.output.parent).replace("${", "$${"),
             "tags": [f"{self.matrix.repository}:{tags.unsealed(cell, recipe.hash)}"],
             "platforms": ["linux/amd64"],
-            "args": {
-                "BASE": next(iter(recipe.base.digests), recipe.base_name),
-                host.SETTINGS_ARGUMENT: f"${{{_SETTINGS}}}",
-            },
-            **({"network": self.network} if self.network else {}),
+            "dockerfile": BUILDKIT_FILE,
+            "args": {"BASE": next(pinned, recipe.base_name)},
+            "secret": [f"id=imgbuild,env={_SETTINGS}"],
+            **({"network": network} if network else {}),
         }
         return prepared.result()
 
     def write(self) -> None:
         document = {
-            "variable": {_SETTINGS: {"default": ""}},
             "group": {"default": {"targets": list(self.targets)}},
             "target": self.targets,
         }

@@ -1,9 +1,12 @@
 """`matrix build` for one cell: from its lock to its tag."""
 
-from collections.abc import Callable
+import threading
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+from imgbuild.builders.backend import Backend, Job
+from imgbuild.builders.choice import Name, choose
 from imgbuild.engine.client import Engine, ImageInfo
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.transfer import pull
@@ -11,18 +14,18 @@ from imgbuild.errors import BadInput
 from imgbuild.matrix.expand import Matrix
 from imgbuild.model import Cell, CellResult, Component, Image, Trial
 from imgbuild.pipeline import debian, seal
-from imgbuild.pipeline.construct import construct
+from imgbuild.pipeline.construct import watched
 from imgbuild.pipeline.inputs import Bases, Recipe, debian_hash
 from imgbuild.pipeline.inspect import inspect
 from imgbuild.pipeline.prepare import Prepared, Preparer
 from imgbuild.pipeline.release import as_pushed
 from imgbuild.pipeline.results import now, origin_of, result
-from imgbuild.pipeline.schedule import Progress, SharedSteps, committing
+from imgbuild.pipeline.schedule import Progress, committing
 from imgbuild.pipeline.smoke import Mode, Tester, require_gpus
 from imgbuild.pipeline.workspace import Workspace
 from imgbuild.publish import tags
-from imgbuild.render import archive, folder, host
-from imgbuild.render.context import with_held_wheels
+from imgbuild.render import folder
+from imgbuild.sources.settings import without_credentials
 from imgbuild.support import cancel
 
 
@@ -30,6 +33,7 @@ from imgbuild.support import cancel
 class Options:
     base: str | None = None
     network: str | None = None
+    builder: Name = "auto"
     device: Mode = "auto"
     locked: bool = False
     use_cache: bool = True
@@ -46,7 +50,10 @@ class Builder:
         self.options, self.progress = options, progress
         self.preparer = Preparer(workspace, progress)
         self.bases = Bases(refresh=options.pull)
-        self.shared = SharedSteps()
+        self._chosen: Backend | None = None
+        self._choosing = threading.Lock()
+        if options.builder == "buildkit":  # so that a refusal comes before any work
+            self._backend(Engine())
 
     def run(self, cell: Cell) -> CellResult:
         options = self.options
@@ -104,74 +111,61 @@ class Builder:
         self, containers: Containers, prepared: Prepared, recipe: Recipe, offered: list[Component]
     ) -> CellResult:
         cell, engine = recipe.cell, containers.engine
+        backend = self._backend(engine)
+        if not self.options.adopt:
+            offered = offered or self._debian(containers, recipe)
+        job = self._job(engine, prepared, recipe, offered)
         with self.workspace.log(cell, "w") as log:
-            if self.options.adopt:
-                image = self._baked(engine, recipe)
-            else:
-                offered = offered or self._debian(containers, recipe)
-                image = self._build(engine, prepared, recipe, offered, log)
-            self.progress(cell.id, "auditing")
-            audit = inspect(containers, prepared, image)
-            self.progress(cell.id, "sealing")
-            made = seal.make(recipe, prepared.lock, image, audit)
-            sealed = construct(engine, self.workspace, cell, made.context(image.id), log=len)
+            with watched(self.workspace, cell, log, self.progress) as listen:
+                baked = self._baked(engine, recipe) if self.options.adopt else None
+                with nullcontext(baked) if baked else backend.built(engine, job, listen) as image:
+                    self.progress(cell.id, "auditing")
+                    audit = inspect(containers, prepared, image)
+                    self.progress(cell.id, "sealing")
+                    made = seal.make(recipe, prepared.lock, image, audit)
+                    sealed = made.put_on(backend, engine, image, listen)
+            self.workspace.note_keys(sealed.id, backend.keys(job))
             self.progress(cell.id, "testing")
-            network = engine.network(self.options.network)
-            trial = Tester(containers, cell, sealed.id, log).test(
-                self.options.device, network, Trial()
-            )
+            tester = Tester(containers, cell, sealed.id, log)
+            trial = tester.test(self.options.device, job.network, Trial())
         return result(
             cell,
             note="not tagged" if trial.findings else "built",
             assessment=audit.assessment,
             resolved=prepared.lock.resolved,
             origin=origin_of(made.manifest, recipe.source, recipe.override),
-            image=Image(id=sealed.id, size=sealed.size),
+            image=Image(id=sealed.id, size=engine.unpacked_size(sealed)),
             trial=trial,
             changes=prepared.changes,
             findings=prepared.warnings,
         )
 
-    def _build(
-        self,
-        engine: Engine,
-        prepared: Prepared,
-        recipe: Recipe,
-        offered: list[Component],
-        log: Callable[[str], object],
-    ) -> ImageInfo:
-        cell, context = (
-            prepared.cell,
-            with_held_wheels(prepared.cell, prepared.lock, prepared.context),
-        )
-        arguments = {
-            "BASE": recipe.base.id,
-            host.SETTINGS_ARGUMENT: host.packed_settings(cell.index),
-        }
+    def _backend(self, engine: Engine) -> Backend:
+        with self._choosing:
+            if not self._chosen:
+                options = self.options
+                self._chosen = choose(options.builder, engine, options.network, self.workspace.key)
+            return self._chosen
+
+    def _job(
+        self, engine: Engine, prepared: Prepared, recipe: Recipe, offered: list[Component]
+    ) -> Job:
+        cell, arguments = prepared.cell, {}
         if not recipe.is_whole:
             latest = self.workspace.latest(cell)  # offline, its step can still come from the cache
-            installed = offered or (latest.components if latest else ())
-            arguments["DEBIAN_VERSIONS"] = debian_hash(installed)
-        keys = archive.step_keys(context, recipe.base_content) if self.options.use_cache else []
-        with self.shared.turn(keys) as finished:
-
-            def on_step(number: int, count: int, instruction: str) -> None:
-                finished(number - 1)
-                if instruction.startswith("RUN"):
-                    doing = instruction.removeprefix("RUN imgbuild-layer ").strip("'")
-                    self.progress(cell.id, f"step {number}/{count}: {doing}")
-
-            return construct(
-                engine,
-                self.workspace,
-                cell,
-                {**context.generated, **context.user_files, **host.installers()},
-                log=log,
-                on_step=on_step,
-                arguments=arguments,
-                network=engine.network(self.options.network),
-                use_cache=self.options.use_cache,
+            arguments["DEBIAN_VERSIONS"] = debian_hash(
+                offered or (latest.components if latest else ())
             )
+        return Job(
+            cell=cell,
+            context=prepared.context,
+            python=prepared.lock.versions()["python"],
+            base=recipe.base,
+            salt=f"{recipe.base_content} {without_credentials(cell.index or '')}",
+            arguments=arguments,
+            network=engine.network(self.options.network),
+            use_cache=self.options.use_cache,
+        )
 
     def _baked(self, engine: Engine, recipe: Recipe) -> ImageInfo:
         name = f"{self.matrix.repository}:{tags.unsealed(recipe.cell, recipe.hash)}"

@@ -6,7 +6,7 @@ from imgbuild.engine.containers import Containers
 from imgbuild.model import Component
 from imgbuild.pipeline.inputs import Recipe
 from imgbuild.render import host
-from imgbuild.render.context import VENDOR
+from imgbuild.render.plan import VENDOR
 
 _SIMULATE = r"""set -e
 source <(printf %s "$0") /tmp/settings /etc/ssl/certs/ca-certificates.crt

@@ -73,6 +73,7 @@ def _components(
         system = contents.system(tree)
         found += (Component(kind="rpm", name=n, version=v, system=system) for n, v in pairs)
     # The lock comes last, since it knows hashes.
-    every = (*found, *host.components(), *prepared.lock.components())
+    installers = host.components() if "/opt/imgbuild/tools/uv" in tree.files else ()
+    every = (*found, *installers, *prepared.lock.components())
     unique = {(each.kind, each.name, each.version): each for each in every}
     return [unique[key] for key in sorted(unique)]

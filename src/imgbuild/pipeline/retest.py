@@ -53,7 +53,9 @@ class Retester:
             assessment=sealed.assessment,
             resolved=sealed.version,
             origin=origin_of(sealed, sealed.source, record.base if record else self.base),
-            image=Image(id=image.id, size=image.size, tags=known.tags, digest=digest),
+            image=Image(
+                id=image.id, size=engine.unpacked_size(image), tags=known.tags, digest=digest
+            ),
             trial=trial,
         )
         found = replace(found, finished=now(), withdrawn=bool(record and record.withdrawn))

@@ -3,8 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from imgbuild.errors import CellFailed, Halt, ImgbuildError, Interrupted, from_os_error, internal
@@ -85,35 +84,3 @@ def _attempt(
         cause="build-failed", severity="error", message=problem.message, fix=problem.fix
     )
     return result(cell, "error", findings=(finding,))
-
-
-class SharedSteps:
-    """Lets each build step run once: a cell waits for whichever cell claimed it first.
-
-    Two builds that run a step at the same moment both pay for it, and store it twice.
-    """
-
-    def __init__(self) -> None:
-        self._claims: dict[str, threading.Event] = {}
-        self._lock = threading.Lock()
-
-    @contextmanager
-    def turn(self, keys: Sequence[str]) -> Iterator[Callable[[int], None]]:
-        """Wait for the steps that others run. Yields a function to report how many are done."""
-        with self._lock:
-            theirs = [self._claims[key] for key in keys if key in self._claims]
-            ours = {n: threading.Event() for n, key in enumerate(keys) if key not in self._claims}
-            self._claims |= {keys[n]: event for n, event in ours.items()}
-
-        def finished(count: int) -> None:
-            for number, event in ours.items():
-                if number < count:
-                    event.set()
-
-        try:
-            for event in theirs:
-                while not event.wait(0.2):
-                    cancel.checkpoint()
-            yield finished
-        finally:
-            finished(len(keys))

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from imgbuild import __version__, manifest
 from imgbuild.binaries.nulldriver import null_driver
 from imgbuild.binaries.tree import NULL_DRIVER
+from imgbuild.builders.backend import Backend, Listener
 from imgbuild.compat import tables
-from imgbuild.engine.client import ImageInfo
+from imgbuild.engine.client import Engine, ImageInfo
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
 from imgbuild.manifest import Manifest
@@ -21,7 +22,7 @@ from imgbuild.pipeline.inputs import Recipe
 from imgbuild.pipeline.inspect import Inspected
 from imgbuild.pipeline.results import now
 from imgbuild.render.archive import tar_bytes
-from imgbuild.render.context import word
+from imgbuild.render.dockerfile import word
 from imgbuild.resolve.lock import Lock
 from imgbuild.support.text import listing, numbers
 
@@ -34,12 +35,13 @@ class Seal:
     files: dict[str, bytes]
     labels: dict[str, str]
 
-    def context(self, parent: str) -> dict[str, bytes]:
+    def put_on(
+        self, backend: Backend, engine: Engine, image: ImageInfo, listen: Listener
+    ) -> ImageInfo:
         pairs = " ".join(f"{name}={word(value)}" for name, value in self.labels.items())
-        return {
-            "Dockerfile": f"FROM {parent}\nADD seal.tar /\nLABEL {pairs}\n".encode(),
-            "seal.tar": tar_bytes({path.lstrip("/"): data for path, data in self.files.items()}),
-        }
+        tar = tar_bytes({path.lstrip("/"): data for path, data in self.files.items()})
+        steps = f"ADD seal.tar /\nLABEL {pairs}\n"
+        return backend.extend(engine, image, steps, {"seal.tar": tar}, listen)
 
 
 def _fingerprint(layers: Sequence[str], image: ImageInfo, labels: Mapping[str, str]) -> str:

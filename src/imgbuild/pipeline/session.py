@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from imgbuild.builders import cache
 from imgbuild.engine import containers
 from imgbuild.errors import ImgbuildError
 from imgbuild.pipeline.results import now
@@ -20,6 +21,7 @@ def tidy(workspace: Workspace) -> Iterator[None]:
         def attempt() -> None:
             with suppress(ImgbuildError):  # cells report a missing engine, after their check
                 containers.sweep(label, value)
+                cache.sweep(workspace.key)
 
         thread = threading.Thread(target=attempt, daemon=True)  # the engine may be frozen
         thread.start()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from imgbuild.builders import cache
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import make_plan
 from imgbuild.engine.client import Engine
@@ -10,8 +11,9 @@ from imgbuild.matrix.expand import Matrix
 from imgbuild.pipeline.workspace import Workspace
 
 # Installed size over the download size of the measured packages (the framework, cuBLAS and
-# cuDNN), for TensorFlow 2.15.1: 4.8 GB over 1.6 GB. A step holds its layer twice as it ends.
-_GROWTH, _PEAK = 3, 1.6
+# cuDNN), for TensorFlow 2.15.1: 4.8 GB over 1.6 GB. BuildKit holds a layer in its stage and in
+# the image, and the containerd store holds it twice more, as a tar and unpacked.
+_GROWTH = 3
 
 
 def space_warning(matrix: Matrix) -> str | None:
@@ -33,7 +35,7 @@ def space_warning(matrix: Matrix) -> str | None:
                 continue
             if plan.assessment.ok:
                 sizes |= {a.sha256: a.size for a in (*plan.build, *plan.cuda.measured)}
-    need = sum(sizes.values()) * _GROWTH * _PEAK
+    need = sum(sizes.values()) * _GROWTH * (4 if engine.has_containerd else 2)
     if free is None or need < free:
         return None
     return (
@@ -55,12 +57,22 @@ def stale_images(engine: Engine, workspace: Workspace) -> list[str]:
     return sorted((made & parents.keys()) - kept)
 
 
+def stale_steps(engine: Engine, workspace: Workspace) -> list[str]:
+    """BuildKit's records of the steps that ran for this folder, and that no kept image has."""
+    made, present = set(workspace.made()), engine.parents().keys()
+    kept = (made & present) - set(stale_images(engine, workspace))
+    used = {key for image in kept for key in workspace.keys_of(image)}
+    return cache.records_of(engine, made - present - used)
+
+
 def prune(engine: Engine, workspace: Workspace) -> Iterator[str]:
     """Children first, one at a time, so that the engine removes no parent of its own accord."""
     left = stale_images(engine, workspace)
     while removed := [image for image in left if engine.remove(image)]:
         yield from removed
         left = [image for image in left if image not in removed]
-    present = engine.parents()
-    for image in set(workspace.made()) - present.keys():
-        workspace.forget(image)
+    yield from cache.drop(engine, stale_steps(engine, workspace))
+    made, present = set(workspace.made()), engine.parents().keys()
+    used = {key for image in made & present for key in workspace.keys_of(image)}
+    for name in made - present - used:
+        workspace.forget(name)

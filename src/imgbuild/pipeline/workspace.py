@@ -101,10 +101,17 @@ class Workspace:
         self._make_state()
         files.write(self.state / "generated.json", json.dumps(names))
 
-    def note_image(self, image: str) -> None:
-        """Remember an image as ours. Labels cannot tell: other people's images inherit them."""
+    def note_made(self, name: str) -> None:
+        """Remember an image or a step's key as ours. Labels cannot tell: images inherit them."""
         (self.state / "made").mkdir(exist_ok=True)
-        (self.state / "made" / image.rpartition(":")[2][:12]).touch()
+        (self.state / "made" / name.rpartition(":")[2][:12]).touch()
+
+    def note_keys(self, image: str, keys: list[str]) -> None:
+        """The steps in BuildKit's cache that an image was built from."""
+        files.write(self.state / "made" / image.rpartition(":")[2][:12], " ".join(keys))
+
+    def keys_of(self, image: str) -> list[str]:
+        return (self.state / "made" / image).read_text(encoding="utf-8").split()
 
     def made(self) -> list[str]:
         return sorted(path.name for path in self.state.glob("made/*"))

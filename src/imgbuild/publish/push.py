@@ -82,6 +82,8 @@ class Pusher:
         room = threading.Semaphore(_WORKERS)  # bounds the layers that wait on disk
         with ThreadPoolExecutor(_WORKERS) as pool:
             for content in self._members(engine, image, layers):
+                if config and wanted <= sending.keys():
+                    break
                 if isinstance(content, bytes):
                     config = content if _is_config(content, image) else config
                     continue

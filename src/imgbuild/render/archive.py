@@ -1,16 +1,12 @@
-"""A context as the engine takes it, and as hashes that say when it has changed."""
+"""A context as a tar."""
 
-import hashlib
 import io
-import posixpath
-import re
 import stat
 import tarfile
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import IO
 
-from imgbuild.render.context import Context
 from imgbuild.render.user_files import UserFile
 
 EPOCH = 315532800  # 1980, since zip files cannot hold an earlier date
@@ -43,26 +39,3 @@ def tar_bytes(entries: Mapping[str, bytes | UserFile]) -> bytes:
     output = io.BytesIO()
     write_tar(entries, output)
     return output.getvalue()
-
-
-def step_keys(context: Context, base: str) -> list[str]:
-    """For each instruction, a hash of it, of what it copies, and of all that came before.
-
-    Two cells share a step exactly when they share its key, and the last key covers the image.
-    """
-    entries = context.digests
-    text = context.generated["Dockerfile"].decode().replace("\\\n", "")
-    state, keys = hashlib.sha256(base.encode()), []
-    for line in text.split("\n"):
-        if not line or line.startswith("#"):
-            continue
-        state.update(b"" if line.startswith("ARG BASE=") else line.encode())
-        sources = (
-            re.findall(r'(?:layers|vendor|files)/[^\s"]*', line) if line.startswith("COPY") else []
-        )
-        for source in sources:
-            for name in sorted(entries):
-                if name == source or name.startswith(posixpath.join(source, "")):
-                    state.update(f"{name} {entries[name]}\n".encode(errors="replace"))
-        keys.append(state.hexdigest())
-    return keys

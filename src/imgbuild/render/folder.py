@@ -55,7 +55,7 @@ def drift(context: Context, folder: Path) -> list[str]:
     return sorted([*_changed(context, folder), *stale, *["files/"] * bool(copies)])
 
 
-def _copy(source: UserFile, target: Path) -> None:
+def copy(source: UserFile, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_link:
         target.symlink_to(source.digest)
@@ -80,5 +80,5 @@ def write(context: Context, folder: Path, *, exact: bool = True) -> list[str]:
         shutil.rmtree(folder / "files", ignore_errors=True)
         for name, source in context.user_files.items():
             with suppress(*() if exact else (Unavailable,)):
-                _copy(source, folder / name)
+                copy(source, folder / name)
     return changed

@@ -14,7 +14,7 @@ from filelock import FileLock
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.model import Component
 from imgbuild.render.archive import tar_bytes
-from imgbuild.render.context import VENDOR
+from imgbuild.render.plan import VENDOR
 from imgbuild.render.user_files import UserFile
 from imgbuild.sources import settings
 from imgbuild.sources.download import INDEX_FIX, Remote, download
@@ -33,6 +33,7 @@ def _pinned() -> list[list[str]]:
 
 
 def components() -> Iterator[Component]:
+    """Only the classic builder leaves them in an image."""
     for role, file, sha256 in _pinned():
         if role == "uv":
             yield Component(kind="pypi", name=role, version=file.split("==")[1], sha256=sha256)

@@ -24,8 +24,6 @@ from imgbuild.sources.conda import GLIBC
 from imgbuild.sources.download import INDEX_FIX
 from imgbuild.support import cancel
 
-# Packages below this size share a layer, so that a new certifi does not cost a new NumPy.
-SMALL_WHEEL = 1 << 20
 _INDEX_TROUBLE = re.compile(
     r"Failed to (fetch|download)(?! and build)|error sending request|could not be queried"
     r"|lack of valid authentication|HTTP status|Network connectivity|Hash mismatch"
@@ -159,7 +157,7 @@ def resolve(
                 "--annotation-style=line",
             )
         )
-        # Only this format tells sizes, and only the other tells what needs what.
+        # Only this format lists files, and only the other tells what needs what.
         exact = [f"{name}=={each.version}" for name, each in resolved.items() if each.version]
         listed = tool.compile("pylock.toml", tool.file("exact.in", exact), "--no-deps")
     wheels = {p["name"]: p.get("wheels", []) for p in tomllib.loads(listed).get("packages", [])}
@@ -177,8 +175,11 @@ def resolve(
         if is_cuda(name):
             return "cuda"
         if name in of_framework and is_python:
-            size = max((wheel.get("size", 0) for wheel in wheels.get(name, [])), default=0)
-            return "large" if size > SMALL_WHEEL else "small"
+            # So that a new certifi does not cost a new NumPy. Not by size: a mirror may tell none.
+            files = (wheel.get("name") or wheel["url"] for wheel in wheels.get(name, []))
+            return (
+                "large" if any("x86_64" in file.rpartition("/")[2] for file in files) else "small"
+            )
         return "packages" if is_python or name in of_user else None  # C needs no NumPy
 
     pins = []

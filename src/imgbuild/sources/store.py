@@ -34,7 +34,7 @@ def discard(path: Path) -> None:
 def _make_room(home: Path) -> None:
     with suppress(FileNotFoundError):  # another run is doing the same
         held = sorted(
-            ((path.stat(), path) for path in home.glob("*/*")), key=lambda p: -p[0].st_mtime
+            ((path.stat(), path) for path in home.glob("*/*.*")), key=lambda p: -p[0].st_mtime
         )
         total = 0
         for status, path in held:

@@ -1,0 +1,64 @@
+"""Empty engines, a registry, and the Dockerfile that people write by hand."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import docker
+import requests
+
+from benchmarks.measure import IMGBUILD, run
+from support.servers import PrivateEngine
+
+BASE = os.environ.get("IMGBUILD_BASE", "debian:bookworm-slim")
+CELL = {"framework": "tensorflow", "version": "2.15.1", "archs": [50, 86]}
+BY_HAND = f"""FROM {BASE}
+RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-venv && rm -rf /var/lib/apt/lists/*
+COPY ca.pem /
+RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install --cert /ca.pem --no-cache-dir 'tensorflow[and-cuda]==2.15.1'"""
+
+
+class Bench:
+    def __init__(self, work, registry, kind):
+        self.work, self.registry, self.kind, self.heap = work, registry, kind, 0
+        self.archive = work / "base.tar"
+        self.archive.write_bytes(b"".join(docker.from_env().api.get_image(BASE)))
+
+    def engine(self):
+        os.sync()  # so that one measurement does not pay for the writes of the last
+        return PrivateEngine(self.archive, kind=self.kind)
+
+    def by_hand(self, engine):
+        """Its time on BuildKit, and its name."""
+        folder, name = self.work / "by-hand", f"{self.registry.host}/by-hand:1"
+        folder.mkdir(exist_ok=True)
+        (folder / "Dockerfile").write_text(BY_HAND)
+        shutil.copy(os.environ.get("SSL_CERT_FILE") or requests.certs.where(), folder / "ca.pem")
+        command = ["docker-buildx", "build", "--network=host", "--load", f"--tag={name}", "."]
+        return run(command, folder, os.environ | engine.env).seconds, name
+
+    def imgbuild(self, engine, project, *arguments, rows=None, **keys):
+        folder = self.work / project
+        folder.mkdir(exist_ok=True)
+        if rows:
+            matrix = {"repository": f"{self.registry.host}/ml", "defaults": CELL, "images": rows}
+            (folder / "matrix.yaml").write_text(json.dumps(matrix | keys))
+        env = {
+            "IMGBUILD_CACHE": str(engine.folder / "cache"),
+            "UV_CACHE_DIR": str(engine.folder / "uv"),
+            "IMGBUILD_BUILDER": "buildkit",
+        }
+        done = run([*IMGBUILD, *arguments, "--json"], folder, os.environ | engine.env | env)
+        self.heap = max(self.heap, done.heap_mb)
+        return done
+
+    def profile(self, done, project):
+        """When each phase began, and how long the engine took to export."""
+        phases = re.findall(r" +([0-9]+)s\] (building|auditing|sealing|testing)", done.err)
+        began = {phase: int(second) for second, phase in reversed(phases)}
+        log = next(Path(self.work, project).glob(".imgbuild/logs/*")).read_text()
+        exports = re.findall(r"(exporting layers|unpacking).* ([0-9.]+)s done", log)[:2]
+        print(self.kind, f"{done.seconds:.0f} s", began, exports, file=sys.stderr)

@@ -1,0 +1,55 @@
+"""Build, publish and pull on the containerd image store, against the hand-written Dockerfile."""
+
+import time
+
+from benchmarks.bench import Bench
+from benchmarks.measure import row
+from support.containers import output
+from support.servers import Registry
+
+
+def _timed(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def _pull(bench, name):
+    with bench.engine() as engine:
+        engine.client.api.timeout = 1800
+
+        def pull_and_start():
+            engine.client.images.pull(name)
+            output(engine.client, name, ["true"])
+
+        return _timed(pull_and_start)
+
+
+def measure(work):
+    with Registry(work / "registry") as registry:
+        bench = Bench(work, registry, "containerd")
+        with bench.engine() as engine:
+            by_hand, theirs = bench.by_hand(engine)
+            engine.client.api.timeout = 1800
+            pushed = _timed(lambda: engine.client.images.push(theirs))
+        with bench.engine() as engine:
+            cold = bench.imgbuild(engine, "one", "matrix", "build", rows=[{}])
+            bench.profile(cold, "one")
+            row("containerd: cold build, with the first lock", cold.seconds, by_hand, "s", 0.33)
+            both = cold.seconds + bench.imgbuild(engine, "one", "matrix", "publish").seconds
+            row("containerd: cold build and publish, gzip", both, by_hand + pushed, "s", 0.5)
+            rows = [{"packages": ["tqdm==4.66.4"]}]
+            added = bench.imgbuild(engine, "one", "matrix", "build", rows=rows, compression="zstd")
+            bench.profile(added, "one")
+            row(
+                "containerd: rebuild with one more small package", added.seconds, by_hand, "s", 0.05
+            )
+            ours = bench.imgbuild(engine, "one", "matrix", "publish").cells[0]["image"]["tags"][0]
+        row(
+            "containerd: pull to a ready image, zstd",
+            _pull(bench, ours),
+            _pull(bench, theirs),
+            "s",
+            0.6,
+        )
+        row("containerd: heap of any build or publish", bench.heap, None, "MB", 300, ratio=False)

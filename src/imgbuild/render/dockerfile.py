@@ -1,0 +1,131 @@
+"""A plan to a Dockerfile: one for any builder, and one that uses what BuildKit has."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from imgbuild import frameworks
+from imgbuild.compat.tables import dotted, number
+from imgbuild.model import Cell
+from imgbuild.render.plan import BASE, ImagePlan, Step
+from imgbuild.sources.settings import without_credentials
+
+LAYER = "/opt/imgbuild/tools/layer"
+CACHE_MOUNT = "--mount=type=cache,id=imgbuild,target=/opt/imgbuild/cache"
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+_DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    buildkit: bool
+    keys: Mapping[str, str] = field(default_factory=dict)  # to name steps by, in BuildKit's cache
+    held: frozenset[str] = frozenset()  # the steps whose wheels are in files/held/<step>/
+
+
+def word(text: str) -> str:
+    """Text as one Dockerfile word, in which nothing is expanded."""
+    if re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII):
+        return text
+    return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
+
+
+def step_keys(
+    plan: ImagePlan, digests: Mapping[str, str], salt: str, *, apart: bool
+) -> dict[str, str]:
+    """For each step, a hash of it and of all that it builds on. Cells with one key share the step.
+
+    Unless steps run `apart`, each builds on all that came before.
+    """
+
+    def key(parent: str, *parts: object) -> str:
+        return hashlib.sha256(json.dumps([parent, *parts]).encode()).hexdigest()[:12]
+
+    def under(*places: str) -> list[tuple[str, str]]:
+        return sorted(pair for pair in digests.items() if pair[0].startswith(places))
+
+    image = key(salt, under("vendor/tools/"))
+    keys = {BASE: image}
+    for step in plan.steps:
+        parent = keys[step.needs] if apart and step.needs else image
+        keys[step.name] = key(parent, step.command, under(*step.inputs))
+        image = key(image, keys[step.name])
+    keys[plan.launcher.name] = key(image, sorted(digests.items()))
+    return keys
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters |= {"word": word, "json": json.dumps}
+    text = Path(__file__).with_name("Dockerfile.j2").read_text(encoding="utf-8")
+    return environment.from_string(text)
+
+
+def _env(cell: Cell) -> dict[str, str]:
+    return {
+        "NVIDIA_VISIBLE_DEVICES": "all",
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+        "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, cell.archs)),
+        "TF_CUDA_COMPUTE_CAPABILITIES": ",".join(cell.archs),
+        "CUDAARCHS": ";".join(str(number(arch)) for arch in cell.archs),
+        "LANG": "C.UTF-8",
+        "TINI_VERBOSITY": "0",  # it warns when it is not process 1, as under --init or Apptainer
+        **frameworks.ALL[cell.framework].env,
+        **{name: value for name, value in cell.env if name not in _SEARCH_PATHS},
+    }
+
+
+def _in_front(cell: Cell, name: str) -> str:
+    """The user's part of a search path. It goes before the image's own, which it cannot replace."""
+    folders = dict(cell.env).get(name, "").split(":")
+    return "".join(f"{word(f)}:" for f in folders if f not in ("", f"${name}", f"${{{name}}}"))
+
+
+def dockerfile(cell: Cell, plan: ImagePlan, dialect: Dialect) -> str:
+    def is_apart(step: Step) -> bool:
+        """With no mounts, a stage is the only way to leave a large input behind."""
+        if dialect.buildkit:
+            return step.needs is not None
+        return step.name in dialect.held or any(each.startswith("files/") for each in step.inputs)
+
+    def command(step: Step) -> list[str]:
+        key = [f"--key={dialect.keys[step.name]}"] if dialect.keys else []
+        return [
+            LAYER,
+            *key,
+            *[f"--out=/out/{step.name}"] * (is_apart(step) and step.ships),
+            *step.command,
+        ]
+
+    def stage(name: str) -> str:
+        return "-".join(filter(None, [name, dialect.keys.get(name)]))
+
+    language = frameworks.ALL[cell.framework].language
+    copied = (each for step in plan.steps if not is_apart(step) for each in step.inputs)
+    return _template().render(
+        cell=cell,
+        plan=plan,
+        buildkit=dialect.buildkit,
+        held=dialect.held,
+        is_apart=is_apart,
+        command=command,
+        stage=stage,
+        base=BASE,
+        cache_mount=CACHE_MOUNT,
+        copied=sorted({Path(each).name for each in copied}),
+        index=cell.index and without_credentials(cell.index),
+        is_node=language == "node",
+        has_compiler=any(step.command[0] == "compiler" for step in plan.steps),
+        env=_env(cell).items(),
+        in_front={name: _in_front(cell, name) for name in _SEARCH_PATHS},
+        default_command=cell.command or [_DEFAULT_COMMAND[language]],
+    )

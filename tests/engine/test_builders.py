@@ -1,0 +1,182 @@
+"""What must hold on BuildKit and on the classic builder, and what only BuildKit promises."""
+
+import io
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tarfile
+import uuid
+
+import pytest
+
+from imgbuild.binaries.readers import unpacked
+from imgbuild.engine.build import cache_records
+from imgbuild.engine.client import Engine
+from support import binaries
+from support.cli import causes, finish, imgbuild, wait_until
+from support.containers import output
+from support.servers import PASSWORD, Index
+
+
+@pytest.fixture
+def buildkit(has_buildkit):
+    if not has_buildkit:
+        pytest.skip("this engine has no BuildKit, or buildx is not installed")
+
+
+def layers(client, cell):
+    return client.images.get(cell["image"]["id"]).attrs["RootFS"]["Layers"]
+
+
+def log(project):
+    return "".join(path.read_text() for path in project.folder.glob(".imgbuild/logs/*"))
+
+
+def saved(client, image):
+    """Every file of `docker save`, with packed layers unpacked."""
+    with tarfile.open(fileobj=io.BytesIO(b"".join(client.api.get_image(image)))) as archive:
+        return [unpacked(archive.extractfile(each)).read() for each in archive if each.isreg()]
+
+
+def buildx(project, *arguments, **env):
+    env |= {"BUILDX_CONFIG": f"{project.folder}/.buildx"}
+    command = ["docker-buildx"] if shutil.which("docker-buildx") else ["docker", "buildx"]
+    subprocess.run([*command, *arguments], cwd=project.folder, env=os.environ | env, check=True)
+
+
+def test_a_password_leaves_no_trace_and_a_shared_step_runs_once(client, project, tmp_path, builder):
+    binaries.wheel(tmp_path, "imgbuild-private", "1", {"private.py": f"# {uuid.uuid4()}"})
+    with Index(tmp_path, PASSWORD) as index:
+        project.env["PIP_EXTRA_INDEX_URL"] = index.url
+        project.defaults |= {"packages": ["imgbuild-private"], "tests": ["python -m private"]}
+        project.rows({"name": "a"}, {"name": "b", "env": {"B": "1"}}).run("lock")
+        shutil.rmtree(os.environ["IMGBUILD_CACHE"] + "/wheels")
+        index.asked = []
+        done = project.run("build", "--jobs=2")
+        assert sum(path.startswith("/files/") for path in index.asked) <= 2  # its metadata, and it
+    assert "building: wheels /packages.txt" in done.err
+    project.run("report")
+    image = done.cells["a-2.6.0"]["image"]["id"]
+    packed = imgbuild("build-settings", env=project.env).out.strip()
+    places = [*saved(client, image), str([done, client.api.history(image)]).encode()]
+    places += [p.read_bytes() for p in project.folder.rglob("*") if p.is_file()]
+    if builder == "buildkit":
+        places.append(str(cache_records(Engine())).encode())
+        assert output(client, image, ["sh", "-c", "ls /opt/imgbuild/tools 2>&- || true"]) == ""
+    assert any(b"private.py" in place for place in places)
+    for secret in (PASSWORD, packed[:60]):
+        assert not any(secret.encode() in place for place in places)
+
+
+def test_a_failed_step_a_signal_and_a_deadline(client, project, tmp_path, builder):
+    cell = project.rows({"apt": ["no-such-package"]}).run("build", expect=1).cell
+    evidence = cell["findings"][0]["evidence"]
+    assert "`apt /apt.txt` failed" in evidence[0] and "no-such-package" in str(evidence)
+    binaries.wheel(tmp_path, "imgbuild-slow", "1", {"slow.py": f"# {uuid.uuid4()}"})
+    with Index(tmp_path) as index:
+        project.env["UV_INDEX"] = index.url
+        project.rows({"packages": ["imgbuild-slow"]}).run("lock")
+        shutil.rmtree(os.environ["IMGBUILD_CACHE"] + "/wheels")
+        index.fault, index.asked = "slow", []
+        build = project.start("build")
+        wait_until(lambda: index.asked, 300)
+        build.send_signal(signal.SIGINT)
+        finish(build, 130, timeout=30)
+        late = project.run("build", env={"IMGBUILD_BUILD_TIMEOUT": "3"}, expect=3)
+        assert "longer than 3 s" in late.json["error"]
+    assert not client.images.list(project.repository)
+
+
+def test_the_same_inputs_give_the_same_layers(client, tiny, project):
+    again = layers(client, project.rows({}).run("build", "--no-cache").cell)
+    assert layers(client, tiny)[:-4] == again[:-4] and len(again) > 8  # all that install packages
+
+
+def test_both_back_ends_give_one_image(client, tiny, project, buildkit):
+    classic = project.rows({}).run("build", "--builder=classic").cell
+    for key in ("archs", "packages", "stacks", "tests", "findings"):
+        assert classic[key] == tiny[key]
+    script = "cd /opt; find conda imgbuild/python -type f -printf '%m %s %T@ %p\\n' | sort -k4; env"
+    ours, theirs = (
+        output(client, cell["image"]["id"], ["sh", "-c", script]).split("\n")
+        for cell in (tiny, classic)
+    )
+    assert {line.partition("=")[0] for line in set(ours) ^ set(theirs)} <= {"HOSTNAME"}
+
+
+def test_a_library_has_its_own_layer_and_changes_alone(client, project, tmp_path, buildkit):
+    for name, version in (("cublas", "12.1"), ("cufft", "11.1"), ("cufft", "11.2")):
+        files = {f"nvidia/{name}/lib/version": f"{version} {uuid.uuid4()}"}
+        binaries.wheel(tmp_path, f"nvidia-{name}-cu12", version, files)
+    with Index(tmp_path) as index:
+        project.env["UV_INDEX"] = index.url
+        cells = [
+            project.rows({"packages": ["nvidia-cublas-cu12", f"nvidia-cufft-cu12=={version}"]})
+            .run("build")
+            .cell
+            for version in ("11.1", "11.2")
+        ]
+    assert [line.split()[3] for line in log(project).splitlines() if " + " in line] in (
+        ["nvidia-cufft-cu12==11.2"],
+    )
+    before, after = (layers(client, cell) for cell in cells)
+    assert before[1] != after[1] and before[2:7] == after[2:7]
+
+    def records():
+        return [
+            r["Description"] for r in cache_records(Engine()) if "/cufft.txt" in r["Description"]
+        ]
+
+    count = len(records())
+    assert (
+        cells[0]["image"]["id"][7:19]
+        in imgbuild("prune", "--json", cwd=project.folder).json["images"]
+    )
+    assert len(records()) == count - 1 > 0
+
+
+def test_buildkit_is_refused_before_any_work_where_there_is_none(project, tmp_path):
+    project.rows({})
+    for options, env in (([], {"PATH": str(tmp_path)}), (["--network=team"], {})):
+        done = project.run("build", "--builder=buildkit", *options, env=env, expect=2)
+        assert "BuildKit cannot be used" in done.json["error"] and "--builder classic" in done.err
+    assert not project.rendered() and not log(project)
+
+
+def test_a_rendered_folder_builds_with_no_imgbuild(client, project, base, has_buildkit):
+    project.rows({}).run("render")
+    settings, folder = imgbuild("build-settings").out.strip(), "images/torch-2.6.0"
+    name, arguments = f"{project.repository}:plain", {"BASE": base, "FTP_PROXY": settings}
+    if has_buildkit:
+        options = [f"--build-arg={key}={value}" for key, value in arguments.items()]
+        buildx(project, "build", "--network=host", "--load", f"--tag={name}", *options, folder)
+    else:
+        path = str(project.folder / folder)
+        client.images.build(path=path, buildargs=arguments, network_mode="host", rm=True, tag=name)
+    try:
+        assert output(client, name, ["imgbuild-smoke"]).count("passed") == 3
+    finally:
+        client.images.remove(name)
+
+
+def test_baked_images_are_audited_and_their_provenance_holds_no_password(
+    project, tmp_path, buildkit
+):
+    binaries.wheel(tmp_path, "imgbuild-private", "1", {"private.py": f"# {uuid.uuid4()}"})
+    with Index(tmp_path, PASSWORD) as index:
+        del project.env["IMGBUILD_NETWORK"]
+        project.rows({"packages": ["imgbuild-private"], "index": index.url}).run("bake")
+        assert "bake" in project.run("build", "--baked", expect=2).json["error"]
+        settings = imgbuild("build-settings", "--index", index.url).out.strip()
+        options = ["--allow=network.host", "--load", f"--metadata-file={tmp_path}/said.json"]
+        env = {"IMGBUILD_BUILD_SETTINGS": settings, "BUILDX_METADATA_PROVENANCE": "max"}
+        buildx(project, "bake", *options, f"--allow=fs.write={tmp_path}", **env)
+    left = [tmp_path / "said.json", project.folder / "docker-bake.json"]
+    left += (path for path in project.folder.glob("[.i]*/**/*") if path.is_file())
+    assert json.loads(left[0].read_text())
+    for secret in (PASSWORD, settings[:60]):
+        assert not any(secret.encode() in path.read_bytes() for path in left)
+    cell = project.run("build", "--baked").cell
+    assert cell["archs"]["sm_50"]["basis"] == "measured" and not causes(cell)
