@@ -131,6 +131,14 @@ def test_a_system_library_names_its_debian_package(world):
     assert world.check(0, packages=["viewer"], apt=["libgl1"])["findings"] == []
 
 
+def test_a_dependency_may_do_without_a_plain_library(world):
+    builds = {f"libcore{n}.so": library(WIDE, needed=[f"libavcodec.so.{n}"]) for n in (58, 59)}
+    world.add("codec", "1", builds)
+    world.add("app", "1", {}, ["codec"])
+    assert causes(world.check(0, packages=["app"]), "warning") == ["system-library-missing"]
+    assert causes(world.check(1, packages=["codec"])) == ["system-library-missing"]
+
+
 def test_a_dependency_warns_once_and_does_not_limit(world):
     world.add("kit", "1", {"_C.so": library(NEW)})
     world.add("app", "1", {}, ["kit"])

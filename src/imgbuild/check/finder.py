@@ -59,8 +59,9 @@ class Finder:
             raise Unavailable(
                 f"the index has no file of {name} {version} that the lock allows", fix
             )
-        self.announce(f"measuring {remote.file}")
-        return measure(remote)
+        measured = measure(remote)
+        self._remembered.add(measured.sha256)
+        return measured
 
     def known(self, name: str, hashes: Collection[str]) -> Artifact | None:
         for digest in self._remembered.intersection(hashes):

@@ -190,6 +190,8 @@ def _measured(
     ]
     found = {pin.name: finder.known(pin.name, pin.sha256) for pin in chosen}
     if rest := [pin for pin in chosen if not found[pin.name]]:
+        if finder.online:
+            finder.announce(f"measuring {_some([pin.name for pin in rest], 3)}")
         with ThreadPoolExecutor(4) as pool:
             found |= zip((pin.name for pin in rest), pool.map(read, rest), strict=True)
     return found
@@ -246,12 +248,15 @@ def _beside(plan: Plan, pins: Sequence[Pinned]) -> list[Finding]:
     ]
 
 
+def _some(names: Sequence[str], count: int) -> str:
+    return listing([*names[:count], *[f"{len(names) - count} more"] * (len(names) > count)])
+
+
 def _unread(names: Sequence[str]) -> Finding:
-    shown = [*names[:12], *[f"{len(names) - 12} more"] * (len(names) > 12)]
     return Finding(
         cause="unknown-build",
         severity="warning",
-        message=f"{listing(shown)} could not be measured, so the verdicts leave them out",
+        message=f"{_some(names, 12)} could not be measured, so the verdicts leave them out",
         fix="Run again where the index can be reached. A build measures the image anyway.",
     )
 

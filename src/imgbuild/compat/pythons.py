@@ -35,9 +35,9 @@ def pythons_of(filename: str) -> list[str]:
 
 @cache
 def wheel_ranks(python: str) -> dict[Tag, int]:
-    """The tags that an image with this Python installs, the preferred first."""
+    """The tags that the default base installs with this Python, the preferred first."""
     version = numbers(python)[:2]
-    platforms = [f"manylinux_2_{minor}_x86_64" for minor in range(28, 4, -1)]
+    platforms = [f"manylinux_2_{minor}_x86_64" for minor in range(36, 4, -1)]
     platforms += [
         f"{name}_x86_64" for name in ("manylinux2014", "manylinux2010", "manylinux1", "linux")
     ]

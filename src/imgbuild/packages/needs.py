@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 from imgbuild import frameworks
 from imgbuild.compat import sonames
 from imgbuild.model import Artifact, Library
-from imgbuild.packages.parts import Parts
+from imgbuild.packages.parts import Parts, shape
 from imgbuild.support import sets
 from imgbuild.support.text import numbers
 
@@ -44,6 +44,7 @@ class Needs:
     """Of the libraries that a package cannot do without."""
 
     linked: dict[str, Presence] = field(default_factory=dict)
+    by_module: set[str] = field(default_factory=set)  # those that a Python module links
     opened: dict[str, Presence] = field(default_factory=dict)
     symbols: dict[str, int] = field(default_factory=dict)  # how many each library lacks
     side_symbols: dict[str, int] = field(default_factory=dict)  # and each that is not essential
@@ -136,10 +137,8 @@ def read(
         return sum(presence == "absent" for presence in links[library.path].values())
 
     entries = [lib for lib in usable if lib.kind == "module"]
-    # Libraries whose names differ only in a number are builds that its Python chooses among.
-    shapes = {lib.path: re.sub("[0-9]+", "0", lib.name.partition(".so")[0]) for lib in usable}
-    counts = Counter(shapes.values())
-    certain = [lib for lib in usable if counts[shapes[lib.path]] == 1]
+    counts = Counter(map(shape, usable))
+    certain = [lib for lib in usable if counts[shape(lib)] == 1]
     if not entries and not parts.mains and (named or extends(certain)):
         inner = {name for library in usable for name in library.needed}
         entries = [lib for lib in usable if lib.name not in inner and lib.soname not in inner]
@@ -148,6 +147,7 @@ def read(
         essential = []  # which of its builds is loaded is not known
     for library in essential:
         needs.linked |= links[library.path]
+        needs.by_module |= links[library.path].keys() if library.kind == "module" else set()
     if parts.mains and essential:
         needs.opened = reader.opened(essential[:1], (*sonames.CORE, "cudnn"))
     if compiles:

@@ -69,6 +69,11 @@ def _is_named(library: Library, package: Artifact) -> bool:
     return stem in names or bool(re.fullmatch(r"_C(_stable\w*)?", stem))
 
 
+def shape(library: Library) -> str:
+    """Libraries whose names differ only in a number are builds that a package chooses among."""
+    return re.sub("[0-9]+", "0", library.name.partition(".so")[0])
+
+
 def _is_tuned(library: Library) -> bool:
     return all(target.endswith(("a", "f")) for target in library.main.sass() or [""])
 
@@ -80,9 +85,13 @@ def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
         return Parts(mains=list({library.main: library for library in coded}.values()))
 
     def siblings(library: Library) -> list[Library]:
-        """Itself, and the same library built for other GPUs."""
-        shape = _FOR_GPU.sub("sm", library.path)
-        return [other for other in coded if _FOR_GPU.sub("sm", other.path) == shape]
+        """Itself, built for other GPUs or for other releases of something that it links."""
+        return [
+            other
+            for other in coded
+            if _FOR_GPU.sub("sm", other.path) == _FOR_GPU.sub("sm", library.path)
+            or (other.main == library.main and shape(other) == shape(library))
+        ]
 
     def width(library: Library) -> int:
         return len(set[int]().union(*(generations(each.main) for each in siblings(library))))

@@ -57,7 +57,9 @@ def of_needs(
             fix=f"Install the CUDA build of {framework} that it was made for.",
         )
     if system := [name for name in absent if name not in (*cuda, *ours)]:
-        yield _system(package, system, fatal, "which the image lacks")
+        # A dependency's Python may do without a plain library, and the smoke test then tells.
+        is_certain = required or needs.by_module.intersection(system)
+        yield _system(package, system, fatal if is_certain else "warning", "which the image lacks")
     if doubtful := [name for name in needs.having("unknown") if facts.apt_for([name])]:
         yield _system(package, doubtful, "info", "which only a build can find or miss")
     if astray := needs.having("astray"):
