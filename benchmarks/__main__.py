@@ -1,4 +1,4 @@
-"""python -m benchmarks [scale] [reader] [builds] [containerd]"""
+"""python -m benchmarks [scale] [reader] [builds] [containerd] [project]"""
 
 import importlib
 import sys
@@ -11,6 +11,6 @@ print(
     "| Work | imgbuild | Baseline | Ratio | Goal, at most | |\n|---|---|---|---|---|---|",
     flush=True,
 )
-for name in sys.argv[1:] or ("scale", "reader", "builds", "containerd"):
+for name in sys.argv[1:] or ("scale", "reader", "builds", "containerd", "project"):
     with tempfile.TemporaryDirectory() as work:
         importlib.import_module(f"benchmarks.{name}").measure(Path(work))

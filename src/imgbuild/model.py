@@ -23,6 +23,38 @@ class Copy:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Finding:
+    cause: str
+    severity: Severity
+    message: str
+    fix: str
+    evidence: tuple[str, ...] = ()
+    arch: str | None = None
+    package: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """A package that comes from no index."""
+
+    kind: Literal["path", "git", "url"]
+    place: str  # relative to the matrix, or an address less its login
+    address: str = field(repr=False)  # absolute, or with its login
+    name: str | None = None  # where it can be told without running anything
+    extras: tuple[str, ...] = ()
+    marker: str = ""
+    subdirectory: str = ""
+
+
+class Bound(NamedTuple):
+    """What a dependency file demands of `python`, `framework` or `cuda`, and where it says so."""
+
+    key: str
+    specifier: str
+    origin: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Cell:
     """One expanded row of the matrix. `None` in cuda, cudnn or python means chosen for the user."""
 
@@ -55,21 +87,39 @@ class Cell:
     optional: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
     compiler: bool | None = None
+    folder: Path = field(default=Path(), repr=False, compare=False)  # the matrix's
+    sources: tuple[Source, ...] = ()
+    from_source: tuple[str, ...] = ()
+    only_wheels: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    prereleases: bool = False
+    brought: tuple[str, ...] = ()  # packages that a user's lock lists only as dependencies
+    places: tuple[str, ...] = field(
+        default=(), repr=False
+    )  # more indexes, and flat+ pages of links
+    bounds: tuple[Bound, ...] = field(default=(), repr=False)
+    notes: tuple[str, ...] = field(default=(), repr=False)  # on how its dependency files were read
+    conda: tuple[str, ...] = ()
+    cuda_from: str | None = None
+    build_env: tuple[tuple[str, str], ...] = ()
+    secrets: tuple[str, ...] = ()
+    run: tuple[str, ...] = ()
+    entrypoint: tuple[str, ...] = ()
+    expose: tuple[str, ...] = ()
+    volumes: tuple[str, ...] = ()
+    healthcheck: tuple[str, ...] = ()
+
+    @property
+    def own_places(self) -> tuple[str, ...]:
+        """Where it looks for packages before the host's indexes. They may hold passwords."""
+        return (*filter(None, [self.index]), *self.places)
+
+    def demanded(self, key: str) -> list[Bound]:
+        return [bound for bound in self.bounds if bound.key == key]
 
     @property
     def floats(self) -> bool:
         return self.version == "latest" or self.version.endswith("*")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    cause: str
-    severity: Severity
-    message: str
-    fix: str
-    evidence: tuple[str, ...] = ()
-    arch: str | None = None
-    package: str | None = None
 
 
 class Fatbin(NamedTuple):

@@ -1,22 +1,19 @@
 """What must hold on BuildKit and on the classic builder, and what only BuildKit promises."""
 
-import io
 import json
 import os
 import shutil
 import signal
 import subprocess
-import tarfile
 import uuid
 
 import pytest
 
-from imgbuild.binaries.readers import unpacked
 from imgbuild.engine.build import cache_records
 from imgbuild.engine.client import Engine
 from support import binaries
 from support.cli import causes, finish, imgbuild, wait_until
-from support.containers import output
+from support.containers import output, saved
 from support.servers import PASSWORD, Index
 
 
@@ -32,12 +29,6 @@ def layers(client, cell):
 
 def log(project):
     return "".join(path.read_text() for path in project.folder.glob(".imgbuild/logs/*"))
-
-
-def saved(client, image):
-    """Every file of `docker save`, with packed layers unpacked."""
-    with tarfile.open(fileobj=io.BytesIO(b"".join(client.api.get_image(image)))) as archive:
-        return [unpacked(archive.extractfile(each)).read() for each in archive if each.isreg()]
 
 
 def buildx(project, *arguments, **env):

@@ -67,11 +67,13 @@ def wheel(folder, name, version, files, requires=()):
     return path
 
 
-def torch_wheel(folder, version="2.6.0+standin", sass=(50, 60, 70, 80), ptx=(), requires=()):
+def torch_wheel(
+    folder, version="2.6.0+standin", sass=(50, 60, 70, 80), ptx=(), requires=(), cuda="12.4"
+):
     """A stand-in that computes the smoke tests with NumPy, and never on a GPU."""
     files = {
         "torch/__init__.py": (HERE / "standin_torch.py").read_text(),
-        "torch/version.py": "cuda = '12.4'\n",
+        "torch/version.py": f"cuda = '{cuda}'\n",
         "torch/lib/libtorch_cuda.so": library(
             fatbin(sass, ptx) * 3 if sass else b"",
             source=f"void {SYMBOL}(void) {{}}",
@@ -129,3 +131,19 @@ def standin_driver(folder):
     Path(folder, "libcuda.so.1").write_bytes(library(source=source, soname="libcuda.so.1"))
     Path(folder).chmod(0o755)
     return Path(folder)
+
+
+def package_folder(folder, name, files=None, requires=()):
+    """A source tree whose metadata only its setup.py tells."""
+    setup = f"from setuptools import setup\nsetup(name={name!r}, version='1.0', install_requires={list(requires)})"
+    for path, text in {"setup.py": setup, f"{name}/__init__.py": "", **(files or {})}.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+    return folder
+
+
+def commit(folder):
+    git = ["git", "-C", folder, "-c", "user.name=tests", "-c", "user.email=tests@example.com"]
+    for command in (["init", "-q", "-b", "main"], ["add", "."], ["commit", "-qm", "A change"]):
+        subprocess.run([*git, *command], check=True)
+    return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from testcontainers.core.container import DockerContainer
 
+from imgbuild.binaries.readers import unpacked
 from support.cli import Done
 
 
@@ -63,3 +64,9 @@ def derive(client, parent, instructions, files=None):
     return client.images.build(
         fileobj=context, custom_context=True, network_mode="host", rm=True, forcerm=True
     )[0]
+
+
+def saved(client, image):
+    """Every file of `docker save`, with packed layers unpacked."""
+    with tarfile.open(fileobj=io.BytesIO(b"".join(client.api.get_image(image)))) as archive:
+        return [unpacked(archive.extractfile(each)).read() for each in archive if each.isreg()]

@@ -37,6 +37,8 @@ def listening(port):
 class Index(ThreadingHTTPServer):
     """Serves a folder's packages. `fault` may be "down", "corrupt" or "slow"."""
 
+    if_absent = 404
+
     def __init__(self, folder, password=None):
         super().__init__(("127.0.0.1", 0), _IndexHandler)
         self.folder, self.password, self.fault = folder, password, None
@@ -74,8 +76,8 @@ class _IndexHandler(BaseHTTPRequestHandler):
             for file in index.folder.glob("*-*"):
                 if canonicalize_name(file.name.split("-")[0]) == name:
                     digest = hashlib.sha256(file.read_bytes()).hexdigest()
-                    body += f'<a href="/files/{file.name}#sha256={digest}">{file.name}</a>'.encode()
-            status = 200 if body else 404
+                    body += f'<a href="/files/{requests.utils.quote(file.name)}#sha256={digest}">{file.name}</a>'.encode()
+            status = 200 if body else index.if_absent
         with suppress(ConnectionError):
             self.send_response(status)
             self.send_header("Content-Type", "text/html")

@@ -32,7 +32,7 @@ REFUSED = {
     "ptx": (tf("2.17.1", "H100", driver="535"), "driver-too-old", "PTX 8.3"),
     "dropped": (tf("2.15.1", "K80"), "no-kernel-for-gpu", "has dropped Kepler"),
     "python": (tf("2.15.1", "T4", python="3.12"), "python-dependency", "3.9, 3.10 and 3.11"),
-    "cuda-8": (tf("1.1.0", "sm_61"), "cuda-library-mismatch", "your own base"),
+    "cuda-8": (tf("1.1.0", "sm_61"), "cuda-library-mismatch", "cuda_from"),
     "split": (
         {**tf("2.6.0", "sm_50", "sm_120"), "framework": "torch"},
         "no-kernel-for-gpu",

@@ -85,7 +85,7 @@ def _how_to_install(found: FoundStack, family: str) -> str:
     if not cuda:
         return "Install the CUDA libraries that it was built with."
     if numbers(cuda) < (9, 2):
-        return f"Use a base image that has CUDA {cuda}: no index or channel has one so old."
+        return f"Set `cuda_from` to an image with CUDA {cuda}: no index or channel has one so old."
     if numbers(cuda) < (12,):
         return f"Install conda-forge's cudatoolkit={cuda} and cudnn, and put them on the path."
     return f"pip install {sonames.wheel_name(sonames.WHEELS[family], numbers(cuda)[0])}"

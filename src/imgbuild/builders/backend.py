@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from imgbuild.engine.client import Engine, ImageInfo
 from imgbuild.errors import Halt, ImgbuildError
 from imgbuild.model import Cell
+from imgbuild.render import host
 from imgbuild.render.context import Context
 from imgbuild.render.dockerfile import LAYER
 from imgbuild.render.plan import Step
@@ -56,6 +57,15 @@ class Job:
     arguments: Mapping[str, str]
     network: str | None
     use_cache: bool
+    fetched: Mapping[str, UserFile]
+    settings: str = field(repr=False)  # the host's, packed
+    secrets: Mapping[str, str] = field(repr=False)
+    cuda_from: ImageInfo | None
+
+    @property
+    def entries(self) -> dict[str, bytes | UserFile]:
+        entries: dict[str, bytes | UserFile] = {**self.context.generated, **self.context.user_files}
+        return entries | {**self.fetched, **host.installers()}
 
     def held(self, step: Step) -> dict[str, UserFile]:
         """The step's wheels that this machine has downloaded already, each under its hash."""
@@ -68,8 +78,7 @@ class Job:
         with suppress(ValueError):
             words = json.loads(instruction[instruction.index(f'["{LAYER}"') :])[1:]
             command = tuple(word for word in words if not re.fullmatch("--(out|key)=.*", word))
-            plan = self.context.plan
-            return next((s for s in (*plan.steps, plan.launcher) if s.command == command), None)
+            return next((s for s in self.context.plan.every if s.command == command), None)
         return None
 
 

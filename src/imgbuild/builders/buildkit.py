@@ -19,10 +19,8 @@ from imgbuild.builders.backend import (
 from imgbuild.builders.buildx import Follower, watch, written
 from imgbuild.engine.client import Engine, ImageInfo, disk_full
 from imgbuild.errors import ImgbuildError, Unavailable
-from imgbuild.render import host
 from imgbuild.render.dockerfile import CACHE_MOUNT, Dialect, dockerfile, step_keys
 from imgbuild.render.plan import Step
-from imgbuild.render.user_files import UserFile
 from imgbuild.support import files
 
 # BuildKit takes a parent only by name. No registry can answer for this one.
@@ -56,8 +54,7 @@ class BuildKit:
         context, keys = job.context, self._keys(job)
         base = self._name_of(engine, job.base)
         self._send_held(engine, job, base)
-        entries: dict[str, bytes | UserFile] = {**context.generated, **context.user_files}
-        entries |= host.installers()
+        entries = job.entries
         dialect = Dialect(buildkit=True, keys=keys)
         entries["Dockerfile"] = dockerfile(job.cell, context.plan, dialect).encode()
         name = f"{SCRATCH}:{self.owner}-{uuid.uuid4().hex[:12]}"
@@ -65,7 +62,9 @@ class BuildKit:
         options += (f"--build-arg={k}={v}" for k, v in {"BASE": base, **job.arguments}.items())
         options += [f"--network={job.network}"] * (job.network in ("host", "none"))
         options += ["--allow=network.host"] * (job.network == "host")
-        secrets = {"imgbuild": host.packed_settings(job.cell.index)}
+        secrets = {"imgbuild": job.settings} | {f"user-{k}": v for k, v in job.secrets.items()}
+        if job.cuda_from:
+            options.append(f"--build-arg=CUDA_FROM={self._name_of(engine, job.cuda_from)}")
 
         def on_step(step: Step, ran: bool) -> None:
             listen(Made(keys[step.name]) if ran else Began(step))

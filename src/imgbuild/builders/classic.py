@@ -20,11 +20,10 @@ from imgbuild.builders.backend import (
 )
 from imgbuild.engine.build import Refusal, building
 from imgbuild.engine.client import Engine, ImageInfo, disk_full, stream_error
-from imgbuild.errors import Unavailable
+from imgbuild.errors import BadInput, Unavailable
 from imgbuild.render import archive, host
 from imgbuild.render.dockerfile import Dialect, dockerfile, step_keys
 from imgbuild.render.plan import Step
-from imgbuild.render.user_files import UserFile
 from imgbuild.support import cancel
 from imgbuild.support.text import clean
 
@@ -43,13 +42,18 @@ class Classic:
     @contextmanager
     def built(self, engine: Engine, job: Job, listen: Listener) -> Iterator[ImageInfo]:
         """It stays afterwards, since its steps are the builder's cache."""
+        if job.secrets:
+            message = (
+                f"{job.cell.id} has `secrets`, which the classic builder would leave in its history"
+            )
+            raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
         context, steps = job.context, job.context.plan.steps
         held = {f"files/held/{s.name}/{n}": file for s in steps for n, file in job.held(s).items()}
         dialect = Dialect(buildkit=False, held=frozenset(name.split("/")[2] for name in held))
-        entries: dict[str, bytes | UserFile] = {**context.generated, **context.user_files}
-        entries |= held | host.installers()
+        entries = job.entries | held
         entries["Dockerfile"] = dockerfile(job.cell, context.plan, dialect).encode()
-        settings = {host.SETTINGS_ARGUMENT: host.packed_settings(job.cell.index)}
+        settings = {host.SETTINGS_ARGUMENT: job.settings}
+        settings |= {"CUDA_FROM": job.cuda_from.id} if job.cuda_from else {}
         keys = step_keys(context.plan, context.digests, job.salt, apart=False)
         with self._turn([keys[step.name] for step in steps] * job.use_cache) as finished:
 

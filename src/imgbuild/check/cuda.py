@@ -50,6 +50,11 @@ def choose(
             else "it has its own cuDNN linked in"
         )
         raise _no_cudnn(cell, f"would reject cuDNN {cell.cudnn}", reason)
+    if cell.cuda_from:
+        if needs and built.cuda and numbers(built.cuda) < (12,) and not (named and not xla):
+            return CudaChoice(from_base=True)
+        message = f"{cell.framework}-{cell.version} brings its own CUDA libraries"
+        raise CellFailed("cuda-library-mismatch", message, "Leave `cuda_from` out.")
     if not built.cuda or not (named or needs):
         return CudaChoice(installed=Versions(cuda=built.cuda))
     major = numbers(built.cuda)[0]
@@ -67,10 +72,9 @@ def choose(
     if cell.base == DEFAULT_BASE:
         raise CellFailed(
             "cuda-library-mismatch",
-            f"{cell.framework}-{cell.version} needs CUDA {built.cuda}, which only your own base "
-            "image can supply",
-            f"Set `base` to an image that has CUDA {built.cuda} and cuDNN {built.cudnn or ''}.",
-            ("no index or channel has a CUDA older than 9.2", f"it loads {', '.join(needs)}"),
+            f"{cell.framework}-{cell.version} needs CUDA {built.cuda}, which no index has",
+            f"Set `cuda_from` to an image with CUDA {built.cuda} and cuDNN {built.cudnn or ''}.",
+            ("the oldest that is packaged is 9.2", f"it loads {', '.join(needs)}"),
         )
     return CudaChoice(from_base=True)
 

@@ -1,7 +1,7 @@
 """Finding the measured build of a package: in the catalogue, or else by measuring it."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from imgbuild.compat import catalogue
 from imgbuild.errors import Unavailable
+from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.model import Artifact
 from imgbuild.support.text import agree
 
@@ -23,6 +24,7 @@ class Finder:
 
     online: bool = True
     index: str | None = None  # the cell's own, looked in first
+    places: tuple[str, ...] = ()  # those of its dependency files, for its other packages
     destination: Path | None = None  # the catalogue that new measurements join
     announce: Callable[[str], object] = len
 
@@ -53,7 +55,7 @@ class Finder:
         from imgbuild.check.measure import measure
         from imgbuild.sources import pypi
 
-        remote = pypi.locked_file(name, version, hashes, python, pypi.all_indexes_for(self.index))
+        remote = pypi.locked_file(name, version, hashes, python, self.indexes(name, version))
         if not remote:
             fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
             raise Unavailable(
@@ -62,6 +64,34 @@ class Finder:
         measured = measure(remote)
         self._remembered.add(measured.sha256)
         return measured
+
+    def indexes(self, name: str = "", version: str = "") -> list[str]:
+        """For a release, where it may be."""
+        from imgbuild.sources import pypi, torch_index
+
+        own = [*filter(None, [self.index]), *self.places]
+        if name in OWN_PACKAGES and not self.index and (index := torch_index.of_build(version)):
+            own.insert(0, f"flat+{index}/{name}/")
+        return pypi.all_indexes_for(own)
+
+    def built_for(self, name: str, version: str, cuda: str) -> Artifact | None:
+        """A build from PyTorch's own index."""
+        wanted = Version(f"{version}+cu{cuda.replace('.', '')}")
+        for known in catalogue.measured(name):
+            if Version(known.version) == wanted:
+                return known
+        if not self.online:
+            raise Unavailable(f"{name} {wanted} is not in the catalogue")
+        from imgbuild.check.measure import measure
+        from imgbuild.sources import pypi, torch_index
+
+        for remote in pypi.releases(name, [f"flat+{torch_index.of(cuda)}/{name}/"]):
+            if Version(remote.version) == wanted:
+                self.announce(f"measuring {remote.file}")
+                measured = replace(measure(remote), pythons=remote.pythons)
+                catalogue.remember(measured)
+                return measured
+        return None
 
     def known(self, name: str, hashes: Collection[str]) -> Artifact | None:
         for digest in self._remembered.intersection(hashes):
@@ -77,7 +107,7 @@ class Finder:
         """The final releases that have a wheel, newest first."""
         from imgbuild.sources import pypi
 
-        listed = pypi.releases(name, pypi.all_indexes_for(self.index))
+        listed = pypi.releases(name, self.indexes())
         return [
             r.version
             for r in reversed(listed)

@@ -30,7 +30,7 @@ def measure(remote: Remote) -> Artifact:
     path, keep = store.fetch(remote), False
     try:
         artifact = _measure_file(replace(remote, sha256=path.parent.name), path)
-        keep = path.suffix == ".whl"
+        keep = remote.source == "pypi"
     except BadInput as error:
         fix = "Run again. If it persists, the index holds a broken file: pin another release."
         raise Unavailable(error.message.replace(str(path), remote.file), fix) from error

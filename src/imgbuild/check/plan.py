@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from packaging.utils import canonicalize_name
 
 from imgbuild import frameworks
-from imgbuild.check import cuda
+from imgbuild.check import cuda, stated
 from imgbuild.check.finder import Finder
 from imgbuild.compat import tables
 from imgbuild.compat.judge import Demands, platform_findings, unknown
 from imgbuild.compat.kernels import BuiltIn
 from imgbuild.compat.pythons import OLDEST_PYTHON, PREFERRED_PYTHON, closest_first
-from imgbuild.errors import CellFailed
+from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.frameworks.base import Framework
 from imgbuild.model import IMAGE_PLATFORM, Artifact, Assessment, Cell, Finding, Stack, Versions
 from imgbuild.packages import judging
@@ -35,12 +35,14 @@ class Plan:
 def demands(cell: Cell) -> Demands:
     is_python = frameworks.ALL[cell.framework].language != "node"
     named = {judging.requirement(text).name for text in cell.packages if is_python}
+    named |= {source.name for source in cell.sources if source.name}
     return Demands(
         archs=cell.archs,
         arm_targets=cell.arm_targets,
         driver=cell.driver,
         allow_jit=cell.allow_jit,
-        required=frozenset(map(canonicalize_name, named)) - {*cell.optional, *cell.without},
+        required=frozenset(map(canonicalize_name, named))
+        - {*cell.optional, *cell.without, *cell.brought},
         optional=frozenset(cell.optional),
     )
 
@@ -50,6 +52,7 @@ def make_plan(cell: Cell, finder: Finder, pins: Mapping[str, str]) -> Plan:
     framework = frameworks.ALL[cell.framework]
     for finding in platform_findings("every image", IMAGE_PLATFORM, demands(cell)):
         raise CellFailed(finding.cause, finding.message, finding.fix, finding.evidence)
+    stated.check(cell)
     if not framework.wheel_names:
         return _without_framework(cell, framework, pins.get("python"))
     plans: list[Plan] = []
@@ -68,12 +71,25 @@ def make_plan(cell: Cell, finder: Finder, pins: Mapping[str, str]) -> Plan:
     if plans:
         return plans[0]
     subject = f"{cell.framework}-{cell.version}"
+    why = ["a build loads the libraries that it was made with, by their versioned names"]
+    if cell.cuda and framework.has_own_index and not (cell.index or cell.wheel):
+        try:
+            for each in [each for each in tables.TOOLKITS if agree(each, cell.cuda)][::-1]:
+                if other := finder.built_for(framework.name, cell.version, each):
+                    return _plan(cell, framework, [other], other.built_for, finder, pins)
+            why.append(f"PyTorch's own index has no build of it for CUDA {cell.cuda} either")
+        except Unavailable as error:
+            why.append(
+                f"PyTorch's own index may have it, and cannot be reached: {error.message[:200]}"
+            )
+            why.append("IMGBUILD_TORCH_INDEX names a mirror of that index")
+    why += (f"{bound.origin} asks for that CUDA" for bound in cell.demanded("cuda")[:1])
     if made_for:
         raise CellFailed(
             "cuda-library-mismatch",
             f"{subject} was built for CUDA {listing(made_for, 'or')}, not {cell.cuda}",
             f"Write `cuda: {made_for[0]}`, or name another build with `index` or `wheel`.",
-            ("a build loads the libraries that it was made with, by their versioned names",),
+            tuple(why),
         )
     message = f"{subject} has no GPU build for Linux x86-64 on the index"
     raise CellFailed("unknown-build", message, "Check the version, or name an `index` that has it.")
@@ -101,6 +117,7 @@ def _builds(
 
 def _pythons(cell: Cell, build: Sequence[Artifact], locked: str | None) -> list[str]:
     offered = [p for p in build[0].pythons if all(p in artifact.pythons for artifact in build)]
+    offered = stated.pythons(cell, offered)
     if cell.python and any(agree(cell.python, python) for python in offered):
         return [cell.python]
     if offered and not cell.python:
@@ -143,7 +160,7 @@ def _without_framework(cell: Cell, framework: Framework, locked: str | None) -> 
         raise CellFailed(
             "unknown-build", message, f"Use one of {listing(framework.releases(), 'or')}."
         )
-    offered = [f"3.{minor}" for minor in range(9, 15)]
+    offered = stated.pythons(cell, [f"3.{minor}" for minor in range(8, 15)])
     pythons = (
         [cell.python] if cell.python else closest_first(offered, locked or PREFERRED_PYTHON)[:3]
     )
@@ -184,10 +201,10 @@ def _plan(
     findings = [replace(finding, package=entry.name) for finding in judged.findings]
     archs = code.supports("predicted", tables.including(cell.archs))
     if choice.from_base:
-        doubt = unknown(archs, "predicted")
+        doubt, source = unknown(archs, "predicted"), cell.cuda_from or cell.base
         archs = {a: s if s.verdict == "unsupported" else doubt[a] for a, s in archs.items()}
-        message = f"CUDA {built.cuda} must come from {cell.base}, which only a build can read"
-        fix = "Nothing, if the base has it: the build audits the image."
+        message = f"CUDA {built.cuda} must come from {source}, which only a build can read"
+        fix = "Nothing, if that image has it: the build audits the image."
         findings.append(
             Finding(cause="unknown-build", severity="warning", message=message, fix=fix)
         )

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from imgbuild import frameworks
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import Plan, make_plan
-from imgbuild.check.propose import proposal
+from imgbuild.check.propose import passes, proposal
+from imgbuild.compat import tables
 from imgbuild.compat.judge import unknown
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.model import Assessment, Cell, Finding
+from imgbuild.support.text import numbers
 
 
 def question(cell: Cell) -> Cell:
@@ -32,6 +35,8 @@ def predict(cell: Cell, pins: Mapping[str, str], finder: Finder) -> tuple[Plan |
         plan = make_plan(cell, finder, pins)
     except CellFailed as refusal:
         assessment = Assessment(archs=unknown(cell.archs, "predicted"), findings=(refusal.finding,))
+        if passes(question(cell)):  # the fault is in a key that a proposal does not have
+            return None, assessment
         return None, _with_proposal(cell, assessment, keep_fix=True)
     return plan, _with_proposal(cell, plan.assessment, keep_fix=False)
 
@@ -48,9 +53,16 @@ def unmeasured(cell: Cell, error: Unavailable) -> Assessment:
     return Assessment(archs=unknown(cell.archs, "predicted"), findings=(finding,))
 
 
+def _has_dropped_them(cell: Cell) -> bool:
+    is_old = (50 <= tables.number(arch) < 75 for arch in cell.archs)
+    return any(is_old) and numbers(cell.version) >= (2, 8) and not (cell.cuda or cell.wheel)
+
+
 def _with_proposal(cell: Cell, assessment: Assessment, *, keep_fix: bool) -> Assessment:
     if assessment.ok or cell.arm_targets or not (way_out := proposal(question(cell))):
         return assessment
+    if frameworks.ALL[cell.framework].has_own_index and _has_dropped_them(cell):
+        way_out += " Or try `cuda: 12.6`, a build on PyTorch's own index that keeps older GPUs."
     if cell.wheel or cell.index:
         way_out = f"Of the builds on the default index: {way_out}"
 

@@ -14,7 +14,8 @@ from imgbuild.model import Cell
 
 
 def specifier(cell: Cell) -> str:
-    return "" if cell.version == "latest" else f"=={cell.version}"
+    own = [] if cell.version == "latest" else [f"=={cell.version}"]
+    return ",".join([*own, *(bound.specifier for bound in cell.demanded("framework"))])
 
 
 def candidates(cell: Cell, finder: Finder) -> Iterator[str]:
@@ -30,7 +31,7 @@ def candidates(cell: Cell, finder: Finder) -> Iterator[str]:
         listed = offered if cell.index else [*known, *offered]
 
     def serves(release: str) -> bool:
-        return bool(passes(replace(question(cell), version=release)))
+        return bool(passes(replace(question(cell), version=release, cuda=None)))
 
     wanted = sorted(SpecifierSet(specifier(cell)).filter(set(listed)), key=Version, reverse=True)
     for release in wanted:

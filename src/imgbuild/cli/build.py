@@ -125,4 +125,4 @@ def build_settings(
     """Print this host's index, proxy and certificate settings, packed for another builder."""
     from imgbuild.render.host import packed_settings
 
-    print(packed_settings(index))
+    print(packed_settings([index] if index else []))

@@ -1,7 +1,7 @@
 """Architectures, toolkits and drivers."""
 
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -98,3 +98,12 @@ def driver_meets(driver: str, minimum: str) -> bool:
     """A bare branch such as `525` stands for that branch's latest driver."""
     have = numbers(driver)
     return have >= numbers(minimum)[: len(have)]
+
+
+def arch_lists(archs: Sequence[str]) -> dict[str, str]:
+    """The variables from which builds take the GPUs to compile for."""
+    return {
+        "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, archs)),
+        "TF_CUDA_COMPUTE_CAPABILITIES": ",".join(archs),
+        "CUDAARCHS": ";".join(str(number(arch)) for arch in archs),
+    }

@@ -62,6 +62,7 @@ class Containers:
                 command=list(command) if as_user_would else [],
                 labels=self._labels,
                 use_config_proxy=False,
+                healthcheck={"test": ["NONE"]},
                 **options,
             )["Id"]
         try:

@@ -59,6 +59,7 @@ class Framework:
     on_gpu: str = "(?!)"  # and of those that it loads later, to use a GPU
     linked_as = "(?!)"  # matches the names of its libraries that extensions link
     preloads = False  # whether it looks in NVIDIA's wheels itself before loading libraries
+    has_own_index = False  # whether its builds for other CUDAs are on PyTorch's index
     xla = False  # whether it compiles at run time, with ptxas and libdevice
     modules: tuple[str, ...] = ()  # importing one of these makes the launcher decide
     env: Mapping[str, str] = MappingProxyType({})

@@ -2,6 +2,10 @@
 
 from imgbuild.frameworks.base import Framework, Install
 
+# What PyTorch's own index has a build of for each CUDA. Nothing else is taken from there: its
+# copies of common packages are old.
+OWN_PACKAGES = ("torch", "torchvision", "torchaudio", "torchcodec", "torchao", "torchtext")
+
 
 class Torch(Framework):
     name = runtime = "torch"
@@ -11,7 +15,7 @@ class Torch(Framework):
     at_import = r"libtorch(_python|_global_deps|_cpu|_cuda(_cu|_cpp)?)?\.so|libc10_cuda\.so"
     on_gpu = r"libtorch_cuda_linalg\.so"
     linked_as = r"lib(torch(_python|_cpu|_cuda(_cu|_cpp)?)?|c10(_cuda)?|shm|caffe2_nvrtc)\.so$"
-    preloads = True
+    preloads = has_own_index = True
     modules = ("torch",)
 
     def companions(self, version: str) -> list[str]:

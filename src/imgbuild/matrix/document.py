@@ -13,6 +13,7 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_NODES = 100_000
 _QUOTE = "Put values that hold [ ] , : # * or start with > in quotes, and check the indentation."
+_NO_MATRIX = "Name the matrix with -f, or write one with `imgbuild init`."
 _PASTED = {
     b"```": "Remove the ``` lines of the Markdown fence.",
     "\xa0".encode(): "Replace the non-breaking space there with a plain one.",
@@ -35,24 +36,24 @@ class _Node:
         return self.value if isinstance(self.value, str) else [n.plain() for n in self.value]
 
 
-def read_limited(path: Path, fix: str) -> bytes:
+def read_limited(path: Path, fix: str, limit: int = MAX_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}", fix) from error
-    if len(data) > MAX_BYTES:
-        raise BadInput(f"{path} is larger than 1 MiB", "Split it into several files.")
+    if len(data) > limit:
+        raise BadInput(f"{path} is larger than {limit >> 20} MiB", "Split it into several files.")
     return data
 
 
 class Document:
     """Built from the parser's events, so that limits hold before anything is expanded."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, if_absent: str = _NO_MATRIX) -> None:
         self.path = path
         self._anchors: dict[str, _Node] = {}
-        data = read_limited(path, "Name the matrix with -f, or write one with `imgbuild init`.")
+        data = read_limited(path, if_absent)
         try:
             self._events = yaml.parse(data, yaml.CBaseLoader)
             roots = [

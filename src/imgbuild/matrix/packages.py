@@ -1,41 +1,216 @@
-"""The user's packages, from the matrix and from requirements files."""
+"""What a row and its dependency files ask for, gathered in one place."""
 
+import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import tomllib
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
 
-import charset_normalizer
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
+from imgbuild.binaries.metadata import linux
 from imgbuild.errors import BadInput
-from imgbuild.matrix.document import read_limited
+from imgbuild.frameworks.base import Framework
+from imgbuild.frameworks.torch import OWN_PACKAGES
+from imgbuild.model import Bound, Source
+from imgbuild.support.text import keep_secret, without_credentials
 
 _NPM = re.compile(r"((?:@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*)(?:@([\w .^~<>=|*+-]+))?", re.ASCII)
-_INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[= ]*(.+)")
-_HASH = re.compile(r"\s--hash(?:=|\s+)(\S+)")
-_MAX_FILES = 100
+_ARCHIVE = re.compile(r"([\w.-]+?)-[0-9][\w.+!-]*\.(whl|zip|tar\.gz|tar\.bz2|tgz)", re.ASCII)
+_LOCATED = re.compile(
+    r"(?:(?P<name>[\w.-]+)\s*(?:\[(?P<before>[^]]*)\])?\s*@\s*(?=[./]|[\w+]+:))?"
+    r"(?P<place>.+?)(?:\[(?P<after>[^]]*)\])?(?:\s*;\s+(?P<marker>.*)|\s+;(?P<close>.*))?"
+)
+_IS_PLACE = re.compile(
+    r"[./~]|[\w+]+://|file:|[^@;=<>]*([/\\]|\.(whl|zip|tar\.gz|tgz)(\[|$))|[^;]*@"
+)
+_PYTHONS = [f"3.{minor}" for minor in range(8, 15)]
 
 
 @dataclass
 class Stated:
-    """What a row and its files ask for."""
-
+    folder: Path  # the matrix's
+    framework: Framework | None  # None while `init` is still finding it
+    has_own_build: bool = False  # the row has `index` or `wheel`, so a +cu118 means that one
+    origin: str = "`packages`"  # of what is being read
     wanted: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
     hashes: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+    from_source: list[str] = field(default_factory=list)
+    only_wheels: list[str] = field(default_factory=list)
+    direct: set[str] = field(default_factory=set)
+    brought: set[str] = field(default_factory=set)
+    places: list[str] = field(default_factory=list)
+    conda: list[str] = field(default_factory=list)
+    bounds: list[Bound] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    prereleases: bool = False
+
+    def note(self, text: str) -> None:
+        self.notes.append(f"{self.origin}: {text}")
+
+    def bound(self, key: str, specifier: str) -> None:
+        if specifier:
+            self.bounds.append(Bound(key, specifier, self.origin))
+
+    def is_framework(self, name: str) -> bool:
+        framework = self.framework
+        if not framework or not framework.wheel_names or framework.runtime_differs:
+            return False
+        return name in (framework.known_as, f"{framework.known_as}-gpu")
+
+    def add(
+        self,
+        text: str,
+        beside: Path,
+        *,
+        constrains: bool = False,
+        direct: bool = True,
+        hashes: tuple[str, ...] = (),
+    ) -> None:
+        """A requirement, or the path or address of a package."""
+        if _IS_PLACE.match(text):
+            return self._add_source(text, beside, direct)
+        wanted = parse(text)
+        name, applies = canonicalize_name(wanted.name), _applies(wanted.marker)
+        if not self.has_own_build and name in OWN_PACKAGES and (plain := _without_build(wanted)):
+            if any(applies):
+                self.torch_build(str(wanted.specifier).rpartition("+")[2])
+            wanted, hashes = plain, hashes * ("+cu" in text)
+        if all(applies) and self.is_framework(name):
+            self.bound("framework", re.sub(r"\+[\w.]+", "", str(wanted.specifier)))
+        (self.constraints if constrains else self.wanted).append(str(wanted))
+        if not constrains:
+            (self.direct if direct else self.brought).add(name)
+        if hashes:
+            self.hashes.append((str(wanted), hashes))
+        return None
+
+    def torch_build(self, tag: str) -> None:
+        """A build's name on PyTorch's index, such as cu126."""
+        cuda = re.fullmatch("cu([0-9]+)([0-9])", tag)
+        if not self.framework or self.framework.name != "torch":
+            self.note(f"PyTorch's {tag} build is ignored, since the row is not torch's")
+        elif cuda:
+            self.bound("cuda", f"{cuda[1]}.{cuda[2]}")
+        else:
+            self.note(f"PyTorch's {tag} build is ignored: the image has a CUDA one")
+
+    def add_place(self, url: str, *, flat: bool = False) -> None:
+        """An index, or a `flat` page of links."""
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not re.fullmatch("[!-~]+", url):
+            fix = "Name its wheels by their paths, as packages."
+            raise BadInput(
+                f"'{without_credentials(url)}' is not an address that a build can reach", fix
+            )
+        keep_secret(parts.password)
+        is_torch = self.framework and self.framework.name == "torch" and not self.has_own_build
+        build = re.search(
+            r"(?:/whl|pytorch-wheels)/(cu[0-9]+|cpu|rocm[0-9.]+|xpu)(/|/torch_stable\.html)?$", url
+        )
+        if build and (is_torch or build[1] == "cpu"):
+            self.torch_build(build[1])
+        elif re.search(r"(torch_stable|jax_(cuda\w*_)?releases)\.html$", url):
+            self.note("that page of builds is ignored, since the row's `cuda` chooses one")
+        elif build:
+            self.places += (f"flat+{url.rstrip('/')}/{name}/" for name in OWN_PACKAGES[:3])
+        elif not re.fullmatch(r"pypi(\.python)?\.org", parts.hostname or ""):
+            self.places.append("flat+" * flat + url)
+
+    def _add_source(self, text: str, beside: Path, direct: bool) -> None:
+        parts = _LOCATED.fullmatch(text)
+        assert parts, "any line matches"
+        place, _, fragment = parts["place"].partition("#")
+        options = {key: values[0] for key, values in parse_qs(fragment).items()}
+        egg, _, egg_extras = options.get("egg", "").rstrip("]").partition("[")
+        marker = parse(f"x;{m}").marker if (m := parts["marker"] or parts["close"]) else None
+        if not any(_applies(marker)):
+            return
+        source = self._locate(place, beside)
+        name = parts["name"] or egg.partition("=")[0] or source.name
+        if name and self.is_framework(canonicalize_name(name)):
+            fix = "Take it out, and give the row's `version` and `cuda`, or your own `wheel`."
+            raise BadInput(f"{name} is the row's framework, so it cannot come from there", fix)
+        extras = re.findall(r"[\w.-]+", parts["before"] or parts["after"] or egg_extras)
+        subdirectory = options.get("subdirectory", "").strip("/")
+        if not re.fullmatch(r"[\w./-]*", subdirectory) or ".." in subdirectory.split("/"):
+            raise BadInput(f"'{subdirectory}' is not a folder inside the package", "Correct it.")
+        name = name and canonicalize_name(parse(name).name)
+        self.sources.append(
+            replace(
+                source,
+                name=name,
+                extras=tuple(sorted(extras)),
+                marker=str(marker or ""),
+                subdirectory=subdirectory,
+            )
+        )
+        if name:
+            (self.direct if direct else self.brought).add(name)
+        if digest := options.get("sha256"):
+            self.hashes.append((name or "", (digest.lower(),)))
+
+    def _locate(self, place: str, beside: Path) -> Source:
+        url = urlsplit(place)
+        named = _ARCHIVE.fullmatch(unquote(url.path).replace("\\", "/").rpartition("/")[2])
+        name = named[1] if named else None
+        if url.scheme.startswith("git+") or url.scheme in ("http", "https"):
+            is_web = url.scheme.endswith(("http", "https"))
+            keep_secret(url.password or url.username if is_web else None)
+            shown = without_credentials(place) if is_web else place
+            if url.scheme.startswith("git+"):
+                return Source(kind="git", place=shown, address=place)
+            return Source(kind="url", place=shown, address=place, name=name)
+        if len(url.scheme) > 1 and url.scheme != "file":
+            raise BadInput(f"{url.scheme}: addresses are not supported", "Use git+https or a path.")
+        relative = os.path.expanduser(unquote(url.path) if url.scheme == "file" else place)
+        paths = [(home / relative.replace("\\", "/")).resolve() for home in (beside, self.folder)]
+        if not (path := next(filter(Path.exists, paths), None)):
+            fix = "A relative path starts at the folder of the file that names it."
+            raise BadInput(f"there is no file or folder '{place}'", fix)
+        if path.is_dir():
+            name = _name_in(path, place)
+        elif not name:
+            raise BadInput(
+                f"'{place}' is not a wheel or an sdist", "Keep the name that its build gave."
+            )
+        shown = Path(os.path.relpath(path, self.folder.resolve())).as_posix()
+        return Source(kind="path", place=shown, address=str(path), name=name)
 
 
-def python_requirement(text: str) -> str:
+def parse(text: str) -> Requirement:
     try:
-        requirement = Requirement(text)
+        return Requirement(text)
     except InvalidRequirement:
         fix = 'Write one like pandas or "pandas>=2,<3"; in a [list], commas need the quotes.'
         raise BadInput(f"'{text}' is not a package requirement", fix) from None
-    if requirement.url:
-        fix = "Put the package on an index and name that with `index`."
-        raise BadInput(f"'{requirement.name}' comes from an address, which no lock may hold", fix)
-    return str(requirement)
+
+
+def _applies(marker: Marker | None) -> list[bool]:
+    """In an image, for each Python that it may have."""
+    return [not marker or marker.evaluate({**linux(python), "extra": ""}) for python in _PYTHONS]
+
+
+def _without_build(wanted: Requirement) -> Requirement | None:
+    plain = re.sub(r"\+(cu[0-9]+|cpu|rocm|xpu)[\w.]*", "", str(wanted))
+    return Requirement(plain) if plain != str(wanted) else None
+
+
+def _name_in(folder: Path, place: str) -> str | None:
+    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        fix = "Give it one. To put plain files in the image, use `copy`."
+        raise BadInput(f"'{place}' has no pyproject.toml or setup.py", fix)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        text = (folder / "pyproject.toml").read_text(encoding="utf-8-sig")
+        return str(tomllib.loads(text)["project"]["name"])
+    return None
 
 
 def npm_requirement(text: str) -> str:
@@ -43,54 +218,3 @@ def npm_requirement(text: str) -> str:
     if not match:
         raise BadInput(f"'{text}' is not an npm package", "Write one like express or express@4.")
     return f"{match[1]}@{match[2] or '*'}"
-
-
-def _sha256s(stated: list[str]) -> tuple[str, ...]:
-    """As with pip, any one of a line's hashes will do, so other kinds beside these are spare."""
-    matches = (re.fullmatch("sha256:([0-9a-f]+)", each.strip("\"'").lower()) for each in stated)
-    if not (digests := sorted(match[1] for match in matches if match)):
-        fix = "Add --hash=sha256: and its digits; `pip hash FILE` prints them."
-        raise BadInput(f"the hash '{stated[0][:30]}' is not a sha256, which a lock holds", fix)
-    return tuple(digests)
-
-
-def read_requirements(path: Path, stated: Stated) -> None:
-    """Add what a file says, and the files that it includes."""
-    queue = [(path.resolve(), False)]
-    for file, constrains in queue:
-        for number, line in _lines(file):
-            try:
-                if include := _INCLUDE.fullmatch(line):
-                    is_constraint = include[1] in ("-c", "--constraint")
-                    entry = ((file.parent / include[2]).resolve(), constrains or is_constraint)
-                    queue += [entry] * (entry not in queue)
-                    if len(queue) > _MAX_FILES:
-                        raise BadInput(f"more than {_MAX_FILES} included files", "Merge some.")
-                elif line.startswith("-"):
-                    option = re.split("[= ]", line)[0]
-                    fix = "Remove it. Another index is named with the matrix's `index` key."
-                    raise BadInput(f"the option {option} is not supported", fix)
-                else:
-                    text = python_requirement(_HASH.sub("", line).strip())
-                    (stated.constraints if constrains else stated.wanted).append(text)
-                    if hashes := _HASH.findall(line):
-                        stated.hashes.append((text, _sha256s(hashes)))
-            except BadInput as error:
-                raise BadInput(f"{file.name}, line {number}: {error.message}", error.fix) from None
-
-
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    data = read_limited(path, "A relative path starts at the folder of the file that names it.")
-    encodings = ["utf_8", "utf_16", "cp1252"]  # `pip freeze >` writes UTF-16 in PowerShell
-    text = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1).best()
-    if text is None:
-        raise BadInput(f"{path} is not text", "Save it as UTF-8.")
-    joined = ""
-    for number, line in enumerate(f"{text}\n\n".splitlines(), 1):
-        joined += re.sub(r"(^|\s)#.*", "", line).rstrip()
-        if joined.endswith("\\"):
-            joined = joined[:-1]
-            continue
-        if joined := joined.strip():
-            yield number, joined
-        joined = ""

@@ -30,6 +30,13 @@ def _command(value: Any) -> Any:
     return ["/bin/sh", "-c", value] if isinstance(value, str) and value else value
 
 
+def _entrypoint(value: Any) -> Any:
+    """Unlike Docker's shell form, a line gets the command as its arguments."""
+    if isinstance(value, str) and value:
+        return ["/bin/sh", "-c", f'exec {value.strip()} "$@"', "entrypoint"]
+    return value
+
+
 Copies = Annotated[
     dict[v.Word, v.Word],
     BeforeValidator(_copies),
@@ -37,6 +44,9 @@ Copies = Annotated[
 ]
 Command = Annotated[
     list[str], BeforeValidator(_command), WithJsonSchema({"type": ["array", "string"]})
+]
+Entrypoint = Annotated[
+    list[str], BeforeValidator(_entrypoint), WithJsonSchema({"type": ["array", "string"]})
 ]
 
 
@@ -59,8 +69,22 @@ class Row(_Strict):
     driver: v.Driver | None = Field(None, description="The oldest driver in the fleet.")
     allow_jit: bool = Field(False, description="Accept a GPU that is reached only through PTX.")
     base: v.ImageName = Field(DEFAULT_BASE, description="A glibc image to build on.")
-    packages: v.Words = Field([], description="Python requirements; npm packages for tfjs-node.")
-    requirements: v.Words = Field([], description="Requirements files.")
+    packages: v.Words = Field(
+        [], description="Requirements, paths and git addresses; or npm packages."
+    )
+    requirements: v.Words = Field([], description="Dependency files, told apart by their names.")
+    extras: v.PackageNames = Field([], description="Extras of a pyproject.toml or a lock.")
+    groups: v.PackageNames = Field([], description="Dependency groups of one of those.")
+    from_source: v.PackageNames = Field([], description="Packages to compile for the targets.")
+    conda: v.Words = Field([], description="Packages from conda-forge.")
+    build_env: dict[v.Variable, v.Line] = Field({}, description="Variables while compiling.")
+    cuda_from: v.ImageName | None = Field(None, description="An image to take CUDA out of.")
+    secrets: v.Variables = Field([], description="Variables of the host, for `run` alone.")
+    run: v.Scripts = Field([], description="Shell lines, after packages and files.")
+    entrypoint: Entrypoint = Field([], description="What runs behind the launcher.")
+    expose: v.Ports = Field([], description="Ports, such as 8000 or 53/udp.")
+    volumes: v.Volumes = Field([], description="Folders that are volumes.")
+    healthcheck: Command = Field([], description="A command that passes while it is healthy.")
     optional: v.PackageNames = Field([], description="Packages that need not serve the targets.")
     without: v.PackageNames = Field([], description="Dependencies to leave out.")
     compiler: bool | None = Field(None, description="Keep a C and C++ compiler in the image.")

@@ -84,6 +84,18 @@ def _gpu(value: str) -> str:
     return value
 
 
+def _port(value: str) -> str:
+    match = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?(/(tcp|udp|sctp))?", value.lower())
+    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 65536:
+        fix = "Write one like 8000 or 53/udp. The host's port is for `docker run -p`."
+        raise BadInput(f"{value!r} is not a port", fix)
+    return value.lower()
+
+
+def _stripped(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -182,3 +194,17 @@ Index = Annotated[
     Word,
     _shaped(r"https?://[!-~]+", "an index's address", "Write one like https://example.com/simple."),
 ]
+Variables = Annotated[
+    list[Annotated[Variable, BeforeValidator(_stripped)]], BeforeValidator(_split_commas), _SCALARS
+]
+Port = Annotated[Word, _check(_port)]
+Ports = Annotated[list[Port], BeforeValidator(_split_commas), _SCALARS]
+Volume = Annotated[
+    ImagePath,
+    _shaped(
+        r"(?!/*(opt(/+(conda|cuda|imgbuild|compiler)(/.*)?)?|usr(/+(local|lib|bin))?)?/*$)[^:]+",
+        "a folder that can be a volume",
+        "Name one that holds no libraries, such as /data. Its host side is for `docker run -v`.",
+    ),
+]
+Volumes = Annotated[list[Volume], BeforeValidator(_as_list), _SCALARS]

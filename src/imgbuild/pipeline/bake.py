@@ -12,7 +12,6 @@ from imgbuild.model import Cell, CellResult
 from imgbuild.pipeline.inputs import Bases
 from imgbuild.pipeline.prepare import Preparer
 from imgbuild.publish import tags
-from imgbuild.render import folder
 from imgbuild.render.context import BUILDKIT_FILE
 from imgbuild.support import files
 
@@ -37,7 +36,7 @@ class Baker:
     def add(self, cell: Cell) -> CellResult:
         prepared = self.preparer.prepare(cell, base=self.base)
         place = self.preparer.workspace.folder(cell)
-        folder.write(prepared.context, place)
+        self.preparer.write(prepared)
         engine = Engine()
         recipe = self.bases.recipe(engine, cell, prepared.context, self.base)
         # The containerd store gives a digest even to an image that was never in a registry.
@@ -55,7 +54,10 @@ class Baker:
             "platforms": ["linux/amd64"],
             "dockerfile": BUILDKIT_FILE,
             "args": {"BASE": next(pinned, recipe.base_name)},
-            "secret": [f"id=imgbuild,env={_SETTINGS}"],
+            "secret": [
+                f"id=imgbuild,env={_SETTINGS}",
+                *(f"id=user-{n},env={n}" for n in cell.secrets),
+            ],
             **({"network": network} if network else {}),
         }
         return prepared.result()

@@ -1,5 +1,6 @@
 """`matrix build` for one cell: from its lock to its tag."""
 
+import os
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -24,9 +25,10 @@ from imgbuild.pipeline.schedule import Progress, committing
 from imgbuild.pipeline.smoke import Mode, Tester, require_gpus
 from imgbuild.pipeline.workspace import Workspace
 from imgbuild.publish import tags
-from imgbuild.render import folder
-from imgbuild.sources.settings import without_credentials
+from imgbuild.render import folder, host
+from imgbuild.render.plan import from_torch_index
 from imgbuild.support import cancel
+from imgbuild.support.text import keep_secret, without_credentials
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +152,7 @@ class Builder:
     def _job(
         self, engine: Engine, prepared: Prepared, recipe: Recipe, offered: list[Component]
     ) -> Job:
-        cell, arguments = prepared.cell, {}
+        cell, adopt, arguments = prepared.cell, self.options.adopt, {}
         if not recipe.is_whole:
             latest = self.workspace.latest(cell)  # offline, its step can still come from the cache
             arguments["DEBIAN_VERSIONS"] = debian_hash(
@@ -161,7 +163,14 @@ class Builder:
             context=prepared.context,
             python=prepared.lock.versions()["python"],
             base=recipe.base,
-            salt=f"{recipe.base_content} {without_credentials(cell.index or '')}",
+            salt=" ".join([recipe.base_content, *map(without_credentials, cell.own_places)]),
+            fetched={} if adopt else self.preparer.fetched(cell, prepared.lock),
+            settings=host.packed_settings(
+                cell.own_places,
+                for_torch=any(from_torch_index(cell, p) for p in prepared.lock.pypi),
+            ),
+            secrets={} if adopt else _secrets(cell),
+            cuda_from=recipe.cuda_from,
             arguments=arguments,
             network=engine.network(self.options.network),
             use_cache=self.options.use_cache,
@@ -187,3 +196,12 @@ class Builder:
             folder.write(prepared.context, self.workspace.folder(cell), exact=False)
             engine.tag(str(found.image.id), self.matrix.repository, cell.id)
         return found
+
+
+def _secrets(cell: Cell) -> dict[str, str]:
+    for name in cell.secrets if cell.run else ():
+        if not os.environ.get(name):
+            fix = "Export it, or take it out of `secrets`."
+            raise BadInput(f"{cell.id} needs the secret {name}, which is not set", fix)
+        keep_secret(os.environ[name])
+    return {name: os.environ[name] for name in cell.secrets if cell.run}

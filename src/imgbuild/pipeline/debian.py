@@ -23,7 +23,7 @@ def on_offer(containers: Containers, recipe: Recipe, network: str | None) -> lis
     done = containers.run(
         recipe.base.id,
         ["bash", "-c", _SIMULATE, script, *recipe.cell.apt],
-        env={host.SETTINGS_ARGUMENT: host.packed_settings(None, indexes=False)},
+        env={host.SETTINGS_ARGUMENT: host.packed_settings(indexes=False)},
         user="0",
         network=network,
     )

@@ -16,7 +16,7 @@ from imgbuild.check.plan import Plan, demands
 from imgbuild.check.predict import predict, unmeasured
 from imgbuild.compat import catalogue
 from imgbuild.errors import Unavailable
-from imgbuild.model import Assessment, Cell
+from imgbuild.model import Artifact, Assessment, Cell
 from imgbuild.packages.judging import requirement
 from imgbuild.resolve import lock as locks
 from imgbuild.resolve.lock import Layer, Lock, Pin
@@ -40,9 +40,21 @@ class Forecaster:
         self, kind: str, cell: Cell, lock: Lock | None, work: Callable[[], Forecast]
     ) -> Forecast:
         """Cells that differ only in name or files are judged once."""
-        asked = (cell.driver, cell.allow_jit, cell.arm_targets, cell.optional, cell.apt, cell.base)
+        asked = (
+            cell.driver,
+            cell.allow_jit,
+            cell.arm_targets,
+            cell.optional,
+            cell.apt,
+            cell.base,
+            cell.bounds,
+            cell.brought,
+            bool(cell.run),
+            cell.build_env,
+        )
         pins = lock and (
             lock.resolved,
+            lock.sources,
             tuple((p.name, p.version, p.sha256[0]) for p in (*lock.pypi, *lock.conda)),
         )
         key = (
@@ -61,15 +73,18 @@ class Forecaster:
         """Where the index is down, of the packages that have been measured before."""
 
         def work() -> Forecast:
-            exact = replace(cell, version=lock.resolved or cell.version)
+            exact = replace(locks.naming(cell, lock.sources), version=lock.resolved or cell.version)
             plan, found = predict(exact, lock.versions(), finder)
             if plan and found.ok:
                 python = lock.versions()["python"]
+                own = _entries(exact, lock, finder)
                 try:
-                    found = locked.judge(exact, plan, lock.pypi, python, finder).assessment
+                    found = locked.judge(exact, plan, lock.pypi, python, finder, (), own).assessment
                 except Unavailable:
                     offline = replace(finder, online=False)
-                    found = locked.judge(exact, plan, lock.pypi, python, offline).assessment
+                    found = locked.judge(
+                        exact, plan, lock.pypi, python, offline, (), own
+                    ).assessment
             return Forecast(exact.version, found, is_of_lock=True)
 
         found = self._once("lock", cell, lock, work)
@@ -82,7 +97,9 @@ class Forecaster:
             solution = resolver.solve(cell, previous, finder)
             if not (fitted := solution.fitted):
                 return Forecast(solution.version, solution.assessment)
-            made = cache(lambda: resolver.to_lock(cell, solution.version, fitted, previous))
+            made = cache(lambda: resolver.to_lock(cell, solution.version, fitted, previous, finder))
+            if cell.conda or fitted.attempt.resolution.sources:
+                made()  # conda-forge may refuse
             return Forecast(solution.version, solution.assessment, fitted.attempt.notes, made)
 
         return self._once("resolve", cell, previous, work)
@@ -92,13 +109,22 @@ class Forecaster:
         try:
             if lock and lock.row == locks.row_hash(cell):
                 return self.of_lock(cell, lock, finder)
-            if demands(cell).required or cell.optional or cell.floats:
+            is_python = frameworks.ALL[cell.framework].language != "node"
+            if (cell.packages and is_python) or cell.sources or cell.conda or cell.floats:
                 with suppress(Unavailable):
                     return self.by_resolving(cell, lock, finder)
                 finder = replace(finder, online=False, index=None) if not cell.index else finder
             return self._once("catalogue", cell, lock, lambda: _unresolved(cell, lock, finder))
         except Unavailable as error:
             return Forecast(None if cell.floats else cell.version, unmeasured(cell, error))
+
+
+def _entries(cell: Cell, lock: Lock, finder: Finder) -> list[Artifact]:
+    if not lock.sources:
+        return []
+    from imgbuild.resolve import sources  # slow to import
+
+    return list(sources.entries(cell, lock.sources, finder))
 
 
 def _unresolved(cell: Cell, stale: Lock | None, finder: Finder) -> Forecast:
@@ -109,6 +135,7 @@ def _unresolved(cell: Cell, stale: Lock | None, finder: Finder) -> Forecast:
         if plan and found.ok:
             pins = _exact_pins(exact, plan, stale)
             named = demands(cell).required | set(cell.optional)
+            named |= {source.name or source.place for source in cell.sources}
             rest = sorted(named - {pin.name for pin in pins} - {each.name for each in plan.build})
             offline = replace(finder, online=False)
             return Forecast(

@@ -41,6 +41,7 @@ class Recipe:
     source: str
     base: ImageInfo
     override: str | None  # --base
+    cuda_from: ImageInfo | None = None
 
     @property
     def base_name(self) -> str:
@@ -49,7 +50,9 @@ class Recipe:
     @property
     def base_content(self) -> str:
         """Not its ID: engines of different kinds give one image different IDs."""
-        return _hash(self.base.layers, self.base.env)
+        return _hash(
+            self.base.layers, self.base.env, *([self.cuda_from.layers] if self.cuda_from else [])
+        )
 
     @property
     def hash(self) -> str:
@@ -75,13 +78,21 @@ class Bases:
         self._lock = threading.Lock()
 
     def recipe(self, engine: Engine, cell: Cell, context: Context, override: str | None) -> Recipe:
-        source, name = source_hash(cell, context), override or cell.base
+        return Recipe(
+            cell=cell,
+            source=source_hash(cell, context),
+            base=self._image(engine, override or cell.base),
+            override=override,
+            cuda_from=self._image(engine, cell.cuda_from) if cell.cuda_from else None,
+        )
+
+    def _image(self, engine: Engine, name: str) -> ImageInfo:
         with self._lock:
             if name not in self._found:
                 present = None if self._refresh else engine.image(name)
                 self._found[name] = present or transfer.pull(engine, name)
-        base = self._found[name]
-        if base.architecture != "amd64":
+        image = self._found[name]
+        if image.architecture != "amd64":
             fix = f"Run `docker pull --platform linux/amd64 {name}`."
-            raise BadInput(f"{name} is for {base.architecture}, and images are for x86-64", fix)
-        return Recipe(cell=cell, source=source, base=base, override=override)
+            raise BadInput(f"{name} is for {image.architecture}, and images are for x86-64", fix)
+        return image

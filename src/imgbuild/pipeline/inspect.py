@@ -1,6 +1,9 @@
 """The audit of a built image, and the list of all that it holds."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+
+from packaging.version import Version
 
 from imgbuild import frameworks
 from imgbuild.audit import contents
@@ -12,12 +15,13 @@ from imgbuild.check.plan import demands
 from imgbuild.engine.client import ImageInfo
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
-from imgbuild.model import Assessment, Component
+from imgbuild.model import Assessment, Component, Finding
 from imgbuild.packages.judging import Judged
 from imgbuild.packages.problems import nothing_to_judge
 from imgbuild.pipeline.prepare import Prepared
 from imgbuild.pipeline.results import Refused, result
 from imgbuild.render import host
+from imgbuild.resolve.lock import naming
 
 _RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELEASE}\n"]
 
@@ -33,7 +37,7 @@ class Inspected:
 
 def inspect(containers: Containers, prepared: Prepared, image: ImageInfo) -> Inspected:
     """Ends the cell if the audit finds an error."""
-    cell = prepared.cell
+    cell = naming(prepared.cell, prepared.lock.sources)
     tree = read_built_image(containers, image)
     tree.files[NULL_DRIVER] = ""  # which sealing adds
     runtime, lock = frameworks.ALL[cell.framework].runtime, prepared.lock
@@ -52,6 +56,10 @@ def inspect(containers: Containers, prepared: Prepared, image: ImageInfo) -> Ins
     elif not ours:
         fix = "Check that `copy`, `without` and `packages` do not remove or replace it."
         raise CellFailed("unknown-build", f"the image of {cell.id} has no {runtime}", fix)
+    findings += (
+        *_replaced(prepared, ours),
+        *_uncompiled(prepared, audit.packages, demands(cell).required),
+    )
     stacks.sort(key=lambda stack: stack.name != cell.framework)
     assessment = replace(audit.assessment, stacks=tuple(stacks), findings=findings)
     if not assessment.ok:
@@ -61,6 +69,38 @@ def inspect(containers: Containers, prepared: Prepared, image: ImageInfo) -> Ins
     stack = min(ours, key=lambda each: not each.install.root.startswith("/opt/"), default=None)
     components = _components(containers, prepared, image, tree)
     return Inspected(assessment, tree, stack, audit.packages, components)
+
+
+def _replaced(prepared: Prepared, ours: list[FoundStack]) -> Iterator[Finding]:
+    found = {(d.name, Version(d.version)) for s in ours for d in s.install.distributions}
+    for pin in prepared.lock.pypi:
+        if pin.layer == "framework" and ours and (pin.name, Version(pin.version)) not in found:
+            yield Finding(
+                cause="python-dependency",
+                severity="error",
+                message=f"{pin.name} {pin.version} has been replaced in the image",
+                evidence=tuple(f"it has {name} {version}" for name, version in sorted(found)),
+                fix="Move what a `run` line installs to `packages`, where it is locked.",
+                package=pin.name,
+            )
+
+
+def _uncompiled(
+    prepared: Prepared, judged: list[Judged], required: Collection[str]
+) -> Iterator[Finding]:
+    """A setup.py may look for a GPU, find none, and quietly leave its CUDA code out."""
+    packages = {each.entry.name: each for each in judged}
+    for pin in prepared.lock.sources or ():
+        package = packages.get(pin.name)
+        if pin.has_cuda and not (package and package.code):
+            yield Finding(
+                cause="cpu-only-build",
+                severity="error" if package and pin.name in required else "warning",
+                message=f"{pin.name} has CUDA source, and its build made no GPU code",
+                fix="Set its switch for that in `build_env`; its setup.py names it. If it needs "
+                "none, name it under `optional`.",
+                package=pin.name,
+            )
 
 
 def _components(

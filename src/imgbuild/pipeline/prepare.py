@@ -1,6 +1,6 @@
 """The steps that need no engine: check, lock and render."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +15,8 @@ from imgbuild.pipeline.schedule import Progress, committing
 from imgbuild.pipeline.workspace import Workspace
 from imgbuild.render import folder
 from imgbuild.render.context import Context, render
-from imgbuild.render.user_files import Chooser
+from imgbuild.render.plan import place_of
+from imgbuild.render.user_files import Chooser, UserFile
 from imgbuild.resolve import lock as locks
 from imgbuild.resolve.lock import Lock
 from imgbuild.support import files
@@ -54,13 +55,49 @@ class Preparer:
         return Chooser(self.workspace.state.parent, self.workspace.generated())
 
     def _finder(self, cell: Cell) -> Finder:
-        return Finder(index=cell.index, announce=lambda text: self.progress(cell.id, text))
+        return Finder(
+            index=cell.index, places=cell.places, announce=lambda text: self.progress(cell.id, text)
+        )
+
+    def _remarks(self, cell: Cell, copied: Mapping[str, UserFile]) -> list[Finding]:
+        notes = [
+            Finding(cause="harmless", severity="info", message=n, fix="Nothing.")
+            for n in cell.notes
+        ]
+        return [*self._chooser.warnings(cell, copied), *notes]
+
+    def _render(self, cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
+        local = dict(copied)
+        for pin in (pin for pin in lock.sources or () if pin.kind == "path"):
+            local |= self._chooser.package(place_of(pin), cell.folder / str(pin.place))
+        return render(cell, lock, local)
+
+    def fetched(self, cell: Cell, lock: Lock) -> dict[str, UserFile]:
+        """The sources that the lock pins by hash, so that they are no part of a context's own."""
+        found: dict[str, UserFile] = {}
+        for pin in (pin for pin in lock.sources or () if pin.kind != "path"):
+            from imgbuild.resolve import sources  # slow to import
+
+            path = sources.fetch(cell, pin, self._finder(cell))
+            found |= Chooser(path, set(), obeys=False).tree(place_of(pin), path)
+        return found
+
+    def write(self, prepared: Prepared) -> list[str]:
+        """Its folder, with all that a build with no imgbuild needs."""
+        place, fetched = (
+            self.workspace.folder(prepared.cell),
+            self.fetched(prepared.cell, prepared.lock),
+        )
+        with committing:
+            written = folder.write(prepared.context, place)
+            folder.write_fetched(fetched, place)
+        return written
 
     def check(self, cell: Cell) -> CellResult:
         lock = locks.read(self.workspace.folder(cell))
         found = self._forecaster.check(cell, lock, self._finder(cell))
         assessment = _to_relock(found.assessment) if found.is_of_lock else found.assessment
-        warnings = list(self._chooser.warnings(cell, self._chooser.copied(cell)))
+        warnings = self._remarks(cell, self._chooser.copied(cell))
         return result(
             cell,
             assessment=assessment,
@@ -79,7 +116,7 @@ class Preparer:
 
     def context(self, cell: Cell) -> Context:
         """From the lock and the user's files as they stand."""
-        return render(cell, self.locked(cell), self._chooser.copied(cell))
+        return self._render(cell, self.locked(cell), self._chooser.copied(cell))
 
     def prepare(
         self, cell: Cell, *, frozen: bool = False, upgrade: bool = False, base: str | None = None
@@ -105,26 +142,24 @@ class Preparer:
             lock=lock,
             is_new=lock != old,
             changes=[*notes, *(locks.changes(old, lock) if lock is not old else ())],
-            context=render(cell, lock, copied),
+            context=self._render(cell, lock, copied),
             predicted=_with_python(found.assessment, lock),
-            warnings=list(self._chooser.warnings(cell, copied)),
+            warnings=self._remarks(cell, copied),
         )
 
     def lock(self, cell: Cell, *, upgrade: bool) -> CellResult:
         prepared = self.prepare(cell, upgrade=upgrade)
         place = self.workspace.folder(cell)
-        with committing:
-            if (place / "Dockerfile").exists():  # a rendered folder must not fall behind its lock
-                folder.write(prepared.context, place)
-            else:
+        if (place / "Dockerfile").exists():  # a rendered folder must not fall behind its lock
+            self.write(prepared)
+        else:
+            with committing:
                 files.write(place / locks.FILE, prepared.lock.text())
         return prepared.result()
 
     def render(self, cell: Cell) -> CellResult:
         prepared = self.prepare(cell)
-        with committing:
-            written = folder.write(prepared.context, self.workspace.folder(cell))
-        return prepared.result("rendered" if written else "unchanged")
+        return prepared.result("rendered" if self.write(prepared) else "unchanged")
 
     def drift(self, cell: Cell) -> CellResult:
         if not (differing := folder.drift(self.context(cell), self.workspace.folder(cell))):

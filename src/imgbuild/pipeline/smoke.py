@@ -9,6 +9,7 @@ from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.containers import Containers, GpuRequest, Outcome
 from imgbuild.errors import Unavailable
 from imgbuild.model import Cell, Device, Finding, TestResult, Trial
+from imgbuild.render.dockerfile import LAUNCHER
 from imgbuild.support.limits import timeout
 from imgbuild.support.text import clean, listing
 
@@ -69,7 +70,10 @@ class Tester:
         )
 
     def _run(self, command: list[str], **options: Any) -> Outcome:
-        outcome = self.containers.run(self.image, command, as_user_would=True, **options)
+        if self.cell.entrypoint:  # the launcher is kept, and the user's program left out
+            outcome = self.containers.run(self.image, [*LAUNCHER, *command], **options)
+        else:
+            outcome = self.containers.run(self.image, command, as_user_would=True, **options)
         self.log(f"$ {' '.join(command)}\n{outcome.err}{outcome.out}")
         if outcome.status != 0:
             self.failed_output.append(outcome.err + outcome.out)

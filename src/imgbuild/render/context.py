@@ -34,7 +34,7 @@ class Context:
 
 @cache
 def _vendored(framework: Framework) -> dict[str, bytes]:
-    scripts = (VENDOR / "tools.lock", *VENDOR.rglob("*.sh"))
+    scripts = (VENDOR / "tools.lock", *VENDOR.rglob("*.sh"), *VENDOR.rglob("*.py"))
     sources = {f"tools/{path.relative_to(VENDOR).as_posix()}": path for path in scripts}
     others = {name.replace("-", "_") for name in frameworks.ALL if name != framework.name}
     for path in _GUEST.rglob("*.*"):
@@ -64,7 +64,7 @@ def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
     user_files = dict(copied)
     if cell.wheel:
         user_files[f"files/wheel/{cell.wheel.name}"] = UserFile.plain(cell.wheel)
-    if user_files:
-        texts[".gitignore"] = "/files/\n"
+    if user_files or lock.sources:
+        texts[".gitignore"] = "/files/\n" + "/fetched/\n" * bool(lock.sources)
     generated = {name: text.encode() for name, text in texts.items()}
     return Context(plan, generated | _vendored(framework), user_files)

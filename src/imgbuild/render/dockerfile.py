@@ -11,13 +11,14 @@ from pathlib import Path
 import jinja2
 
 from imgbuild import frameworks
-from imgbuild.compat.tables import dotted, number
+from imgbuild.compat.tables import arch_lists
 from imgbuild.model import Cell
 from imgbuild.render.plan import BASE, ImagePlan, Step
-from imgbuild.sources.settings import without_credentials
+from imgbuild.support.text import without_credentials
 
 LAYER = "/opt/imgbuild/tools/layer"
 CACHE_MOUNT = "--mount=type=cache,id=imgbuild,target=/opt/imgbuild/cache"
+LAUNCHER = ("/opt/conda/bin/tini", "--", "/usr/local/bin/imgbuild-exec")
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 _DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
 
@@ -56,7 +57,8 @@ def step_keys(
         parent = keys[step.needs] if apart and step.needs else image
         keys[step.name] = key(parent, step.command, under(*step.inputs))
         image = key(image, keys[step.name])
-    keys[plan.launcher.name] = key(image, sorted(digests.items()))
+    for step in (plan.launcher, *plan.runs):
+        keys[step.name] = key(image, step.name, sorted(digests.items()))
     return keys
 
 
@@ -74,9 +76,7 @@ def _env(cell: Cell) -> dict[str, str]:
     return {
         "NVIDIA_VISIBLE_DEVICES": "all",
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
-        "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, cell.archs)),
-        "TF_CUDA_COMPUTE_CAPABILITIES": ",".join(cell.archs),
-        "CUDAARCHS": ";".join(str(number(arch)) for arch in cell.archs),
+        **arch_lists(cell.archs),
         "LANG": "C.UTF-8",
         "TINI_VERBOSITY": "0",  # it warns when it is not process 1, as under --init or Apptainer
         **frameworks.ALL[cell.framework].env,
@@ -95,7 +95,9 @@ def dockerfile(cell: Cell, plan: ImagePlan, dialect: Dialect) -> str:
         """With no mounts, a stage is the only way to leave a large input behind."""
         if dialect.buildkit:
             return step.needs is not None
-        return step.name in dialect.held or any(each.startswith("files/") for each in step.inputs)
+        return step.name in dialect.held or any(
+            each.startswith(("files/", "fetched/")) for each in step.inputs
+        )
 
     def command(step: Step) -> list[str]:
         key = [f"--key={dialect.keys[step.name]}"] if dialect.keys else []
@@ -109,8 +111,9 @@ def dockerfile(cell: Cell, plan: ImagePlan, dialect: Dialect) -> str:
     def stage(name: str) -> str:
         return "-".join(filter(None, [name, dialect.keys.get(name)]))
 
+    places = list(map(without_credentials, cell.own_places))
     language = frameworks.ALL[cell.framework].language
-    copied = (each for step in plan.steps if not is_apart(step) for each in step.inputs)
+    copied = (each for step in plan.every if not is_apart(step) for each in step.inputs)
     return _template().render(
         cell=cell,
         plan=plan,
@@ -121,11 +124,13 @@ def dockerfile(cell: Cell, plan: ImagePlan, dialect: Dialect) -> str:
         stage=stage,
         base=BASE,
         cache_mount=CACHE_MOUNT,
-        copied=sorted({Path(each).name for each in copied}),
-        index=cell.index and without_credentials(cell.index),
+        copied=sorted({f"/{Path(each).name}" for each in copied}),
+        index=" ".join(each for each in places if not each.startswith("flat+")),
+        links=",".join(each[5:] for each in places if each.startswith("flat+")),
+        entrypoint=[*LAUNCHER, *cell.entrypoint],
         is_node=language == "node",
         has_compiler=any(step.command[0] == "compiler" for step in plan.steps),
         env=_env(cell).items(),
         in_front={name: _in_front(cell, name) for name in _SEARCH_PATHS},
-        default_command=cell.command or [_DEFAULT_COMMAND[language]],
+        default_command=cell.command or [_DEFAULT_COMMAND[language]] * (not cell.entrypoint),
     )

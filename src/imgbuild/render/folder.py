@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -82,3 +83,9 @@ def write(context: Context, folder: Path, *, exact: bool = True) -> list[str]:
             with suppress(*() if exact else (Unavailable,)):
                 copy(source, folder / name)
     return changed
+
+
+def write_fetched(fetched: Mapping[str, UserFile], folder: Path) -> None:
+    shutil.rmtree(folder / "fetched", ignore_errors=True)
+    for name, source in fetched.items():
+        copy(source, folder / name)

@@ -2,11 +2,12 @@
 
 import base64
 import gzip
+import os
 import re
 import shlex
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,7 +17,7 @@ from imgbuild.model import Component
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.plan import VENDOR
 from imgbuild.render.user_files import UserFile
-from imgbuild.sources import settings
+from imgbuild.sources import settings, torch_index
 from imgbuild.sources.download import INDEX_FIX, Remote, download
 from imgbuild.support import files
 from imgbuild.support.text import keep_secret
@@ -82,9 +83,13 @@ def _certificates(path: Path) -> set[str]:
     return {"".join(body.split()) for body in _CERTIFICATE.findall(text)}
 
 
-def packed_settings(own_index: str | None, *, indexes: bool = True) -> str:
+def packed_settings(
+    own: Sequence[str] = (), *, indexes: bool = True, for_torch: bool = False
+) -> str:
     """The value for SETTINGS_ARGUMENT. It can hold passwords."""
-    env = settings.installer_env(own_index)
+    env = settings.installer_env(own)
+    if for_torch or os.environ.get(torch_index.VARIABLE):
+        env[torch_index.VARIABLE] = torch_index.home()
     env = {k: v for k, v in env.items() if indexes or k.lower().endswith("_proxy")}
     script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
     entries = {"env": script.encode()}

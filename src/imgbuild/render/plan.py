@@ -2,16 +2,19 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imgbuild import frameworks
 from imgbuild.compat import sonames
+from imgbuild.compat.tables import arch_lists
 from imgbuild.frameworks.base import Framework
+from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.model import Cell
 from imgbuild.packages import facts
-from imgbuild.resolve.lock import Lock, Pin
+from imgbuild.resolve.lock import Lock, Pin, SourcePin
 
 VENDOR = Path(__file__).with_name("vendor")
 BASE = "base"
@@ -32,13 +35,24 @@ class Step:
     downloads: bool = True
     arguments: tuple[str, ...] = ()  # build arguments that it depends on
     pins: tuple[Pin, ...] = ()  # the wheels that it installs
+    secrets: tuple[str, ...] = ()
+    title: str = ""  # for people, where its command would tell them little
+
+    def __str__(self) -> str:
+        return self.title or " ".join(self.command)
 
 
 @dataclass(frozen=True)
 class ImagePlan:
     steps: tuple[Step, ...]  # before the user's files
     launcher: Step
+    runs: tuple[Step, ...]  # the user's own, which come last
+    borrowed: tuple[str, ...]  # the libraries to take out of `cuda_from`
     lists: dict[str, str]  # by their places in the context
+
+    @property
+    def every(self) -> tuple[Step, ...]:
+        return (*self.steps, self.launcher, *self.runs)
 
 
 def has_compiler(cell: Cell, lock: Lock) -> bool:
@@ -56,16 +70,32 @@ def make_plan(cell: Cell, lock: Lock) -> ImagePlan:
         command=("launcher", *planner.framework.modules),
         downloads=False,
     )
-    return ImagePlan(steps, launcher, planner.lists)
+    runs = tuple(
+        Step(
+            name=f"run-{number}",
+            about="Your own step.",
+            title=f"run: {line.splitlines()[0][:100]}",
+            command=("run", f"/run-{number}.sh", *cell.secrets),
+            inputs=(planner.listed(f"run-{number}.sh", f"{line}\n"),),
+            secrets=cell.secrets,
+        )
+        for number, line in enumerate(cell.run, 1)
+    )
+    return ImagePlan(steps, launcher, runs, tuple(lock.cuda_libraries or ()), planner.lists)
+
+
+def place_of(pin: SourcePin) -> str:
+    """Where a context has it."""
+    home = "files/sources" if pin.kind == "path" else "fetched"
+    return f"{home}/{pin.file}" if pin.is_wheel else f"{home}/{pin.name}-{pin.file or 'source'}"
 
 
 def _library(pin: Pin) -> str:
     return next((name.lower() for name in _APART if sonames.is_wheel_of(pin.name, name)), "cuda")
 
 
-def _requirement(pin: Pin) -> str:
-    wanted = f"/{pin.file}" if pin.file else f"{pin.name}=={pin.version}"
-    return wanted + "".join(f" --hash=sha256:{digest}" for digest in pin.sha256) + "\n"
+def from_torch_index(cell: Cell, pin: Pin) -> bool:
+    return pin.name in OWN_PACKAGES and "+cu" in pin.version and not (cell.index or pin.file)
 
 
 class _Planner:
@@ -83,6 +113,11 @@ class _Planner:
             f"{name or layer}.conda", "".join(f"{p.file} {p.sha256[0]}\n" for p in pins)
         )
 
+    def requirement(self, pin: Pin) -> str:
+        wanted = f"/{pin.file}" if pin.file else f"{pin.name}=={pin.version}"
+        hashes = "".join(f" --hash=sha256:{digest}" for digest in pin.sha256)
+        return wanted + hashes + " # pytorch" * from_torch_index(self.cell, pin) + "\n"
+
     def pins(self, layer: str) -> list[Pin]:
         return [pin for pin in self.lock.pypi if pin.layer == layer]
 
@@ -90,7 +125,7 @@ class _Planner:
         self, name: str, about: str, script: str, pins: list[Pin], needs: str, *more: str
     ) -> Iterator[Step]:
         if pins:
-            listed = self.listed(f"{name}.txt", "".join(map(_requirement, pins)))
+            listed = self.listed(f"{name}.txt", "".join(map(self.requirement, pins)))
             yield Step(
                 name=name,
                 about=about,
@@ -163,6 +198,7 @@ class _Planner:
                 arguments=("DEBIAN_VERSIONS",),
             )
         yield from self.compiled()
+        yield from map(self.source, lock.sources or ())
         if cell.user:
             yield Step(
                 name="user", about="Your user.", command=("user", cell.user), downloads=False
@@ -191,7 +227,45 @@ class _Planner:
         for step in self.wheels(
             "packages", "Your packages.", "wheels", self.pins("packages"), "python"
         ):
-            if borrows:  # a source may need the headers of `apt`
+            if (
+                borrows and self.lock.builds_others is not False
+            ):  # a source may need the headers of `apt`
                 command = ("wheels", "--compiler", "/compiler.conda", *step.command[1:])
                 step = replace(step, command=command, inputs=(compiler, *step.inputs), needs=None)
             yield step
+
+    def source(self, pin: SourcePin) -> Step:
+        """Its settings name all that a compiled wheel depends on, so they are its key for reuse."""
+        place, cell, lock = place_of(pin), self.cell, self.lock
+        inputs = [place]
+        if not pin.is_wheel:
+            has_nvcc = pin.has_cuda and any(each.layer == "nvcc" for each in lock.conda)
+            stack = (p for p in lock.pypi if p.layer in ("framework", "cuda") or p.name == "numpy")
+            against = [f"{p.name}=={p.version} {p.sha256[0] * bool(p.file)}" for p in stack]
+            env = {**arch_lists(cell.archs), **({"FORCE_CUDA": "1"} if pin.has_cuda else {})}
+            env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": pin.version}
+            env |= {k: v for k, v in cell.env if k not in ("PATH", "LD_LIBRARY_PATH")}
+            settings = [
+                f"# Against {', '.join(map(str.strip, [*against, *cell.apt, *cell.conda]))}\n",
+                f"# From {pin.commit or pin.sha256 or 'a folder'}\n",
+                f"subdirectory={shlex.quote(pin.subdirectory or '.')}\n",
+                "has_cuda=1\n" * pin.has_cuda,
+                *(
+                    f"export {k}={shlex.quote(v)}\n"
+                    for k, v in (env | dict(cell.build_env)).items()
+                ),
+            ]
+            inputs += [
+                self.listed(f"{pin.name}.env", "".join(settings)),
+                self.listed(f"{pin.name}.build.txt", "".join(map(self.requirement, pin.build))),
+                self.conda("nvcc" if has_nvcc else "compiler"),
+            ]
+        return Step(
+            name=f"source-{pin.name}",
+            about=f"{pin.name}."
+            if pin.is_wheel
+            else f"{pin.name}, built with tools that do not stay.",
+            title=pin.name,
+            command=("source", pin.name, *(f"/{each.rpartition('/')[2]}" for each in inputs)),
+            inputs=tuple(inputs),
+        )

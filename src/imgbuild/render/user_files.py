@@ -87,10 +87,10 @@ class UserFile:
 class Chooser:
     """What `copy` takes, for the matrix in one folder."""
 
-    def __init__(self, folder: Path, generated: set[Path]) -> None:
+    def __init__(self, folder: Path, generated: set[Path], *, obeys: bool = True) -> None:
         self.folder, self.generated = folder.resolve(), generated
         self.ignored = None
-        if (file := folder / ".dockerignore").is_file():
+        if obeys and (file := folder / ".dockerignore").is_file():
             from imgbuild.engine.ignore import Ignored  # slow to import
 
             self.ignored = Ignored(file)
@@ -124,6 +124,18 @@ class Chooser:
             problem = "is left out by .dockerignore" if source.exists() else "has gone"
             raise BadInput(f"{source} {problem}", "Bring it back, or take it out of the matrix.")
         return found
+
+    def package(self, name: str, source: Path) -> dict[str, UserFile]:
+        """Less what working in its folder has left there."""
+        home = source.resolve()
+        left = {home / "build", home / "dist", *home.glob("*.egg-info"), *home.glob("*/*.egg-info")}
+        left |= {
+            marker.parent
+            for name in ("*/pyvenv.cfg", "*/CACHEDIR.TAG")
+            for marker in home.glob(name)
+        }
+        left = {path for path in left if not (path / "__init__.py").exists()}
+        return Chooser(self.folder, self.generated | left).tree(name, source)
 
     def copied(self, cell: Cell) -> dict[str, UserFile]:
         """By their places in a context."""

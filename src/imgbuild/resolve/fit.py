@@ -18,9 +18,10 @@ from imgbuild.packages import facts
 from imgbuild.packages.judging import Judged, requirement
 from imgbuild.packages.needs import extends
 from imgbuild.packages.problems import MENDABLE
-from imgbuild.resolve import python
-from imgbuild.resolve.lock import Pin
-from imgbuild.resolve.python import Steering
+from imgbuild.resolve import python, sources
+from imgbuild.resolve.lock import Pin, naming
+from imgbuild.resolve.python import Resolution, Steering
+from imgbuild.sources import pypi
 from imgbuild.support.text import listing, numbers
 
 _ONE_BY_ONE = 4  # releases, before the search starts to double its step
@@ -28,11 +29,14 @@ _ONE_BY_ONE = 4  # releases, before the search starts to double its step
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    pins: list[Pin]
-    from_source: bool
+    resolution: Resolution
     verdicts: locked.Verdicts
     limits: tuple[str, ...]
     notes: tuple[str, ...]
+
+    @property
+    def pins(self) -> Sequence[Pin]:
+        return self.resolution.pins
 
     def package(self, name: str) -> Judged | None:
         return next((each for each in self.verdicts.packages if each.entry.name == name), None)
@@ -54,15 +58,10 @@ class Attempt:
 
 class Fitter:
     def __init__(
-        self, cell: Cell, plan: Plan, python: str, prefer: Sequence[Pin], finder: Finder
+        self, cell: Cell, plan: Plan, python: str, prefer: Resolution, finder: Finder
     ) -> None:
-        self.cell, self.plan, self.python, self.prefer, self.finder = (
-            cell,
-            plan,
-            python,
-            prefer,
-            finder,
-        )
+        self.cell, self.plan, self.python = cell, plan, python
+        self.prefer, self.finder = prefer, finder
         self.cuda = plan.assessment.stacks[0].built_for.cuda or "12"
 
     def fit(self) -> Attempt:
@@ -80,7 +79,7 @@ class Fitter:
                 notes.append(f"chose {name} {release}, since {fault.message}")
                 best = replace(better, limits=(*best.limits, f"{name}=={release}"))
             elif name in best.errors:
-                fixes[name] = self._way_out(name, best)
+                fixes[name] = self._way_out(name, best) + self._or_compile(name, best)
         findings = (
             replace(f, fix=fixes[f.package])
             if f.package in fixes and f.severity == "error" and f.cause in MENDABLE
@@ -117,17 +116,30 @@ class Fitter:
             f"`archs`; or, if the image is of use without it, add `optional: [{name}]`."
         )
 
+    def _or_compile(self, name: str, best: Attempt) -> str:
+        version = next(pin.version for pin in best.pins if pin.name == name)
+        can_mend = all(f.cause != "driver-too-old" for f in best.faults(name))
+        if (
+            can_mend
+            and numbers(self.cuda) >= (12,)
+            and pypi.sdist(name, version, self.finder.indexes())
+        ):
+            return f" Or compile {version} for this row from its sdist: `from_source: [{name}]`."
+        return ""
+
     def _attempt(self, steering: Steering, moving: str = "") -> Attempt:
         """Resolve, add what is missing, and again, since an added library can need another."""
-        prefer = [pin for pin in self.prefer if pin.name != moving]
+        prefer = replace(self.prefer, pins=[p for p in self.prefer.pins if p.name != moving])
         notes: list[str] = []
 
         def once(steering: Steering) -> Attempt:
-            pins, from_source = python.resolve(self.cell, self.plan, self.python, prefer, steering)
-            verdicts = locked.judge(self.cell, self.plan, pins, self.python, self.finder)
+            plan, finder = self.plan, self.finder
+            found = python.resolve(self.cell, plan, self.python, prefer, steering, finder)
+            cell = naming(self.cell, found.sources)
+            own = list(sources.entries(cell, found.sources, finder))
+            verdicts = locked.judge(cell, plan, found.pins, self.python, finder, sources=own)
             return Attempt(
-                pins=pins,
-                from_source=from_source,
+                resolution=found,
                 verdicts=verdicts,
                 limits=steering.limits,
                 notes=tuple(notes),

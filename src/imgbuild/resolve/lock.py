@@ -1,8 +1,10 @@
-"""The lock: names, versions, builds and hashes. It holds no address, so it serves any mirror."""
+"""The lock: names, versions, builds and hashes. It holds only addresses that the user wrote."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,13 +13,16 @@ from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from imgbuild.errors import BadInput, CellFailed
-from imgbuild.model import Cell, Component
-from imgbuild.sources.settings import without_credentials
+from imgbuild.model import Cell, Component, Source
 from imgbuild.support import files
+from imgbuild.support.text import without_credentials
 
 FILE = "lock.json"
+UNKNOWN_VERSION = "0"  # of a folder whose build works it out
+_METADATA = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
 
-Layer = Literal["cuda", "python", "framework", "large", "small", "packages", "compiler"]
+Layer = Literal["cuda", "python", "framework", "large", "small", "packages", "compiler", "nvcc"]
+_BORROWED = ("compiler", "nvcc")  # used within a step, and gone after it
 _Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][\w.+!/-]*$")]
 _Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 
@@ -32,6 +37,27 @@ class Pin(BaseModel):
     sha256: tuple[_Hash, ...] = Field(min_length=1)
 
 
+class SourcePin(BaseModel):
+    """A package that the host fetches and sends to the build. Unless a wheel, it is built there."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: _Word
+    version: _Word
+    kind: Literal["index", "path", "git", "url"]
+    place: Annotated[str, StringConstraints(pattern=r"^[^-\x00-\x1f][^\x00-\x1f]*$")] | None = None
+    subdirectory: _Word | None = None
+    commit: Annotated[str, StringConstraints(pattern="^[0-9a-f]{40,64}$")] | None = None
+    file: Annotated[str, StringConstraints(pattern=r"^\w[\w.+!-]*$")] | None = None
+    sha256: _Hash | None = None
+    has_cuda: bool = False
+    build: tuple[Pin, ...] = ()  # what its build needs, besides the framework
+
+    @property
+    def is_wheel(self) -> bool:
+        return bool(self.file and self.file.endswith(".whl"))
+
+
 class Lock(BaseModel):
     model_config = ConfigDict(frozen=True, populate_by_name=True)
 
@@ -39,21 +65,29 @@ class Lock(BaseModel):
     row: str  # a hash of the keys that it was resolved from
     resolved: _Word | None = None  # the framework's release, where the row does not state one
     compiles: bool | None = None  # whether a package compiles at run time
+    builds_others: bool | None = None  # False if the compiler is for `sources` alone
     built_for_cuda: _Word | None = None
     conda: tuple[Pin, ...]
     pypi: tuple[Pin, ...]
+    sources: tuple[SourcePin, ...] | None = None
+    cuda_libraries: tuple[_Word, ...] | None = None  # to take out of `cuda_from`
     npm: dict[str, Any] | None = None  # a package-lock.json
 
     def components(self) -> Iterator[Component]:
         """What the finished image holds."""
         for pin in self.conda:
-            if pin.layer != "compiler":
+            if pin.layer not in _BORROWED:
                 yield Component(
                     kind="conda", name=pin.name, version=pin.version, sha256=pin.sha256[0]
                 )
         for pin in self.pypi:
             only = pin.sha256[0] if len(pin.sha256) == 1 else None
             yield Component(kind="pypi", name=pin.name, version=pin.version, sha256=only)
+        for each in self.sources or ():
+            if each.version != UNKNOWN_VERSION:
+                yield Component(
+                    kind="pypi", name=each.name, version=each.version, sha256=each.sha256
+                )
         for path, entry in (self.npm or {}).get("packages", {}).items():
             if path:
                 name = path.rpartition("node_modules/")[2]
@@ -61,7 +95,7 @@ class Lock(BaseModel):
 
     def versions(self) -> dict[str, str]:
         return {
-            pin.name: pin.version for pin in (*self.pypi, *self.conda) if pin.layer != "compiler"
+            pin.name: pin.version for pin in (*self.pypi, *self.conda) if pin.layer not in _BORROWED
         }
 
     def text(self) -> str:
@@ -90,6 +124,22 @@ def read(folder: Path) -> Lock | None:
         raise BadInput(f"{path} is damaged: {error['msg']}", fix) from None
 
 
+def naming(cell: Cell, sources: Sequence[SourcePin] | None) -> Cell:
+    """With the names of its sources that only resolving could tell."""
+    names = {(pin.place, pin.subdirectory or ""): pin.name for pin in sources or ()}
+    named = (replace(s, name=s.name or names.get((s.place, s.subdirectory))) for s in cell.sources)
+    return replace(cell, sources=tuple(named))
+
+
+def _stated_in(source: Source) -> list[str]:
+    """Hashes of the local files that say what it depends on."""
+    path = Path(source.address)
+    if source.kind != "path" or path.is_file():
+        return [files.sha256(path)] if source.kind == "path" else []
+    stating = sorted(file for pattern in _METADATA for file in path.glob(pattern))
+    return [hashlib.sha256(f.read_bytes().replace(b"\r\n", b"\n")).hexdigest() for f in stating]
+
+
 def row_hash(cell: Cell) -> str:
     """Stored in locks: a key added later must leave the hash of a row without it unchanged."""
     keys = {
@@ -104,6 +154,18 @@ def row_hash(cell: Cell) -> str:
         "without": cell.without,
         "index": cell.index and without_credentials(cell.index),
         "wheel": cell.wheel and files.sha256(cell.wheel),
+        "sources": [
+            (s.place, s.subdirectory, s.extras, s.marker, _stated_in(s)) for s in cell.sources
+        ],
+        "places": [re.sub("://[^/]*@", "://", place) for place in cell.places],
+        "bounds": [
+            b[:2]
+            for b in cell.bounds
+            if b.origin != "`packages`" and (b.key == "python" or cell.floats)
+        ],
+        **{key: getattr(cell, key) for key in ("from_source", "only_wheels", "overrides")},
+        **{key: getattr(cell, key) for key in ("prereleases", "conda")},
+        "cuda_from": bool(cell.cuda_from),
     }
     stated = {key: value for key, value in keys.items() if value}
     return hashlib.sha256(json.dumps(stated, sort_keys=True).encode()).hexdigest()[:16]
@@ -113,7 +175,11 @@ def bound(lock: Lock, cell: Cell) -> Lock:
     """With only the files that the user's own hashes allow."""
     pins = {pin.name: pin for pin in lock.pypi}
     for text, hashes in cell.hashes:
-        stated = Requirement(text)
+        stated = Requirement(text or "unnamed")
+        for each in lock.sources or ():
+            if each.name == canonicalize_name(stated.name) and each.sha256 not in (None, *hashes):
+                message = f"{each.file} does not have the hash that your requirements state"
+                raise CellFailed("python-dependency", message, "If you trust the file, correct it.")
         pin = pins.get(canonicalize_name(stated.name))
         if not pin or not stated.specifier.contains(pin.version, prereleases=True):
             continue  # a marker has left that line out

@@ -1,98 +1,23 @@
-"""Resolving Python packages with uv, and sorting them into layers."""
+"""Resolving Python packages, and sorting them into layers."""
 
-import os
-import re
-import sys
-import tempfile
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
-import uv
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from imgbuild.check import stated
+from imgbuild.check.finder import Finder
 from imgbuild.check.plan import Plan
 from imgbuild.compat import sonames
-from imgbuild.compat.pythons import PREFERRED_PYTHON
-from imgbuild.errors import CellFailed, Halt, Unavailable
+from imgbuild.compat.pythons import PREFERRED_PYTHON, closest_first
+from imgbuild.errors import CellFailed
 from imgbuild.model import Cell
-from imgbuild.resolve.lock import Layer, Pin
-from imgbuild.sources import settings
-from imgbuild.sources.conda import GLIBC
-from imgbuild.sources.download import INDEX_FIX
-from imgbuild.support import cancel
-
-_INDEX_TROUBLE = re.compile(
-    r"Failed to (fetch|download)(?! and build)|error sending request|could not be queried"
-    r"|lack of valid authentication|HTTP status|Network connectivity|Hash mismatch"
-)
-
-
-@dataclass
-class _Resolved:
-    version: str
-    hashes: list[str] = field(default_factory=list)
-    parents: list[str] = field(default_factory=list)
-
-
-class _Uv:
-    def __init__(self, cell: Cell, python: str, folder: Path) -> None:
-        self.cell, self.python, self.folder = cell, python, folder
-
-    def file(self, name: str, lines: Sequence[str]) -> str:
-        (self.folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-        return name
-
-    def compile(self, output: str, *arguments: str) -> str:
-        # Settings that would change the answer are not inherited: a lock is the same everywhere.
-        env = {k: v for k, v in os.environ.items() if not k.startswith(("UV_", "PIP_"))}
-        env |= {k: os.environ[k] for k in ("UV_CACHE_DIR", "UV_HTTP_RETRIES") if k in os.environ}
-        env |= settings.installer_env(self.cell.index)
-        if certificates := settings.certificate_file():
-            env["SSL_CERT_FILE"] = str(certificates)
-        command = [uv.find_uv_bin(), "pip", "compile", "--quiet", "--no-config", "--no-header"]
-        command += ["--color=never", "--no-python-downloads", f"--python={sys.executable}"]
-        # The newest patch of a Python is what a lock gets.
-        command += [f"--python-version={self.python}{'.99' * (self.python.count('.') == 1)}"]
-        command += [f"--python-platform=x86_64-manylinux_{GLIBC.replace('.', '_')}"]
-        result = cancel.run([*command, f"--output-file={output}", *arguments], env, self.folder)
-        if result.returncode == 0:
-            return (self.folder / output).read_text(encoding="utf-8")
-        said = " ".join(re.sub("[×╰├│─▶]", "", result.stderr).split())  # noqa: RUF001
-        if "No space left" in said:
-            raise Halt("the disk that holds uv's cache is full", "Free some space and run again.")
-        if _INDEX_TROUBLE.search(said):
-            raise Unavailable(f"the package index failed: {said[:600]}", INDEX_FIX)
-        raise CellFailed(
-            "python-dependency",
-            f"the packages of {self.cell.id} cannot be resolved for Python {self.python}",
-            "Correct or loosen `packages`, or choose another `python` or `version`.",
-            (
-                said if len(said) < 900 else f"{said[:450]} ... {said[-450:]}",
-            ),  # it ends in the upshot
-        )
-
-
-def _parse(text: str) -> dict[str, _Resolved]:
-    found: dict[str, _Resolved] = {}
-    for entry in re.split(r"\n(?=\w)", text):
-        if head := re.match(r"([\w.-]+)(?:==(\S+)| @ )", entry):
-            via = re.search(r"# via (.*)", entry)
-            found[head[1]] = _Resolved(
-                head[2] or "",
-                re.findall(r"--hash=sha256:(\w+)", entry),
-                [parent.strip() for parent in via[1].split(",")] if via else [],
-            )
-    return found
-
-
-def _closure(resolved: dict[str, _Resolved], roots: set[str]) -> set[str]:
-    reached = roots & resolved.keys()
-    while more := {n for n, r in resolved.items() if reached.intersection(r.parents)} - reached:
-        reached |= more
-    return reached
+from imgbuild.resolve import sources
+from imgbuild.resolve.lock import Layer, Pin, SourcePin
+from imgbuild.resolve.uv import Resolved, resolving
+from imgbuild.sources import pypi, torch_index
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,27 +29,62 @@ class Steering:
     freed: str | None = None  # the user's version of this package is set aside
 
 
+@dataclass(frozen=True)
+class Resolution:
+    pins: Sequence[Pin] = ()
+    sources: Sequence[SourcePin] = ()
+    builds_others: bool = False  # whether one of the pins has no wheel
+
+
 def name_of(text: str) -> str:
     return canonicalize_name(Requirement(text).name)
 
 
+def _closure(resolved: dict[str, Resolved], roots: set[str]) -> set[str]:
+    reached = roots & resolved.keys()
+    while more := {n for n, r in resolved.items() if reached.intersection(r.parents)} - reached:
+        reached |= more
+    return reached
+
+
+def _preferences(cell: Cell) -> list[str]:
+    options = [f"--no-binary={name}" for name in cell.from_source]
+    options += (f"--only-binary={name}" for name in cell.only_wheels)
+    return options + ["--prerelease=allow"] * cell.prereleases
+
+
 def newest_beside(cell: Cell, name: str, specifier: str) -> str | None:
     """The release of a framework that the row's packages ask for, when they are chosen first."""
-    with tempfile.TemporaryDirectory() as folder:
-        tool = _Uv(cell, cell.python or PREFERRED_PYTHON, Path(folder))
+    allowed = stated.pythons(cell, [f"3.{minor}" for minor in range(6, 16)])
+    with resolving(cell, cell.python or closest_first(allowed, PREFERRED_PYTHON)[0]) as tool:
         limits = tool.file("caps.in", [*cell.constraints, f"{name}{specifier}"])
         options = [f"--constraints={limits}", f"--excludes={tool.file('no.in', cell.without)}"]
+        wanted = [*cell.packages, *(sources.line(source, ()) for source in cell.sources)]
         try:
-            found = _parse(tool.compile("pins.txt", tool.file("row.in", cell.packages), *options))
+            found = tool.pins(wanted, (), *options, *_preferences(cell))
         except CellFailed:
             return None
     return found[name].version if name in found else None
 
 
+def build_pins(
+    cell: Cell, plan: Plan, python: str, wanted: Sequence[str], prefer: Sequence[Pin]
+) -> list[Pin]:
+    """For a build, which takes the framework from the image."""
+    with resolving(cell, python) as tool:
+        provided = [*plan.framework.wheel_names, *plan.framework.modules]
+        options = [f"--excludes={tool.file('no.in', provided)}"]
+        found = tool.pins(wanted, [f"{pin.name}=={pin.version}" for pin in prefer], *options)
+    return [
+        Pin(name=name, version=each.version, layer="compiler", sha256=tuple(each.hashes))
+        for name, each in found.items()
+        if each.version
+    ]
+
+
 def resolve(
-    cell: Cell, plan: Plan, python: str, prefer: Sequence[Pin], steering: Steering
-) -> tuple[list[Pin], bool]:
-    """The pins, and whether one of the user's packages must be built from source."""
+    cell: Cell, plan: Plan, python: str, prefer: Resolution, steering: Steering, finder: Finder
+) -> Resolution:
     framework = plan.framework
     own = next((a for a in plan.build if cell.wheel and a.file == cell.wheel.name), None)
     builds = [
@@ -140,33 +100,50 @@ def resolve(
     is_python = framework.language == "python"
     if is_python:
         roots += [*framework.companions(cell.version), "pip"]
+    index = (
+        framework.has_own_index
+        and not (own or cell.index)
+        and torch_index.of_build(plan.build[0].version)
+    )
+    cuda = plan.assessment.stacks[0].built_for.cuda
 
-    with tempfile.TemporaryDirectory() as folder:
-        tool = _Uv(cell, python, Path(folder))
+    with resolving(cell, python, cuda, pypi.torch_pages(index) if index else ()) as tool:
         caps = [*framework.caps(cell.version), *constraints, *steering.limits]
-        # uv keeps the pins that it finds in its output file, where it can.
-        resolved = _parse(
-            tool.compile(
-                tool.file("pins.txt", [f"{pin.name}=={pin.version}" for pin in prefer]),
-                tool.file("row.in", [*roots, *wanted, *steering.added]),
-                f"--excludes={tool.file('without.in', cell.without)}",
-                *(f"--only-binary={name_of(text)}" for text in steering.limits),
-                f"--constraints={tool.file('caps.in', caps)}",
-                f"--overrides={tool.file('overrides.in', plan.cuda.overrides)}",
-                "--generate-hashes",
-                "--annotation-style=line",
-            )
+        lines = [sources.line(source, prefer.sources) for source in cell.sources]
+        kept = [f"{pin.name}=={pin.version}" for pin in prefer.pins]
+        kept += (f"{pin.name}=={pin.version}" for pin in prefer.sources if pin.kind == "index")
+        resolved = tool.pins(
+            [*roots, *wanted, *steering.added, *lines],
+            kept,
+            f"--excludes={tool.file('without.in', cell.without)}",
+            *(f"--only-binary={name_of(text)}" for text in steering.limits),
+            f"--constraints={tool.file('caps.in', caps)}",
+            f"--overrides={tool.file('overrides.in', [*plan.cuda.overrides, *cell.overrides])}",
+            *_preferences(cell),
         )
         # Only this format lists files, and only the other tells what needs what.
-        exact = [f"{name}=={each.version}" for name, each in resolved.items() if each.version]
+        exact = [
+            f"{name}=={each.version}" if each.version else f"{name} @ {each.address}"
+            for name, each in resolved.items()
+            if not (own and name == own.name)
+        ]
         listed = tool.compile("pylock.toml", tool.file("exact.in", exact), "--no-deps")
-    wheels = {p["name"]: p.get("wheels", []) for p in tomllib.loads(listed).get("packages", [])}
+        entries = {entry["name"]: entry for entry in tomllib.loads(listed).get("packages", [])}
+        located = [
+            sources.pinned(cell, e, tool.folder)
+            for n, e in entries.items()
+            if not resolved[n].version
+        ]
 
     def names(requirements: Sequence[str]) -> set[str]:
         return set(map(name_of, requirements))
 
+    def wheels(name: str) -> list[str]:
+        listed = entries[name].get("wheels", [])
+        return [(wheel.get("name") or wheel["url"]).rpartition("/")[2] for wheel in listed]
+
     of_framework = _closure(resolved, names(roots))
-    of_user = _closure(resolved, names([*wanted, *steering.added]))
+    of_user = _closure(resolved, names([*wanted, *steering.added]) | {p.name for p in located})
 
     def layer(name: str) -> Layer | None:
         if name in names(builds):
@@ -176,10 +153,7 @@ def resolve(
             return "cuda"
         if name in of_framework and is_python:
             # So that a new certifi does not cost a new NumPy. Not by size: a mirror may tell none.
-            files = (wheel.get("name") or wheel["url"] for wheel in wheels.get(name, []))
-            return (
-                "large" if any("x86_64" in file.rpartition("/")[2] for file in files) else "small"
-            )
+            return "large" if any("x86_64" in file for file in wheels(name)) else "small"
         return "packages" if is_python or name in of_user else None  # C needs no NumPy
 
     pins = []
@@ -194,8 +168,17 @@ def resolve(
                     sha256=(own.sha256,),
                 )
             )
-        elif place := layer(name):
-            pins.append(
-                Pin(name=name, version=each.version, layer=place, sha256=tuple(each.hashes))
-            )
-    return pins, any(pin.layer == "packages" and not wheels.get(pin.name) for pin in pins)
+        elif each.version and (place := layer(name)):
+            pin = Pin(name=name, version=each.version, layer=place, sha256=tuple(each.hashes))
+            may_compile = name in cell.from_source or (place == "packages" and not wheels(name))
+            if may_compile and (source := sources.to_compile(cell, pin, python, finder)):
+                located.append(source)
+            else:
+                pins.append(pin)
+    # What changes least comes first.
+    located.sort(key=lambda pin: (pin.kind == "path", pin.name))
+    return Resolution(
+        pins,
+        [sources.read(cell, pin, finder) for pin in located],
+        any(pin.layer == "packages" and not wheels(pin.name) for pin in pins),
+    )

@@ -1,8 +1,9 @@
 """A row to a set that works, and that to a lock, moving as few earlier pins as it can."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from imgbuild import frameworks
@@ -14,14 +15,11 @@ from imgbuild.compat.judge import unknown
 from imgbuild.errors import CellFailed
 from imgbuild.model import Assessment, Cell
 from imgbuild.packages.code import compiles
-from imgbuild.resolve import node, python
+from imgbuild.resolve import environment, node, python, sources
 from imgbuild.resolve.fit import Attempt, Fitter
-from imgbuild.resolve.lock import Layer, Lock, Pin, row_hash
-from imgbuild.sources import conda
-from imgbuild.support.text import numbers
+from imgbuild.resolve.lock import Lock, Pin, SourcePin, row_hash
+from imgbuild.support.text import listing
 
-# Used and removed within one build step. Its programs need no more than the oldest base has.
-_COMPILER = ("gxx_impl_linux-64 12.*", "sysroot_linux-64 2.17.*", "make", "pkg-config")
 _MAX_RELEASES = 12  # of a framework that serve the targets, to try the packages beside
 
 
@@ -54,7 +52,8 @@ def solve(cell: Cell, previous: Lock | None, finder: Finder) -> Solution:
         if len(tried) == _MAX_RELEASES:
             break
     if not tried and not refusals:
-        message = f"no release of {cell.framework} matches {cell.version}"
+        asked = [cell.version, *(f"{b.specifier} ({b.origin})" for b in cell.demanded("framework"))]
+        message = f"no release of {cell.framework} matches {listing(asked)}"
         raise CellFailed(
             "unknown-build", message, "Check the version, or name an `index` that has it."
         )
@@ -66,11 +65,11 @@ def _releases(cell: Cell, previous: Lock | None, finder: Finder) -> Iterator[str
         yield cell.version
         return
     kept = previous.resolved if previous else None
-    if kept:
+    if kept and SpecifierSet(releases.specifier(cell)).contains(kept, prereleases=True):
         yield kept
     framework = frameworks.ALL[cell.framework]
     ceiling = None
-    if cell.packages and framework.wheel_names and framework.language == "python":
+    if (cell.packages or cell.sources) and framework.wheel_names and framework.language == "python":
         ceiling = python.newest_beside(cell, framework.known_as, releases.specifier(cell))
     found = [each for each in releases.candidates(cell, finder) if each != kept]
     beyond = [
@@ -81,9 +80,14 @@ def _releases(cell: Cell, previous: Lock | None, finder: Finder) -> Iterator[str
 
 def _fit(cell: Cell, plan: Plan, previous: Lock | None, finder: Finder) -> Solution:
     failures = []
+    prefer = (
+        python.Resolution(previous.pypi, previous.sources or ())
+        if previous
+        else python.Resolution()
+    )
     for choice in plan.pythons:
         try:
-            attempt = Fitter(cell, plan, choice, previous.pypi if previous else (), finder).fit()
+            attempt = Fitter(cell, plan, choice, prefer, finder).fit()
         except CellFailed as failure:
             failures.append(failure.finding)
             continue
@@ -96,36 +100,47 @@ def _fit(cell: Cell, plan: Plan, previous: Lock | None, finder: Finder) -> Solut
     )
 
 
-def _from_conda(specs: Sequence[str], layer: Layer, previous: Lock | None) -> list[Pin]:
-    prefer = [str(pin.file) for pin in (previous.conda if previous else ()) if pin.layer == layer]
-    return [
-        Pin(name=r.name, version=r.version, layer=layer, file=r.file, sha256=(str(r.sha256),))
-        for r in sorted(conda.solve(specs, prefer), key=lambda remote: remote.name)
-    ]
-
-
-def to_lock(cell: Cell, version: str, fitted: Fitted, previous: Lock | None) -> Lock:
+def to_lock(
+    cell: Cell, version: str, fitted: Fitted, previous: Lock | None, finder: Finder
+) -> Lock:
     plan, attempt, framework = fitted.plan, fitted.attempt, fitted.plan.framework
-    # From 3.13 there is a free-threaded build too, which the wheels are not made for.
-    minor = numbers(fitted.python)[1]
-    build = f"*_cp3{minor}" if minor >= 13 else "*_cpython"
-    interpreter = [f"python {fitted.python}.* {build}", "tini", *framework.conda]
+    found, exact = attempt.resolution, replace(cell, version=version)
+    cuda = plan.assessment.stacks[0].built_for.cuda
     pins = [
         Pin(name=a.name, version=a.version, layer="cuda", file=a.file, sha256=(a.sha256,))
         for a in plan.cuda.conda
     ]
-    pins += _from_conda(interpreter, "python", previous)
-    if attempt.from_source or framework.language != "python":
-        pins += _from_conda(_COMPILER, "compiler", previous)
+    pins += environment.interpreter(cell, fitted.python, found, previous)
+    to_build = [pin for pin in found.sources if not pin.is_wheel]
+    if found.builds_others or to_build or framework.language != "python":
+        pins += environment.compiler(previous)
+    if needing := [pin.name for pin in to_build if pin.has_cuda]:
+        pins += environment.nvcc(cell, str(cuda), needing, previous)
+
+    def with_build(pin: SourcePin) -> SourcePin:
+        if pin.is_wheel:
+            return pin
+        wanted = sources.contents(sources.fetch(cell, pin, finder), pin.subdirectory)
+        earlier = [
+            p for s in (previous and previous.sources) or () if s.name == pin.name for p in s.build
+        ]
+        needed = python.build_pins(
+            exact, plan, fitted.python, wanted.build_requirements, [*found.pins, *earlier]
+        )
+        return pin.model_copy(update={"build": tuple(needed)})
+
     is_node = framework.language == "node"
+    has_compiling = any(each.code and compiles(each.entry) for each in attempt.verdicts.packages)
     return Lock(
         schema=1,
         row=row_hash(cell),
         resolved=version if cell.floats else None,
-        compiles=any(each.code and compiles(each.entry) for each in attempt.verdicts.packages)
-        or None,
-        built_for_cuda=plan.assessment.stacks[0].built_for.cuda,
+        compiles=has_compiling or None,
+        builds_others=False if to_build and not found.builds_others else None,
+        built_for_cuda=cuda,
         conda=tuple(pins),
-        pypi=tuple(attempt.pins),
+        pypi=tuple(found.pins),
+        sources=tuple(map(with_build, found.sources)) or None,
+        cuda_libraries=plan.judged.entry.needs if cell.cuda_from and plan.judged else None,
         npm=node.resolve(cell, previous.npm if previous else None) if is_node else None,
     )

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import rattler
-from rattler.exceptions import GatewayError, SolverError
+from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
 
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.sources import settings
@@ -61,6 +61,7 @@ def as_remote(record: rattler.RepoDataRecord) -> Remote:
         url=url(file),
         sha256=record.sha256.hex() if record.sha256 else None,
         cuda=cuda,
+        needs_python=any(each.split()[0] == "python" for each in record.depends),
     )
 
 
@@ -69,7 +70,9 @@ def releases(name: str) -> list[Remote]:
     return [as_remote(r) for r in sorted(records(name), key=lambda r: (r.version, r.build_number))]
 
 
-def solve(specs: Sequence[str], prefer: Sequence[str] = ()) -> list[Remote]:
+def solve(
+    specs: Sequence[str], prefer: Sequence[str] = (), limits: Sequence[str] = ()
+) -> list[Remote]:
     """Solve for an image, keeping the files in `prefer` where the specs allow."""
     names = {file.rpartition("/")[2].rsplit("-", 2)[0] for file in prefer}
     kept = [r for name in names for r in records(name) if f"{r.subdir}/{r.file_name}" in prefer]
@@ -88,14 +91,15 @@ def solve(specs: Sequence[str], prefer: Sequence[str] = ()) -> list[Remote]:
                 gateway=gateway(),
                 platforms=["linux-64", "noarch"],
                 locked_packages=kept,
+                constraints=limits,
                 virtual_packages=virtual,
             )
         )
-    except SolverError as error:
+    except (SolverError, InvalidMatchSpecError) as error:
         raise CellFailed(
             "python-dependency",
             f"conda-forge cannot provide {', '.join(specs)}",
-            "Choose another `python`, or leave it out.",
+            "Correct or loosen `conda`, or choose another `python`.",
             tuple(str(error).splitlines()[:8]),
         ) from error
     return [as_remote(record) for record in solved]

@@ -28,6 +28,7 @@ class Remote:
     sha256: str | None
     pythons: tuple[str, ...] = ()  # of all the release's wheels
     yanked: bool = False
+    needs_python: bool = False  # of a conda package
     cuda: str | None = None  # the toolkit that a conda package is made for
 
 

@@ -3,6 +3,7 @@
 import configparser
 import netrc
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -28,11 +29,6 @@ def _pip_setting(key: str) -> str:
         paths = (*_PIP_CONFIGS, _first("PIP_CONFIG_FILE"))
         parser.read([os.path.expanduser(path) for path in paths], encoding="utf-8")
     return parser.get("install", key, fallback="") or parser.get("global", key, fallback="")
-
-
-def without_credentials(url: str) -> str:
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
 
 def with_credentials(url: str) -> str:
@@ -64,10 +60,10 @@ def default_index() -> str | None:
     return next(iter(_remote(stated)), None)
 
 
-def extra_indexes(own: str | None = None) -> list[str]:
+def extra_indexes(own: Sequence[str] = ()) -> list[str]:
     """The indexes to look in before the default one, starting with the cell's own."""
     stated = _first("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL")
-    return _remote(f"{own or ''} {stated or _pip_setting('extra-index-url')}")
+    return _remote(f"{' '.join(own)} {stated or _pip_setting('extra-index-url')}")
 
 
 def conda_channel() -> str | None:
@@ -82,11 +78,16 @@ def certificate_file() -> Path | None:
     return Path(stated) if stated else None
 
 
-def installer_env(own_index: str | None) -> dict[str, str]:
+def link_pages(own: Sequence[str]) -> list[str]:
+    return [with_credentials(url.removeprefix("flat+")) for url in own if url.startswith("flat+")]
+
+
+def installer_env(own: Sequence[str] = ()) -> dict[str, str]:
     """What uv, npm and the image's installer need. It can hold passwords."""
     env = {
         "UV_DEFAULT_INDEX": default_index(),
-        "UV_INDEX": " ".join(extra_indexes(own_index)),
+        "UV_INDEX": " ".join(extra_indexes(own)),
+        "UV_FIND_LINKS": ",".join(link_pages(own)),
         "UV_INSECURE_HOST": _first("UV_INSECURE_HOST", "PIP_TRUSTED_HOST"),
         "UV_HTTP_TIMEOUT": _first("UV_HTTP_TIMEOUT") or "120",
         "CONDA_CHANNEL": conda_channel(),

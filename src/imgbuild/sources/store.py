@@ -16,9 +16,17 @@ _MAX_BYTES = 4 << 30
 _IN_USE = 3600  # seconds for which another run may still be about to send one
 
 
+def has(remote: Remote) -> Path | None:
+    place = files.cache_dir("wheels") / str(remote.sha256) / Path(remote.file).name
+    return place if place.exists() else None
+
+
 def fetch(remote: Remote) -> Path:
     """Its folder's name is its sha256."""
     home = files.cache_dir("wheels")
+    if place := has(remote):
+        place.touch()
+        return place
     _make_room(home)
     with tempfile.TemporaryDirectory(dir=files.cache_dir("downloads")) as folder:
         path = download(remote, Path(folder))

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from urllib.parse import urlsplit
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufeff\ufffe\uffff]")
@@ -46,3 +47,8 @@ def numbers(version: str) -> tuple[int, ...]:
 def agree(one: str, other: str) -> bool:
     """Whether two versions are equal as far as both go: 12 and 12.4, but not 12.1 and 12.10."""
     return all(a == b for a, b in zip(numbers(one), numbers(other), strict=False))
+
+
+def without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()

@@ -1,0 +1,248 @@
+"""Dependency files as teams keep them."""
+
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from imgbuild import frameworks
+from imgbuild.errors import BadInput
+from imgbuild.matrix import environment, requirements
+from imgbuild.matrix.expand import load
+from imgbuild.matrix.packages import Stated
+from imgbuild.resolve.lock import row_hash
+from support import binaries
+from support.cli import OFFLINE, Project, causes, imgbuild
+from support.servers import PASSWORD
+
+ROW = {"framework": "torch", "version": "2.6.0", "archs": [75]}
+PYPROJECT = """
+[project]
+name = "app"
+version = "1"
+requires-python = ">=3.12"
+dependencies = ["torch>=2", "lib", "colorama; sys_platform == 'win32'"]
+optional-dependencies = {train = ["peft"], All = ["app[train]", "own"], other = ["no"]}
+[dependency-groups]
+lint = ["ruff"]
+dev = [{include-group = "lint"}, "pytest"]
+[tool.uv]
+override-dependencies = ["numpy<2"]
+index = [{name = "cu", url = "https://example.com/whl/cu126", explicit = true}]
+[tool.uv.sources]
+torch = [{index = "cpu", marker = "sys_platform == 'darwin'"}, {index = "cu"}]
+lib = {git = "https://example.com/lib.git", tag = "v1", subdirectory = "python"}
+own = {path = "own", editable = true}
+"""
+ENVIRONMENT = """
+name: app
+channels: [pytorch, nvidia, defaults]
+dependencies:
+  - python=3.10.4
+  - pytorch::pytorch=2.6.0=py3.10_cuda12.4_cudnn9_0
+  - pytorch-cuda=12.4
+  - torchvision
+  - libgcc-ng=11.2.0=h1234567_1
+  - ffmpeg>=6
+  - numpy=1.26
+  - pip
+  - pip:
+      - -r more.txt
+      - einops==0.8.0
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, text, **row):
+        (tmp_path / name).write_text(text)
+        Project(tmp_path).rows({**ROW, "requirements": [name], **row})
+        return load(tmp_path / "matrix.yaml").cells[0]
+
+    return read
+
+
+def places(cell):
+    return {(s.name, s.kind, s.place, s.subdirectory) for s in cell.sources}
+
+
+def test_pips_options(read, tmp_path, monkeypatch):
+    binaries.package_folder(tmp_path / "my lib", "lib")
+    monkeypatch.setenv("TOKEN", PASSWORD)
+    cell = read(
+        "r.txt",
+        """--extra-index-url https://example.com/whl/cu118
+        --extra-index-url=https://me:${TOKEN}@example.com/simple
+        -f https://example.com/links.html
+        --prefer-binary
+        --no-binary kernels
+        torch==2.6.0+cu118
+        torch==2.2.0; sys_platform == "darwin"
+        -e ./my lib[fast]
+        -e git+https://${TOKEN}@example.com/a/b.git@v1#egg=Some_Lib&subdirectory=py
+        other[x] @ https://example.com/other-1.0-py3-none-any.whl ; python_version >= "3.9"
+        win @ https://example.com/win-1.0-py3-none-any.whl ; os_name == "nt"
+        """,
+    )
+    assert (cell.id, cell.cuda, cell.from_source) == ("torch-2.6.0", "11.8", ("kernels",))
+    assert places(cell) == {
+        (None, "path", "my lib", ""),
+        ("some-lib", "git", "git+https://example.com/a/b.git@v1", "py"),
+        ("other", "url", "https://example.com/other-1.0-py3-none-any.whl", ""),
+    }
+    assert [source.extras for source in cell.sources] == [("fast",), (), ("x",)]
+    assert [bound.specifier for bound in cell.demanded("framework")] == ["==2.6.0"]
+    assert cell.places[1] == "flat+https://example.com/links.html" and PASSWORD not in repr(cell)
+    assert "r.txt, line 4: --prefer-binary is ignored" in cell.notes
+    monkeypatch.setenv("TOKEN", "another-login")
+    assert row_hash(load(tmp_path / "matrix.yaml").cells[0]) == row_hash(cell)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("r.txt", "six\n--no-index", "r.txt, line 2: the option --no-index"),
+        ("r.txt", "six --config-settings a=b", "line 1: the option --config-settings"),
+        ("r.txt", "-e ./absent", "no file or folder './absent'"),
+        ("r.txt", "-i https://${UNSET_TOKEN}@example.com", "UNSET_TOKEN is not set"),
+        ("r.txt", "torch @ https://example.com/torch-2.6.0-py3-none-any.whl", "row's framework"),
+        ("pyproject.toml", "[project", "not valid TOML"),
+        ("pyproject.toml", "[project]\ndependencies = 'six'", "wrong form"),
+        ("pyproject.toml", "[tool.poetry.dependencies]\nsix = '^1'", "folder under `packages`"),
+        (
+            "environment.yml",
+            "dependencies:\n- six\n- bioconda::samtools",
+            "line 3: samtools is from",
+        ),
+        ("uv.lock", "", "no pyproject.toml beside it"),
+        ("pylock.toml", "", "not a lock"),
+        ("poetry.lock", "", "poetry export"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(read, name, text, words):
+    with pytest.raises(BadInput) as refusal:
+        read(name, text)
+    assert words in str(refusal.value)
+
+
+def test_a_pyproject(read, tmp_path):
+    binaries.package_folder(tmp_path / "own", "own")
+    cell = read("pyproject.toml", PYPROJECT, extras=["all"], groups=["dev"])
+    assert [text.split(";")[0] for text in cell.packages] == [
+        "colorama",
+        "peft",
+        "pytest",
+        "ruff",
+        "torch>=2",
+    ]
+    assert places(cell) == {
+        ("lib", "git", "git+https://example.com/lib.git@v1", "python"),
+        ("own", "path", "own", ""),
+    }
+    assert (cell.cuda, cell.overrides, cell.places) == ("12.6", ("numpy<2",), ())
+    with pytest.raises(BadInput, match="Did you mean train"):
+        read("pyproject.toml", PYPROJECT, extras=["trian"])
+
+
+def test_a_conda_environment(read, tmp_path):
+    (tmp_path / "more.txt").write_text("six")
+    cell = read("environment.yml", ENVIRONMENT)
+    assert cell.packages == ("einops==0.8.0", "six", "torchvision")
+    assert cell.conda == ("ffmpeg >=6", "numpy ==1.26.*") and "numpy==1.26.*" in cell.constraints
+    assert [bound[:2] for bound in cell.bounds] == [
+        ("python", "==3.10.*"),
+        ("framework", "==2.6.0.*"),
+        ("cuda", "12.4"),
+    ]
+    assert "environment.yml, line 6: pytorch is taken as the row's framework" in cell.notes
+
+
+@pytest.mark.parametrize("name", ["uv.lock", "pylock.toml"])
+def test_a_users_lock_keeps_its_versions(tmp_path, name):
+    binaries.wheel(tmp_path, "first", "1", {}, ["second"])
+    binaries.wheel(tmp_path, "second", "1", {})
+    binaries.wheel(tmp_path, "third", "1", {})
+    text = "[project]\nname='app'\nversion='1'\ndependencies=['first']\n[dependency-groups]\ndev=['third']"
+    (tmp_path / "pyproject.toml").write_text(text)
+    export = ["export", "-q", "--no-dev", "-o", "pylock.toml", "--no-index", "--find-links=."]
+    command = [sys.executable, "-m", "uv", *export, f"--python={sys.executable}"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    binaries.wheel(tmp_path, "second", "2", {})
+    Project(tmp_path).rows({**ROW, "requirements": [name]})
+    (cell,) = load(tmp_path / "matrix.yaml").cells
+    assert cell.packages == ("first==1", "second==1")
+    assert name != "uv.lock" or cell.brought == ("second",)
+
+
+@pytest.mark.parametrize(
+    ("text", "row", "words"),
+    [
+        ("torch==2.5.1", {}, "version 2.6.0, and r.txt, line 1 asks for torch==2.5.1"),
+        ("torch==2.6.0+cu118", {"cuda": "12.4"}, "CUDA 12.4, and r.txt, line 1 asks for CUDA 11.8"),
+        ("", {"base": "nvidia/cuda:8.0-cudnn5-devel-ubuntu16.04"}, "cuda_from: nvidia/cuda:8.0"),
+    ],
+)
+def test_a_clash_names_both_sides(tmp_path, text, row, words):
+    (tmp_path / "r.txt").write_text(text)
+    project = Project(tmp_path, env=OFFLINE).rows({**ROW, "requirements": ["r.txt"], **row})
+    cell = project.run("check", expect=1).cell
+    assert len(causes(cell)) == 1 and words in str(cell["findings"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "framework", "resolved"),
+    [
+        ("requirements.txt", "tensorflow==2.3.0", "tensorflow", "2.3.0"),
+        ("environment.yml", "dependencies: [python=3.10, pytorch=2.5]", "torch", "2.5.1"),
+        ("pyproject.toml", "[project]\ndependencies = ['torch<2.7']", "torch", "2.6.0"),
+    ],
+)
+def test_init_in_a_project(tmp_path, name, text, framework, resolved):
+    (tmp_path / name).write_text(text)
+    imgbuild("init", cwd=tmp_path, env={"PATH": ""})
+    cell = Project(tmp_path, env=OFFLINE).run("check").cell
+    assert (cell["framework"], cell["resolved"]) == (framework, resolved)
+
+
+def test_init_takes_this_hosts_gpus(tmp_path):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Tesla P4, 550.54.15, 6.1'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    imgbuild("init", cwd=tmp_path, env={"PATH": str(tmp_path)})
+    cell = Project(tmp_path, env=OFFLINE).run("check").cell
+    assert (cell["targets"], cell["resolved"]) == (["sm_61"], "2.7.1")
+
+
+PIECES = [
+    *"@[]=;# ./,:<>*&",
+    "-e",
+    "-f",
+    "git+https://",
+    "file:",
+    "egg=",
+    "a",
+    "1",
+    ".whl",
+    "+cu12",
+    "torch",
+]
+
+
+@given(
+    st.lists(st.sampled_from(PIECES), min_size=1, max_size=8)
+    .map("".join)
+    .map(str.strip)
+    .filter(bool)
+)
+def test_any_line_is_read_or_refused(tmp_path_factory, line):
+    folder = tmp_path_factory.getbasetemp()
+    stated = Stated(folder, frameworks.ALL["torch"])
+    for reader in (
+        lambda: requirements.read_line(line, folder, stated),
+        lambda: environment.conda_spec(line),
+    ):
+        try:
+            reader()
+        except BadInput as refusal:
+            assert refusal.message and refusal.fix
