@@ -45,7 +45,7 @@ dependencies:
   - pytorch-cuda=12.4
   - torchvision
   - libgcc-ng=11.2.0=h1234567_1
-  - ffmpeg>=6
+  - ffmpeg >= 6,<=8
   - numpy=1.26
   - pip
   - pip:
@@ -150,7 +150,9 @@ def test_a_conda_environment(read, tmp_path):
     (tmp_path / "more.txt").write_text("six")
     cell = read("environment.yml", ENVIRONMENT)
     assert cell.packages == ("einops==0.8.0", "six", "torchvision")
-    assert cell.conda == ("ffmpeg >=6", "numpy ==1.26.*") and "numpy==1.26.*" in cell.constraints
+    assert (
+        cell.conda == ("ffmpeg >=6,<=8", "numpy ==1.26.*") and "numpy==1.26.*" in cell.constraints
+    )
     assert [bound[:2] for bound in cell.bounds] == [
         ("python", "==3.10.*"),
         ("framework", "==2.6.0.*"),

@@ -14,7 +14,8 @@ from imgbuild.matrix.packages import Stated
 from imgbuild.support.text import listing
 
 _SPEC = re.compile(
-    r"(?:([\w./:-]+)::)?([\w.-]+)\s*([<>=!~]*\s*[\w.*+,<>=!|]*?)(?:[=\s][\w*.]+)?", re.ASCII
+    r"(?:([\w./:-]+)::)?([\w.-]+)\s*([<>=!~]*\s*[\w.*+,<>=!|]*?)(?:(?<=[\w*])[=\s][\w*.]+)?",
+    re.ASCII,
 )
 _CHANNELS = ("conda-forge", "defaults", "nodefaults", "main", "anaconda", "pytorch", "nvidia")
 # Conda's builds of these bring a framework of their own, so they come from the package index.

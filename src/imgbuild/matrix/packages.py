@@ -3,7 +3,8 @@
 import os
 import re
 import tomllib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -17,7 +18,7 @@ from imgbuild.errors import BadInput
 from imgbuild.frameworks.base import Framework
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.model import Bound, Source
-from imgbuild.support.text import keep_secret, without_credentials
+from imgbuild.support.text import clean, keep_secret, without_credentials
 
 _NPM = re.compile(r"((?:@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*)(?:@([\w .^~<>=|*+-]+))?", re.ASCII)
 _ARCHIVE = re.compile(r"([\w.-]+?)-[0-9][\w.+!-]*\.(whl|zip|tar\.gz|tar\.bz2|tgz)", re.ASCII)
@@ -27,6 +28,9 @@ _LOCATED = re.compile(
 )
 _IS_PLACE = re.compile(
     r"[./~]|[\w+]+://|file:|[^@;=<>]*([/\\]|\.(whl|zip|tar\.gz|tgz)(\[|$))|[^;]*@"
+)
+TORCH_INDEX = re.compile(
+    r"(?:/whl|pytorch-wheels)/(cu[0-9]+|cpu|rocm[0-9.]+|xpu)(/|/torch_stable\.html)?$"
 )
 _PYTHONS = [f"3.{minor}" for minor in range(8, 15)]
 
@@ -76,7 +80,8 @@ class Stated:
     ) -> None:
         """A requirement, or the path or address of a package."""
         if _IS_PLACE.match(text):
-            return self._add_source(text, beside, direct)
+            with _reading_address(text):
+                return self._add_source(text, beside, direct)
         wanted = parse(text)
         name, applies = canonicalize_name(wanted.name), _applies(wanted.marker)
         if not self.has_own_build and name in OWN_PACKAGES and (plain := _without_build(wanted)):
@@ -104,7 +109,8 @@ class Stated:
 
     def add_place(self, url: str, *, flat: bool = False) -> None:
         """An index, or a `flat` page of links."""
-        parts = urlsplit(url)
+        with _reading_address(url):
+            parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not re.fullmatch("[!-~]+", url):
             fix = "Name its wheels by their paths, as packages."
             raise BadInput(
@@ -112,9 +118,7 @@ class Stated:
             )
         keep_secret(parts.password)
         is_torch = self.framework and self.framework.name == "torch" and not self.has_own_build
-        build = re.search(
-            r"(?:/whl|pytorch-wheels)/(cu[0-9]+|cpu|rocm[0-9.]+|xpu)(/|/torch_stable\.html)?$", url
-        )
+        build = TORCH_INDEX.search(url)
         if build and (is_torch or build[1] == "cpu"):
             self.torch_build(build[1])
         elif re.search(r"(torch_stable|jax_(cuda\w*_)?releases)\.html$", url):
@@ -183,6 +187,14 @@ class Stated:
             )
         shown = Path(os.path.relpath(path, self.folder.resolve())).as_posix()
         return Source(kind="path", place=shown, address=str(path), name=name)
+
+
+@contextmanager
+def _reading_address(text: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        raise BadInput(f"'{clean(text)}' is not a path or an address", "Correct it.") from error
 
 
 def parse(text: str) -> Requirement:

@@ -14,7 +14,7 @@ from imgbuild.errors import BadInput
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.matrix import requirements
 from imgbuild.matrix.document import read_limited
-from imgbuild.matrix.packages import Stated, parse
+from imgbuild.matrix.packages import TORCH_INDEX, Stated, parse
 from imgbuild.support.text import did_you_mean
 
 MAX_LOCK_BYTES = 32 << 20
@@ -120,10 +120,14 @@ class Project:
             raise BadInput(
                 f"{self.path.name} has no index '{index}'", "Add it as [[tool.uv.index]]."
             )
-        if name in OWN_PACKAGES and "/whl/" in urls[index]:
+        if not TORCH_INDEX.search(urls[index]):
+            stated.add_place(f"{urls[index].rstrip('/')}/{name}/", flat=True)
+        elif name in OWN_PACKAGES:
             stated.add_place(urls[index])
         else:
-            stated.add_place(f"{urls[index].rstrip('/')}/{name}/", flat=True)
+            stated.note(
+                f"{name} comes from the default index: only torch's own come from PyTorch's"
+            )
 
     def _sourced(self, text: str, stated: Stated, chosen: Sequence[str]) -> str:
         wanted = parse(text)
