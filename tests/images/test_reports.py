@@ -33,6 +33,8 @@ REPORTS = [
 
 def about(holder, name):
     found = (f for f in holder["findings"] if f["package"] == name and f["severity"] != "info")
+    # A plain environment does have NVIDIA's wheels off the path, where an image registers them.
+    found = (f for f in found if "off the loader's path" not in f["message"])
     return [f"{finding['severity']} {finding['cause']}" for finding in found]
 
 
@@ -54,7 +56,7 @@ def test_check_and_audit_give_the_reported_outcome(tmp_path, stack, package, hos
         return  # only a framework tells an audit its CUDA, and that build is on PyTorch's index
     site = tmp_path / "lib/python3.10/site-packages"
     install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python-version=3.10"]
-    install += [f"--python={sys.executable}", f"--target={site}", "--link-mode=hardlink"]
+    install += [f"--python={sys.executable}", f"--target={site}", "--no-cache"]
     subprocess.run([*install, *wanted], check=True)
     options = [f"--arch={gpu}", f"--require={name}", *[f"--driver={driver}"] * bool(driver)]
     found = imgbuild("audit", site, *options, "--json", env=NO_ENGINE, expect=None).json

@@ -209,7 +209,7 @@ def judge(
     measured = _measured(cell, pins, python, finder)
     entries = [entry for entry in measured.values() if entry]
     around = InLock(cell, plan, pins, entries, finder)
-    unread = sorted({*unlocked, *(name for name, entry in measured.items() if not entry)})
+    unread = [*(name for name, entry in measured.items() if not entry), *unlocked]
     around.complete = not unread
     ours = []
     if plan.judged:

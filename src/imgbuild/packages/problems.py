@@ -66,7 +66,7 @@ def of_needs(
         yield Finding(
             cause="cudnn-mismatch" if all(map(_is_cudnn, astray)) else "cuda-library-mismatch",
             severity="warning",
-            message=f"{who} needs {listing(astray[:3])}, which is off the loader's path",
+            message=f"{who} needs {listing(astray[:3])}, found off the loader's path",
             fix="Unless the package loads it itself, add its folder to LD_LIBRARY_PATH.",
         )
     if lacking := needs.symbols or needs.side_symbols:

@@ -1,11 +1,12 @@
 """What a cell will serve, before it is built: from its lock if that is current, or by resolving."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -105,11 +106,14 @@ def _unresolved(cell: Cell, stale: Lock | None, finder: Finder) -> Forecast:
     refusals = []
     for release in releases.candidates(cell, finder) if cell.floats else [cell.version]:
         exact = replace(cell, version=release)
+        if cell.floats and not all(release in wanted for wanted in _asked_of_framework(cell)):
+            continue
         plan, found = predict(exact, stale.versions() if stale else {}, finder)
         if plan and found.ok:
             pins = _exact_pins(exact, plan, stale)
             named = demands(cell).required | set(cell.optional)
             rest = sorted(named - {pin.name for pin in pins} - {each.name for each in plan.build})
+            rest += ["what its packages depend on"] * bool(named)
             offline = replace(finder, online=False)
             return Forecast(
                 release, locked.judge(exact, plan, pins, plan.pythons[0], offline, rest).assessment
@@ -118,6 +122,16 @@ def _unresolved(cell: Cell, stale: Lock | None, finder: Finder) -> Forecast:
     if not refusals:
         raise Unavailable(f"the catalogue has no release of {cell.framework} that matches")
     return refusals[0]
+
+
+def _asked_of_framework(cell: Cell) -> Iterator[SpecifierSet]:
+    """By the pinned packages that have been measured."""
+    framework = frameworks.ALL[cell.framework]
+    for wanted in map(requirement, cell.packages if framework.wheel_names else ()):
+        for known in catalogue.measured(canonicalize_name(wanted.name)):
+            if str(wanted.specifier) == f"=={known.version}":
+                stated = map(requirement, known.depends)
+                yield from (each.specifier for each in stated if each.name == framework.known_as)
 
 
 def _exact_pins(cell: Cell, plan: Plan, stale: Lock | None) -> list[Pin]:
@@ -134,6 +148,8 @@ def _exact_pins(cell: Cell, plan: Plan, stale: Lock | None) -> list[Pin]:
         wanted = requirement(text)
         name = canonicalize_name(wanted.name)
         exact = [s.version for s in wanted.specifier if s.operator == "==" and "*" not in s.version]
+        if layer == "cuda":  # a prefix says enough of one of NVIDIA's
+            exact = [s.version.removesuffix(".*") for s in wanted.specifier if s.operator == "=="]
         if name in cell.without:
             continue
         if name in before and wanted.specifier.contains(before[name].version):
