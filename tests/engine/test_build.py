@@ -250,5 +250,5 @@ def test_the_built_wheel_renders_outside_the_checkout(project, tmp_path):
         check=True,
     )
     project.rows({}).run("render", env={"PYTHONPATH": str(tmp_path / "site")})
-    assert (tmp_path / "site/imgbuild/render/Dockerfile.j2").read_text().startswith("#")
+    assert (tmp_path / "site/imgbuild/render/Dockerfile.j2").read_text().count("FROM")
     project.run("render", "--check")

@@ -2,13 +2,15 @@
 
 import ctypes
 import os
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 _last = {}
-ctypes.CDLL(os.path.join(os.path.dirname(__file__), "lib/libtorch_cuda.so"))
+with suppress(OSError):  # a copy may lie on a noexec /tmp
+    ctypes.CDLL(os.path.join(os.path.dirname(__file__), "lib/libtorch_cuda.so"))
 
 
 def device_count():
