@@ -74,7 +74,7 @@ def judge(
     measured = _measured(cell, pins, python, finder)
     entries = [*filter(None, measured.values()), *sources]
     around = InLock(cell, plan, pins, entries, finder)
-    unread = sorted({*unlocked, *(name for name, entry in measured.items() if not entry)})
+    unread = [*(name for name, entry in measured.items() if not entry), *unlocked]
     around.complete = not unread
     ours = []
     if plan.judged:
