@@ -178,6 +178,14 @@ def test_a_users_lock_keeps_its_versions(tmp_path, name):
     assert name != "uv.lock" or cell.brought == ("second",)
 
 
+def test_pips_lock_is_for_one_python(read):
+    wheel = (
+        "{name = 'a-1-cp312-cp312-manylinux2014_x86_64.whl', path = 'a', hashes = {sha256 = '00'}}"
+    )
+    text = f"lock-version = '1.0'\ncreated-by = 'pip'\npackages = [{{name = 'a', version = '1', wheels = [{wheel}]}}]"
+    assert [bound[:2] for bound in read("pylock.toml", text).bounds] == [("python", "==3.12.*")]
+
+
 @pytest.mark.parametrize(
     ("text", "row", "words"),
     [

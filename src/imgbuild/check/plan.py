@@ -19,6 +19,7 @@ from imgbuild.packages import judging
 from imgbuild.packages.code import of_framework
 from imgbuild.support.text import agree, listing, numbers
 
+UNREACHED = "PyTorch's own index may have it, and cannot be reached"
 _codes: dict[tuple[str, ...], BuiltIn] = {}
 
 
@@ -79,9 +80,7 @@ def make_plan(cell: Cell, finder: Finder, pins: Mapping[str, str]) -> Plan:
                     return _plan(cell, framework, [other], other.built_for, finder, pins)
             why.append(f"PyTorch's own index has no build of it for CUDA {cell.cuda} either")
         except Unavailable as error:
-            why.append(
-                f"PyTorch's own index may have it, and cannot be reached: {error.message[:200]}"
-            )
+            why.append(f"{UNREACHED}: {error.message[:200]}")
             why.append("IMGBUILD_TORCH_INDEX names a mirror of that index")
     why += (f"{bound.origin} asks for that CUDA" for bound in cell.demanded("cuda")[:1])
     if made_for:

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from imgbuild.binaries.metadata import linux
 from imgbuild.compat import sonames
+from imgbuild.compat.pythons import pythons_of
 from imgbuild.errors import BadInput
 from imgbuild.matrix import requirements
 from imgbuild.matrix.packages import Stated
@@ -63,6 +64,14 @@ def read_pylock(path: Path, stated: Stated, extras: Sequence[str], groups: Seque
         "dependency_groups": frozenset([*groups, *(lock.default_groups or ())]),
     }
     needed = {each.get("name") for package in lock.packages for each in package.dependencies or ()}
+    # pip locks for one Python, and says which only by the wheels that it lists.
+    built = [p.wheels for p in lock.packages if p.wheels and not p.marker]
+    each = (
+        {python for wheel in wheels for python in pythons_of(wheel.filename)} for wheels in built
+    )
+    common = set.intersection(*each) if built and lock.created_by == "pip" else set()
+    if len(common) == 1:
+        stated.bound("python", f"=={common.pop()}.*")
     for package in lock.packages:
         marker = package.marker
         if marker and re.search("extras|dependency_groups", str(marker)):
@@ -75,7 +84,7 @@ def read_pylock(path: Path, stated: Stated, extras: Sequence[str], groups: Seque
             _line(package, marker),
             path.parent,
             direct=package.name not in needed and not facts.of(package.name, "0").compiles,
-            hashes=tuple(sorted(each["sha256"] for each in hashes if "sha256" in each)),
+            hashes=tuple(sorted(file["sha256"] for file in hashes if "sha256" in file)),
         )
 
 

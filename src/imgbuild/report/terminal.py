@@ -34,6 +34,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Text:
 def findings(found: Iterable[Finding], names: Sequence[str] = ()) -> Text:
     text = Text()
     for finding in found:
+        if finding.cause == "harmless" and not finding.evidence:
+            text.append(f"note: {clean(finding.message)}\n", "dim")
+            continue
         text.append(f"\n{finding.severity}", _STYLES.get(finding.severity, "dim"))
         text.append(f": {clean(finding.message)}", "bold")
         text.append(f" [{finding.cause}]\n", "dim")

@@ -9,11 +9,11 @@ from packaging.version import Version
 from imgbuild import frameworks
 from imgbuild.check import releases
 from imgbuild.check.finder import Finder
-from imgbuild.check.plan import Plan
+from imgbuild.check.plan import UNREACHED, Plan
 from imgbuild.check.predict import predict
 from imgbuild.compat.judge import unknown
 from imgbuild.errors import CellFailed
-from imgbuild.model import Assessment, Cell
+from imgbuild.model import Assessment, Cell, Finding
 from imgbuild.packages.code import compiles
 from imgbuild.resolve import environment, node, python, sources
 from imgbuild.resolve.fit import Attempt, Fitter
@@ -48,7 +48,7 @@ def solve(cell: Cell, previous: Lock | None, finder: Finder) -> Solution:
             continue
         tried.append(_fit(exact, plan, previous, finder))
         if tried[-1].fitted:
-            return tried[-1]
+            return _with_doubt(tried[-1], refusals)
         if len(tried) == _MAX_RELEASES:
             break
     if not tried and not refusals:
@@ -58,6 +58,23 @@ def solve(cell: Cell, previous: Lock | None, finder: Finder) -> Solution:
             "unknown-build", message, "Check the version, or name an `index` that has it."
         )
     return (tried or refusals)[0]
+
+
+def _with_doubt(found: Solution, refusals: list[Solution]) -> Solution:
+    """So that an index that is down does not move a lock to an older release in silence."""
+    for each in refusals:
+        for why in (why for finding in each.assessment.findings for why in finding.evidence):
+            if why.startswith(UNREACHED):
+                finding = Finding(
+                    cause="unknown-build",
+                    severity="warning",
+                    message=f"{found.version} was chosen, and {each.version} may fit too",
+                    evidence=(why,),
+                    fix="Lock again with --upgrade where that index can be reached.",
+                )
+                findings = (*found.assessment.findings, finding)
+                return replace(found, assessment=replace(found.assessment, findings=findings))
+    return found
 
 
 def _releases(cell: Cell, previous: Lock | None, finder: Finder) -> Iterator[str]:

@@ -1,0 +1,85 @@
+"""What binaries hold."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from imgbuild.model.asked import IMAGE_PLATFORM
+
+
+class Fatbin(NamedTuple):
+    """What one fatbin holds. A target is `86`, `90a` or `100f`; PTX comes with its ISA version."""
+
+    sass: tuple[str, ...]
+    ptx: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    """Fatbins, as each distinct content and how often it occurs."""
+
+    groups: tuple[tuple[Fatbin, int], ...] = ()
+
+    def __len__(self) -> int:
+        return sum(count for _, count in self.groups)
+
+    def sass(self) -> Counter[str]:
+        return Counter(t for fatbin, count in self.groups for t in fatbin.sass * count)
+
+    def ptx(self) -> Counter[str]:
+        return Counter(t for fatbin, count in self.groups for t, _ in fatbin.ptx * count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Library:
+    """The facts of one ELF file."""
+
+    path: str
+    kind: Literal["library", "module", "program", "cubin"] = "library"  # a module is Python's
+    platform: str = IMAGE_PLATFORM
+    soname: str | None = None
+    needed: tuple[str, ...] = ()
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] = ()
+    opens: tuple[str, ...] = ()  # CUDA libraries that it names for dlopen, or NVRTC if it calls it
+    imports: str = ""  # symbols in a framework's namespaces, as support/sets.py packs them
+    exports: str = ""
+    main: DeviceCode = DeviceCode()  # the .nv_fatbin section
+    other: DeviceCode = DeviceCode()  # fatbins in data sections
+    driver_calls: tuple[str, ...] = ()  # what it imports from a linked libcuda
+    version: str | None = None  # the CUDA release that a ptxas says it is from
+    damage: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Versions:
+    cuda: str | None = None
+    cudnn: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact:
+    """One measured package: an entry of the catalogue, or a part of a file tree."""
+
+    source: Literal["pypi", "conda", "files"]
+    name: str
+    version: str
+    file: str = ""
+    sha256: str = ""
+    size: int = 0
+    framework: str | None = None  # that it is a build of
+    # The catalogue keeps only the device code of a framework, and of NVIDIA's libraries.
+    whole: bool = False
+    modules: tuple[str, ...] = ()
+    depends: tuple[str, ...] = ()  # its requirements, less those of CUDA and of extras
+    claims: tuple[tuple[str, str], ...] = ()  # for each top folder, its code's paths and hashes
+    has_cuda_source: bool = False  # of a source distribution
+    pythons: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()  # its CUDA requirements only
+    needs: tuple[str, ...] = ()  # CUDA libraries that it links or opens, and does not hold
+    built_for: Versions = Versions()
+    libraries: tuple[Library, ...] = ()

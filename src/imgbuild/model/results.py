@@ -1,0 +1,156 @@
+"""Verdicts, findings and what a command did."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from imgbuild.model.measured import Versions
+
+Verdict = Literal["native", "jit", "unsupported", "unknown"]
+Basis = Literal["predicted", "measured", "tested"]
+Severity = Literal["error", "warning", "info"]
+Status = Literal["passed", "failed", "error", "skipped"]
+Device = Literal["cpu", "gpu"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    cause: str
+    severity: Severity
+    message: str
+    fix: str
+    evidence: tuple[str, ...] = ()
+    arch: str | None = None
+    package: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    """A framework build with its CUDA libraries."""
+
+    name: str
+    version: str | None = None
+    python: str | None = None
+    built_for: Versions = field(default_factory=Versions)
+    installed: Versions = field(default_factory=Versions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Support:
+    """The verdict on one architecture."""
+
+    verdict: Verdict
+    min_driver: str | None
+    basis: Basis
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    """The verdicts on one GPU package."""
+
+    name: str
+    version: str | None
+    required: bool
+    archs: dict[str, Support]
+    needs: tuple[str, ...] = ()
+    bundled: bool = False  # it is the framework, or comes with it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    """What a check predicts or an audit measures."""
+
+    stacks: tuple[Stack, ...] = ()
+    archs: dict[str, Support] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    packages: tuple[Package, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestResult:
+    name: str
+    device: Device
+    status: Status
+    stack: str
+    gpu: str | None = None
+    arch: str | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Image:
+    id: str | None = None
+    tags: tuple[str, ...] = ()
+    digest: str | None = None
+    size: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Component:
+    """One package of an image, for an SBOM."""
+
+    kind: Literal["pypi", "conda", "npm", "deb", "rpm"]
+    name: str
+    version: str
+    sha256: str | None = None
+    system: str | None = None  # such as debian-12, for a deb or an rpm
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What an image was made from. pipeline/inputs.py explains the first three hashes."""
+
+    source: str | None = None
+    recipe: str | None = None
+    inputs: str | None = None
+    base: str | None = None  # what --base named
+    fingerprint: str | None = None  # of the sealed image, the same on any engine and registry
+    components: tuple[Component, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """What the tests of one image showed."""
+
+    tests: tuple[TestResult, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    on_gpus: frozenset[str] = frozenset()  # the architectures where it passed on a real one
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellResult:
+    """What a command did with one cell. Stored, it is the run record."""
+
+    id: str
+    framework: str
+    version: str
+    status: Status
+    note: str = ""
+    targets: tuple[str, ...] = ()
+    stacks: tuple[Stack, ...] = ()
+    archs: dict[str, Support] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    image: Image = Image()
+    tests: tuple[TestResult, ...] = ()
+    changes: tuple[str, ...] = ()
+    inputs: str | None = None
+    base: str | None = None
+    finished: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    components: tuple[Component, ...] = ()
+    withdrawn: bool = False
+    resolved: str | None = None  # the exact version
+    packages: tuple[Package, ...] = ()
+    # Records of imgbuild 0.1 have none of these.
+    row: str | None = None
+    source: str | None = None
+    recipe: str | None = None
+    fingerprint: str | None = None
+
+    @property
+    def trial(self) -> Trial:
+        tested = (arch for arch, support in self.archs.items() if support.basis == "tested")
+        return Trial(tests=self.tests, on_gpus=frozenset(tested))
