@@ -67,6 +67,10 @@ def remembered_hashes() -> set[str]:
     return {file.removesuffix(".json").rpartition("_")[2] for file in _remembered()}
 
 
+def remembered_names() -> set[str]:
+    return {file.rpartition("_")[0] for file in _remembered()}
+
+
 def measured(name: str) -> list[Artifact]:
     """The catalogue's builds of a package, and those that this machine has measured."""
     paths = (_memory() / file for file in _remembered() if file.startswith(f"{name}_"))

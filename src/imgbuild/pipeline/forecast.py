@@ -143,7 +143,7 @@ def _exact_pins(cell: Cell, plan: Plan, stale: Lock | None) -> list[Pin]:
         *((text, "packages") for text in cell.packages if plan.framework.language != "node"),
     ]
     before = {pin.name: pin for pin in (stale.pypi if stale else ())}
-    pins = {}
+    pins, seen = {}, catalogue.remembered_names()
     for text, layer in stated:
         wanted = requirement(text)
         name = canonicalize_name(wanted.name)
@@ -157,7 +157,7 @@ def _exact_pins(cell: Cell, plan: Plan, stale: Lock | None) -> list[Pin]:
         elif exact:
             known = [
                 a.sha256
-                for a in catalogue.measured(name)
+                for a in (catalogue.measured if name in seen else catalogue.builds)(name)
                 if Version(a.version) == Version(exact[0])
             ]
             if known or layer != "large":
