@@ -93,3 +93,21 @@ def test_an_image_with_no_framework_and_a_compiler(client, project, tmp_path):
 int main() { std::cout << PY_MAJOR_VERSION; }' > a.cc
 g++ -fopenmp -I/opt/conda/include/python3.11 a.cc && ./a.out"""
     assert output(client, cell["image"]["id"], ["sh", "-c", script]) == "3"
+
+
+def test_what_a_package_never_loads_here_does_not_fail_it(project, tmp_path):
+    newer = library(WIDE, source="extern int PyNew; int *PyInit__C = &PyNew;")
+    files = {"many/__init__.py": LOADS, "many/_C.so": library(WIDE)}
+    files["many/more/_C.cpython-399-x86_64-linux-gnu.so"] = newer
+    binaries.wheel(tmp_path, "imgbuild-many", "1", files, ["imgbuild-codec", "imgbuild-video"])
+    add(tmp_path, "codec", library(WIDE, needed=["libav.so.1"]), "")
+    files = {"video/_C.so": library(WIDE), "video/libav.so.1": library(soname="libav.so.1")}
+    files["video/__init__.py"] = "raise OSError('no libnvidia-encode.so.1\\nSee the manual.')"
+    binaries.wheel(tmp_path, "imgbuild-video", "1", files)
+    with Index(tmp_path) as index:
+        project.defaults["index"] = index.url
+        tests = project.rows({"packages": ["imgbuild-many"]}).run("build").cell["tests"]
+        loads = [test["status"] for test in tests if test["name"].startswith("load ")]
+        assert loads == ["passed", "passed", "skipped"]
+        named = project.rows({"packages": ["imgbuild-many", "imgbuild-codec"]})
+        assert "libav.so.1: cannot open" in str(named.run("build", expect=1).cell["findings"])

@@ -72,6 +72,7 @@ def _package(cell: Cell, package: Judged) -> dict[str, Any]:
     return {
         "name": entry.name,
         "modules": entry.modules,
+        "required": package.required,
         "optional": entry.name in cell.optional,
         "after": frameworks.ALL[framework].modules[:1] if framework else (),
         "libraries": []
