@@ -16,58 +16,55 @@ COPY --from=tools /out/ /
 RUN ["/opt/imgbuild/tools/layer", "host-python"]
 
 # NVIDIA's smaller wheels.
-COPY layers/cuda.txt /
+COPY layers/cuda.txt /cuda.txt
 RUN ["/opt/imgbuild/tools/layer", "cuda-wheels", "/cuda.txt"]
 
 # NVIDIA's cufft.
-COPY layers/cufft.txt /
+COPY layers/cufft.txt /cufft.txt
 RUN ["/opt/imgbuild/tools/layer", "cuda-wheels", "/cufft.txt"]
 
 # NVIDIA's curand.
-COPY layers/curand.txt /
+COPY layers/curand.txt /curand.txt
 RUN ["/opt/imgbuild/tools/layer", "cuda-wheels", "/curand.txt"]
 
 # NVIDIA's cusolver.
-COPY layers/cusolver.txt /
+COPY layers/cusolver.txt /cusolver.txt
 RUN ["/opt/imgbuild/tools/layer", "cuda-wheels", "/cusolver.txt"]
 
 # NVIDIA's cusparse.
-COPY layers/cusparse.txt /
+COPY layers/cusparse.txt /cusparse.txt
 RUN ["/opt/imgbuild/tools/layer", "cuda-wheels", "/cusparse.txt"]
 
 # NVIDIA's nccl.
-COPY layers/nccl.txt /
+COPY layers/nccl.txt /nccl.txt
 RUN ["/opt/imgbuild/tools/layer", "cuda-wheels", "/nccl.txt"]
 
 # NVIDIA's cublas.
-COPY layers/cublas.txt /
+COPY layers/cublas.txt /cublas.txt
 RUN ["/opt/imgbuild/tools/layer", "cuda-wheels", "/cublas.txt"]
 
 # NVIDIA's cudnn.
-COPY layers/cudnn.txt /
+COPY layers/cudnn.txt /cudnn.txt
 RUN ["/opt/imgbuild/tools/layer", "cuda-wheels", "/cudnn.txt"]
 
 # Python 3.11.17.
-COPY layers/python.conda /
+COPY layers/python.conda /python.conda
 RUN ["/opt/imgbuild/tools/layer", "python", "/python.conda", "--nvidia"]
 
 # tensorflow, less the headers that `devel: true` keeps.
-COPY layers/framework.txt /
+COPY layers/framework.txt /framework.txt
 RUN ["/opt/imgbuild/tools/layer", "wheels", "/framework.txt", "tensorflow/include", "tensorflow_core/include"]
 
 # Its compiled dependencies.
-COPY layers/large.txt /
+COPY layers/large.txt /large.txt
 RUN ["/opt/imgbuild/tools/layer", "wheels", "/large.txt", "clang/native"]
 
 # Its other dependencies, which change most often.
-COPY layers/small.txt /
+COPY layers/small.txt /small.txt
 RUN ["/opt/imgbuild/tools/layer", "wheels", "/small.txt"]
 
 # Links between the layers above, and the loader's cache.
 RUN ["/opt/imgbuild/tools/layer", "link", "12.2"]
-
-# The lists have served. They go only now, since a layer that deletes a file is never the same twice.
-RUN rm -f /cublas.txt /cuda.txt /cudnn.txt /cufft.txt /curand.txt /cusolver.txt /cusparse.txt /framework.txt /large.txt /nccl.txt /python.conda /small.txt
 
 # The launcher, which chooses the GPU or the CPU, and the smoke tests.
 COPY vendor/guest/ /opt/imgbuild/python/imgbuild_guest/
@@ -84,5 +81,8 @@ ENV PATH=/opt/conda/bin:${PATH}:/usr/local/nvidia/bin \
     LANG=C.UTF-8 \
     TINI_VERBOSITY=0 \
     TF_FORCE_GPU_ALLOW_GROWTH=true
+
+# The lists have served. They go only now, since a layer that deletes a file is never the same twice.
+RUN ["rm", "-f", "/cublas.txt", "/cuda.txt", "/cudnn.txt", "/cufft.txt", "/curand.txt", "/cusolver.txt", "/cusparse.txt", "/framework.txt", "/large.txt", "/nccl.txt", "/python.conda", "/small.txt"]
 ENTRYPOINT ["/opt/conda/bin/tini", "--", "/usr/local/bin/imgbuild-exec"]
 CMD ["python"]
