@@ -4,14 +4,17 @@ BIN := .venv/bin
 ENGINE := scripts/with-engine
 TOOLS := $(CURDIR)/.venv/tools/bin
 
-.PHONY: build test test-images test-gpu lint bench engine-stop test-tools
+.PHONY: build test test-long test-images test-gpu lint bench engine-stop test-tools
 
 build: .venv/ready
 	$(ENGINE) $(BIN)/imgbuild matrix build $(ARGS)
 
 test: lint test-tools
-	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image" \
+	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image and not long" \
 		--numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
+
+test-long: test-tools
+	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m long --numprocesses=2 --dist=loadfile $(ARGS)
 
 test-images: test-tools
 	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/images $(ARGS)

@@ -173,6 +173,7 @@ def test_an_index_password_reaches_no_layer_label_lock_or_log(client, project, t
         assert not any(secret.encode() in place for place in places)
 
 
+@pytest.mark.long
 def test_the_same_inputs_give_the_same_layers(client, tiny, project):
     again = project.rows({}).run("build", "--no-cache").cell
     layers = [
@@ -181,6 +182,7 @@ def test_the_same_inputs_give_the_same_layers(client, tiny, project):
     assert layers[0][:-4] == layers[1][:-4] and len(layers[0]) > 9  # all that install packages
 
 
+@pytest.mark.long
 def test_cells_built_together_run_a_shared_step_once(project):
     project.defaults["packages"] = ["iniconfig"]
     project.rows({"name": "a"}, {"name": "b", "env": {"B": "1"}}).run("build", "--jobs", "2")
@@ -212,6 +214,7 @@ def test_a_rendered_folder_builds_with_plain_docker(client, project, base):
 
 
 @pytest.mark.skipif(not shutil.which("docker-buildx"), reason="docker-buildx is not installed")
+@pytest.mark.long
 def test_images_baked_by_buildkit_are_audited_sealed_and_tested(project):
     project.rows({}).run("bake")
     assert "bake" in project.run("build", "--baked", expect=2).json["error"]

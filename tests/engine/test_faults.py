@@ -45,7 +45,11 @@ def index(tmp_path):
         yield index
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long)],
+    ids=lambda number: number.name,
+)
 @pytest.mark.parametrize("step", ["locking", "/packages.txt", "auditing", "sealing", "testing"])
 def test_a_signal_in_each_step(client, containers, built, index, number, step):
     project, image, rendered = built
@@ -76,6 +80,7 @@ def test_a_second_run_is_refused_and_a_killed_one_is_cleaned_up(containers, proj
     assert project.rows({}).run("build").json["ok"] and not sleeping(containers)
 
 
+@pytest.mark.long
 def test_deadlines(project, index):
     cell = project.rows(SLEEPING).run("build", env={"IMGBUILD_TEST_TIMEOUT": "4"}, expect=1).cell
     assert "did not finish in 4 s" in str(cell["findings"])
@@ -109,6 +114,7 @@ def test_no_engine_no_context_and_no_base(project):
     )
 
 
+@pytest.mark.long
 def test_an_engine_that_stalls_or_dies(project, new_engine, index):
     with new_engine() as engine:
         project.env |= {**engine.env, "UV_INDEX": index.url}
@@ -136,6 +142,7 @@ def test_an_engine_that_stalls_or_dies(project, new_engine, index):
         ]
 
 
+@pytest.mark.long
 def test_a_full_engine_disk(project, new_engine):
     engine = new_engine()
     with small_disk(engine.folder / "data", "420m"), engine:

@@ -41,6 +41,7 @@ def test_an_image_built_on_top_of_ours_is_not_ours(client, publisher, registry, 
     assert publisher.run("publish").cell["image"]["id"] == built["image"]["id"]
 
 
+@pytest.mark.long
 def test_a_rollback_goes_to_what_was_live(publisher, registry):
     first = night(publisher, "a")
     held = night(publisher, "b", "--require-gpu")
@@ -90,6 +91,7 @@ def test_a_file_that_changes_during_the_build_is_not_shipped(client, project, ch
     assert not client.images.list(project.repository)
 
 
+@pytest.mark.long
 def test_debians_updates_are_published(client, publisher, registry, base, tmp_path):
     def release(version):
         control = f"Package: patched\nVersion: {version}\nArchitecture: all\nMaintainer: none\nDescription: x\n"
@@ -130,6 +132,7 @@ def test_debians_updates_are_published(client, publisher, registry, base, tmp_pa
         assert f"pkg:{purl}" in purls
 
 
+@pytest.mark.long
 def test_two_runners_leave_one_dated_tag_that_never_moves(make_project, publisher, registry):
     runners = [publisher.rows({}), make_project(publisher.repository).rows({})]
     assert len({runner.run("build").cell["image"]["id"] for runner in runners}) == 2
@@ -157,6 +160,7 @@ def test_what_imgbuild_writes_is_no_input(project):
     assert first == tag() == tag("-o", "ci/other.json") == tag()
 
 
+@pytest.mark.long
 def test_prune_leaves_the_steps_that_another_folder_made(client, make_project, project):
     row = {"packages": ["mdurl"], "tests": ["false"]}
     project.rows(row).run("build", expect=1)
@@ -168,6 +172,7 @@ def test_prune_leaves_the_steps_that_another_folder_made(client, make_project, p
     assert removed and not set(removed) & set(os.listdir(theirs))
 
 
+@pytest.mark.long
 def test_an_emptied_cache_is_filled_again(project, tmp_path):
     cache = shutil.copytree(os.environ["IMGBUILD_CACHE"], tmp_path / "cache")
     (cache / "catalogue-1").mkdir(exist_ok=True)

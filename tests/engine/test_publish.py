@@ -152,6 +152,7 @@ def test_tls_and_passwords(make_project, tiny, tmp_path):
         ]
 
 
+@pytest.mark.long
 def test_a_registry_killed_in_mid_push(project, registry):
     project.rows({}).run("build")
     publishing = project.start("publish")
@@ -162,6 +163,7 @@ def test_a_registry_killed_in_mid_push(project, registry):
     assert project.run("publish").cell["image"]["digest"] == registry.tags()["torch-2.6.0"]
 
 
+@pytest.mark.long
 def test_a_full_registry_disk(make_project, tiny, tmp_path):
     with small_disk(tmp_path / "storage", "100m") as resize, Registry(tmp_path) as registry:
         project = make_project(f"{registry.host}/ml").rows({})

@@ -45,6 +45,7 @@ def test_a_token_service_from_the_first_push_on(make_project, tiny, tmp_path):
         assert registry.log().count('"GET /v2/ml/manifests/') <= counted + 1
 
 
+@pytest.mark.long
 def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engine):
     built = publisher.rows({}).run("build").cell["image"]
     publisher.run("publish")
@@ -96,6 +97,7 @@ def test_signing_and_verifying(publisher, registry, tmp_path):
     assert picked(publisher, "--verify", public)["tags"]
 
 
+@pytest.mark.long
 def test_a_repository_that_the_first_release_began(client, publisher, registry, base):
     sealed = json.loads((ROOT / "tests/stored/manifest.json").read_text())
     for day, names in (("01", []), ("02", [CELL])):
