@@ -5,13 +5,16 @@ ENGINE := scripts/with-engine
 TOOLS := $(CURDIR)/.venv/tools/bin
 PARALLEL := --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: build test test-engines test-images test-gpu lint bench engine-stop test-tools
+.PHONY: build test test-long test-engines test-images test-gpu lint bench engine-stop test-tools
 
 build: .venv/ready
 	$(ENGINE) $(BIN)/imgbuild matrix build $(ARGS)
 
 test: lint test-tools
-	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image" $(PARALLEL) $(ARGS)
+	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image and not long" $(PARALLEL) $(ARGS)
+
+test-long: test-tools
+	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m long $(PARALLEL) $(ARGS)
 
 # Docker 26 on overlay2, the host's dockerd (20.10 on Debian 12) on the classic builder, and Podman.
 test-engines: test-tools
