@@ -44,11 +44,13 @@ def check_image(project, driver, unserved="35"):
             assert (done.status, len(said(done))) == (0, lines), done.err
             assert {test["device"] for test in json.loads(done.out)["tests"]} == {"cpu"}
             assert run("imgbuild-smoke", **world, IMGBUILD_DEVICE="gpu").status == 1
+        major = int(cell["stacks"][0]["built_for"]["cuda"].split(".")[0])
+        level = f"{max(major, 12)}090"  # a late driver for its CUDA
         between = ["sm_75"] if cell["archs"]["sm_75"]["verdict"] == "native" else []
         script = "imgbuild-exec sh -c 'echo ${CUDA_VISIBLE_DEVICES-all}'"
         for arch in {*cell["targets"], *between}:
             gpus = arch.removeprefix("sm_")
-            assert run(script, gpus=gpus, STANDIN_LEVEL="12090").out == "all", arch
+            assert run(script, gpus=gpus, STANDIN_LEVEL=level).out == "all", arch
             hidden = run(script, gpus=gpus, STANDIN_LEVEL="9000")
             assert hidden.out == "", arch
             assert cell["archs"][arch]["min_driver"] in hidden.err
