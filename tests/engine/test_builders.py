@@ -89,6 +89,7 @@ def test_a_failed_step_a_signal_and_a_deadline(client, project, tmp_path, builde
     assert not client.images.list(project.repository)
 
 
+@pytest.mark.long
 def test_the_same_inputs_give_the_same_layers(client, tiny, project):
     again = layers(client, project.rows({}).run("build", "--no-cache").cell)
     assert layers(client, tiny)[:-4] == again[:-4] and len(again) > 8  # all that install packages
@@ -145,6 +146,7 @@ def test_buildkit_is_refused_before_any_work_where_there_is_none(project, tmp_pa
     assert not project.rendered() and not log(project)
 
 
+@pytest.mark.long
 def test_a_rendered_folder_builds_with_no_imgbuild(client, project, base, has_buildkit):
     project.rows({}).run("render")
     settings, folder = imgbuild("build-settings").out.strip(), "images/torch-2.6.0"
@@ -161,6 +163,7 @@ def test_a_rendered_folder_builds_with_no_imgbuild(client, project, base, has_bu
         client.images.remove(name)
 
 
+@pytest.mark.long
 def test_baked_images_are_audited_and_their_provenance_holds_no_password(
     project, tmp_path, buildkit
 ):

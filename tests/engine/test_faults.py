@@ -80,12 +80,8 @@ def test_a_second_run_is_refused_and_a_killed_one_is_cleaned_up(containers, proj
     assert project.rows({}).run("build").json["ok"] and not sleeping(containers)
 
 
-<<<<<<< HEAD
-def test_a_tests_deadline(project):
-=======
 @pytest.mark.long
-def test_deadlines(project, index):
->>>>>>> main
+def test_a_tests_deadline(project):
     cell = project.rows(SLEEPING).run("build", env={"IMGBUILD_TEST_TIMEOUT": "4"}, expect=1).cell
     assert "did not finish in 4 s" in str(cell["findings"])
 

@@ -81,6 +81,7 @@ def test_trouble_while_locking_leaves_the_old_lock(project, tmp_path):
     assert project.rendered() == before
 
 
+@pytest.mark.long
 def test_an_image_with_no_framework_and_a_compiler(client, project, tmp_path):
     add(tmp_path, "ops", library(WIDE))
     project.defaults = {"framework": "cuda", "version": "12.4", "archs": [50, 86]}
@@ -95,6 +96,7 @@ g++ -fopenmp -I/opt/conda/include/python3.11 a.cc && ./a.out"""
     assert output(client, cell["image"]["id"], ["sh", "-c", script]) == "3"
 
 
+@pytest.mark.long
 def test_what_a_package_never_loads_here_does_not_fail_it(project, tmp_path):
     newer = library(WIDE, source="extern int PyNew; int *PyInit__C = &PyNew;")
     files = {"many/__init__.py": LOADS, "many/_C.so": library(WIDE)}

@@ -65,6 +65,7 @@ def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engi
 
 
 @pytest.mark.skipif(not shutil.which("cosign"), reason="cosign is not installed")
+@pytest.mark.long
 def test_signing_and_verifying(publisher, registry, tmp_path):
     def cosign(*arguments):
         env = os.environ | publisher.env

@@ -4,7 +4,7 @@ import http.client
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -174,8 +174,15 @@ class Engine:
                 return False
 
     def names(self, repository: str) -> list[str]:
+        return [tag for each in self._images(name=repository) for tag in each["RepoTags"] or ()]
+
+    def _images(self, **options: object) -> list[dict[str, Any]]:
+        """On the containerd store a listing fails if an image goes while it is made."""
         with self.calling():
-            return [tag for each in self.api.images(repository) for tag in each["RepoTags"] or ()]
+            for _ in range(4):
+                with suppress(APIError):
+                    return list(self.api.images(**options))
+            return list(self.api.images(**options))
 
     def network(self, stated: str | None) -> str | None:
         """On an engine without a bridge, the default network has only loopback."""
@@ -212,14 +219,12 @@ class Engine:
 
     def parents(self) -> dict[str, tuple[str, bool]]:
         """Every image by its short ID, with its parent's and whether it has a name."""
-        with self.calling():
-            images = self.api.images(all=True)
         return {
             image["Id"][7:19]: (
                 image.get("ParentId", "")[7:19],
                 any(tag != "<none>:<none>" for tag in image.get("RepoTags") or ()),
             )
-            for image in images
+            for image in self._images(all=True)
         }
 
     def tag(self, image: str, repository: str, tag: str) -> None:
