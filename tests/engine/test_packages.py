@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support import binaries
 from support.binaries import extension, fatbin, library
 from support.cli import NO_ENGINE, causes, imgbuild
