@@ -1,6 +1,7 @@
 """Token services, signatures, and repositories that an earlier release wrote to."""
 
 import base64
+import hashlib
 import json
 import os
 import shutil
@@ -8,6 +9,8 @@ import subprocess
 
 import pytest
 
+from imgbuild.engine.client import Engine
+from imgbuild.engine.handover import hand_over
 from support.cli import ROOT, imgbuild
 from support.containers import derive, output
 from support.servers import PASSWORD, USER
@@ -43,6 +46,20 @@ def test_a_token_service_from_the_first_push_on(make_project, tiny, tmp_path):
         counted = registry.log().count('"GET /v2/ml/manifests/')  # Docker Hub counts these
         assert project.run("publish").cell["note"] == "unchanged"
         assert registry.log().count('"GET /v2/ml/manifests/') <= counted + 1
+
+
+def test_the_containerd_store_hands_over_only_the_wanted_layers(tiny, has_buildkit):
+    engine, taken = Engine(), set()
+    if not (engine.has_containerd and has_buildkit):
+        pytest.skip("only BuildKit on the containerd store keeps layers unpacked")
+    image = engine.image(tiny["image"]["id"])
+
+    def take(blob, _):
+        taken.add("sha256:" + hashlib.file_digest(blob, "sha256").hexdigest())
+
+    hand_over(engine, image, image.layers[:-2], take)
+    assert taken & set(image.layers) == set(image.layers[-2:])
+    assert engine.image(image.id).tags == image.tags
 
 
 @pytest.mark.long
