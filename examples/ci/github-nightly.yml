@@ -45,7 +45,7 @@ jobs:
       IMGBUILD_REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
     steps:
       - uses: actions/checkout@v4
-      # A runner promises 14 GB. An image needs twice its size as it is built or pushed.
+      # A runner promises 14 GB. Building and pushing an image takes up to five times its size.
       - name: Make room for the image
         run: |
           sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/share/swift /opt/ghc \

@@ -84,7 +84,9 @@ def test_failures_change_nothing_and_stop_no_other_cell(client, project):
         [],
     ]
     images = {
-        tag: image.id for image in client.images.list(project.repository) for tag in image.tags
+        tag.removeprefix("docker.io/library/"): image.id  # which Podman adds
+        for image in client.images.list(project.repository)
+        for tag in image.tags
     }
     assert images == {
         each["image"]["tags"][0]: each["image"]["id"] for each in (good, cells["f-2.6.0"])

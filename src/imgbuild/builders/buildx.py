@@ -54,9 +54,9 @@ class Follower:
         number, output, status = match.groups()
         if number not in self.steps:
             self.steps[number] = self.step_in(status or "")
-            if step := self.steps[number]:
-                self.on_step(step, False)
         elif output is not None:
+            if number not in self.tails and (step := self.steps[number]):
+                self.on_step(step, False)
             self.tails[number].append(output)
         elif status.startswith("DONE") and (step := self.steps[number]):
             self.on_step(step, True)
