@@ -58,6 +58,18 @@ class _Server(ThreadingHTTPServer):
         self.repository = f"imgbuild-{uuid.uuid4().hex}"
         self.called = threading.Event()
         self.errors: list[Exception] = []
+        self._accepted: list[socket.socket] = []
+
+    def verify_request(self, request: Any, client_address: object) -> bool:
+        self._accepted.append(request)
+        return True
+
+    def server_close(self) -> None:
+        """The engine keeps spare connections open, on which a thread would wait for ever."""
+        for connection in self._accepted:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        super().server_close()
 
     def handle_error(self, *_: object) -> None:
         """A broken connection only means that a blob is missing afterwards."""
@@ -80,7 +92,6 @@ class _Handler(BaseHTTPRequestHandler):
     """The least of a registry that a push needs."""
 
     server: _Server
-    timeout = 120
 
     def handle(self) -> None:
         if self.connection.recv(1, socket.MSG_PEEK) == _TLS_HELLO:  # the engine tries that first
