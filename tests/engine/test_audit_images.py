@@ -131,7 +131,7 @@ def test_a_remote_image_is_read_without_an_engine_and_with_its_deletions(client,
     image = derive(client, sound.id, FAULTS["absent"][0])
     with Registry(tmp_path) as registry:
         name = f"{registry.host}/ml:broken"
-        image.tag(name)
+        image.tag(*name.rsplit(":", 1))
         client.images.push(name)
         local = imgbuild("audit", name, "--json", expect=1).json
         client.images.remove(name)

@@ -75,8 +75,7 @@ def _skimmed(containers: Containers, image: ImageInfo) -> Tree:
     first = {identity: path for path, identity, _ in reversed(rows) if identity}
     keys = {path: f"{identity} {path}" for identity, path in first.items()}
 
-    engine = containers.engine.info["ID"].replace(":", "")
-    store = files.cache_dir(f"audited-{__version__}") / f"{engine}.json"
+    store = files.cache_dir(f"audited-{__version__}") / f"{containers.engine.identity}.json"
     known = files.cached(store, _FACTS.validate_json) or {}
     unread = [path for path, key in keys.items() if key not in known]
     for start in range(0, len(unread), _AT_ONCE):

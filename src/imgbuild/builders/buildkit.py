@@ -102,7 +102,7 @@ class BuildKit:
 
     def _send_held(self, engine: Engine, job: Job, base: str) -> None:
         """Into the cache mount, by a build of its own, so that no step's key depends on them."""
-        sent = "sent-to-" + re.sub(r"\W", "", engine.info["ID"])
+        sent = f"sent-to-{engine.identity}"
         with self._sending:
             every = (pair for step in job.context.plan.steps for pair in job.held(step).items())
             held = {f"held/{n}": f for n, f in every if not f.path.with_name(sent).exists()}

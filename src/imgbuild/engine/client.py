@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -153,6 +154,12 @@ class Engine:
     def info(self) -> dict[str, Any]:
         with self.calling():
             return dict(self.api.info())
+
+    @property
+    def identity(self) -> str:
+        """A word that stays the same for this engine. Podman makes up an ID for each call."""
+        keys = ("Name", "DockerRootDir") if self.is_podman else ("ID",)
+        return re.sub(r"\W", "", "".join(self.info[key] for key in keys))[-200:]
 
     @property
     def has_containerd(self) -> bool:
