@@ -21,9 +21,10 @@ from support.servers import PASSWORD, Index
 
 
 @pytest.fixture
-def buildkit(has_buildkit):
+def buildkit(has_buildkit, monkeypatch):
     if not has_buildkit:
         pytest.skip("this engine has no BuildKit, or buildx is not installed")
+    monkeypatch.setenv("IMGBUILD_BUILDER", "buildkit")
 
 
 def layers(client, cell):
