@@ -18,9 +18,10 @@ from support.servers import PASSWORD, Index
 
 
 @pytest.fixture
-def buildkit(has_buildkit):
+def buildkit(has_buildkit, monkeypatch):
     if not has_buildkit:
         pytest.skip("this engine has no BuildKit, or buildx is not installed")
+    monkeypatch.setenv("IMGBUILD_BUILDER", "buildkit")
 
 
 def layers(client, cell):
@@ -80,6 +81,7 @@ def test_a_failed_step_a_signal_and_a_deadline(client, project, tmp_path, builde
     assert not client.images.list(project.repository)
 
 
+@pytest.mark.long
 def test_the_same_inputs_give_the_same_layers(client, tiny, project):
     again = layers(client, project.rows({}).run("build", "--no-cache").cell)
     assert layers(client, tiny)[:-4] == again[:-4] and len(again) > 8  # all that install packages
@@ -136,6 +138,7 @@ def test_buildkit_is_refused_before_any_work_where_there_is_none(project, tmp_pa
     assert not project.rendered() and not log(project)
 
 
+@pytest.mark.long
 def test_a_rendered_folder_builds_with_no_imgbuild(client, project, base, has_buildkit):
     project.rows({}).run("render")
     settings, folder = imgbuild("build-settings").out.strip(), "images/torch-2.6.0"
@@ -152,6 +155,7 @@ def test_a_rendered_folder_builds_with_no_imgbuild(client, project, base, has_bu
         client.images.remove(name)
 
 
+@pytest.mark.long
 def test_baked_images_are_audited_and_their_provenance_holds_no_password(
     project, tmp_path, buildkit
 ):

@@ -1,6 +1,7 @@
 """Token services, signatures, and repositories that an earlier release wrote to."""
 
 import base64
+import hashlib
 import json
 import os
 import shutil
@@ -8,6 +9,8 @@ import subprocess
 
 import pytest
 
+from imgbuild.engine.client import Engine
+from imgbuild.engine.handover import hand_over
 from support.cli import ROOT, imgbuild
 from support.containers import derive, output
 from support.servers import PASSWORD, USER
@@ -45,6 +48,20 @@ def test_a_token_service_from_the_first_push_on(make_project, tiny, tmp_path):
         assert registry.log().count('"GET /v2/ml/manifests/') <= counted + 1
 
 
+def test_the_containerd_store_hands_over_only_the_wanted_layers(tiny, has_buildkit):
+    engine, taken = Engine(), set()
+    if not (engine.has_containerd and has_buildkit):
+        pytest.skip("only BuildKit on the containerd store keeps layers unpacked")
+    image = engine.image(tiny["image"]["id"])
+
+    def take(blob, _):
+        taken.add("sha256:" + hashlib.file_digest(blob, "sha256").hexdigest())
+
+    hand_over(engine, image, image.layers[:-2], take)
+    assert taken & set(image.layers) == set(image.layers[-2:])
+    assert engine.image(image.id).tags == image.tags
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("compression", ["gzip", "zstd"])
 def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engine, compression):
@@ -65,6 +82,7 @@ def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engi
 
 
 @pytest.mark.skipif(not shutil.which("cosign"), reason="cosign is not installed")
+@pytest.mark.long
 def test_signing_and_verifying(publisher, registry, tmp_path):
     def cosign(*arguments):
         env = os.environ | publisher.env
