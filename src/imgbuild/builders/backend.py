@@ -93,3 +93,8 @@ class Backend(Protocol):
 def too_long() -> Halt:
     fix = "If it is only slow, raise IMGBUILD_BUILD_TIMEOUT."
     return Halt(f"the build took longer than {timeout('BUILD')} s", fix)
+
+
+def ran_out_of_space(*lines: str) -> bool:
+    """micromamba does not say why a write failed, and frees the space before its step ends."""
+    return any(re.search("no space left|libmamba Write failed", line, re.I) for line in lines)

@@ -15,6 +15,7 @@ from imgbuild.builders.backend import (
     Job,
     Listener,
     Made,
+    ran_out_of_space,
 )
 from imgbuild.builders.buildx import Follower, watch, written
 from imgbuild.engine.client import Engine, ImageInfo, disk_full
@@ -137,7 +138,7 @@ class BuildKit:
             )
             if status:
                 error = follower.failure()
-                if any("no space left" in line.lower() for line in (error.message, *error.tail)):
+                if ran_out_of_space(error.message, *error.tail):
                     raise disk_full()
                 if re.search("Unavailable|EOF|connect", error.message) and not engine.answers():
                     raise engine.gone()

@@ -16,6 +16,7 @@ from imgbuild.builders.backend import (
     Listener,
     Made,
     Said,
+    ran_out_of_space,
     too_long,
 )
 from imgbuild.engine.build import Refusal, building
@@ -149,7 +150,7 @@ def _follow(
                 listen(Made(note[1]))
         if error:
             listen(Said(error))
-            if any("no space left" in line.lower() for line in (error, *tail)):
+            if ran_out_of_space(error, *tail):
                 raise disk_full()
             raise BuildError(error, list(tail), step)
         if isinstance(event.get("aux"), dict):
