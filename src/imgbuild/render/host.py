@@ -7,6 +7,7 @@ import shlex
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from filelock import FileLock
@@ -44,14 +45,17 @@ def components() -> Iterator[Component]:
 
 def installers() -> dict[str, UserFile]:
     """The pinned tools, fetched once, by their places in a context."""
-    found = {}
-    for role, file, sha256 in _pinned():
+
+    def fetched(pinned: list[str]) -> tuple[str, UserFile]:
+        role, file, sha256 = pinned
         path = files.cache_dir("tools") / sha256
         with FileLock(path.with_suffix(".lock")):
             if not (path.exists() and path.stat().st_size):
                 _fetch(role, file, sha256, path)
-        found[f"vendor/tools/{Path(_MEMBERS[role]).name}"] = UserFile.plain(path)
-    return found
+        return f"vendor/tools/{Path(_MEMBERS[role]).name}", UserFile.plain(path)
+
+    with ThreadPoolExecutor() as pool:
+        return dict(pool.map(fetched, _pinned()))
 
 
 def _fetch(role: str, file: str, sha256: str, destination: Path) -> None:
