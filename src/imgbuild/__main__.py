@@ -1,9 +1,11 @@
 """The entry point."""
 
+import gc
 import sys
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and little garbage
     try:
         from imgbuild.cli.main import main as run
     except KeyboardInterrupt:  # before the handler is in place

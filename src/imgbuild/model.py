@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -89,7 +90,7 @@ class DeviceCode:
         return sum(count for _, count in self.groups)
 
     def sass(self) -> Counter[str]:
-        return Counter(t for fatbin, count in self.groups for t in fatbin.sass * count)
+        return Counter(chain.from_iterable(fatbin.sass * count for fatbin, count in self.groups))
 
     def ptx(self) -> Counter[str]:
         return Counter(t for fatbin, count in self.groups for t, _ in fatbin.ptx * count)

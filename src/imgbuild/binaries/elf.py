@@ -5,11 +5,12 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO, Any, Literal, cast
+from functools import cache
+from typing import IO, Any, Literal
 
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
-from elftools.elf.elffile import ELFFile
+from elftools.elf.structs import ELFStructs
 
 from imgbuild.binaries import fatbin, sought
 from imgbuild.model import DeviceCode, Fatbin, Library
@@ -40,11 +41,23 @@ def read_library(path: str, file: IO[bytes]) -> Library:
         return Library(path=path, damage=str(error) or type(error).__name__)
 
 
+@cache
+def _layout(identity: bytes) -> ELFStructs:
+    """By class and byte order. pyelftools' ELFFile makes these anew for each file, in 2 ms."""
+    if not re.fullmatch(MAGIC + b"[\1\2]{2}", identity):
+        raise fatbin.Damaged("its class or byte order is not one of ELF's")
+    layout = ELFStructs(little_endian=identity[5] == 1, elfclass=32 * identity[4])
+    layout.create_basic_structs()
+    layout.create_advanced_structs()
+    return layout
+
+
 class _Elf:
     def __init__(self, data: mmap.mmap) -> None:
         self.data = data
-        elf = self.elf = ELFFile(cast(IO[bytes], data))
-        self.hosts_cuda = elf.elfclass == 64 and elf.little_endian and not self.is_cubin
+        layout = _layout(data[:6])
+        elf = self.elf = layout.Elf_Ehdr.parse(data[:64])
+        self.hosts_cuda = layout.elfclass == 64 and layout.little_endian and not self.is_cubin
         self.sections: list[tuple[str, Any]] = []
         if not self.hosts_cuda:
             return
@@ -53,7 +66,7 @@ class _Elf:
         # Headers only: pyelftools' section objects parse hash tables that are of no use here.
         size = elf["e_shentsize"]
         offsets = (elf["e_shoff"] + index * size for index in range(elf["e_shnum"]))
-        headers = [elf.structs.Elf_Shdr.parse(data[at : at + size]) for at in offsets]
+        headers = [layout.Elf_Shdr.parse(data[at : at + size]) for at in offsets]
         if not 0 < elf["e_shstrndx"] < len(headers):
             raise fatbin.Damaged("its sections have no names")
         names = headers[elf["e_shstrndx"]]

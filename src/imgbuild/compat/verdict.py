@@ -17,6 +17,7 @@ class Reach(NamedTuple):
     anything: bool = False  # whether even one fatbin can run
 
 
+@cache
 def _number(target: str) -> int:
     return int(target.rstrip("af"))
 
@@ -26,6 +27,7 @@ def _embedded(arch: int) -> bool:
     return known is not None and known.embedded
 
 
+@cache
 def _sass_runs(target: str, gpu: int) -> bool:
     built = _number(target)
     if target.endswith("a") or _embedded(built) or _embedded(gpu):
@@ -33,6 +35,7 @@ def _sass_runs(target: str, gpu: int) -> bool:
     return built // 10 == gpu // 10 and built <= gpu
 
 
+@cache
 def _ptx_runs(target: str, gpu: int) -> bool:
     return _sass_runs(target, gpu) if target.endswith(("a", "f")) else _number(target) <= gpu
 
@@ -41,6 +44,7 @@ def _archs(fatbin: Fatbin) -> set[int]:
     return {_number(t) for t in (*fatbin.sass, *(t for t, _ in fatbin.ptx))}
 
 
+@cache
 def _general(code: DeviceCode) -> Sequence[tuple[Fatbin, int]]:
     """Less the tuned variants: fatbins for one architecture, or for a quarter of the library's.
 
@@ -82,6 +86,7 @@ def generations(code: DeviceCode) -> set[int]:
     return {arch if arch == 75 else arch // 10 for arch in archs}
 
 
+@cache
 def describe(code: DeviceCode) -> str:
     """Less the targets that only a few stray fatbins have."""
     general = DeviceCode(tuple(_general(code)))
