@@ -1,11 +1,14 @@
 """python -m benchmarks [scale] [reader] [builds] [containerd]"""
 
+import compileall
 import importlib
 import sys
 import tempfile
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for its engine and registry
+# As an installed imgbuild is, even where PYTHONDONTWRITEBYTECODE is set.
+compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
 
 print(
     "| Work | imgbuild | Baseline | Ratio | Goal, at most | |\n|---|---|---|---|---|---|",
