@@ -187,6 +187,19 @@ def test_pips_lock_is_for_one_python(read):
 
 
 @pytest.mark.parametrize(
+    ("platform", "is_kept"),
+    [("win_amd64", False), ("macosx_11_0_arm64", False), ("manylinux2014_x86_64", True)],
+)
+def test_pips_lock_from_another_platform_keeps_its_versions(read, platform, is_kept):
+    wheel = f"{{name = 'a-1-cp312-cp312-{platform}.whl', path = 'a', hashes = {{sha256 = '00'}}}}"
+    text = f"lock-version = '1.0'\ncreated-by = 'pip'\npackages = [{{name = 'a', version = '1', wheels = [{wheel}]}}]"
+    found = read("pylock.toml", text)
+    assert list(found.packages) == ["a==1"]
+    assert bool(found.hashes) == is_kept
+    assert ("no file for x86-64 Linux of a" in str(found.notes)) != is_kept
+
+
+@pytest.mark.parametrize(
     ("text", "row", "words"),
     [
         ("torch==2.5.1", {}, "version 2.6.0, and r.txt, line 1 asks for torch==2.5.1"),

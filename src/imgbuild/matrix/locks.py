@@ -72,6 +72,7 @@ def read_pylock(path: Path, stated: Stated, extras: Sequence[str], groups: Seque
     common = set.intersection(*each) if built and lock.created_by == "pip" else set()
     if len(common) == 1:
         stated.bound("python", f"=={common.pop()}.*")
+    foreign = []
     for package in lock.packages:
         marker = package.marker
         if marker and re.search("extras|dependency_groups", str(marker)):
@@ -80,12 +81,27 @@ def read_pylock(path: Path, stated: Stated, extras: Sequence[str], groups: Seque
             marker = None
         hashes = [wheel.hashes for wheel in package.wheels or ()]
         hashes += [package.sdist.hashes] if package.sdist else []
+        if not marker and _is_for_another_platform(package):
+            hashes = []
+            foreign.append(package.name)
         stated.add(
             _line(package, marker),
             path.parent,
             direct=package.name not in needed and not facts.of(package.name, "0").compiles,
             hashes=tuple(sorted(file["sha256"] for file in hashes if "sha256" in file)),
         )
+    if foreign:
+        stated.note(
+            f"it lists no file for x86-64 Linux of {', '.join(foreign)}, so the versions are kept"
+            " and the hashes are the index's. To keep yours, make the lock on Linux"
+        )
+
+
+def _is_for_another_platform(package: Package) -> bool:
+    """pip lists only the files that fit the machine it ran on."""
+    if package.sdist or not package.wheels:
+        return False
+    return not any(pythons_of(wheel.filename) for wheel in package.wheels)
 
 
 def _line(package: Package, marker: Marker | None) -> str:
