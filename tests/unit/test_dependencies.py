@@ -229,6 +229,20 @@ def test_init_in_a_project(tmp_path, name, text, framework, resolved):
     assert (cell["framework"], cell["resolved"]) == (framework, resolved)
 
 
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        ("[pytorch=2.6.0, pytorch-cuda=11.8]", "Ask for CUDA 12.4 in environment.yml, line 1, or"),
+        ("[pytorch=2.8.0]", "For another version, change environment.yml, line 1 too."),
+    ],
+)
+def test_a_fix_names_the_file_that_it_has_to_be_made_in(tmp_path, text, fix):
+    (tmp_path / "environment.yml").write_text(f"dependencies: {text}")
+    row = {**ROW, "version": "latest", "archs": [61], "requirements": ["environment.yml"]}
+    (finding,) = Project(tmp_path, env=OFFLINE).rows(row).run("check", expect=1).cell["findings"]
+    assert fix in finding["fix"] and "left out" not in finding["fix"]
+
+
 def test_init_takes_this_hosts_gpus(tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Tesla P4, 550.54.15, 6.1'")
     (tmp_path / "nvidia-smi").chmod(0o755)

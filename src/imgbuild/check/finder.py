@@ -83,9 +83,9 @@ class Finder:
         if not self.online:
             raise Unavailable(f"{name} {wanted} is not in the catalogue")
         from imgbuild.check.measure import measure
-        from imgbuild.sources import pypi, torch_index
+        from imgbuild.sources import torch_index
 
-        for remote in pypi.releases(name, [f"flat+{torch_index.of(cuda)}/{name}/"]):
+        for remote in torch_index.releases(name, cuda):
             if Version(remote.version) == wanted:
                 self.announce(f"measuring {remote.file}")
                 measured = replace(measure(remote), pythons=remote.pythons)

@@ -82,12 +82,14 @@ def make_plan(cell: Cell, finder: Finder, pins: Mapping[str, str]) -> Plan:
         except Unavailable as error:
             why.append(f"{UNREACHED}: {error.message[:200]}")
             why.append("IMGBUILD_TORCH_INDEX names a mirror of that index")
-    why += (f"{bound.origin} asks for that CUDA" for bound in cell.demanded("cuda")[:1])
     if made_for:
+        change = f"Write `cuda: {made_for[0]}`"
+        if origins := [bound.origin for bound in cell.demanded("cuda")]:
+            change = f"Ask for CUDA {made_for[0]} in {listing(origins)}"
         raise CellFailed(
             "cuda-library-mismatch",
             f"{subject} was built for CUDA {listing(made_for, 'or')}, not {cell.cuda}",
-            f"Write `cuda: {made_for[0]}`, or name another build with `index` or `wheel`.",
+            f"{change}, or name another build with `index` or `wheel`.",
             tuple(why),
         )
     message = f"{subject} has no GPU build for Linux x86-64 on the index"

@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from packaging.specifiers import SpecifierSet
+
 from imgbuild import frameworks
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import Plan, make_plan
-from imgbuild.check.propose import passes, proposal
+from imgbuild.check.propose import nearest, passes, proposal
 from imgbuild.compat import tables
 from imgbuild.compat.judge import unknown
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.model import Assessment, Cell, Finding
-from imgbuild.support.text import numbers
+from imgbuild.support.text import listing, numbers
 
 
 def question(cell: Cell) -> Cell:
@@ -35,7 +37,10 @@ def predict(cell: Cell, pins: Mapping[str, str], finder: Finder) -> tuple[Plan |
         plan = make_plan(cell, finder, pins)
     except CellFailed as refusal:
         assessment = Assessment(archs=unknown(cell.archs, "predicted"), findings=(refusal.finding,))
-        if passes(question(cell)):  # the fault is in a key that a proposal does not have
+        # The fault is in a key that a proposal does not have, or in a file and not in the row.
+        if passes(question(cell)) or (
+            refusal.finding.cause == "cuda-library-mismatch" and cell.demanded("cuda")
+        ):
             return None, assessment
         return None, _with_proposal(cell, assessment, keep_fix=True)
     return plan, _with_proposal(cell, plan.assessment, keep_fix=False)
@@ -58,11 +63,23 @@ def _has_dropped_them(cell: Cell) -> bool:
     return any(is_old) and numbers(cell.version) >= (2, 8) and not (cell.cuda or cell.wheel)
 
 
+def _against(cell: Cell, proposed: Cell | None) -> list[str]:
+    """The lines of the row's files that a proposal would clash with."""
+    if not proposed:
+        return []
+    bounds = [
+        b for b in cell.demanded("framework") if proposed.version not in SpecifierSet(b.specifier)
+    ]
+    return [b.origin for b in (*bounds, *(() if proposed.cuda else cell.demanded("cuda")))]
+
+
 def _with_proposal(cell: Cell, assessment: Assessment, *, keep_fix: bool) -> Assessment:
     if assessment.ok or cell.arm_targets or not (way_out := proposal(question(cell))):
         return assessment
     if frameworks.ALL[cell.framework].has_own_index and _has_dropped_them(cell):
         way_out += " Or try `cuda: 12.6`, a build on PyTorch's own index that keeps older GPUs."
+    if origins := _against(cell, nearest(question(cell))):
+        way_out += f" For another version, change {listing(origins)} too."
     if cell.wheel or cell.index:
         way_out = f"Of the builds on the default index: {way_out}"
 

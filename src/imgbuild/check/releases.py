@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -10,7 +11,10 @@ from imgbuild import frameworks
 from imgbuild.check.finder import Finder
 from imgbuild.check.predict import question
 from imgbuild.check.propose import passes
+from imgbuild.compat import catalogue, tables
+from imgbuild.errors import Unavailable
 from imgbuild.model import Cell
+from imgbuild.support.text import agree, numbers
 
 
 def specifier(cell: Cell) -> str:
@@ -42,5 +46,33 @@ def candidates(cell: Cell, finder: Finder) -> Iterator[str]:
             or serves(older[-1])
             or (serves(newer[0]) if newer else not any(map(serves, older)))
         )
-        if release in known or cell.index or promising or release == wanted[-1]:
+        if release in known or cell.index or release == wanted[-1] or (promising and (
+            not (cell.cuda and framework.has_own_index)
+            or _may_be_for(cell.cuda, framework.name, older[-1:], newer[:1])
+            or release in _on_own_index(framework.name, cell.cuda)
+        )):
             yield release
+
+
+def _may_be_for(cuda: str, name: str, older: list[str], newer: list[str]) -> bool:
+    """A later release is never made for an earlier CUDA."""
+    wanted = numbers(cuda)[:2]
+    made_for = {
+        each.version: numbers(each.built_for.cuda)[: len(wanted)]
+        for each in catalogue.builds(name)
+        if each.built_for.cuda
+    }
+    return all(made_for.get(each, wanted) <= wanted for each in older) and all(
+        made_for.get(each, wanted) >= wanted for each in newer
+    )
+
+
+@cache
+def _on_own_index(name: str, cuda: str) -> set[str]:
+    from imgbuild.sources import torch_index
+
+    toolkits = (each for each in tables.TOOLKITS if agree(each, cuda))
+    try:
+        return {Version(r.version).public for t in toolkits for r in torch_index.releases(name, t)}
+    except Unavailable:
+        return set()  # the catalogued releases report that

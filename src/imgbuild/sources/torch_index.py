@@ -10,6 +10,8 @@ from pathlib import Path
 import uv
 
 from imgbuild.errors import Unavailable
+from imgbuild.sources import pypi
+from imgbuild.sources.download import Remote
 from imgbuild.sources.settings import with_credentials
 from imgbuild.support import cancel
 
@@ -33,6 +35,10 @@ def home() -> str:
 
 def of(cuda: str) -> str:
     return f"{home()}/cu{cuda.replace('.', '')}"
+
+
+def releases(name: str, cuda: str) -> list[Remote]:
+    return pypi.releases(name, [f"flat+{of(cuda)}/{name}/"])
 
 
 def of_build(version: str) -> str | None:
