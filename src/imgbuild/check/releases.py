@@ -46,12 +46,18 @@ def candidates(cell: Cell, finder: Finder) -> Iterator[str]:
             or serves(older[-1])
             or (serves(newer[0]) if newer else not any(map(serves, older)))
         )
-        if release in known or cell.index or release == wanted[-1] or (promising and (
-            not (cell.cuda and framework.has_own_index)
-            or _may_be_for(cell.cuda, framework.name, older[-1:], newer[:1])
-            or release in _on_own_index(framework.name, cell.cuda)
-        )):
+        is_due = release in known or cell.index or release == wanted[-1]
+        if is_due or (promising and _has_its_cuda(cell, release, older[-1:], newer[:1])):
             yield release
+
+
+def _has_its_cuda(cell: Cell, release: str, older: list[str], newer: list[str]) -> bool:
+    framework = frameworks.ALL[cell.framework]
+    return (
+        not (cell.cuda and framework.has_own_index)
+        or _may_be_for(cell.cuda, framework.name, older, newer)
+        or release in _on_own_index(framework.name, cell.cuda)
+    )
 
 
 def _may_be_for(cuda: str, name: str, older: list[str], newer: list[str]) -> bool:
