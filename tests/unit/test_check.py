@@ -61,6 +61,11 @@ def test_jit_is_accepted_when_allowed(project):
     }
 
 
+def test_kernels_tuned_for_a_few_gpus_are_no_warning(project):
+    row = {**tf("2.16.0", "T4", "RTX 3090"), "framework": "torch"}
+    assert causes(project.rows(row).run("check").cell, "warning") == []
+
+
 def test_old_targets_hold_cudnn_back(project):
     rows = [
         {"framework": "jax", "version": "0.10.2", "archs": [a, "sm_120"], "name": a}

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from imgbuild.compat import sonames, tables
 from imgbuild.compat.cards import label
 from imgbuild.compat.judge import Code, Judgement
-from imgbuild.compat.verdict import WORST_FIRST, describe, reach
+from imgbuild.compat.verdict import WORST_FIRST, describe, generations, reach
 from imgbuild.model import Finding, Library, Verdict
 from imgbuild.support.text import listing, numbers
 
@@ -23,6 +23,11 @@ def is_cudnn(library: Library) -> bool:
 
 def is_vendor_decider(library: Library) -> bool:
     return is_cudnn(library) or bool(_CUBLAS.match(library.name))
+
+
+def _is_tuned(library: Library) -> bool:
+    """Whether its other sections hold only faster kernels for a few of the GPUs that it serves."""
+    return len(generations(library.other)) * 2 <= len(generations(library.main))
 
 
 def _with_driver(
@@ -114,7 +119,7 @@ class BuiltIn(Code):
                     fix="Point CUDA_CACHE_PATH at a volume to compile them only once.",
                     arch=arch,
                 )
-            elif not side.anything:
+            elif not side.anything and not _is_tuned(library):
                 yield _gap(subject, arch, f"a part of {library.name}", describe(library.other))
         for library in self.others:
             runs = any(reach(code, arch).anything for code in (library.main, library.other))
