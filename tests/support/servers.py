@@ -37,7 +37,7 @@ def listening(port):
 class Index(ThreadingHTTPServer):
     """Serves a folder's packages. `fault` may be "down", "corrupt" or "slow"."""
 
-    if_absent = 404
+    if_absent, states_hashes = 404, True
 
     def __init__(self, folder, password=None):
         super().__init__(("127.0.0.1", 0), _IndexHandler)
@@ -75,8 +75,11 @@ class _IndexHandler(BaseHTTPRequestHandler):
         else:
             for file in index.folder.glob("*-*"):
                 if canonicalize_name(file.name.split("-")[0]) == name:
-                    digest = hashlib.sha256(file.read_bytes()).hexdigest()
-                    body += f'<a href="/files/{requests.utils.quote(file.name)}#sha256={digest}">{file.name}</a>'.encode()
+                    digest = (
+                        f"#sha256={hashlib.sha256(file.read_bytes()).hexdigest()}"
+                        * index.states_hashes
+                    )
+                    body += f'<a href="/files/{requests.utils.quote(file.name)}{digest}">{file.name}</a>'.encode()
             status = 200 if body else index.if_absent
         with suppress(ConnectionError):
             self.send_response(status)

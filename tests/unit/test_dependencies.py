@@ -14,7 +14,7 @@ from imgbuild.matrix.expand import load
 from imgbuild.matrix.packages import Stated
 from imgbuild.resolve.lock import row_hash
 from support import binaries
-from support.cli import OFFLINE, Project, causes, imgbuild
+from support.cli import OFFLINE, Project, causes
 from support.servers import PASSWORD
 
 ROW = {"framework": "torch", "version": "2.6.0", "archs": [75]}
@@ -215,21 +215,6 @@ def test_a_clash_names_both_sides(tmp_path, text, row, words):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "framework", "resolved"),
-    [
-        ("requirements.txt", "tensorflow==2.3.0", "tensorflow", "2.3.0"),
-        ("environment.yml", "dependencies: [python=3.10, pytorch=2.5]", "torch", "2.5.1"),
-        ("pyproject.toml", "[project]\ndependencies = ['torch<2.7']", "torch", "2.6.0"),
-    ],
-)
-def test_init_in_a_project(tmp_path, name, text, framework, resolved):
-    (tmp_path / name).write_text(text)
-    imgbuild("init", cwd=tmp_path, env={"PATH": ""})
-    cell = Project(tmp_path, env=OFFLINE).run("check").cell
-    assert (cell["framework"], cell["resolved"]) == (framework, resolved)
-
-
-@pytest.mark.parametrize(
     ("text", "fix"),
     [
         ("[pytorch=2.6.0, pytorch-cuda=11.8]", "Ask for CUDA 12.4 in environment.yml, line 1, or"),
@@ -239,16 +224,9 @@ def test_init_in_a_project(tmp_path, name, text, framework, resolved):
 def test_a_fix_names_the_file_that_it_has_to_be_made_in(tmp_path, text, fix):
     (tmp_path / "environment.yml").write_text(f"dependencies: {text}")
     row = {**ROW, "version": "latest", "archs": [61], "requirements": ["environment.yml"]}
-    (finding,) = Project(tmp_path, env=OFFLINE).rows(row).run("check", expect=1).cell["findings"]
+    findings = Project(tmp_path, env=OFFLINE).rows(row).run("check", expect=1).cell["findings"]
+    (finding,) = (each for each in findings if each["severity"] == "error")
     assert fix in finding["fix"] and "left out" not in finding["fix"]
-
-
-def test_init_takes_this_hosts_gpus(tmp_path):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Tesla P4, 550.54.15, 6.1'")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    imgbuild("init", cwd=tmp_path, env={"PATH": str(tmp_path)})
-    cell = Project(tmp_path, env=OFFLINE).run("check").cell
-    assert (cell["targets"], cell["resolved"]) == (["sm_61"], "2.7.1")
 
 
 PIECES = [

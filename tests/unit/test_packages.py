@@ -1,72 +1,18 @@
 """Packages that nobody has listed, judged from their files by `check` and by `audit`."""
 
+import hashlib
 import json
 import os
 import tarfile
-import zipfile
 
 import pytest
 
 from support import binaries
 from support.binaries import extension, fatbin, library
-from support.cli import NO_ENGINE, OFFLINE, Project, causes, imgbuild
-from support.servers import Index
+from support.cli import OFFLINE, causes
+from support.world import audit
 
 WIDE, NEW = fatbin((50, 60, 70, 75, 80, 90)), fatbin((80, 90))
-
-
-class World:
-    """An index with a stand-in torch 9.9 for CUDA 12.4, and whatever a test adds."""
-
-    def __init__(self, folder, index):
-        self.folder, self.index = folder, index
-        env = {**NO_ENGINE, "UV_DEFAULT_INDEX": index.url, "IMGBUILD_CACHE": str(folder / "cache")}
-        env["UV_CACHE_DIR"] = str(folder / "uv")
-        self.project = Project(folder / "project", env=env)
-        self.project.defaults = {"framework": "torch", "version": "9.9", "archs": [75]}
-        self.torch = binaries.torch_wheel(folder, "9.9", sass=(50, 60, 70, 75, 80, 90))
-        for name in ("numpy", "setuptools", "pip"):
-            self.add(name, "1", {})
-
-    def add(self, name, version, files, requires=()):
-        module = name.replace("-", "_")
-        files = {f"{module}/{path}": data for path, data in {"__init__.py": "", **files}.items()}
-        return binaries.wheel(self.folder, name, version, files, requires)
-
-    def check(self, expect=None, **row):
-        return self.project.rows(row).run("check", expect=expect).cell
-
-    def install(self, *wheels):
-        site = self.folder / "env/lib/python3.11/site-packages"
-        for wheel in wheels:
-            zipfile.ZipFile(wheel).extractall(site)
-        return site
-
-    def both(self, wheel, *archs, expect):
-        """The findings of each, once they are seen to agree."""
-        name, version = wheel.name.split("-")[:2]
-        checked = self.check(expect, packages=[f"{name}=={version}"], archs=list(archs))
-        options = [f"--require={name}", *(f"--arch={arch}" for arch in archs)]
-        audited = audit(self.install(self.torch, wheel), *options, expect=expect)
-        assert verdicts(checked) == verdicts(audited) and causes(checked) == causes(audited)
-        return checked
-
-
-@pytest.fixture
-def world(tmp_path):
-    with Index(tmp_path) as index:
-        yield World(tmp_path, index)
-
-
-def audit(target, *options, expect):
-    return imgbuild("audit", target, "--json", *options, env=NO_ENGINE, expect=expect).json
-
-
-def verdicts(holder):
-    return {
-        package["name"]: {a: (s["verdict"], s["min_driver"]) for a, s in package["archs"].items()}
-        for package in holder["packages"]
-    }
 
 
 def versions(holder):
@@ -273,3 +219,12 @@ def test_an_oci_layout_with_a_deleted_file(world, tmp_path):
         assert list(versions(audit(tmp_path / "layout", expect=None))) == names
     (blobs / "b").unlink()
     assert "not a whole image" in audit(tmp_path / "layout", expect=2)["error"]
+
+
+def test_an_index_that_states_no_hashes(world):
+    wheel = world.add("kit", "1", {})
+    world.index.states_hashes = False
+    (world.project.folder / "r.txt").write_text(f"-f {world.index.url}/kit/\nkit")
+    assert world.check(0, requirements=["r.txt"])["findings"] == []
+    kept = (world.folder / "cache").rglob(f"*{hashlib.sha256(wheel.read_bytes()).hexdigest()}*")
+    assert list(kept)

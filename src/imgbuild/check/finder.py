@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -13,6 +14,9 @@ from imgbuild.errors import Unavailable
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.model import Artifact
 from imgbuild.support.text import agree
+
+if TYPE_CHECKING:
+    from imgbuild.sources.download import Remote
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,17 +57,25 @@ class Finder:
         if not self.online:
             raise Unavailable(f"{name} {version} is not in the catalogue")
         from imgbuild.check.measure import measure
-        from imgbuild.sources import pypi
 
-        remote = pypi.locked_file(name, version, hashes, python, self.indexes(name, version))
-        if not remote:
-            fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
-            raise Unavailable(
-                f"the index has no file of {name} {version} that the lock allows", fix
-            )
-        measured = measure(remote)
+        measured = measure(self._file(name, version, hashes, python))
         self._remembered.add(measured.sha256)
         return measured
+
+    def digest(self, name: str, version: str, python: str) -> str:
+        """For a release that the resolver gave no hash of. An index need not state one."""
+        from imgbuild.check.measure import measure
+
+        remote = self._file(name, version, (), python)
+        return remote.sha256 or measure(remote).sha256
+
+    def _file(self, name: str, version: str, hashes: Collection[str], python: str) -> "Remote":
+        from imgbuild.sources import pypi
+
+        if remote := pypi.locked_file(name, version, hashes, python, self.indexes(name, version)):
+            return remote
+        fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
+        raise Unavailable(f"the index has no file of {name} {version} that the lock allows", fix)
 
     def indexes(self, name: str = "", version: str = "") -> list[str]:
         """For a release, where it may be."""

@@ -86,6 +86,7 @@ class Row:
             places=tuple(dict.fromkeys(stated.places)),
             bounds=tuple(dict.fromkeys(stated.bounds)),
             notes=tuple(dict.fromkeys(stated.notes)),
+            files=tuple(keys.requirements),
             conda=tuple(sorted(set(stated.conda))),
             cuda_from=keys.cuda_from,
             build_env=tuple(sorted(keys.build_env.items())),

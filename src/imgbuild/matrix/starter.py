@@ -1,6 +1,6 @@
 """A first matrix, for the project in a folder and the GPUs of this host."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from imgbuild import frameworks
@@ -27,6 +27,10 @@ _SIGNS = (
     ("torch", "ultralytics sentence-transformers xformers bitsandbytes openai-whisper"),
     ("jax", "flax optax"),
 )
+_WHY = {
+    "apt": "system libraries that its packages load",
+    "without": "each would overwrite another package's files",
+}
 
 
 class Starter:
@@ -54,7 +58,9 @@ class Starter:
             dependencies.read(self.folder / self.file, stated)
         return stated
 
-    def text(self, schema_file: str, archs: Sequence[str], why: str) -> str:
+    def text(
+        self, schema_file: str, archs: Sequence[str], why: str, added: Mapping[str, Sequence[str]]
+    ) -> str:
         lines = [
             f"# yaml-language-server: $schema={schema_file}",
             "schema: 1",
@@ -72,6 +78,7 @@ class Starter:
             "    packages: [.]  # the project itself"
             if self.is_package
             else "    # packages: [pandas]",
+            *(f"    {key}: [{', '.join(values)}]  # {_WHY[key]}" for key, values in added.items()),
             *["    workdir: /app", "    copy: [.]  # less what .dockerignore names"]
             * bool(self.file),
         ]

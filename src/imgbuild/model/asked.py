@@ -80,6 +80,7 @@ class Cell:
     places: tuple[str, ...] = field(default=(), repr=False)  # more indexes; flat+ pages of links
     bounds: tuple[Bound, ...] = field(default=(), repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)  # on how its dependency files were read
+    files: tuple[str, ...] = field(default=(), repr=False)  # those files, as the row names them
     conda: tuple[str, ...] = ()
     cuda_from: str | None = None
     build_env: tuple[tuple[str, str], ...] = ()

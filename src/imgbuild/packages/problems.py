@@ -20,6 +20,12 @@ MENDABLE = (
 )
 
 
+def row_fix(finding: Finding) -> tuple[str, list[str]] | None:
+    """The key and values to add, for an error that no release of the framework has a part in."""
+    fix = re.match(r"(?:Add|Keep one: add) `(apt|without): \[(.*?)\]`", finding.fix or "")
+    return (fix[1], fix[2].split(", ")) if fix else None
+
+
 def subject(package: Artifact) -> str:
     return f"{package.name} {package.version}".strip()
 

@@ -44,7 +44,7 @@ def watched(
 
 
 def _failure(cell: Cell, error: BuildError) -> Exception:
-    said = [line.strip() for line in error.tail if line.strip()]
+    said = [line.strip() for line in error.tail if line.strip() and not line.startswith("step: ")]
     place = f"The whole log is .imgbuild/logs/{cell.id}.log."
     for line in (line for line in said if line.startswith("imgbuild-fails: ")):
         cause, message, fix = line.removeprefix("imgbuild-fails: ").split(" | ", 2)

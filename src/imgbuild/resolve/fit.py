@@ -64,8 +64,8 @@ class Fitter:
         self.prefer, self.finder = prefer, finder
         self.cuda = plan.assessment.stacks[0].built_for.cuda or "12"
 
-    def fit(self) -> Attempt:
-        """Its verdicts say what could not be mended."""
+    def fit(self, *, advises: bool) -> Attempt:
+        """Its verdicts say what could not be mended. To advise takes a search of its own."""
         best, notes, tried = self._attempt(Steering()), [], set(self.cell.optional)
         fixes: dict[str, str] = {}
         while name := next(
@@ -78,6 +78,8 @@ class Fitter:
                 release = next(pin.version for pin in better.pins if pin.name == name)
                 notes.append(f"chose {name} {release}, since {fault.message}")
                 best = replace(better, limits=(*best.limits, f"{name}=={release}"))
+            elif name in best.errors and not advises:
+                break
             elif name in best.errors:
                 fixes[name] = self._way_out(name, best) + self._or_compile(name, best)
         findings = (

@@ -53,6 +53,11 @@ def _preferences(cell: Cell) -> list[str]:
     return options + ["--prerelease=allow"] * cell.prereleases
 
 
+def _pin(name: str, found: Resolved, layer: Layer, python: str, finder: Finder) -> Pin:
+    hashes = found.hashes or [finder.digest(name, found.version, python)]
+    return Pin(name=name, version=found.version, layer=layer, sha256=tuple(hashes))
+
+
 def newest_beside(cell: Cell, name: str, specifier: str) -> str | None:
     """The release of a framework that the row's packages ask for, when they are chosen first."""
     allowed = stated.pythons(cell, [f"3.{minor}" for minor in range(6, 16)])
@@ -68,7 +73,12 @@ def newest_beside(cell: Cell, name: str, specifier: str) -> str | None:
 
 
 def build_pins(
-    cell: Cell, plan: Plan, python: str, wanted: Sequence[str], prefer: Sequence[Pin]
+    cell: Cell,
+    plan: Plan,
+    python: str,
+    wanted: Sequence[str],
+    prefer: Sequence[Pin],
+    finder: Finder,
 ) -> list[Pin]:
     """For a build, which takes the framework from the image."""
     with resolving(cell, python) as tool:
@@ -76,9 +86,7 @@ def build_pins(
         options = [f"--excludes={tool.file('no.in', provided)}"]
         found = tool.pins(wanted, [f"{pin.name}=={pin.version}" for pin in prefer], *options)
     return [
-        Pin(name=name, version=each.version, layer="compiler", sha256=tuple(each.hashes))
-        for name, each in found.items()
-        if each.version
+        _pin(name, each, "compiler", python, finder) for name, each in found.items() if each.version
     ]
 
 
@@ -169,7 +177,7 @@ def resolve(
                 )
             )
         elif each.version and (place := layer(name)):
-            pin = Pin(name=name, version=each.version, layer=place, sha256=tuple(each.hashes))
+            pin = _pin(name, each, place, python, finder)
             may_compile = name in cell.from_source or (place == "packages" and not wheels(name))
             if may_compile and (source := sources.to_compile(cell, pin, python, finder)):
                 located.append(source)

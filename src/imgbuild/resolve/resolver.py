@@ -15,6 +15,7 @@ from imgbuild.compat.judge import unknown
 from imgbuild.errors import CellFailed
 from imgbuild.model import Assessment, Cell, Finding
 from imgbuild.packages.code import compiles
+from imgbuild.packages.problems import row_fix
 from imgbuild.resolve import environment, node, python, sources
 from imgbuild.resolve.fit import Attempt, Fitter
 from imgbuild.resolve.lock import Lock, Pin, SourcePin, row_hash
@@ -39,15 +40,17 @@ class Solution:
 
 def solve(cell: Cell, previous: Lock | None, finder: Finder) -> Solution:
     """If no release will do, the refusal of the first that served the targets, or of the first."""
-    refusals, tried = [], []
+    refusals = []
+    tried: list[Solution] = []
     for release in _releases(cell, previous, finder):
         exact = replace(cell, version=release)
         plan, assessment = predict(exact, previous.versions() if previous else {}, finder)
         if not plan or not assessment.ok:
             refusals.append(Solution(release, assessment))
             continue
-        tried.append(_fit(exact, plan, previous, finder))
-        if tried[-1].fitted:
+        tried.append(_fit(exact, plan, previous, finder, advises=not tried))
+        errors = (f for f in tried[-1].assessment.findings if f.severity == "error")
+        if all(map(row_fix, errors)):  # it fits, or no other release would do better
             return _with_doubt(tried[-1], refusals)
         if len(tried) == _MAX_RELEASES:
             break
@@ -68,7 +71,7 @@ def _with_doubt(found: Solution, refusals: list[Solution]) -> Solution:
                 finding = Finding(
                     cause="unknown-build",
                     severity="warning",
-                    message=f"{found.version} was chosen, and {each.version} may fit too",
+                    message=f"{found.version} was chosen, and a newer release may fit too",
                     evidence=(why,),
                     fix="Lock again with --upgrade where that index can be reached.",
                 )
@@ -95,7 +98,9 @@ def _releases(cell: Cell, previous: Lock | None, finder: Finder) -> Iterator[str
     yield from (*found[len(beyond) :], *reversed(beyond))
 
 
-def _fit(cell: Cell, plan: Plan, previous: Lock | None, finder: Finder) -> Solution:
+def _fit(
+    cell: Cell, plan: Plan, previous: Lock | None, finder: Finder, *, advises: bool
+) -> Solution:
     failures = []
     prefer = (
         python.Resolution(previous.pypi, previous.sources or ())
@@ -104,7 +109,7 @@ def _fit(cell: Cell, plan: Plan, previous: Lock | None, finder: Finder) -> Solut
     )
     for choice in plan.pythons:
         try:
-            attempt = Fitter(cell, plan, choice, prefer, finder).fit()
+            attempt = Fitter(cell, plan, choice, prefer, finder).fit(advises=advises)
         except CellFailed as failure:
             failures.append(failure.finding)
             continue
@@ -142,7 +147,7 @@ def to_lock(
             p for s in (previous and previous.sources) or () if s.name == pin.name for p in s.build
         ]
         needed = python.build_pins(
-            exact, plan, fitted.python, wanted.build_requirements, [*found.pins, *earlier]
+            exact, plan, fitted.python, wanted.build_requirements, [*found.pins, *earlier], finder
         )
         return pin.model_copy(update={"build": tuple(needed)})
 

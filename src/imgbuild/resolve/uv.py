@@ -147,9 +147,11 @@ class Uv:
         if _INDEX_TROUBLE.search(said):
             raise Unavailable(f"the package index failed: {said[:600]}", INDEX_FIX)
         said = re.sub(r" hint: This usually indicates.*", "", said)
+        lists = " or ".join(("`packages`", *self.cell.files))
+        stale = " If uv.lock is older than pyproject.toml, run `uv lock`." * ("uv.lock" in lists)
         raise CellFailed(
             "python-dependency",
             f"the packages of {self.cell.id} cannot be resolved for Python {self.python}",
-            "Correct or loosen `packages`, or choose another `python` or `version`.",
+            f"Correct or loosen {lists}, or choose another `python` or `version`.{stale}",
             (said if len(said) < 900 else f"{said[:450]} ... {said[-450:]}",),  # the upshot is last
         )

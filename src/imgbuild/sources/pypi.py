@@ -103,7 +103,10 @@ def releases(name: str, indexes: list[str] | None = None) -> list[Remote]:
 def locked_file(
     name: str, version: str, hashes: Collection[str], python: str, indexes: list[str]
 ) -> Remote | None:
-    """The wheel that an installer would take for that Python, or else the source."""
+    """The wheel that an installer would take for that Python, or else the source.
+
+    With no hashes, any file of the version will do.
+    """
     listed = _page(name, indexes)
     homes = {id(file): index for index, file in listed}
     ranks = wheel_ranks(python)
@@ -119,8 +122,8 @@ def locked_file(
         if file.package_type in ("wheel", "sdist")
         and (
             file.digests["sha256"] in hashes
-            if "sha256" in file.digests
-            else file.version == version
+            if hashes and "sha256" in file.digests
+            else canonicalize_version(file.version or "") == canonicalize_version(version)
         )
     ]
     best = min(allowed, key=rank, default=None)
