@@ -82,7 +82,7 @@ def test_git_an_sdist_a_wheel_and_conda(client, project, tmp_path):
     row = {
         "packages": [f"git+file://{repository}@main", "imgbuild-src", f"./{wheel.name}"],
         "from_source": ["imgbuild-src"],
-        "conda": ["jq"],
+        "conda": ["jq=1.7"],
     }
     with Index(tmp_path) as index:
         project.env["UV_INDEX"] = index.url
@@ -93,7 +93,8 @@ def test_git_an_sdist_a_wheel_and_conda(client, project, tmp_path):
         image = project.rows(row).run("build").cell["image"]["id"]
         script = "import lib, local, six, os, imgbuild_src as s; print(lib.N, 'wheel.py' in os.listdir(*s.__path__))"
         assert (
-            output(client, image, ["sh", "-c", f'jq -n 7; python -c "{script}"']) == "7\n1 False\n"
+            output(client, image, ["sh", "-c", f'jq --version | cut -c -6; python -c "{script}"'])
+            == "jq-1.7\n1 False\n"
         )
         assert first in str(lock(project)) and index.url not in str(lock(project))
         project.run("lock", "--upgrade")

@@ -87,7 +87,7 @@ def solve(
         solved = wait(
             rattler.solve(
                 [channel()],
-                specs,
+                [rattler.MatchSpec(spec, strict=False) for spec in specs],  # as conda reads them
                 gateway=gateway(),
                 platforms=["linux-64", "noarch"],
                 locked_packages=kept,
