@@ -3,6 +3,8 @@
 import json
 import tarfile
 
+import pytest
+
 from support import binaries
 from support.cli import causes
 from support.containers import derive, output, saved
@@ -68,6 +70,22 @@ def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project, ha
     assert (
         client.images.get(cell["image"]["tags"][0]).id == image and project.rendered() == rendered
     )
+
+
+@pytest.mark.long
+def test_optional_cuda_code_where_there_is_no_nvcc(client, project, tmp_path):
+    binaries.torch_wheel(tmp_path, "2.6.0+cu118", cuda="11.8")
+    setup = "import os, setuptools\nassert 'FORCE_CUDA' not in os.environ\nsetuptools.setup(name='extra', version='1')"
+    files = {"setup.py": setup, "twice.cu": KERNEL}
+    binaries.package_folder(project.folder / "extra", "extra", files)
+    project.defaults = {"framework": "torch", "version": "2.6.0", "archs": [61], "cuda": "11.8"}
+    with Index(tmp_path) as index:
+        project.env["IMGBUILD_TORCH_INDEX"] = index.url
+        refusal = project.rows({"packages": ["./extra"]}).run("lock", expect=1).cell
+        assert causes(refusal) == ["nvcc-missing"] and "`optional: [extra]`" in str(refusal)
+        cell = project.rows({"packages": ["./extra"], "optional": ["extra"]}).run("build").cell
+    assert not causes(cell, "warning")
+    assert "extra" in output(client, cell["image"]["id"], ["pip", "freeze"])
 
 
 def test_git_an_sdist_a_wheel_and_conda(client, project, tmp_path):

@@ -92,7 +92,11 @@ def _uncompiled(
     packages = {each.entry.name: each for each in judged}
     for pin in prepared.lock.sources or ():
         package = packages.get(pin.name)
-        if pin.has_cuda and not (package and package.code):
+        if (
+            pin.has_cuda
+            and pin.name not in prepared.cell.optional
+            and not (package and package.code)
+        ):
             yield Finding(
                 cause="cpu-only-build",
                 severity="error" if package and pin.name in required else "warning",

@@ -12,7 +12,7 @@ from imgbuild.compat import sonames
 from imgbuild.compat.tables import arch_lists
 from imgbuild.frameworks.base import Framework
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.model import Cell
+from imgbuild.model import DEFAULT_BASE, Cell
 from imgbuild.packages import facts
 from imgbuild.resolve.lock import Lock, Pin, SourcePin
 
@@ -240,16 +240,18 @@ class _Planner:
         inputs = [place]
         if not pin.is_wheel:
             has_nvcc = pin.has_cuda and any(each.layer == "nvcc" for each in lock.conda)
+            goes_without = pin.name in cell.optional and cell.base == DEFAULT_BASE
+            has_cuda = has_nvcc or (pin.has_cuda and not goes_without)
             stack = (p for p in lock.pypi if p.layer in ("framework", "cuda") or p.name == "numpy")
             against = [f"{p.name}=={p.version} {p.sha256[0] * bool(p.file)}" for p in stack]
-            env = {**arch_lists(cell.archs), **({"FORCE_CUDA": "1"} if pin.has_cuda else {})}
+            env = {**arch_lists(cell.archs), **({"FORCE_CUDA": "1"} if has_cuda else {})}
             env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": pin.version}
             env |= {k: v for k, v in cell.env if k not in ("PATH", "LD_LIBRARY_PATH")}
             settings = [
                 f"# Against {', '.join(map(str.strip, [*against, *cell.apt, *cell.conda]))}\n",
                 f"# From {pin.commit or pin.sha256 or 'a folder'}\n",
                 f"subdirectory={shlex.quote(pin.subdirectory or '.')}\n",
-                "has_cuda=1\n" * pin.has_cuda,
+                "has_cuda=1\n" * has_cuda,
                 *(
                     f"export {k}={shlex.quote(v)}\n"
                     for k, v in (env | dict(cell.build_env)).items()

@@ -69,16 +69,19 @@ def compiler(previous: Lock | None) -> list[Pin]:
 
 
 def nvcc(cell: Cell, cuda: str, needing: Sequence[str], previous: Lock | None) -> list[Pin]:
-    """The framework's, or the nearest of its major. None, if the base has to supply it."""
+    """The framework's, or the nearest of its major. None, if the base has to supply it or
+    the packages can do without."""
     every = {".".join(each.version.split(".")[:2]) for each in conda.releases("cuda-nvcc")}
     same = sorted((each for each in every if numbers(each)[0] == numbers(cuda)[0]), key=numbers)
-    if not same and cell.base != DEFAULT_BASE:
+    needing = [name for name in needing if name not in cell.optional]
+    if not same and (cell.base != DEFAULT_BASE or not needing):
         return []
     if not same:
         raise CellFailed(
             "nvcc-missing",
             f"{listing(needing)} needs the nvcc of CUDA {cuda}, and conda-forge has none",
-            "Choose a `version` that was built for CUDA 12 or later, or a `base` with that nvcc.",
+            "Choose a `version` that was built for CUDA 12 or later, or a `base` with that nvcc. "
+            f"If it builds without its CUDA code, add `optional: [{', '.join(needing)}]`.",
         )
     knowing = [each for each in same if all(tables.gpu(a).compiled_by(each) for a in cell.archs)]
     older = [each for each in knowing if numbers(each) <= numbers(cuda)]
