@@ -88,6 +88,7 @@ def test_optional_cuda_code_where_there_is_no_nvcc(client, project, tmp_path):
     assert "extra" in output(client, cell["image"]["id"], ["pip", "freeze"])
 
 
+@pytest.mark.long
 def test_git_an_sdist_a_wheel_and_conda(client, project, tmp_path):
     repository = binaries.package_folder(
         tmp_path / "lib", "lib", {"lib/__init__.py": "N = 1"}, ["six"]

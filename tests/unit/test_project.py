@@ -54,10 +54,14 @@ def test_the_committed_images_are_current_and_hold_no_address():
     assert not any("://" in path.read_text() for path in ROOT.glob("images/*/lock.json"))
 
 
-def test_files_stored_in_schema_1_still_open():
-    (cell,) = load(STORED / "matrix.yaml").cells
-    stored = lock.read(STORED)
-    assert stored.row == lock.row_hash(cell) and stored.text() == (STORED / "lock.json").read_text()
+@pytest.mark.parametrize("folder", [STORED, STORED / "project"])
+def test_a_stored_lock_still_matches_its_matrix(folder):
+    (cell,) = load(folder / "matrix.yaml").cells
+    stored = lock.read(folder)
+    assert stored.row == lock.row_hash(cell) and stored.text() == (folder / "lock.json").read_text()
+
+
+def test_a_stored_record_and_manifest_still_open():
     assert read_record(STORED / "record.json").tests[0].name == "conv2d"
     text = (STORED / "manifest.json").read_text()
     assert json.loads(manifest.from_labels({manifest.LABEL: text}).text()) == json.loads(text)
