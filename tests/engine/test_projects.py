@@ -1,6 +1,7 @@
 """A project's own code, steps and start-up."""
 
 import json
+import os
 import tarfile
 
 import pytest
@@ -31,6 +32,11 @@ setup(name="kernels", version="1.0", packages=["kernels"], cmdclass={"build_py":
 """
 
 
+@pytest.fixture
+def on_buildkit(has_buildkit):
+    return has_buildkit and os.environ.get("IMGBUILD_BUILDER") != "classic"
+
+
 def lock(project):
     return json.loads((project.folder / "images/torch-2.6.0/lock.json").read_text())
 
@@ -39,7 +45,7 @@ def log(project):
     return (project.folder / ".imgbuild/logs/torch-2.6.0.log").read_text()
 
 
-def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project, has_buildkit):
+def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project, on_buildkit):
     files = {"setup.py": SETUP, "twice.cu": KERNEL, "kernels/__init__.py": "WORD = 'first'"}
     folder = binaries.package_folder(project.folder / "my kernels", "kernels", files)
     project.rows({"packages": ["./my kernels"]})
@@ -58,7 +64,7 @@ def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project, ha
     (folder / "kernels/__init__.py").write_text("WORD = 'second'")
     image = project.run("build").cell["image"]["id"]
     assert output(client, image, ["sh", "-c", script]) == "second\n"
-    assert ("was compiled before" in log(project)) == has_buildkit
+    assert ("was compiled before" in log(project)) == on_buildkit
 
     rendered = project.rendered()
     (folder / "twice.cu").write_text(KERNEL.replace("*= 2", "*= absent"))
@@ -125,7 +131,7 @@ def test_git_an_sdist_a_wheel_and_conda(client, project, tmp_path):
     assert "127.0.0.1:9/lib" in gone.json["error"] and lock(project) == before
 
 
-def test_steps_secrets_and_start_up(client, project, has_buildkit):
+def test_steps_secrets_and_start_up(client, project, on_buildkit):
     (project.folder / "serve.py").write_text(
         "import sys, os; print(sys.argv[1:], 'IMGBUILD_DECISION' in os.environ)"
     )
@@ -149,7 +155,8 @@ def test_steps_secrets_and_start_up(client, project, has_buildkit):
         {"8000/tcp", "53/udp"},
         {"/my $data"},
     )
-    assert config["Healthcheck"]["Test"] == ["CMD", "/bin/sh", "-c", "test -e note"]
+    check = b'"Healthcheck":{"Test":["CMD","/bin/sh","-c","test -e note"]'
+    assert any(check in file for file in saved(client, image["id"]))  # Podman's inspect omits it
 
     def build(*lines, expect=1, **env):
         return project.rows({"run": list(lines), "secrets": ["TOKEN"]}).run(
@@ -167,7 +174,7 @@ def test_steps_secrets_and_start_up(client, project, has_buildkit):
         "because",
     ]
     assert client.images.get(image["tags"][0]).id == image["id"]
-    if not has_buildkit:
+    if not on_buildkit:
         return
     assert "left TOKEN in /root/token" in build("echo $TOKEN > ~/token", TOKEN=PASSWORD).out
     done = build("echo it is $TOKEN; echo ${#TOKEN} > /length", expect=0, TOKEN=PASSWORD)

@@ -137,15 +137,17 @@ def _follow(
     image, step, partial = None, None, ""
     ours = False  # a step from the cache is another folder's to prune
     tail: deque[str] = deque(maxlen=200)
+    begun: list[tuple[str, deque[str], Step | None]] = []
     for event in events:
         error = stream_error(event)
         *lines, partial = re.split("[\r\n]", partial + event.get("stream", "") + "\n" * bool(error))
         for line in filter(str.strip, map(clean, lines)):
             listen(Said(line))
             if instruction := _INSTRUCTION.fullmatch(line):
-                tail.clear()
+                tail = deque(maxlen=200)
                 image = None  # an earlier stage's ID is not the result
                 ours, step = not instruction[1].startswith("FROM"), on_instruction(instruction[1])
+                begun.append((_letters(f"STEP {instruction[1]}"), tail, step))
             elif not (note := _NOTE.fullmatch(line)):
                 tail.append(line)
             elif (note[1] or "").startswith("Using cache"):
@@ -154,9 +156,18 @@ def _follow(
                 listen(Made(note[1]))
         if error:
             listen(Said(error))
+            # Podman may begin the next stage before it says which instruction failed.
+            named = (each[1:] for each in reversed(begun) if each[0] in _letters(error))
+            tail, step = next(named, (tail, step))
             if ran_out_of_space(error, *tail):
                 raise disk_full()
+            if "layer not known" in error:
+                raise Unavailable("an image was removed while the builder read it", "Run again.")
             raise BuildError(error, list(tail), step)
         if isinstance(event.get("aux"), dict):
             image = event["aux"].get("ID", image)
     return image
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\W", "", text)
