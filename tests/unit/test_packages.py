@@ -228,3 +228,16 @@ def test_an_index_that_states_no_hashes(world):
     assert world.check(0, requirements=["r.txt"])["findings"] == []
     kept = (world.folder / "cache").rglob(f"*{hashlib.sha256(wheel.read_bytes()).hexdigest()}*")
     assert list(kept)
+
+
+def test_compiling_is_proposed_only_where_there_is_an_sdist(world):
+    world.add("kernels", "1.0", {"_C.so": binaries.extension(fatbin((80,)))})
+    assert "from_source" not in world.check(1, packages=["kernels"])["findings"][0]["fix"]
+    files = {"PKG-INFO": "Metadata-Version: 2.2\nName: kernels\nVersion: 1.0\n", "k.cu": ""}
+    with tarfile.open(world.folder / "kernels-1.0.tar.gz", "w:gz") as sdist:
+        sdist.add(binaries.package_folder(world.folder / "src", "kernels", files), "kernels-1.0")
+    assert "`from_source: [kernels]`" in world.check(1, packages=["kernels"])["findings"][0]["fix"]
+    for tool in ("wheel", "packaging", "ninja", "psutil"):
+        world.add(tool, "1", {})
+    cell = world.check(0, packages=["kernels"], from_source=["kernels"])
+    assert cell["archs"]["sm_75"]["verdict"] == "unknown"
