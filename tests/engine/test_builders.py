@@ -16,6 +16,10 @@ from support.cli import causes, finish, imgbuild, wait_until
 from support.containers import output, saved
 from support.servers import PASSWORD, Index
 
+CLASSIC_IS_LONG = pytest.mark.parametrize(
+    "builder", ["buildkit", pytest.param("classic", marks=pytest.mark.long)], indirect=True
+)
+
 
 @pytest.fixture
 def buildkit(has_buildkit, monkeypatch):
@@ -38,6 +42,7 @@ def buildx(project, *arguments, **env):
     subprocess.run([*command, *arguments], cwd=project.folder, env=os.environ | env, check=True)
 
 
+@CLASSIC_IS_LONG
 def test_a_password_leaves_no_trace_and_a_shared_step_runs_once(client, project, tmp_path, builder):
     binaries.wheel(tmp_path, "imgbuild-private", "1", {"private.py": f"# {uuid.uuid4()}"})
     with Index(tmp_path, PASSWORD) as index:
@@ -62,6 +67,7 @@ def test_a_password_leaves_no_trace_and_a_shared_step_runs_once(client, project,
         assert not any(secret.encode() in place for place in places)
 
 
+@CLASSIC_IS_LONG
 def test_a_failed_step_a_signal_and_a_deadline(client, project, tmp_path, builder):
     cell = project.rows({"apt": ["no-such-package"]}).run("build", expect=1).cell
     evidence = cell["findings"][0]["evidence"]
@@ -99,6 +105,7 @@ def test_both_back_ends_give_one_image(client, tiny, project, buildkit):
     assert {line.partition("=")[0] for line in set(ours) ^ set(theirs)} <= {"HOSTNAME"}
 
 
+@pytest.mark.long
 def test_a_library_has_its_own_layer_and_changes_alone(client, project, tmp_path, buildkit):
     for name, version in (("cublas", "12.1"), ("cufft", "11.1"), ("cufft", "11.2")):
         files = {f"nvidia/{name}/lib/version": f"{version} {uuid.uuid4()}"}

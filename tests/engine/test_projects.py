@@ -3,6 +3,7 @@
 import json
 import os
 import tarfile
+import uuid
 
 import pytest
 
@@ -131,7 +132,7 @@ def test_git_an_sdist_a_wheel_and_conda(client, project, tmp_path):
     assert "127.0.0.1:9/lib" in gone.json["error"] and lock(project) == before
 
 
-def test_steps_secrets_and_start_up(client, project, on_buildkit):
+def test_steps_and_start_up(client, project):
     (project.folder / "serve.py").write_text(
         "import sys, os; print(sys.argv[1:], 'IMGBUILD_DECISION' in os.environ)"
     )
@@ -158,14 +159,10 @@ def test_steps_secrets_and_start_up(client, project, on_buildkit):
     check = b'"Healthcheck":{"Test":["CMD","/bin/sh","-c","test -e note"]'
     assert any(check in file for file in saved(client, image["id"]))  # Podman's inspect omits it
 
-    def build(*lines, expect=1, **env):
-        return project.rows({"run": list(lines), "secrets": ["TOKEN"]}).run(
-            "build", expect=expect, env=env
-        )
 
-    assert "TOKEN, which is not set" in build("true", expect=2).json["error"]
-    classic = build("true", expect=2, TOKEN=PASSWORD, IMGBUILD_BUILDER="classic")
-    assert "classic builder" in classic.json["error"]
+@pytest.mark.long
+def test_a_step_that_fails_or_swaps_the_framework(client, project):
+    image = project.rows({}).run("build").cell["image"]
     swap = "sed -i 's/^Version: .*/Version: 2.5.0/' /opt/conda/lib/*/site-packages/torch-*/METADATA"
     assert "has been replaced" in project.rows({"run": [swap]}).run("build", expect=1).out
     failed = project.rows({"run": ["true", "echo because; exit 4"]}).run("build", expect=1).cell
@@ -174,10 +171,22 @@ def test_steps_secrets_and_start_up(client, project, on_buildkit):
         "because",
     ]
     assert client.images.get(image["tags"][0]).id == image["id"]
+
+
+def test_secrets(client, project, on_buildkit):
+    def build(*lines, expect=1, **env):
+        return project.rows({"run": list(lines), "secrets": ["TOKEN"]}).run(
+            "build", expect=expect, env=env
+        )
+
+    assert "TOKEN, which is not set" in build("true", expect=2).json["error"]
+    classic = build("true", expect=2, TOKEN=PASSWORD, IMGBUILD_BUILDER="classic")
+    assert "classic builder" in classic.json["error"]
     if not on_buildkit:
         return
     assert "left TOKEN in /root/token" in build("echo $TOKEN > ~/token", TOKEN=PASSWORD).out
-    done = build("echo it is $TOKEN; echo ${#TOKEN} > /length", expect=0, TOKEN=PASSWORD)
+    line = "echo it is $TOKEN; echo ${#TOKEN} > /length # never from the cache: " + uuid.uuid4().hex
+    done = build(line, expect=0, TOKEN=PASSWORD)
     image = done.cell["image"]["id"]
     assert output(client, image, ["cat", "/length"]) == f"{len(PASSWORD)}\n" and "it is ***" in log(
         project
