@@ -1,6 +1,7 @@
 """The repository's own promises."""
 
 import ast
+import graphlib
 import json
 import re
 import shutil
@@ -92,3 +93,18 @@ def test_the_ci_examples_use_commands_and_flags_that_exist():
     for command, rest in set(re.findall(r"imgbuild matrix (\w+)([^|\n]*)", text)):
         usage = imgbuild("matrix", command, "--help").out
         assert all(flag in usage for flag in re.findall(r"--[\w-]+", rest))
+
+
+def test_modules_import_each_other_in_no_cycle():
+    paths = {
+        ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts): path
+        for path in SOURCE.glob("**/[!_]*.py")
+    }
+    graph = {
+        module: {part for name in imports(path) for part in (name, name.rpartition(".")[0])}
+        for module, path in paths.items()
+    }
+    order = list(graphlib.TopologicalSorter(graph).static_order())
+    steps = ("check.plan", "check.predict", "resolve.resolver", "pipeline.forecast")
+    places = [order.index(f"imgbuild.{step}") for step in (*steps, "pipeline.build")]
+    assert places == sorted(places)

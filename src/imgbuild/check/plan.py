@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from packaging.utils import canonicalize_name
 
 from imgbuild import frameworks
-from imgbuild.check import cuda, stated
+from imgbuild.check import clashes, cuda
 from imgbuild.check.finder import Finder
 from imgbuild.compat import tables
 from imgbuild.compat.judge import Demands, platform_findings, unknown
@@ -53,7 +53,7 @@ def make_plan(cell: Cell, finder: Finder, pins: Mapping[str, str]) -> Plan:
     framework = frameworks.ALL[cell.framework]
     for finding in platform_findings("every image", IMAGE_PLATFORM, demands(cell)):
         raise CellFailed(finding.cause, finding.message, finding.fix, finding.evidence)
-    stated.check(cell)
+    clashes.check(cell)
     if not framework.wheel_names:
         return _without_framework(cell, framework, pins.get("python"))
     plans: list[Plan] = []
@@ -118,7 +118,7 @@ def _builds(
 
 def _pythons(cell: Cell, build: Sequence[Artifact], locked: str | None) -> list[str]:
     offered = [p for p in build[0].pythons if all(p in artifact.pythons for artifact in build)]
-    offered = stated.pythons(cell, offered)
+    offered = clashes.pythons(cell, offered)
     if cell.python and any(agree(cell.python, python) for python in offered):
         return [cell.python]
     if offered and not cell.python:
@@ -161,7 +161,7 @@ def _without_framework(cell: Cell, framework: Framework, locked: str | None) -> 
         raise CellFailed(
             "unknown-build", message, f"Use one of {listing(framework.releases(), 'or')}."
         )
-    offered = stated.pythons(cell, [f"3.{minor}" for minor in range(8, 15)])
+    offered = clashes.pythons(cell, [f"3.{minor}" for minor in range(8, 15)])
     pythons = (
         [cell.python] if cell.python else closest_first(offered, locked or PREFERRED_PYTHON)[:3]
     )

@@ -38,8 +38,8 @@ def build(
 ) -> None:
     """Check, lock, build, audit, seal, test and tag each cell."""
     from imgbuild.pipeline.build import Builder, Options
-    from imgbuild.pipeline.session import recorded, tidy
-    from imgbuild.pipeline.space import space_warning
+    from imgbuild.pipeline.cleanup import space_warning, tidy
+    from imgbuild.pipeline.records import recorded
 
     options = Options(
         base=base,
@@ -75,8 +75,8 @@ def test(
     ] = None,
 ) -> None:
     """Run the tests again on built or pushed images."""
+    from imgbuild.pipeline.cleanup import tidy
     from imgbuild.pipeline.retest import Retester
-    from imgbuild.pipeline.session import tidy
 
     with running(file, only) as run, tidy(run.workspace):
         if image and (candidate or len(run.matrix.cells) > 1):

@@ -12,7 +12,7 @@ from imgbuild.model import Cell, Support
 from imgbuild.packages.code import assemblers
 from imgbuild.packages.judging import Judged
 from imgbuild.packages.needs import extends
-from imgbuild.pipeline.inspect import Inspected
+from imgbuild.pipeline.audit import Inspected
 
 _EVERY_ARCH = (*tables.ARCHS, *tables.LATER_ARCHS)
 

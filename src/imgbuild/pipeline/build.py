@@ -14,15 +14,15 @@ from imgbuild.engine.transfer import pull
 from imgbuild.errors import BadInput
 from imgbuild.matrix.expand import Matrix
 from imgbuild.model import Cell, CellResult, Component, Image, Trial
-from imgbuild.pipeline import debian, seal
-from imgbuild.pipeline.construct import watched
-from imgbuild.pipeline.inputs import Bases, Recipe, debian_hash
-from imgbuild.pipeline.inspect import inspect
+from imgbuild.pipeline import seal
+from imgbuild.pipeline.audit import inspect
+from imgbuild.pipeline.inputs import Bases, Recipe, debian_hash, debian_on_offer
 from imgbuild.pipeline.prepare import Prepared, Preparer
 from imgbuild.pipeline.release import as_pushed
 from imgbuild.pipeline.results import now, origin_of, result
 from imgbuild.pipeline.schedule import Progress, committing
-from imgbuild.pipeline.smoke import Mode, Tester, require_gpus
+from imgbuild.pipeline.tester import Mode, Tester, require_gpus
+from imgbuild.pipeline.watch import watched
 from imgbuild.pipeline.workspace import Workspace
 from imgbuild.publish import tags
 from imgbuild.render import folder, host
@@ -84,7 +84,7 @@ class Builder:
         if recipe.is_whole:
             return []
         self.progress(recipe.cell.id, "asking apt for today's versions")
-        return debian.on_offer(containers, recipe, containers.engine.network(self.options.network))
+        return debian_on_offer(containers, recipe, containers.engine.network(self.options.network))
 
     def _published(self, recipe: Recipe, offered: list[Component]) -> CellResult | None:
         registry = tags.registry_of(self.matrix)

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from imgbuild import frameworks
-from imgbuild.check import locked, releases
+from imgbuild.check import floating, locked
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import Plan, demands
 from imgbuild.check.predict import predict, unmeasured
@@ -130,7 +130,7 @@ def _entries(cell: Cell, lock: Lock, finder: Finder) -> list[Artifact]:
 
 def _unresolved(cell: Cell, stale: Lock | None, finder: Finder) -> Forecast:
     refusals = []
-    for release in releases.candidates(cell, finder) if cell.floats else [cell.version]:
+    for release in floating.candidates(cell, finder) if cell.floats else [cell.version]:
         exact = replace(cell, version=release)
         if cell.floats and not all(release in wanted for wanted in _asked_of_framework(cell)):
             continue

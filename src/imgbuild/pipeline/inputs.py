@@ -7,6 +7,7 @@ inputs  and the versions of Debian's packages, which no lock holds: known after 
 
 import hashlib
 import json
+import re
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,10 +16,21 @@ from imgbuild import __version__
 from imgbuild.check.plan import demands
 from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, ImageInfo
+from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput
 from imgbuild.manifest import SHARED_DIGITS
 from imgbuild.model import Cell, Component
+from imgbuild.render import host
 from imgbuild.render.context import Context
+from imgbuild.render.plan import VENDOR
+
+_SIMULATE = r"""set -e
+source <(printf %s "$0") /tmp/settings /etc/ssl/certs/ca-certificates.crt
+apt-get -qq -o Acquire::https::CaInfo="$SSL_CERT_FILE" -o APT::Update::Error-Mode=any update
+dpkg-query --show --showformat '${db:Status-Abbrev}${Package} (${Version}\n' |
+    sed -n 's/^.i./Inst /p'
+apt-get --simulate --no-install-recommends install "$@"
+"""
 
 
 def _hash(*parts: object) -> str:
@@ -96,3 +108,18 @@ class Bases:
             fix = f"Run `docker pull --platform linux/amd64 {name}`."
             raise BadInput(f"{name} is for {image.architecture}, and images are for x86-64", fix)
         return image
+
+
+def debian_on_offer(containers: Containers, recipe: Recipe, network: str | None) -> list[Component]:
+    """What a build would install today. Nothing, if apt cannot say: the build finds out why."""
+    script = (VENDOR / "settings.sh").read_text(encoding="utf-8")
+    done = containers.run(
+        recipe.base.id,
+        ["bash", "-c", _SIMULATE, script, *recipe.cell.apt],
+        env={host.SETTINGS_ARGUMENT: host.packed_settings(indexes=False)},
+        user="0",
+        network=network,
+    )
+    listed = re.findall(r"^Inst ([^\s:]+)\S* (?:\[\S+\] )?\((\S+)", done.out, re.M)
+    versions = dict(listed) if done.status == 0 else {}
+    return [Component(kind="deb", name=name, version=v) for name, v in sorted(versions.items())]

@@ -1,13 +1,16 @@
 """Each cell's latest run record, as it stands against today's files."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from imgbuild.errors import BadInput, CellFailed
 from imgbuild.model import Cell, CellResult
 from imgbuild.pipeline.inputs import source_hash
 from imgbuild.pipeline.prepare import Preparer
-from imgbuild.pipeline.results import result, row_key, stale
+from imgbuild.pipeline.results import now, result, row_key, stale
+from imgbuild.pipeline.schedule import Outcome
 from imgbuild.pipeline.workspace import Workspace, read_record
 
 
@@ -41,3 +44,12 @@ def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResul
     except CellFailed:
         return stale(record, "its lock is not here")
     return record
+
+
+def recorded(workspace: Workspace, outcome: Outcome) -> Outcome:
+    """Save the cells that did not pass, for reports. Those that did were saved with their tag."""
+    for result in outcome.results:
+        if result.status != "passed":
+            with suppress(OSError):  # a full disk is already the run's error
+                workspace.save(replace(result, finished=now()))
+    return outcome

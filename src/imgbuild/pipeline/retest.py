@@ -14,7 +14,7 @@ from imgbuild.pipeline.prepare import Preparer
 from imgbuild.pipeline.release import current_recipe, pushed_image
 from imgbuild.pipeline.results import now, origin_of, result, stale
 from imgbuild.pipeline.schedule import Progress
-from imgbuild.pipeline.smoke import Mode, Tester
+from imgbuild.pipeline.tester import Mode, Tester
 from imgbuild.pipeline.workspace import Workspace
 from imgbuild.publish import tags
 

@@ -18,8 +18,8 @@ from imgbuild.errors import CellFailed
 from imgbuild.manifest import Manifest
 from imgbuild.model import Cell
 from imgbuild.pipeline import briefing
+from imgbuild.pipeline.audit import Inspected
 from imgbuild.pipeline.inputs import Recipe
-from imgbuild.pipeline.inspect import Inspected
 from imgbuild.pipeline.results import now
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.dockerfile import word

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from imgbuild.check import stated
+from imgbuild.check import clashes
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import Plan
 from imgbuild.compat import sonames
@@ -60,7 +60,7 @@ def _pin(name: str, found: Resolved, layer: Layer, python: str, finder: Finder) 
 
 def newest_beside(cell: Cell, name: str, specifier: str) -> str | None:
     """The release of a framework that the row's packages ask for, when they are chosen first."""
-    allowed = stated.pythons(cell, [f"3.{minor}" for minor in range(6, 16)])
+    allowed = clashes.pythons(cell, [f"3.{minor}" for minor in range(6, 16)])
     with resolving(cell, cell.python or closest_first(allowed, PREFERRED_PYTHON)[0]) as tool:
         limits = tool.file("caps.in", [*cell.constraints, f"{name}{specifier}"])
         options = [f"--constraints={limits}", f"--excludes={tool.file('no.in', cell.without)}"]

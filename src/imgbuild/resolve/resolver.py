@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from imgbuild import frameworks
-from imgbuild.check import releases
+from imgbuild.check import floating
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import UNREACHED, Plan
 from imgbuild.check.predict import predict
@@ -85,13 +85,13 @@ def _releases(cell: Cell, previous: Lock | None, finder: Finder) -> Iterator[str
         yield cell.version
         return
     kept = previous.resolved if previous else None
-    if kept and SpecifierSet(releases.specifier(cell)).contains(kept, prereleases=True):
+    if kept and SpecifierSet(floating.specifier(cell)).contains(kept, prereleases=True):
         yield kept
     framework = frameworks.ALL[cell.framework]
     ceiling = None
     if (cell.packages or cell.sources) and framework.wheel_names and framework.language == "python":
-        ceiling = python.newest_beside(cell, framework.known_as, releases.specifier(cell))
-    found = [each for each in releases.candidates(cell, finder) if each != kept]
+        ceiling = python.newest_beside(cell, framework.known_as, floating.specifier(cell))
+    found = [each for each in floating.candidates(cell, finder) if each != kept]
     beyond = [
         each for each in found if ceiling and Version(each) > Version(Version(ceiling).public)
     ]

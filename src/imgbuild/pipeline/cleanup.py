@@ -1,10 +1,13 @@
-"""The engine's disk: a warning before it fills, and removing images that are no longer of use."""
+"""What runs leave on the engine: a warning before its disk fills, and removing what is unused."""
 
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from imgbuild.builders import cache
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import make_plan
+from imgbuild.engine import containers
 from imgbuild.engine.client import Engine
 from imgbuild.errors import Halt, ImgbuildError
 from imgbuild.matrix.expand import Matrix
@@ -76,3 +79,24 @@ def prune(engine: Engine, workspace: Workspace) -> Iterator[str]:
     used = {key for image in made & present for key in workspace.keys_of(image)}
     for name in made - present - used:
         workspace.forget(name)
+
+
+@contextmanager
+def tidy(workspace: Workspace) -> Iterator[None]:
+    """Remove what a killed run left in this folder, and at the end whatever this run leaves."""
+
+    def sweep(label: str, value: str) -> None:
+        def attempt() -> None:
+            with suppress(ImgbuildError):  # cells report a missing engine, after their check
+                containers.sweep(label, value)
+                cache.sweep(workspace.key)
+
+        thread = threading.Thread(target=attempt, daemon=True)  # the engine may be frozen
+        thread.start()
+        thread.join(2)
+
+    sweep(containers.FOLDER_LABEL, workspace.key)
+    try:
+        yield
+    finally:
+        sweep(containers.RUN_LABEL, containers.RUN_ID)
