@@ -1,4 +1,4 @@
-"""python -m benchmarks [scale] [reader] [builds] [containerd] [project]"""
+"""python -m benchmarks [scale] [explain] [reader] [builds] [containerd] [project]"""
 
 import compileall
 import importlib
@@ -14,6 +14,6 @@ print(
     "| Work | imgbuild | Baseline | Ratio | Goal, at most | |\n|---|---|---|---|---|---|",
     flush=True,
 )
-for name in sys.argv[1:] or ("scale", "reader", "builds", "containerd", "project"):
+for name in sys.argv[1:] or ("scale", "explain", "reader", "builds", "containerd", "project"):
     with tempfile.TemporaryDirectory() as work:
         importlib.import_module(f"benchmarks.{name}").measure(Path(work))

@@ -57,7 +57,49 @@ LINES = {
     "libcudnn_graph.so.9: undefined symbol: cuTensorMapEncodeTiled": ["driver-too-old"],
     "E Unable to register cuDNN factory: Attempting to register factory for plugin cuDNN": [],
     "Could not load dynamic library 'libnvinfer.so.7'; dlerror: libnvinfer.so.7: cannot open": [],
+    "ValueError: Bfloat16 is only supported on GPUs with compute capability of at least 8.0": [
+        "dtype-unsupported"
+    ],
+    'ValueError("type fp8e4nv not supported in this architecture.")': ["dtype-unsupported"],
+    "ptxas x.ptx, line 9; error : Feature '.bf16' requires .target sm_80 or higher": [
+        "dtype-unsupported"
+    ],
+    "RuntimeError: Failed to find C compiler. Please specify via CC": ["compiler-missing"],
+    "main.c:4:10: fatal error: Python.h: No such file or directory": ["compiler-missing"],
+    "OSError: CUDA_HOME environment variable is not set.": ["nvcc-missing"],
+    "No such file or directory: '/usr/local/cuda/bin/nvcc'": ["nvcc-missing"],
+    "arch_list[-1] += '+PTX'": ["arch-list-unset"],
+    "nvcc fatal : Unsupported gpu architecture 'compute_'": ["arch-list-unset"],
+    "nvcc fatal : Unsupported gpu architecture 'compute_120'": ["no-kernel-for-gpu"],
+    "NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a": ["shm-too-small"],
+    "DataLoader worker (pid 5) is killed by signal: Bus error.": ["shm-too-small"],
+    "DataLoader worker (pid 5) is killed by signal: Killed.": [],
+    "ImportError: libGL.so.1: cannot open shared object file": ["system-library-missing"],
+    "ImportError: libcurl.so.4: cannot open shared object file": ["system-library-missing"],
+    "ImportError: libcurand.so.10: cannot open shared object file": ["cuda-library-mismatch"],
+    "OSError: libtorch_cuda_cu.so: cannot open shared object file": ["python-dependency"],
+    "exec /usr/bin/python: exec format error": ["platform-mismatch"],
+    "x-1-cp311-cp311-linux_aarch64.whl is not a supported wheel on this platform": [
+        "platform-mismatch"
+    ],
+    "xFormers can't load C++/CUDA extensions. xFormers was built for:": ["python-dependency"],
+    "Configured CUDA binary not found at /x/libbitsandbytes_cuda129.so": ["cuda-library-mismatch"],
+    "Target GPU SM 70 is not supported by this TensorRT release.": ["no-kernel-for-gpu"],
+    "非法指令": ["cpu-instructions"],
 }
+HEALTHY = """\
+node:7:7 [0] NCCL INFO NET/Plugin: Plugin load returned 2 : libnccl-net.so: cannot open shared object file: No such file or directory
+node:7:7 [0] NCCL INFO Failed to open libibverbs.so[.1]
+node:7:7 [0] NCCL INFO Channel 00 : 0[0] -> 1[1] via SHM/direct/direct
+UserWarning: TORCH_CUDA_ARCH_LIST is not set, all archs for visible cards are included for compilation.
+[1/2] /usr/local/cuda/bin/nvcc -gencode=arch=compute_80,code=sm_80 -c fused_adam.cu
+WARNING Your device 'Tesla T4' (with compute capability 7.5) doesn't support torch.bfloat16. Falling back to torch.float16.
+WARNING Compute Capability < 8.0 is not supported by the V1 Engine. Falling back to V0.
+UserWarning: Tesla T4 does not support bfloat16 compilation natively, skipping
+UserWarning: TensorFloat32 tensor cores for float32 matrix multiplication available but not enabled.
+Using bfloat16 Automatic Mixed Precision (AMP)
+{'loss': 0.209, 'grad_norm': 1.32, 'epoch': 0.35} saving the generator checkpoint
+"""
 TABLE = """\
 | NVIDIA-SMI 550.90.07      Driver Version: 550.90.07      CUDA Version: 12.4 |
 |   0  {}    Off |   00000000:01:00.0 Off |                  N/A |
@@ -76,13 +118,27 @@ def test_causes(line):
 
 
 @given(
-    st.sampled_from(list(LINES)),
+    st.sampled_from([line for line in LINES if line.isascii()]),
     st.integers(10, 60),
     st.sampled_from(["utf-8-sig", "utf-16", "utf-32", "cp1252"]),
 )
 def test_colours_wrapping_and_encodings_change_nothing(line, width, encoding):
     text = "é\r\n" + "".join(f"\x1b[31m{part}\x1b[0m\r\n" for part in textwrap.wrap(line, width))
     assert errors(explain(io.BytesIO(text.encode(encoding)))) == LINES[line]
+
+
+def test_a_healthy_log_has_no_finding():
+    assert explain_text(HEALTHY * 2000) == []
+
+
+def test_a_missing_library_gets_its_debian_package():
+    (found,) = explain_text("ImportError: libGL.so.1: cannot open shared object file")
+    assert found.message.startswith("libGL.so.1") and "`apt: [libgl1]`" in found.fix
+
+
+def test_a_login_in_a_log_is_not_quoted():
+    (found,) = explain_text("https://me:hunter22@example.com/x: CUDA out of memory")
+    assert "hunter22" not in found.evidence[0]
 
 
 @given(st.binary(max_size=500))
@@ -110,9 +166,9 @@ def test_what_the_log_names_is_used():
 
 
 def test_rules_refer_to_rules_that_exist():
-    ids = [rule.id for rule, _ in rules()]
+    ids = [rule.id for rule in rules()]
     assert len(set(ids)) == len(ids)
-    assert {other for rule, _ in rules() for other in rule.unless} <= set(ids)
+    assert {other for rule in rules() for other in rule.unless} <= set(ids)
 
 
 def test_a_table_is_read_and_a_cut_name_is_asked_for():

@@ -1,27 +1,13 @@
 """What a log tells of the machine and the software that wrote it."""
 
-import re
 from dataclasses import dataclass, field
+from functools import cache
 
 from imgbuild.compat import tables
 from imgbuild.diagnose import smi
+from imgbuild.diagnose.patterns import Patterns, groups
+from imgbuild.support.text import clean
 
-_CAPABILITY = re.compile(
-    r"(?:with CUDA capability sm_|[Cc]ompute [Cc]apability:? |of cuda capability |support CC )"
-    r"([0-9]{1,2})\.?([0-9])\b"
-)
-_NAME = re.compile(
-    r"name: ((?:NVIDIA|GeForce|Tesla|Quadro|TITAN)[\w -]{1,40}?)(?=,| major| computeCap)"
-    r"|((?:NVIDIA|GeForce|Tesla|Quadro) [\w -]{1,40}?) (?:with CUDA capability|which is of)"
-)
-_DRIVER = re.compile(
-    r"(?:kernel reported version is|[Nn]vidia driver version): ([0-9]{3}\.[0-9.]*[0-9])"
-)
-_LEVEL = re.compile(r"too old \(found version ([0-9]{4,5})\)")
-_VERSION = re.compile(
-    r"\b(tensorflow|torch|jax|onnxruntime)(?:[-_]gpu)?(?:==|-| +|[ _.]*version[_:=\s]+)"
-    r"v?([0-9]+\.[0-9]+\.[0-9]+)"
-)
 _FRAMEWORKS = {
     "tfjs-node": "tfjs",
     "onnxruntime": "onnxruntime|executionprovider",
@@ -29,6 +15,32 @@ _FRAMEWORKS = {
     "torch": "torch",
     "tensorflow": r"tensorflow|gpu_device\.cc|\[op:",
 }
+_VERSION = r"(?:[-_]gpu)?(?:==|-|\s+|[\s_.]*version[_:=\s]+)v?(?P<it>[0-9]+\.[0-9]+\.[0-9]+)"
+_BRAND = "(?:NVIDIA|GeForce|Tesla|Quadro|TITAN)"
+# Each names what it tells. A space stands for any white space, since terminals wrap lines.
+_SIGNS = [
+    ("table", r"\| [0-9]+ \S[^|\n]*\s(?:On|Off|N/A|WDDM|TCC|MCDM)\s*\||\(UUID|Product Name"),
+    ("card", rf"name: (?P<it>{_BRAND}[\w\s-]{{1,40}}?)(?:,| major| computeCap)"),
+    (
+        "card",
+        rf"(?P<it>{_BRAND} [\w\s-]{{1,40}}?) (?:with CUDA capability|which is|GPU has compute)",
+    ),
+    (
+        "arch",
+        r"(?:with CUDA capability sm_|[Cc]ompute [Cc]apability:? |(?i:of cuda) capability "
+        r"|support CC |GPU has capability \()(?P<it>[0-9]{1,2}(?:\.|, )?[0-9])\b",
+    ),
+    ("driver", r"(?i)(?:Driver|KMD) Version\s*:\s*(?P<it>[0-9]{3}(?:\.[0-9]+)*)"),
+    ("driver", r"kernel reported version is: (?P<it>[0-9]{3}\.[0-9.]*[0-9])"),
+    ("level", r"too old \(found version (?P<it>[0-9]{4,5})\)"),
+    *((f"version {name}", rf"(?i)\b(?:py)?{name}{_VERSION}") for name in _FRAMEWORKS),
+    *((f"mention {name}", f"(?i){sign}") for name, sign in _FRAMEWORKS.items()),
+]
+
+
+@cache
+def _patterns() -> Patterns:
+    return Patterns([pattern.replace(" ", r"\s+") for _, pattern in _SIGNS])
 
 
 @dataclass
@@ -40,29 +52,29 @@ class Clues:
     driver: str | None = None
     mentioned: set[str] = field(default_factory=set)
     versions: dict[str, str] = field(default_factory=dict)
+    _seen: set[int] = field(default_factory=set)
 
-    def read(self, text: str) -> None:
-        flat = " ".join(text.split())
-        if not self.gpus:
-            named = _NAME.search(flat)
-            self.gpus = smi.gpus_in(text) or (
-                [smi.Gpu.named(named[1] or named[2])] if named else []
-            )
-        if not self.arch and (found := _CAPABILITY.search(flat)):
-            arch = f"sm_{found[1]}{found[2]}"
-            self.arch = arch if arch in tables.ARCHS else None
-        if not self.driver:
-            stated, level = _DRIVER.search(flat), _LEVEL.search(flat)
-            self.driver = smi.driver_in(flat) or (stated[1] if stated else None)
-            if level and not self.driver:
-                toolkit = tables.TOOLKITS.get(
-                    f"{int(level[1]) // 1000}.{int(level[1]) % 1000 // 10}"
-                )
+    def read(self, data: bytes) -> None:
+        for number, match in _patterns().first_matches(data, self._seen):
+            self._seen.add(number)
+            kind, _, name = _SIGNS[number][0].partition(" ")
+            text = " ".join(groups(match).get("it", "").split())
+            if kind == "table":
+                self.gpus = self.gpus or smi.gpus_in(clean(data.decode(errors="ignore")))
+            elif kind == "card":
+                self.gpus = self.gpus or [smi.Gpu.named(text)]
+            elif kind == "arch":
+                arch = "sm_" + "".join(filter(str.isdigit, text))
+                self.arch = arch if arch in (*tables.ARCHS, *tables.LATER_ARCHS) else None
+            elif kind == "driver":
+                self.driver = self.driver or text
+            elif kind == "level" and not self.driver:
+                toolkit = tables.TOOLKITS.get(f"{int(text) // 1000}.{int(text) % 1000 // 10}")
                 self.driver = toolkit.paired.split(".")[0] if toolkit else None
-        lower = flat.lower()
-        for name, version in _VERSION.findall(lower.replace("pytorch", "torch")):
-            self.versions.setdefault(name, version)
-        self.mentioned |= {name for name, sign in _FRAMEWORKS.items() if re.search(sign, lower)}
+            elif kind == "version":
+                self.versions[name] = text
+            elif kind == "mention":
+                self.mentioned.add(name)
 
     @property
     def framework(self) -> str | None:

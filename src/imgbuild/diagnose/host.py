@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from imgbuild.compat import tables
 from imgbuild.diagnose import smi
@@ -70,6 +71,11 @@ def local_gpus() -> Host:
     return Host(findings=from_paste(text).findings or [fallback])
 
 
+def _has_cdi_spec() -> bool:
+    specs = (path for folder in ("/etc/cdi", "/var/run/cdi") for path in Path(folder).glob("*.*"))
+    return any(b"nvidia.com/gpu" in p.read_bytes() for p in specs if os.access(p, os.R_OK))
+
+
 def add_engine(host: Host) -> ImgbuildError | None:
     host.toolkit = next(filter(shutil.which, _TOOLKIT), None)
     try:
@@ -82,10 +88,12 @@ def add_engine(host: Host) -> ImgbuildError | None:
         host.toolkit = "the engine's nvidia runtime"
     elif any("nvidia" in device.get("ID", "") for device in info.get("DiscoveredDevices") or ()):
         host.toolkit = "CDI devices"
+    elif engine.is_podman:  # it knows no other way, and does not list them
+        host.toolkit = "CDI devices" if _has_cdi_spec() else None
     if host.gpus and not host.toolkit:
         host.findings += explain_text("could not select device driver")[:1]
         host.findings[-1] = replace(
-            host.findings[-1], evidence=("no toolkit program, runtime or CDI device",)
+            host.findings[-1], evidence=("the engine has no NVIDIA runtime, hook or CDI device",)
         )
     if (info.get("Architecture") or platform.machine()) not in ("x86_64", "amd64"):
         host.findings.append(

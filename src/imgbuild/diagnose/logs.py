@@ -1,4 +1,4 @@
-"""A log to findings, likeliest first. The rules are in rules.yaml."""
+"""A log to findings, likeliest first. The rules are in rules/."""
 
 import bisect
 import io
@@ -17,20 +17,31 @@ from imgbuild.check import propose
 from imgbuild.compat import catalogue
 from imgbuild.diagnose import smi
 from imgbuild.diagnose.clues import Clues
+from imgbuild.diagnose.patterns import Patterns, groups
 from imgbuild.model import Cell, Finding, Severity
+from imgbuild.packages import facts
 from imgbuild.support.text import clean, listing
 
-MAX_LINE = 64 << 10  # a longer line is read as several
 MAX_FINDINGS = 50
 _CHUNK = 1 << 20
-_OVERLAP = 40  # lines read again with the next chunk, for a message that wraps across the two
+_LONG_LINE = 64 << 10  # a chunk ends with its line, unless that is longer
+_OVERLAP = 4096  # read again with the next chunk, for a message that wraps across the two
 _QUOTED = 300
-# White space, quotes and their escapes, terminals' frames, and bytes that were not UTF-8.
-_IGNORED = str.maketrans("", "", "\\ \t\r\n\xa0'\"`\u2018\u2019\u201c\u201d\u2502\ufffd")
+_COLOURS = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
+_QUOTING = re.compile(rb"\n>+")
+# Control codes, white space, quotes and their escapes, and terminals' frames.
+_IGNORED = bytes(range(33)).replace(b"\n", b"") + b"\x7f\\'\"`"
+_IGNORED_WIDE = "\xa0\ufeff\ufffd\u2018\u2019\u201c\u201d\u2502"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
+    """What some lines mean. The heaviest matching rule comes first.
+
+    Patterns are RE2 expressions in lower case. They are matched with all white space and quotes
+    removed from both sides, so that a message is found wherever a terminal wrapped it.
+    """
+
     id: str
     cause: str
     match: list[str]
@@ -38,9 +49,10 @@ class Rule:
     fix: str = "Nothing: it is harmless."
     severity: Severity = "error"
     weight: int = 0
-    detail: str = ""
-    unless: list[str] = field(default_factory=list)
-    row: bool = False
+    detail: str = ""  # replaces `message` when the pattern that matched has all of its {groups}
+    unless: list[str] = field(default_factory=list)  # rules that explain this one away
+    row: bool = False  # propose a matrix row, for the GPU and framework in the log
+    apt: bool = False  # where the package of its {library} is known, that is the fix
     silent: bool = False
 
 
@@ -52,59 +64,66 @@ class _Hit:
 
 
 @cache
-def rules() -> list[tuple[Rule, list[re.Pattern[str]]]]:
-    rows = yaml.load(Path(__file__).with_name("rules.yaml").read_bytes(), yaml.CSafeLoader)
-    # An optional space has nothing to apply to once spaces are gone.
-    return [
-        (Rule(**row), [re.compile(p.replace(" ?", "").replace(" ", "")) for p in row["match"]])
-        for row in rows
-    ]
+def rules() -> list[Rule]:
+    paths = sorted(Path(__file__).with_name("rules").glob("*.yaml"))
+    return [Rule(**row) for path in paths for row in yaml.load(path.read_bytes(), yaml.CSafeLoader)]
 
 
-def _chunks(stream: IO[bytes]) -> Iterator[list[str]]:
-    """`clean` drops NULs, so the ASCII in a UTF-16 log reads as it does in UTF-8."""
-    text = io.TextIOWrapper(stream, encoding="utf-8", errors="replace")
-    lines: list[str] = []
-    size = 0
-    while line := text.readline(MAX_LINE):
-        lines.append(line)
-        if (size := size + len(line)) > _CHUNK:
-            yield clean("".join(lines)).replace("\ufffd", "").split("\n")
-            lines, size = ["".join(lines[-_OVERLAP:])[-4096:]], 0
-    yield clean("".join(lines)).replace("\ufffd", "").split("\n")
+@cache
+def _patterns() -> tuple[list[Rule], Patterns]:
+    """Each pattern's rule, and the patterns. An optional space goes with the other spaces."""
+    texts = [text.replace(" ?", "").replace(" ", "") for rule in rules() for text in rule.match]
+    return [rule for rule in rules() for _ in rule.match], Patterns(texts)
 
 
-def _quote(lines: list[str], skip: int) -> str:
-    """The lines of a match; if long, the part where it starts, `skip` squeezed characters in."""
-    text = " ".join(" ".join(lines).split())
+def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    """With no NULs, the ASCII in a UTF-16 log reads as it does in UTF-8."""
+    tail = b"\n"
+    while data := stream.read(_CHUNK) + stream.readline(_LONG_LINE):
+        text = data.replace(b"\0", b"").decode(errors="ignore")
+        for character in _IGNORED_WIDE:
+            text = text.replace(character, " ")
+        chunk = tail + _COLOURS.sub(b"", text.encode()).replace(b"\r", b"\n")
+        yield chunk
+        tail = chunk[-_OVERLAP:]
+        tail = tail[max(0, tail.find(b"\n", 0, -1)) :]
+
+
+def _quote(lines: list[bytes], skip: int) -> str:
+    """The lines of a match; if long, the part where it starts, `skip` squeezed bytes in."""
+    text = " ".join(clean(b" ".join(lines).decode(errors="ignore")).split())
     if len(text) <= _QUOTED:
         return text
-    kept = (n for n, character in enumerate(text) if character.translate(_IGNORED))
-    start = max(0, next(itertools.islice(kept, skip, None), 0) - 80)
+    kept = (n for n, each in enumerate(text) for byte in each.encode() if byte not in _IGNORED)
+    start = max(0, next(itertools.islice(kept, skip, None), len(text) - _QUOTED) - 80)
     return (
         "..." * bool(start) + text[start : start + _QUOTED] + "..." * (start + _QUOTED < len(text))
     )
 
 
-def _scan(lines: list[str], hits: dict[str, _Hit]) -> None:
-    squeezed = [line.lstrip("> ").lower().translate(_IGNORED) for line in lines]
-    starts = list(itertools.accumulate(map(len, squeezed), initial=0))
-    text = "".join(squeezed)
-    for rule, patterns in rules():
-        for match in filter(None, (pattern.search(text) for pattern in patterns)):
-            hit = hits.setdefault(rule.id, _Hit(rule))
-            first, last = (bisect.bisect(starts, at) - 1 for at in (match.start(), match.end() - 1))
-            if len(hit.evidence) < 3:
-                hit.evidence[_quote(lines[first : last + 1], match.start() - starts[first])] = None
-            hit.groups = hit.groups or {k: v.rstrip(".") for k, v in match.groupdict().items() if v}
+def _scan(chunk: bytes, hits: dict[str, _Hit], done: set[int]) -> None:
+    owners, patterns = _patterns()
+    squeezed = _QUOTING.sub(b"\n", chunk.lower().translate(None, _IGNORED))
+    if not (found := list(patterns.first_matches(squeezed.replace(b"\n", b""), done))):
+        return
+    lines = chunk.split(b"\n")
+    starts = list(itertools.accumulate(map(len, squeezed.split(b"\n")), initial=0))
+    for number, match in found:
+        done.add(number)
+        hit = hits.setdefault(owners[number].id, _Hit(owners[number]))
+        first, last = (bisect.bisect(starts, at) - 1 for at in (match.start(), match.end() - 1))
+        if len(hit.evidence) < 3:
+            hit.evidence[_quote(lines[first : last + 1], match.start() - starts[first])] = None
+        hit.groups = hit.groups or {key: text.rstrip(".") for key, text in groups(match).items()}
 
 
 def explain(stream: IO[bytes], gpus: list[smi.Gpu] | None = None) -> list[Finding]:
     hits: dict[str, _Hit] = {}
+    done: set[int] = set()
     clues = Clues(gpus=gpus or [])
-    for lines in _chunks(stream):
-        _scan(lines, hits)
-        clues.read("\n".join(lines))
+    for chunk in _chunks(stream):
+        _scan(chunk, hits, done)
+        clues.read(chunk)
     standing = [h for h in hits.values() if not h.rule.silent and not hits.keys() & h.rule.unless]
     findings: dict[str, Finding] = {}
     for hit in sorted(standing, key=lambda hit: -hit.rule.weight):
@@ -131,6 +150,8 @@ def _finding(hit: _Hit, clues: Clues) -> Finding:
     if "library" in values:  # as the log spelt it
         spelt = re.search(re.escape(values["library"]), " ".join(hit.evidence), re.I)
         values["library"] = spelt[0] if spelt else values["library"]
+    apt = facts.apt_for([values["library"]]) if rule.apt and "library" in values else []
+    fix = f"Add `apt: [{', '.join(apt)}]` to the row." if apt else rule.fix
     wanted = set(re.findall(r"\{(\w+)\}", rule.detail))
     message = rule.detail if rule.detail and wanted <= values.keys() else rule.message
     return Finding(
@@ -138,7 +159,7 @@ def _finding(hit: _Hit, clues: Clues) -> Finding:
         severity="info" if rule.cause == "harmless" else rule.severity,
         message=message.format(**values),
         evidence=tuple(hit.evidence),
-        fix=" ".join([rule.fix, *(_way_out(clues) if rule.row else ())]),
+        fix=" ".join([fix, *(_way_out(clues) if rule.row else ())]),
         arch=clues.archs[0] if len(clues.archs) == 1 and rule.cause != "harmless" else None,
     )
 

@@ -1,0 +1,81 @@
+# Python packages that do not fit together. `Rule` in ../logs.py explains the keys.
+
+- id: protobuf
+  cause: python-dependency
+  weight: 96
+  match:
+    - descriptors cannot (not )?be created directly
+    - generated code is out of date and must be regenerated
+    - cannot import name (builder|runtime_version) from google\.protobuf
+    - (incompatible|mismatched) protobuf gencode/runtime
+    - module google\.protobuf[a-z_.]* has no attribute
+    - unexpected keyword argument serialized_options
+    - (messagefactory|symboldatabase) object has no attribute getprototype
+  message: protobuf does not match the code that was generated for it
+  fix: For TensorFlow before 2.9, install "protobuf<3.21". imgbuild's locks hold such caps.
+
+- id: numpy
+  cause: python-dependency
+  weight: 96
+  match:
+    - compiled using numpy 1\.x cannot be run
+    - _array_api not found
+    - numpy\.(core|_core)\.(multiarray|umath|_multiarray_umath) failed to import
+    - 'valueerror: numpy\.(dtype|ndarray|ufunc) size changed'
+    - module compiled against (api|abi) version
+    - module numpy has no attribute
+    - was removed in the numpy 2\.0 release
+    - cannot convert a symbolic (tf\.)?tensor .{0,120}to a numpy array
+    - 'runtimeerror: numpy is not available'
+  message: NumPy is not a version that the framework was built for
+  fix: Install "numpy<2"; for TensorFlow before 2.4, "numpy<1.20". imgbuild's locks hold such caps.
+
+- id: dependency
+  cause: python-dependency
+  weight: 75
+  unless: [platform]
+  match:
+    - str object has no attribute decode
+    - module (gast|ml_dtypes|jax(?P<but>lib)?|keras|tensorflow)[a-z_.]* has no attribute
+    - no module named (pkg_resources|distutils|imp(?P<but>[a-z])?|keras|tf_keras|tensorflow\.|numpy|imghdr)
+    - cannot import name [a-z_0-9]{1,40} from (typing_extensions|keras|tensorflow|pkg_resources|jax|markupsafe|jinja2)
+    - another metric with the same name already exists
+    - version of keras is keras 3
+    - jaxlib (is )?version .{1,12}(but this version of jax requires|is newer than and incompatible)
+    - operator torchvision::nms does not exist
+    - undefined symbol:? _z[a-z]{0,2}\d{1,2}(c10|at|torch|tensorflow|absl|caffe2)
+    - version (glibcxx|glibc|cxxabi)_[0-9.]+ not found
+    - (no matching distribution found|resolutionimpossible|no solution found when resolving)
+    - could not find a version that satisfies
+    - is not a supported wheel on this platform
+    - unable to convert function return value to a python type
+    - cannot enable executable stack
+    - cannot import name [a-z_0-9]{1,40} from (torch|numpy|scipy|ml_dtypes|google\.protobuf)
+    - module scipy\.linalg has no attribute
+    - but you(ll)? have .{1,40} which is incompatible
+    - couldnt load custom c\+\+ ops
+    - 'lib(torch|c10)[a-z_]*\.so: cannot open'
+    - undefined symbol:? ijit_notifyevent
+    - xformers cant load c\+\+/cuda extensions
+    - undefined symbol:? (torch_|aoti_torch_|_z[a-z]{0,2}\d{1,2}(caffe2|pybind11|torch)|thpvariable|_?py[a-z]{3,})
+    - operator (torch(vision|audio|codec)|xformers|_c)::[a-z_0-9]+ does not exist
+    - _opnamespace .{1,30} object has no attribute
+    - pytorch version \([0-9.+a-z]+\) is not compatible with this version of
+    - requires flash-attention version .{1,40}but got
+    - (mmcv|mmengine)==[0-9.a-z]+ is used but incompatible
+    - 'could not load this library: .{1,200}(torchaudio|torchvision)'
+    - no module named (torch|flash_attn_2_cuda|vllm\._c)
+  message: a package is missing, or does not fit the versions beside it
+  fix: >-
+    Add or pin the package that the line names under `packages`, and lock again. Leave a framework's
+    extension unpinned, and the lock takes the release that was built for it.
+
+- id: import
+  cause: python-dependency
+  weight: 20
+  unless: [cpu-build]
+  match:
+    - '(modulenotfounderror|importerror): (no module named|cannot import name)'
+    - 'attributeerror: module [a-z_.0-9]{1,60} has no attribute'
+  message: a package is missing, or is of another version than this code expects
+  fix: Add or pin the package that the line names under `packages`, and lock again.
