@@ -5,10 +5,14 @@ ENGINE := scripts/with-engine
 TOOLS := $(CURDIR)/.venv/tools/bin
 PARALLEL := --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: build test test-long test-engines test-images test-gpu lint bench engine-stop test-tools
+.PHONY: build unit test test-long test-engines test-images test-gpu lint bench engine-stop test-tools
 
 build: .venv/ready
 	$(ENGINE) $(BIN)/imgbuild matrix build $(ARGS)
+
+# It needs gcc, and neither root nor an engine.
+unit: lint
+	PATH="$$PATH:$(TOOLS)" $(BIN)/pytest tests/unit -m "not slow" --numprocesses=auto $(ARGS)
 
 test: lint test-tools
 	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image and not long" $(PARALLEL) $(ARGS)
@@ -46,11 +50,12 @@ engine-stop:
 	$(ENGINE) --stop
 
 test-tools: .venv/ready
-	scripts/need gcc:gcc as:binutils openssl:openssl pkill:procps git:git docker:docker.io \
+	scripts/need gcc:gcc g++:g++ as:binutils openssl:openssl pkill:procps git:git docker:docker.io \
 		docker-registry:docker-registry htpasswd:apache2-utils
 	test -e /usr/include/stdio.h || scripts/need libc-headers:libc6-dev
 	scripts/need chromium:chromium || echo "the report's browser test will be skipped"
 	$(BIN)/python scripts/conda_tools.py .venv/tools actionlint cosign docker-buildx
+	command -v nvcc || $(BIN)/python scripts/conda_tools.py .venv/tools "cuda-nvcc 12.9.*"
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/need python3-venv:python3-venv

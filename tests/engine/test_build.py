@@ -145,6 +145,13 @@ def test_an_unstated_python_is_one_that_the_packages_can_have(project, tmp_path)
         assert causes(stated) == ["python-dependency"]
 
 
+def test_verbose_shows_the_resolver_the_builder_and_the_tests(project):
+    done = project.rows({"run": ["echo from the $((1 + 1))nd step"]}).run("build", "--verbose")
+    assert done.json["ok"] and "[uv] Resolved" in done.err and "[uv] numpy==" in done.err
+    assert "from the 2nd step" in done.err and "$ /usr/local/bin/imgbuild-smoke" in done.err
+    assert "[uv]" not in project.run("lock", "--upgrade").err
+
+
 def test_a_broken_credential_helper_does_not_stop_a_local_build(project, tmp_path):
     (tmp_path / "config.json").write_text('{"credsStore": "absent"}')
     assert project.rows({}).run("build", env={"DOCKER_CONFIG": str(tmp_path)}).json["ok"]

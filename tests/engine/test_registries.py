@@ -134,7 +134,8 @@ def test_a_repository_that_the_first_release_began(client, publisher, registry, 
             client.images.push(publisher.repository, name)
     old = registry.tags()
     publisher.rows({})
-    assert [tag["tag"] for tag in picked(publisher)["tags"]] == [CELL]
+    (tag,) = picked(publisher)["tags"]
+    assert tag["run"] == f"docker run --rm -it --shm-size=8g --gpus all {tag['image']}"
     publisher.run("build")
     publisher.run("publish")
     assert [tag["tag"] for tag in picked(publisher)["tags"]] == [CELL]

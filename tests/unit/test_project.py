@@ -80,10 +80,9 @@ def test_run_finds_the_image_among_dockers_options(options):
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
-def test_the_github_workflow_passes_actionlint():
-    done = subprocess.run(
-        ["actionlint", ROOT / "examples/ci/github-nightly.yml"], capture_output=True
-    )
+@pytest.mark.parametrize("path", ["examples/ci/github-nightly.yml", ".github/workflows/test.yml"])
+def test_the_github_workflows_pass_actionlint(path):
+    done = subprocess.run(["actionlint", ROOT / path], capture_output=True)
     assert done.returncode == 0, done.stdout
 
 

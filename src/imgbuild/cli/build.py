@@ -6,7 +6,18 @@ from typing import Annotated, Literal
 import typer
 
 from imgbuild.cli import output
-from imgbuild.cli.options import MATRIX, Base, Device, File, Jobs, Json, Network, Only, running
+from imgbuild.cli.options import (
+    MATRIX,
+    Base,
+    Device,
+    File,
+    Jobs,
+    Json,
+    Network,
+    Only,
+    Verbose,
+    running,
+)
 from imgbuild.errors import BadInput
 
 
@@ -14,6 +25,7 @@ def build(
     file: File = MATRIX,
     only: Only = None,
     as_json: Json = False,
+    verbose: Verbose = False,
     base: Base = None,
     network: Network = None,
     device: Device = "auto",
@@ -64,6 +76,7 @@ def test(
     file: File = MATRIX,
     only: Only = None,
     as_json: Json = False,
+    verbose: Verbose = False,
     base: Base = None,
     network: Network = None,
     device: Device = "auto",
@@ -99,6 +112,7 @@ def bake(
     file: File = MATRIX,
     only: Only = None,
     as_json: Json = False,
+    verbose: Verbose = False,
     base: Base = None,
     network: Network = None,
     out: Annotated[Path, typer.Option("-o", "--out", help="The file to write.")] = Path(

@@ -24,6 +24,15 @@ Only = Annotated[
     list[str] | None, typer.Option(metavar="GLOB", help="Only cells whose id matches.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Verbose = Annotated[
+    bool,
+    typer.Option(
+        "-v",
+        "--verbose",
+        callback=output.be_verbose,
+        help="Show the resolver's, builder's and tests' own output.",
+    ),
+]
 Base = Annotated[
     str | None, typer.Option(envvar="IMGBUILD_BASE", help="Replaces every row's base.")
 ]

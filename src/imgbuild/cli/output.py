@@ -1,5 +1,6 @@
 """Printing results and progress."""
 
+import logging
 import sys
 import threading
 import time
@@ -15,6 +16,7 @@ from rich.text import Text
 from imgbuild.errors import ImgbuildError
 from imgbuild.pipeline.schedule import Outcome, Progress
 from imgbuild.report import documents, terminal
+from imgbuild.support import verbose
 from imgbuild.support.text import clean
 
 
@@ -27,6 +29,17 @@ def show(text: Text) -> None:
 
 def note(text: str) -> None:
     print(f"imgbuild: {clean(text)}", file=sys.stderr, flush=True)
+
+
+class _Relay(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)  # which a live display replaces
+
+
+def be_verbose(wanted: bool) -> None:
+    if wanted:
+        verbose.LOGGER.setLevel(logging.INFO)
+        verbose.LOGGER.addHandler(_Relay())
 
 
 def complain(error: ImgbuildError) -> None:

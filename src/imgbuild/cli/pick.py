@@ -23,6 +23,7 @@ def pick(
 ) -> None:
     """List the published tags that serve this host, or a named GPU and driver. Pulls no layer."""
     from imgbuild.diagnose.host import local_gpus
+    from imgbuild.engine.containers import SHM_SIZE
     from imgbuild.engine.registry import Registry
     from imgbuild.publish.cosign import Cosign
     from imgbuild.publish.pick import UNSIGNED, choices
@@ -37,7 +38,7 @@ def pick(
     registry = Registry(repository)
     cosign = Cosign(registry, verify) if verify is not None else None
     found = choices(registry, list(dict.fromkeys(archs)), driver, cosign)
-    run = f"docker run --rm -it {'--gpus all ' * bool(archs)}"
+    run = f"docker run --rm -it --shm-size={SHM_SIZE} {'--gpus all ' * bool(archs)}"
     # A tag can move after it has been verified; a digest cannot.
     names = {c.tag: f"{registry.name}:{c.tag}" + f"@{c.digest}" * bool(c.digest) for c in found}
     tags = [

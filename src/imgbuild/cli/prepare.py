@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from imgbuild.cli import output
-from imgbuild.cli.options import MATRIX, File, Json, Only, running, selected
+from imgbuild.cli.options import MATRIX, File, Json, Only, Verbose, running, selected
 from imgbuild.model import Assessment, Support
 from imgbuild.pipeline.results import result
 from imgbuild.report import documents, terminal
@@ -24,7 +24,9 @@ def list_cells(file: File = MATRIX, only: Only = None, as_json: Json = False) ->
     output.finish(as_json, text, cells=list(map(documents.cell, results)))
 
 
-def check(file: File = MATRIX, only: Only = None, as_json: Json = False) -> None:
+def check(
+    file: File = MATRIX, only: Only = None, as_json: Json = False, verbose: Verbose = False
+) -> None:
     """Predict which GPUs each cell will serve. Needs no engine."""
     from imgbuild.pipeline.prepare import Preparer
 
@@ -37,6 +39,7 @@ def lock(
     file: File = MATRIX,
     only: Only = None,
     as_json: Json = False,
+    verbose: Verbose = False,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Move every pin that can.")] = False,
 ) -> None:
     """Resolve Python, CUDA, cuDNN and every package to a hashed lock."""
@@ -52,6 +55,7 @@ def render(
     file: File = MATRIX,
     only: Only = None,
     as_json: Json = False,
+    verbose: Verbose = False,
     check: Annotated[bool, typer.Option("--check", help="Write nothing; fail on drift.")] = False,
 ) -> None:
     """Write each cell's Dockerfile and lock to images/."""

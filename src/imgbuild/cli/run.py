@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from typing import Annotated
 
@@ -44,7 +45,7 @@ def run(
     """`docker run`, with GPUs where the engine has them and otherwise without."""
     from imgbuild.engine import transfer
     from imgbuild.engine.client import Engine
-    from imgbuild.engine.containers import CDI_DEVICE, Containers
+    from imgbuild.engine.containers import CDI_DEVICE, SHM_SIZE, Containers
 
     options, name, command = split(arguments)
     program = shutil.which("docker") or shutil.which("podman")
@@ -55,9 +56,16 @@ def run(
         output.note(f"pulling {name}")
         image = transfer.pull(engine, name)
     ours = ["--rm", "--interactive", *["--tty"] * (sys.stdin.isatty() and sys.stdout.isatty())]
-    if not any(option.startswith("--gpus") for option in options):
-        request = Containers(engine).gpu_request(image.id)
-        ours += {"gpus": ["--gpus=all"], "cdi": [f"--device={CDI_DEVICE}"], None: []}[request]
+    if not any(option.startswith(("--shm-size", "--ipc", "--pod")) for option in options):
+        ours.append(f"--shm-size={SHM_SIZE}")
+    if not any(option.startswith("--gpus") or "nvidia.com/gpu" in option for option in options):
+        by_cdi = f"--device={CDI_DEVICE}"
+        if os.path.basename(program) == "podman":  # it reads CDI where its API does not
+            trial = [program, "run", "--rm", "--entrypoint=true", by_cdi, image.id]
+            done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True)
+            ours += [by_cdi] * (done.returncode == 0)
+        elif request := Containers(engine).gpu_request(image.id):
+            ours.append("--gpus=all" if request == "gpus" else by_cdi)
     if "IMGBUILD_DEVICE" in os.environ:
         ours.append("--env=IMGBUILD_DEVICE")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

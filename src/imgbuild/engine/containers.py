@@ -15,14 +15,16 @@ from imgbuild.errors import ImgbuildError
 from imgbuild.support import cancel
 from imgbuild.support.limits import deadline, timeout
 
-GpuRequest = Literal["gpus", "cdi"]
+GpuRequest = Literal["gpus", "cdi", "nothing"]
 CDI_DEVICE = "nvidia.com/gpu=all"
+SHM_SIZE = "8g"  # a limit, not a reservation; Docker's 64 MB kills a data loader's workers
 RUN_LABEL, FOLDER_LABEL = "imgbuild.run", "imgbuild.folder"
 RUN_ID = uuid.uuid4().hex
 
 _REQUESTS = {
     "gpus": DeviceRequest(count=-1, capabilities=[["gpu"]]),
     "cdi": DeviceRequest(driver="cdi", device_ids=[CDI_DEVICE]),
+    "nothing": DeviceRequest(driver="cdi", device_ids=["imgbuild.invalid/gpu=all"]),
 }
 # The engine has no way to give a GPU, or has the toolkit and no driver. No other refusal counts.
 _NO_GPUS = re.compile(
@@ -92,6 +94,7 @@ class Containers:
         host = api.create_host_config(
             network_mode=network,
             read_only=read_only,
+            shm_size=SHM_SIZE,
             tmpfs={"/tmp": "exec"} if read_only else None,
             device_requests=[_REQUESTS[gpus]] if gpus else None,
             log_config={"type": "json-file"},
@@ -138,13 +141,19 @@ class Containers:
 
     def gpu_request(self, image: str) -> GpuRequest | None:
         """How this engine gives out GPUs, found by asking. Only the container can confirm it."""
-        # Podman drops any other kind of request without an error.
-        kinds: tuple[GpuRequest, ...] = ("cdi",) if self.engine.is_podman else ("gpus", "cdi")
-        for kind in kinds:
-            with suppress(NoGpus):
-                self.run(image, ["true"], gpus=kind)
-                return kind
-        return None
+        # Podman drops requests with no error: `--gpus` always, and CDI's too in Podman 4.
+        if self.engine.is_podman:
+            obeyed = self._grants(image, "cdi") and not self._grants(image, "nothing")
+            return "cdi" if obeyed else None
+        kinds: tuple[GpuRequest, ...] = ("gpus", "cdi")
+        return next((kind for kind in kinds if self._grants(image, kind)), None)
+
+    def _grants(self, image: str, kind: GpuRequest) -> bool:
+        try:
+            self.run(image, ["true"], gpus=kind)
+        except NoGpus:
+            return False
+        return True
 
     @contextmanager
     def files(self, container: str, path: str | None = None) -> Iterator[IO[bytes]]:

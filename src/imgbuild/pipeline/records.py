@@ -48,8 +48,8 @@ def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResul
 
 def recorded(workspace: Workspace, outcome: Outcome) -> Outcome:
     """Save the cells that did not pass, for reports. Those that did were saved with their tag."""
-    for result in outcome.results:
-        if result.status != "passed":
+    for each in outcome.results:
+        if each.status != "passed":
             with suppress(OSError):  # a full disk is already the run's error
-                workspace.save(replace(result, finished=now()))
+                workspace.save(replace(each, finished=now()))
     return outcome

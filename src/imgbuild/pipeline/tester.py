@@ -20,7 +20,7 @@ _NOBODY = "12345:12345"  # images promise to work as any user on a read-only roo
 
 def require_gpus(request: GpuRequest | None, mode: Mode) -> None:
     if mode == "gpu" and not request:
-        fix = "Run where `imgbuild doctor` finds one, or use --device auto."
+        fix = "Use --device auto, or a host where `imgbuild doctor` finds one; Podman needs 5.4."
         raise Unavailable(f"GPU tests were asked for, and {NO_GPUS}", fix)
 
 

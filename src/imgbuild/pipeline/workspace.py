@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.model import Cell, CellResult
-from imgbuild.support import files
+from imgbuild.support import files, verbose
 from imgbuild.support.text import clean
 
 RECORD_SCHEMA = 1
@@ -44,7 +44,12 @@ class Workspace:
     def log(self, cell: Cell, mode: str) -> Iterator[Callable[[str], object]]:
         (self.state / "logs").mkdir(parents=True, exist_ok=True)
         with open(self.state / "logs" / f"{cell.id}.log", mode, 1, "utf-8") as file:
-            yield lambda text: file.write(clean(text).rstrip("\n") + "\n")
+
+            def write(text: str) -> None:
+                file.write(clean(text).rstrip("\n") + "\n")
+                verbose.relay(cell.id, text)
+
+            yield write
 
     def _make_state(self) -> None:
         if not (self.state / ".gitignore").exists():

@@ -21,7 +21,7 @@ from imgbuild.sources import settings
 from imgbuild.sources.conda import GLIBC
 from imgbuild.sources.download import INDEX_FIX
 from imgbuild.sources.git import GIT_FIX
-from imgbuild.support import cancel, files
+from imgbuild.support import cancel, files, verbose
 from imgbuild.support.text import clean
 
 _INDEX_TROUBLE = re.compile(
@@ -130,7 +130,8 @@ class Uv:
         return found
 
     def compile(self, output: str, *arguments: str) -> str:
-        command = [uv.find_uv_bin(), "pip", "compile", "--quiet", "--no-config", "--no-header"]
+        command = [uv.find_uv_bin(), "pip", "compile", "--no-config", "--no-header"]
+        command += [] if verbose.is_on() else ["--quiet"]
         command += ["--color=never", "--no-python-downloads", f"--python={sys.executable}"]
         # The newest patch of a Python is what a lock gets.
         command += [f"--python-version={self.python}{'.99' * (self.python.count('.') == 1)}"]
@@ -138,7 +139,9 @@ class Uv:
         command += [*self.options, f"--output-file={output}", *arguments]
         result = cancel.run(command, self.env, self.folder)
         if result.returncode == 0:
-            return (self.folder / output).read_text(encoding="utf-8")
+            pins = (self.folder / output).read_text(encoding="utf-8")
+            verbose.relay("uv", re.sub(r" \\\n +--hash=\S+", "", pins))
+            return pins
         said = " ".join(re.sub("[×╰├│─▶]", "", clean(result.stderr)).split())  # noqa: RUF001
         if "No space left" in said:
             raise Halt("the disk that holds uv's cache is full", "Free some space and run again.")

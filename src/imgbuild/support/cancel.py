@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from imgbuild.errors import Interrupted
+from imgbuild.support import verbose
 
 requested = threading.Event()
 _stoppers: dict[object, Callable[[], object]] = {}
@@ -49,4 +50,5 @@ def run(
                 out, err = process.communicate()
         finally:
             process.kill()
+    verbose.relay(Path(command[0]).name, err)
     return subprocess.CompletedProcess(command, process.returncode, out, err)
