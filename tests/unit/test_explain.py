@@ -85,6 +85,9 @@ LINES = {
     "xFormers can't load C++/CUDA extensions. xFormers was built for:": ["python-dependency"],
     "Configured CUDA binary not found at /x/libbitsandbytes_cuda129.so": ["cuda-library-mismatch"],
     "Target GPU SM 70 is not supported by this TensorRT release.": ["no-kernel-for-gpu"],
+    "ValueError: MLA decode requires SM100, SM103 or SM107, got 86": ["no-kernel-for-gpu"],
+    "ValueError: FP8 output requires SM89+ (Ada/Hopper)": ["dtype-unsupported"],
+    "RuntimeError: Could not load libtorchcodec. Likely causes:": ["system-library-missing"],
     "非法指令": ["cpu-instructions"],
 }
 HEALTHY = """\
@@ -97,6 +100,8 @@ WARNING Your device 'Tesla T4' (with compute capability 7.5) doesn't support tor
 WARNING Compute Capability < 8.0 is not supported by the V1 Engine. Falling back to V0.
 UserWarning: Tesla T4 does not support bfloat16 compilation natively, skipping
 UserWarning: TensorFloat32 tensor cores for float32 matrix multiplication available but not enabled.
+MXFP4 quantization is only supported on GPUs with compute capability >= 7.5. We will default to dequantizing the model to bf16.
+CUDA libdevice not found at /usr/local/cuda; using Triton's bundled libdevice
 Using bfloat16 Automatic Mixed Precision (AMP)
 {'loss': 0.209, 'grad_norm': 1.32, 'epoch': 0.35} saving the generator checkpoint
 """

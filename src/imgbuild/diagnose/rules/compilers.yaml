@@ -5,7 +5,7 @@
   weight: 98
   row: true
   match:
-    - libdevice(\.10\.bc|\.compute_\d+\.10\.bc| file)?:? (not found|is required|no such file)
+    - libdevice(\.10\.bc|\.compute_\d+\.10\.bc| file)?:? (not found|is required|no such file)(?P<but>.{0,200}using tritons bundled)?
     - (cant|cannot|could not|unable to|failed to) (find|locate|open) libdevice
     - missing libdevice
     - no such file or directory.{0,80}libdevice
@@ -58,6 +58,7 @@
     - ninja is required to load c\+\+ extensions
     - 'fatal error: (python|stdlib|stdio)\.h: no such file'
     - no acceptable c compiler found|linker cc not found|failed to preprocess host compiler properties
+    - due to ninja not being installed
   message: a package compiles code, and the compiler or one of its tools or headers is missing
   fix: >-
     Set `compiler: true` in the row, and add ninja to `packages` if the line names it. Outside
@@ -75,10 +76,11 @@
     - no cmake_cuda_compiler could be found|cuda toolkit not found|could not find cudatoolkit
     - specify cuda_?toolkit_root(_dir)?|no cuda toolset found|cuda compiler not found
     - 'fatal error: (cuda|cuda_runtime|cuda_runtime_api|cusparse|cublas_v2)\.h: no such file'
+    - no runnable cuda toolkit was found|cannot find cuda toolkit|(nvcc|cuda_home) is required to build
   message: a package compiles CUDA code, and nvcc or CUDA's headers are missing
   fix: >-
     Name the package under `packages` and `from_source`, and imgbuild compiles it with an nvcc for
-    the row's CUDA. One that compiles at run time needs `conda: [cuda-nvcc]`, of that CUDA's version.
+    the row's CUDA. One that compiles at run time needs a `base` that has that CUDA's nvcc.
 
 - id: arch-list
   cause: arch-list-unset

@@ -65,10 +65,24 @@
     - has no kernels for .{1,60}so its gpu operations will fail
     - arch conditional mma instruction used without targeting
     - cudaerrorsymbolnotfound|invalid device symbol
+    - compute capability .{1,12}is less than the minimum supported by nvrtc
+    - device .{1,40}has compute capability < 
+    - unsupported compute capability.{0,12}supported
+    - must be on a cuda device with compute capability >
+    - operation is not supported before sm_\d
   message: the build has no kernels for {gpu}
   fix: >-
     Put the GPU in the row's `archs`, and `imgbuild matrix check` names the package that lacks it
     and a way out. `imgbuild audit IMAGE --arch GPU` does so for any image.
+
+- id: generation
+  cause: no-kernel-for-gpu
+  weight: 52
+  unless: [dtype]
+  match:
+    - 'error: .{0,120}(requires|needs|only supported on|supports only) (an? )?(cuda |nvidia )?(sm_?\d{2,3}|ampere|hopper|blackwell|compute capability)'
+  message: the kernel that was asked for does not exist for {gpu}
+  fix: Choose another back end or attention in the program, or run on a GPU that the line names.
 
 - id: jit-failed
   cause: no-kernel-for-gpu
@@ -228,9 +242,9 @@
   cause: dtype-unsupported
   weight: 97
   match:
-    - (bfloat16|bf16|fp8|float8|tf32)[a-z0-9_]{0,10} (is )?only supported (on|for|with)
+    - (bfloat16|bf16|fp[48]|float8|tf32).{0,20}only supported (on|for|with) (gpus|compute|cuda|sm|amp|hop|a100)(?P<but>.{0,200}(default to|fall(ing)? back))?
     - (device|gpu|setup|hardware) does(nt| not) support (bf16|bfloat16|fp8|float8|tf32)(?P<but>.{0,60}fall(ing)? back)?
-    - (bf16|bfloat16|tf32|fp8).{0,40}requires (an? )?(ampere|ada|hopper|gpu|compute capability|cuda capability|sm_?\d)
+    - (bf16|bfloat16|tf32|fp[48]).{0,40}requires (an? )?(gpu )?(with )?(ampere|ada|hopper|blackwell|(compute|cuda) capability|sm_?\d)(?P<but>.{0,200}(default to|fall(ing)? back))?
     - (fp8e[45][a-z0-9]{0,4}) (data type is )?not supported (in this architecture|on cuda arch)
     - conversion (from/to )?f8e[45]m[23][a-z]{0,4} is only supported on compute capability
     - feature .{0,30}(bf16|e4m3|e5m2).{0,30}requires \.target sm_\d
@@ -240,7 +254,6 @@
     - requested (int8|float16|bfloat16)[a-z0-9_]{0,10} compute type, but the target device
     - (bf16|bfloat16) is (only|not) supported on (a100|this|the current|your)
     - does not support bfloat16 compilation natively(?P<but>, skipping)?
-    - mxfp4 quantiz.{0,40}(only supported on|requires a) gpus?
     - fp16 is not supported on this (gpu|device)|type (bf16|fp16) is not supported on this (device|platform)
   message: "{gpu} cannot compute in the number type that was asked for"
   fix: >-

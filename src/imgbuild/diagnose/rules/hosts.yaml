@@ -10,7 +10,7 @@
     - 'unsatisfied condition: (driver|brand)'
     - please update your driver to a newer version
     - cudaerrorcallrequiresnewerdriver
-    - requires (a newer|nvidia) driver
+    - requires (a newer|nvidia) driver(?P<but>.{0,80}will be disabled)?
     - minimum required nvidia driver
     - api call is not supported in the installed cuda driver
     - this container was built for nvidia driver release
@@ -100,6 +100,7 @@
     - failed to infer device type
     - 0 active drivers \(\[\]\)
     - 'nvml shared library not found|libnvidia-(encode|opticalflow)\.so(\.1)?: cannot open|cannot load libn(vcuvid|vidia-encode)\.so'
+    - cuda driver cant be loaded
   message: there is no NVIDIA driver where this ran
   fix: >-
     Start the container with `--gpus all`, on a host where `nvidia-smi` works. To run on the CPU

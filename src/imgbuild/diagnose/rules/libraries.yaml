@@ -48,6 +48,7 @@
     - '(importerror|oserror): (?P<library>libnv(infer|onnxparser)[a-z_]{0,20}\.so[.0-9]{0,12})'
     - cuda extensions are being compiled with a version of cuda that does not match
     - cannot find (the )?cuda headers|cannot open source file (cuda_fp16|vector_types)\.h
+    - libcudart is not loaded in the current process|(nvrtc load failed|nvvm not found) (while|after) inferring
   message: the installed CUDA is not the one that the build was made for
   fix: >-
     Install exactly that CUDA, and take other copies off LD_LIBRARY_PATH. In a matrix, name the
@@ -139,6 +140,14 @@
   message: cuDNN did not start, most often because it is missing or older than the build's
   fix: Look above for the line that says why, or run `imgbuild audit`, which checks cuDNN.
 
+- id: torchcodec
+  cause: system-library-missing
+  weight: 40
+  unless: [dependency, library, library-symbol, system-library]
+  match: [could not load libtorchcodec]
+  message: TorchCodec did not load, most often for want of FFmpeg's libraries
+  fix: "Add `apt: [ffmpeg]` to the row. If they are there, leave torchcodec unpinned and lock again."
+
 - id: system-library
   cause: system-library-missing
   weight: 84
@@ -151,6 +160,7 @@
     - (sndfile|portaudio) library not found|unable to load (egl|opengl|osmesa) library
     - no such file or directory:? (ffmpeg|ffprobe)|ffmpeg (was not found|is not installed)
     - could not load the qt platform plugin xcb
+    - unable to find an ffmpeg installation
   message: a library or program of the system is missing
   detail: "{library} is missing: a package links it, and does not bring it"
   fix: Add the Debian package that has it to the row's `apt`; `apt-file search` names it.

@@ -60,7 +60,7 @@
     - undefined symbol:? (torch_|aoti_torch_|_z[a-z]{0,2}\d{1,2}(caffe2|pybind11|torch)|thpvariable|_?py[a-z]{3,})
     - operator (torch(vision|audio|codec)|xformers|_c)::[a-z_0-9]+ does not exist
     - _opnamespace .{1,30} object has no attribute
-    - pytorch version \([0-9.+a-z]+\) is not compatible with this version of
+    - (?P<but>\. the )?pytorch version \([0-9.+a-z]+\) is not compatible with this version of
     - requires flash-attention version .{1,40}but got
     - (mmcv|mmengine)==[0-9.a-z]+ is used but incompatible
     - 'could not load this library: .{1,200}(torchaudio|torchvision)'
