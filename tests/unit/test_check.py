@@ -108,6 +108,7 @@ def test_the_users_own_wheel_is_what_is_judged(project, tmp_path):
         ]
 
 
+@pytest.mark.slow
 def test_every_example_passes_with_no_engine_and_no_network():
     for path in [ROOT / "matrix.yaml", *ROOT.glob("examples/*/matrix.yaml")]:
         for cell in imgbuild("matrix", "check", "--json", "-f", path, env=OFFLINE).cells.values():

@@ -8,6 +8,7 @@ from support.binaries import fatbin, library
 from support.cli import OFFLINE, Project, imgbuild
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "framework", "resolved"),
     [
@@ -23,6 +24,7 @@ def test_init_in_a_project(tmp_path, name, text, framework, resolved):
     assert (cell["framework"], cell["resolved"]) == (framework, resolved)
 
 
+@pytest.mark.slow
 def test_init_takes_this_hosts_gpus(tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Tesla P4, 550.54.15, 6.1'")
     (tmp_path / "nvidia-smi").chmod(0o755)
