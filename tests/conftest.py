@@ -1,3 +1,4 @@
+import compileall
 import os
 
 import docker
@@ -5,12 +6,18 @@ import pytest
 from hypothesis import settings
 
 from support import binaries
+from support.cli import ROOT
 
 os.environ["TESTCONTAINERS_RYUK_DISABLED"] = "true"  # it would be pulled from a registry
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    """Where PYTHONDONTWRITEBYTECODE is set, each start of imgbuild would compile it again."""
+    compileall.compile_dir(ROOT / "src", quiet=1)
 
 
 @pytest.fixture(scope="session", autouse=True)
