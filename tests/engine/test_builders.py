@@ -87,6 +87,25 @@ def test_a_failed_step_a_signal_and_a_deadline(client, project, tmp_path, builde
     assert not client.images.list(project.repository)
 
 
+def test_a_build_outlives_the_loss_of_a_cache_record(client, project, tmp_path, buildkit):
+    """A prune's timing cannot be set, so the real buildx runs, and then its error is replayed."""
+    real = shutil.which("docker-buildx") or f"{shutil.which('docker')} buildx"
+    losses = tmp_path / "losses"
+    (tmp_path / "docker").write_text(f"""#!/bin/sh
+shift; {real} "$@" || exit
+case "$*" in */imgbuild-image) test -s {losses} || exit 0 ;; *) exit 0 ;; esac
+truncate -s -1 {losses}; echo 'ERROR: failed to build: failed to solve: not found'; exit 1
+""")
+    (tmp_path / "docker").chmod(0o755)
+    project.rows({}).env["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    losses.write_text("xxxx")
+    error = project.run("build", expect=3).json["error"]
+    assert "lost part of its cache" in error and "prune" in error and "Correct" not in error
+    assert losses.read_text() == "x" and not client.images.list(project.repository)
+    assert project.run("build").cell["status"] == "passed"
+    assert not losses.read_text() and log(project).count("building again") == 1
+
+
 @pytest.mark.long
 def test_the_same_inputs_give_the_same_layers(client, tiny, project):
     again = layers(client, project.rows({}).run("build", "--no-cache").cell)

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from imgbuild.builders.backend import (
     Began,
@@ -15,6 +16,7 @@ from imgbuild.builders.backend import (
     Job,
     Listener,
     Made,
+    Said,
     ran_out_of_space,
 )
 from imgbuild.builders.buildx import Follower, watch, written
@@ -28,6 +30,7 @@ from imgbuild.support import files
 SCRATCH = "imgbuild.invalid/unsealed"
 # Layers are packed once, when they are published. On the containerd store gzip would be the build.
 _UNPACKED = "type=image,compression=uncompressed,oci-mediatypes=true"
+_TRIES = 3
 _HOLD = f"""FROM {{}}
 USER root
 RUN --mount=target=/sent {CACHE_MOUNT} \\
@@ -132,17 +135,31 @@ class BuildKit:
         with written(kind, entries) as place:
             said = place.with_name("metadata.json")
             command = [*self.program, "build", "--progress=plain", "--platform=linux/amd64"]
-            status = watch(
-                engine, [*command, f"--metadata-file={said}", *options, place], env, follower
-            )
-            if status:
-                error = follower.failure()
-                if ran_out_of_space(error.message, *error.tail):
-                    raise disk_full()
-                if re.search("Unavailable|EOF|connect", error.message) and not engine.answers():
-                    raise engine.gone()
-                raise error
+            _solve(engine, [*command, f"--metadata-file={said}", *options, place], env, follower)
             return dict(files.cached(said, json.loads) or {})
+
+
+def _solve(
+    engine: Engine, command: Sequence[str | Path], env: Mapping[str, str], follower: Follower
+) -> None:
+    for attempt in range(_TRIES):
+        if attempt:
+            follower = follower.anew()
+            follower.listen(Said("imgbuild: BuildKit lost part of its cache; building again"))
+        if not watch(engine, command, env, follower):
+            return
+        error = follower.failure()
+        if ran_out_of_space(error.message, *error.tail):
+            raise disk_full()
+        if re.search("Unavailable|EOF|connect", error.message) and not engine.answers():
+            raise engine.gone()
+        if not follower.lost_cache:
+            raise error
+    raise Unavailable(
+        f"BuildKit lost part of its cache in each of {_TRIES} tries ({follower.error})",
+        "Let any prune on this engine end, and run again. If none is running, the cache is "
+        "damaged: clear it with `docker builder prune --all`.",
+    )
 
 
 def _descendant(image: ImageInfo | None, parent: ImageInfo) -> ImageInfo:

@@ -29,6 +29,11 @@ from imgbuild.support.limits import deadline, timeout
 from imgbuild.support.text import clean
 
 _LINE = re.compile(r"#([0-9]+) (?:[0-9]+\.[0-9]+ (.*)|(.*))")
+# A missing file, image or secret is "not found" too, but under its own name.
+_LOST = re.compile(
+    r"(failed to solve:|desc =|Internal:|failed to load cache:|(dead|deleted) record \S+:"
+    r"|snapshot \S+ does not exist:|content digest \S+:|lease \S+:) not found$"
+)
 
 
 class Follower:
@@ -62,6 +67,18 @@ class Follower:
             self.on_step(step, True)
         elif status.startswith("ERROR") and not self.failed and "canceled" not in status:
             self.failed = number
+
+    @property
+    def lost_cache(self) -> bool:
+        """Any prune, even of other records, can drop one that a running build needs.
+
+        https://github.com/moby/buildkit/issues/5784
+        """
+        return bool(_LOST.search(self.error))
+
+    def anew(self) -> "Follower":
+        """For another run, which numbers its steps afresh."""
+        return Follower(self.listen, self.step_in, self.on_step)
 
     def failure(self) -> BuildError:
         return BuildError(self.error, list(self.tails[self.failed]), self.steps.get(self.failed))

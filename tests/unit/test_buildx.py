@@ -1,0 +1,49 @@
+"""Telling BuildKit's own failures from those of what it was given."""
+
+import pytest
+
+from imgbuild.builders.buildx import Follower
+
+ID, DIGEST = "k3x0w9q1zr5t7v2m8n4b6c1d0", "sha256:" + "ab" * 32
+
+
+def lost(error):
+    follower = Follower(lambda _: None)
+    for line in ("#1 [image 1/1] RUN x", "#1 0.1 failed to solve: not found", f"ERROR: {error}"):
+        follower.read(line)
+    return follower.lost_cache
+
+
+@pytest.mark.parametrize(
+    "start", ["failed to build: failed to solve:", "failed to solve: rpc error: code = X desc ="]
+)
+@pytest.mark.parametrize(
+    "error",
+    [
+        "not found",
+        "Internal: not found",
+        "failed to load cache: not found",
+        f"failed to get dead record {ID}: not found",
+        f"failed to prepare {ID} as {ID}: parent snapshot {DIGEST} does not exist: not found",
+        f"failed to read dockerfile: snapshot {ID} does not exist: not found",
+        f"content digest {DIGEST}: not found",
+        f'lease "{ID}": not found',
+    ],
+)
+def test_a_lost_record_is_buildkits_own_failure(start, error):
+    assert lost(f"{start} {error}")
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        'process "echo failed to solve: not found" did not complete successfully: exit code: 1',
+        'process "a failed to load cache: not found" did not complete successfully: exit code: 1',
+        f'failed to compute cache key: failed to calculate checksum of ref {ID}: "/a": not found',
+        "base:1: failed to resolve source metadata for example.invalid/base:1: not found",
+        "secret user-TOKEN: not found",
+        "failed to load cache: no space left on device",
+    ],
+)
+def test_a_failed_step_or_a_missing_input_is_not(error):
+    assert not lost(f"failed to build: failed to solve: {error}")
