@@ -5,7 +5,7 @@ import docker
 import pytest
 from hypothesis import settings
 
-from support import binaries
+from support import binaries, turns
 from support.cli import ROOT
 
 os.environ["TESTCONTAINERS_RYUK_DISABLED"] = "true"  # it would be pulled from a registry
@@ -18,6 +18,15 @@ settings.load_profile("seeded")
 def pytest_sessionstart():
     """Where PYTHONDONTWRITEBYTECODE is set, each start of imgbuild would compile it again."""
     compileall.compile_dir(ROOT / "src", quiet=1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    turns.enter()
+    try:
+        return (yield)
+    finally:
+        turns.leave()
 
 
 @pytest.fixture(scope="session", autouse=True)

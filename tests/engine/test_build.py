@@ -6,6 +6,7 @@ from support import binaries
 from support.cli import ROOT, causes, imgbuild
 from support.containers import derive, output
 from support.servers import Index
+from support.turns import prune
 
 TEXT = "a \"b\" 'c' $HOME ${X} $(id) `id` \\ # {{ x }} é\\"
 
@@ -105,7 +106,7 @@ def test_failures_change_nothing_and_stop_no_other_cell(client, project):
         client, cells["f-2.6.0"]["image"]["id"], "ENV SOMEONE=else"
     )  # inherits our labels
     client.images.remove(cells["f-2.6.0"]["image"]["tags"][0])
-    imgbuild("prune", cwd=project.folder)
+    prune(project)
     left = set(client.api.images(all=True, quiet=True))
     assert {child.id, good["image"]["id"]} <= left and cells["a-2.6.0"]["image"]["id"] not in left
     child.remove()

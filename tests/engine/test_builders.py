@@ -15,6 +15,7 @@ from support import binaries
 from support.cli import causes, finish, imgbuild, wait_until
 from support.containers import output, saved
 from support.servers import PASSWORD, Index
+from support.turns import prune
 
 CLASSIC_IS_LONG = pytest.mark.parametrize(
     "builder", ["buildkit", pytest.param("classic", marks=pytest.mark.long)], indirect=True
@@ -149,10 +150,7 @@ def test_a_library_has_its_own_layer_and_changes_alone(client, project, tmp_path
         ]
 
     count = len(records())
-    assert (
-        cells[0]["image"]["id"][7:19]
-        in imgbuild("prune", "--json", cwd=project.folder).json["images"]
-    )
+    assert cells[0]["image"]["id"][7:19] in prune(project)
     assert len(records()) == count - 1 > 0
 
 

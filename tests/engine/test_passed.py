@@ -14,8 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from support.cli import causes, finish, imgbuild, wait_until
+from support.cli import causes, finish, wait_until
 from support.containers import derive, output
+from support.turns import prune
 
 CELL = "torch-2.6.0"
 
@@ -170,7 +171,7 @@ def test_prune_leaves_the_steps_that_another_folder_made(client, make_project, p
     other.run("build", expect=1)
     client.images.remove(project.run("report").cell["image"]["id"], noprune=True)
     theirs = project.folder / ".imgbuild/made"
-    removed = imgbuild("prune", "--json", cwd=other.folder).json["images"]
+    removed = prune(other)
     assert removed and not set(removed) & set(os.listdir(theirs))
 
 

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from support.cli import ROOT, Project, imgbuild
+from support.cli import ROOT, Project
+from support.turns import prune
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +36,6 @@ def building(client, base, tmp_path_factory):
             for image in client.images.list(repository):
                 for tag in (tag for tag in image.tags if tag.startswith(f"{repository}:")):
                     client.images.remove(tag)
-            imgbuild("prune", cwd=project.folder)
+            prune(project)
 
     return build
