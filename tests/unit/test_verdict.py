@@ -112,6 +112,15 @@ def test_versions_compare_as_numbers():
         ("NVIDIA GeForce RTX 4070 Ti SUPER", 89), ("NVIDIA H100 80GB HBM3", 90), ("750 Ti", 50),
         ("Quadro RTX 6000", 75), ("NVIDIA RTX 6000 Ada Generation", 89), ("TITAN X (Pascal)", 61),
         ("NVIDIA RTX PRO 6000 Blackwell Server Edition", 120), ("GeForce GTX TITAN X", 52),
+        ("A4000", 86), ("RTX A400", 86), ("NVIDIA RTX 5880 Ada Generation", 89), ("NVIDIA L2", 89),
+        ("NVIDIA H20-3e", 90), ("NVIDIA B300 SXM6 AC", 103), ("RTX PRO 3000", 120), ("10.7", 107),
+        # MIG instances and vGPU profiles
+        ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", 80), ("NVIDIA H100 80GB HBM3 MIG 1g.10gb+me", 90),
+        ("NVIDIA A10-24Q", 86), ("GRID M60-8Q", 52), ("GRID T4-2B4", 75), ("GRID V100DX-32C", 70),
+        ("GRID A100D-3-40C", 80), ("NVIDIA H100XM-1-10CME", 90), ("NVIDIA H100L-94C", 90),
+        ("NVIDIA H100XL-94C", 90), ("NVIDIA H200X-141C", 90), ("NVIDIA L40S-48Q", 89),
+        ("GRID RTX6000-4Q", 75), ("GRID RTX8000P-2Q", 75), ("NVIDIA RTXA6000-2Q", 86),
+        ("NVIDIA RTX6000-Ada-2Q", 89), ("NVIDIA RTX Pro 6000 Blackwell DC-4-96Q", 120),
     ],
 )  # fmt: skip
 def test_names(text, arch):
@@ -127,6 +136,7 @@ def test_every_card_is_its_own_architecture():
     [
         ("TITAN X", "Pascal"),
         ("RTX 6000", "Ada"),
+        ("RTX6000-4Q", "Ada"),
         ("sm_85", "sm_8"),
         ("RTX 3900", "RTX 3090"),
         ("NVIDIA A100-PCI...", "whole name"),

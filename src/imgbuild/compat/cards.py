@@ -16,9 +16,10 @@ _NOISE = re.compile(
     r"\b(nvidia|geforce|tesla|quadro|gpu|laptop|mobile|with|max-q|design|super|generation|sff|d|nvl"
     r"|pcie|sxm[0-9]?|dgxs|hbm[0-9]e?|[0-9]+ ?gb|blackwell|workstation|server|edition|ac|grid)\b"
 )
-# A slice of a card: "A100-SXM4-40GB MIG 1g.5gb", or the vGPU profiles "A10-24Q" and "H100-3-40C".
+# A slice of a card: "A100-SXM4-40GB MIG 1g.5gb", or the vGPU profiles "A10-24Q" and "H100XM-3-40C",
+# where the letters after the model give its board and memory.
 _SLICE = re.compile(
-    r"\s+mig\b.*|(?<=[0-9])(d?x|d|xm)?(-[0-9])?-[0-9]+([abcq]|cme)[0-9]?$|-[0-9]+[abcq]$"
+    r"\s+mig\b.*|((?<=[0-9])[dlmpx]{1,2}|\s+dc)?(-[0-9])?-[0-9]+([abcq]|cme)[0-9]?$"
 )
 _ON_ARM = ("gh200", "gb200", "gb300", "vr200", "t4g")  # other cards have the same chips
 _AMBIGUOUS = {
@@ -49,7 +50,7 @@ def parse_arch(text: str) -> str:
             "Give its whole name: `nvidia-smi --query-gpu=name --format=csv` prints it.",
         )
     meanings = _AMBIGUOUS.get(key) or _AMBIGUOUS.get(f"rtx{key}")
-    if meanings and "quadro" not in text.lower():
+    if meanings and not re.search("quadro|grid", text, re.I):  # those are the Turing cards
         options = [f"'{name}' ({_BY_KEY[_key(name)][1]})" for name in meanings]
         raise BadInput(f"'{text}' names more than one chip", f"Write {listing(options, 'or')}.")
     if key in _BY_KEY:
