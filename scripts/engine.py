@@ -18,7 +18,9 @@ def attempt(action: str, *args: str) -> bool:
             repository, tag = args[1].split(":")
             client.api.import_image(args[0], repository, tag)
             client.images.get(args[1])
-    except (DockerException, OSError):
+    except (DockerException, OSError) as error:
+        if action == "import":  # to the others, "no" is an ordinary answer
+            print(error, file=sys.stderr)
         return False
     return True
 
