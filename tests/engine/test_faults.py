@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import uuid
 from pathlib import Path
 
@@ -135,6 +136,23 @@ def test_an_engine_that_stalls_or_dies(project, new_engine, index):
             "built",
             "built",
         ]
+
+
+@pytest.mark.long
+def test_a_step_is_not_blamed_for_an_engine_that_ends_under_it(project, new_engine, builder):
+    """buildx's error continues the step's half line, and the classic builder says exit code 143."""
+    sleep = f"sleep 90.{uuid.uuid4().int % 10**6}"
+    with new_engine() as engine:
+        project.rows({"run": [f"printf half >/proc/1/fd/1; sleep 1; {sleep}"]}).env |= engine.env
+        build = project.start("build")
+        until_said(build, "building: run")
+        wait_until(lambda: subprocess.run(["pgrep", "-fx", sleep], check=False).returncode == 0)
+        engine.process.send_signal(signal.SIGKILL if builder == "buildkit" else signal.SIGTERM)
+        try:
+            done = finish(build, 3)
+        finally:
+            subprocess.run(["pkill", "-fx", sleep], check=False)
+    assert done.cell["status"] == "error" and "stopped answering" in done.json["error"]
 
 
 @pytest.mark.long

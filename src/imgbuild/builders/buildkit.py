@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -151,8 +150,6 @@ def _solve(
         error = follower.failure()
         if ran_out_of_space(error.message, *error.tail):
             raise disk_full()
-        if re.search("Unavailable|EOF|connect", error.message) and not engine.answers():
-            raise engine.gone()
         if not follower.lost_cache:
             raise error
     raise Unavailable(

@@ -118,7 +118,7 @@ class Builder:
             offered = offered or self._debian(containers, recipe)
         job = self._job(engine, prepared, recipe, offered)
         with self.workspace.log(cell, "w") as log:
-            with watched(self.workspace, cell, log, self.progress) as listen:
+            with watched(engine, self.workspace, cell, log, self.progress) as listen:
                 baked = self._baked(engine, recipe) if self.options.adopt else None
                 with nullcontext(baked) if baked else backend.built(engine, job, listen) as image:
                     self.progress(cell.id, "auditing")

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from imgbuild.builders.backend import Began, BuildError, Listener, Made, Said
 from imgbuild.diagnose.logs import explain_text
+from imgbuild.engine.client import Engine
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.model import Cell, Finding
 from imgbuild.pipeline.results import Refused, result
@@ -25,7 +26,11 @@ _COMPILED = re.compile(r"\[([0-9]+)/([0-9]+)\] \S*(nvcc|[cg]\+\+|gcc|Building)")
 
 @contextmanager
 def watched(
-    workspace: Workspace, cell: Cell, log: Callable[[str], object], progress: Progress
+    engine: Engine,
+    workspace: Workspace,
+    cell: Cell,
+    log: Callable[[str], object],
+    progress: Progress,
 ) -> Iterator[Listener]:
     def listen(event: Said | Began | Made) -> None:
         if isinstance(event, Said):
@@ -40,6 +45,8 @@ def watched(
     try:
         yield listen
     except BuildError as error:
+        if not engine.answers():  # what a builder says then can read like any failed step
+            raise engine.gone() from error
         raise _failure(cell, error) from error
 
 
