@@ -49,7 +49,8 @@ def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: in
         for end in ends:
             threading.Thread(target=worker, args=(end,), daemon=True).start()
         for end in ends:
-            end.wait()
+            while not end.wait(0.2):  # a signal that reaches a worker does not wake this thread
+                pass
     except KeyboardInterrupt:
         threading.Thread(target=cancel.request, daemon=True).start()
         deadline = time.monotonic() + _GRACE
