@@ -13,10 +13,10 @@ SYMBOL = "_ZN2at7standinEv"  # what the stand-in torch offers to extensions
 FLAGS = {"a": 0x100000, "f": 0x200000}
 
 
-def entry(kind, target, isa=(8, 0), header=64, payload=b"\0" * 8):
+def entry(kind, target, isa=(8, 0), header=64, payload=b"\0" * 8, flags=0x11):
     target = str(target)
     fields = (kind, 0x101, header, len(payload), 0, 0, isa[1], isa[0], int(target.rstrip("af")))
-    packed = struct.pack("<HHIQIIHHI8xQ", *fields, 0x11 | FLAGS.get(target[-1], 0))
+    packed = struct.pack("<HHIQIIHHI8xQ", *fields, flags | FLAGS.get(target[-1], 0))
     return packed.ljust(header, b"\0") + payload
 
 

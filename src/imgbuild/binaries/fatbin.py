@@ -1,4 +1,4 @@
-"""The headers of CUDA fatbins. Payloads are never read, so compression does not matter.
+"""The headers of CUDA fatbins. Payloads are never read, so they need no unpacking.
 
 A fatbin is a 16-byte header and a chain of entries, each a header and a payload.
 The layout is the same from CUDA 8 to 13.
@@ -19,7 +19,7 @@ _SIZE = struct.Struct("<8xQ")
 # kind, header size, payload size, minor and major version, architecture, flags
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
 _PTX, _CUBIN = 1, 2
-_EXACT_GPU, _FAMILY = 0x100000, 0x200000
+_ZSTD, _EXACT_GPU, _FAMILY = 0x8000, 0x100000, 0x200000
 _SEARCH = re.compile(re.escape(_START))
 _NOT_PADDING = re.compile(rb"[^\0]")
 
@@ -88,7 +88,7 @@ class Reader:
             if kind in (_PTX, _CUBIN):
                 if not 10 <= arch < 1000:
                     raise Damaged(f"the entry at offset {position} names no architecture")
-                entries.append((kind, arch, flags & (_EXACT_GPU | _FAMILY), major, minor))
+                entries.append((kind, arch, flags & (_ZSTD | _EXACT_GPU | _FAMILY), major, minor))
             position += header + payload
         return tuple(entries), end
 
@@ -105,4 +105,5 @@ def _summarise(found: Counter[tuple[_Entry, ...]]) -> DeviceCode:
                 ptx.append((target, f"{major}.{minor}"))
         if entries:
             groups[Fatbin(tuple(sass), tuple(ptx))] += count
-    return DeviceCode(tuple(sorted(groups.items())))
+    has_zstd = any(flags & _ZSTD for entries in found for _, _, flags, _, _ in entries)
+    return DeviceCode(tuple(sorted(groups.items())), has_zstd)

@@ -102,6 +102,12 @@ def _dispatch(arguments: list[str]) -> int:
     return 0
 
 
+def _check_host() -> None:
+    if sys.platform not in ("linux", "darwin"):
+        fix = "On Windows, install and run it inside WSL 2."
+        raise BadInput(f"imgbuild runs on Linux and macOS, and this is {sys.platform}", fix)
+
+
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
@@ -109,6 +115,7 @@ def main() -> None:
     arguments = sys.argv[1:]
     is_run = arguments[:1] == ["run"]
     try:
+        _check_host()
         status = _dispatch(list(arguments))
     except ImgbuildError as error:
         output.complain(error)

@@ -13,7 +13,7 @@ CARDS: dict[str, list[str]] = tomllib.loads((DATA / "cards.toml").read_text(enco
 _CAPABILITY = re.compile(r"(?:sm|cc|compute)?[_ -]?([0-9]{1,2})\.?([0-9])", re.I)
 # Brands, and the form factors and sizes that never change the chip's architecture.
 _NOISE = re.compile(
-    r"\b(nvidia|geforce|tesla|quadro|gpu|laptop|mobile|with|max-q|design|super|generation|sff|d|nvl"
+    r"\b(nvidia|geforce|tesla|quadro|gpu|laptop|mobile|with|max-q|design|super|generation|sff|d|v2|nvl"
     r"|pcie|sxm[0-9]?|dgxs|hbm[0-9]e?|[0-9]+ ?gb|blackwell|workstation|server|edition|ac|grid)\b"
 )
 # A slice of a card: "A100-SXM4-40GB MIG 1g.5gb", or the vGPU profiles "A10-24Q" and "H100XM-3-40C",
@@ -29,6 +29,7 @@ _AMBIGUOUS = {
 
 
 def _key(name: str) -> str:
+    name = re.sub(r"(?<=[45]090)d\b", "", name, flags=re.I)  # "4090D" is also written "4090 D"
     return re.sub("[^a-z0-9]", "", _NOISE.sub("", _SLICE.sub("", name.lower())))
 
 

@@ -36,13 +36,15 @@ def _with_driver(
     cuda: str | None,
     why: Sequence[str],
     ptx: Iterable[tuple[str, str]] = (),
+    compressed: Iterable[str] = (),
 ) -> Judgement:
-    """The oldest driver is the highest of CUDA's floor, the GPU's first, and what its PTX needs."""
+    """The oldest driver is the highest of CUDA's floor, the GPU's first, and its code's needs."""
     gpu = tables.gpu(arch)
     needs = [(cuda and tables.driver_floor(cuda), f"CUDA {cuda}")]
     if gpu.first in tables.TOOLKITS:
         needs.append((tables.TOOLKITS[gpu.first].paired, f"the {arch} GPU itself"))
     needs += [(tables.driver_for_ptx(isa), f"the PTX {isa} in {name}") for isa, name in ptx]
+    needs += [(tables.ZSTD_DRIVER, f"the zstd compression in {name}") for name in compressed]
     known = [(driver, reason) for driver, reason in needs if driver]
     if len(known) < len(needs):
         return Judgement(verdict=verdict, why=tuple(why))
@@ -98,7 +100,11 @@ class BuiltIn(Code):
             for code in (library.main, library.other)
             if not is_cudnn(library) and (isa := reach(code, arch).isa)
         )
-        return _with_driver(verdict, arch, self.cuda, why, ptx)
+        # cuBLAS has such code from 12.8 on, and NVIDIA still supports it on CUDA 12's floor.
+        compressed = [
+            lib.name for lib in self.deciders if lib.main.has_zstd and not is_vendor_decider(lib)
+        ]
+        return _with_driver(verdict, arch, self.cuda, why, ptx, compressed)
 
     def _known_failure(self, arch: str) -> tables.KnownFailure | None:
         for row in tables.KNOWN_FAILURES:

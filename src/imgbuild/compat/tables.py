@@ -45,6 +45,8 @@ class KnownFailure:
 _tables = tomllib.loads((DATA / "cuda.toml").read_text(encoding="utf-8"))
 ARCHS = {name: Arch(**row) for name, row in _tables["archs"].items()}
 TOOLKITS = {name: Toolkit(**row) for name, row in _tables["toolkits"].items()}
+# Fatbins that are compressed with zstd load from this driver on, says nvcc's --compress-mode.
+ZSTD_DRIVER = TOOLKITS["12.4"].paired
 KNOWN_FAILURES = [KnownFailure(**row) for row in _tables["known_failures"]]
 DESKTOP_ARCHS = tuple(name for name, arch in ARCHS.items() if not arch.embedded)
 COMMON_ARCHS = ("sm_61", "sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")

@@ -1,6 +1,7 @@
 """Connecting to the engine, and its images."""
 
 import http.client
+import json
 import os
 import re
 import shutil
@@ -16,8 +17,10 @@ import requests
 import urllib3
 from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException, NotFound
+from docker.utils import version_gte
 
 from imgbuild.errors import BadInput, Halt, ImgbuildError, Unavailable
+from imgbuild.model import IMAGE_PLATFORM
 from imgbuild.support import cancel
 from imgbuild.support.limits import timeout
 from imgbuild.support.text import clean
@@ -203,10 +206,20 @@ class Engine:
         is_local = self.api.base_url == "http+docker://localhost" and root.is_absolute()
         return shutil.disk_usage(root).free if is_local and os.path.exists(root) else None
 
+    def _inspect(self, name: str) -> Any:
+        """Docker 28's containerd store describes the host's platform, unless it is given one."""
+        if version_gte(self.api.api_version, "1.49") and not self.is_podman:
+            system, architecture = IMAGE_PLATFORM.split("/")
+            wanted = {"platform": json.dumps({"os": system, "architecture": architecture})}
+            reply = self.api._get(self.api._url("/images/{0}/json", name), params=wanted)
+            if reply.ok and reply.json().get("Architecture"):
+                return reply.json()
+        return self.api.inspect_image(name)
+
     def image(self, name: str) -> ImageInfo | None:
         with self.calling():
             try:
-                found = self.api.inspect_image(name)
+                found = self._inspect(name)
             except APIError as error:
                 if isinstance(error, NotFound) or error.status_code == 400:
                     return None

@@ -4,18 +4,19 @@ import hashlib
 import io
 import json
 import re
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any, TypeVar
 
 import requests
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from imgbuild.engine.logins import split_name
 from imgbuild.engine.registry_auth import Connection
-from imgbuild.errors import BadInput, Unavailable
+from imgbuild.errors import BadInput, CellFailed, Unavailable
 from imgbuild.support import cancel
 
 _T = TypeVar("_T")
@@ -26,6 +27,8 @@ _DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
 _ACCEPT = {"Accept": ", ".join([DOCKER_MANIFEST, OCI_MANIFEST, _DOCKER_INDEX, _OCI_INDEX])}
 _MAX_CONFIG = 8 << 20
 _TRIES = 3
+_LONGEST_WAIT = 300  # seconds, of those that a Retry-After asks for
+_LAYER_LIMITS = {"ghcr.io": 10 * 2**30}
 
 
 def digest_of(content: bytes) -> str:
@@ -99,6 +102,7 @@ class Registry:
             raise Unavailable(f"the registry {self.host} failed: {error}", fix) from error
 
     def _retried(self, call: Callable[[], _T], tries: int = _TRIES) -> _T:
+        wait: float = 1 + 2 * (_TRIES - tries)
         with self._talking():
             try:
                 return call()
@@ -106,7 +110,11 @@ class Registry:
                 status = error.response.status_code if error.response is not None else 500
                 if tries == 1 or (status < 500 and status != 429):
                     raise
-        time.sleep(1 + 2 * (_TRIES - tries))
+                if error.response is not None and "Retry-After" in error.response.headers:
+                    with suppress(InvalidHeader):
+                        asked = Retry().parse_retry_after(error.response.headers["Retry-After"])
+                        wait = min(max(wait, asked), _LONGEST_WAIT)
+        cancel.requested.wait(wait)
         cancel.checkpoint()
         return self._retried(call, tries - 1)
 
@@ -207,6 +215,14 @@ class Registry:
         return self._read("HEAD", f"blobs/{digest}") is not None
 
     def upload(self, digest: str, content: IO[bytes]) -> None:
+        size, limit = content.seek(0, io.SEEK_END), _LAYER_LIMITS.get(self.host)
+        if limit and size > limit:
+            raise CellFailed(
+                "build-failed",
+                f"a layer has {size / 2**30:.1f} GiB, and {self.host} takes {limit >> 30} at most",
+                "Split the largest `copy` or `run` into several, or use another registry.",
+            )
+
         def attempt() -> None:
             headers = {"Content-Type": "application/octet-stream"}
             place = self._call("POST", "blobs/uploads/").headers["Location"]

@@ -1,5 +1,7 @@
 """Reaching a registry: HTTP or HTTPS, its certificates, and answering its challenges."""
 
+import glob
+import hashlib
 import io
 import os
 import re
@@ -7,17 +9,21 @@ from base64 import b64encode
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import SplitResult, urljoin, urlsplit
 
 import requests
-from requests.utils import parse_dict_header
+from requests.utils import DEFAULT_CA_BUNDLE_PATH, parse_dict_header
 
 from imgbuild.engine import logins
 from imgbuild.errors import Unavailable
 from imgbuild.sources import settings
+from imgbuild.support import files
 from imgbuild.support.text import keep_secret
 
 _LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?")
+_CERTIFICATE_FOLDERS = ("/etc/docker/certs.d", "~/.docker/certs.d", "~/.config/docker/certs.d")
+_READS = ("GET", "HEAD")
+_CONNECT_SECONDS, _SILENCE_SECONDS = 10, 300
 
 
 class Denied(Unavailable):
@@ -34,8 +40,24 @@ def may_be_plain(host: str) -> bool:
 
 
 def certificates(host: str) -> str | None:
-    dockers = Path("/etc/docker/certs.d", host, "ca.crt")
-    return str(dockers if os.path.exists(dockers) else settings.certificate_file() or "") or None
+    """As with Docker, a registry's own authorities are trusted beside the usual ones."""
+    folders = (Path(os.path.expanduser(folder), host) for folder in _CERTIFICATE_FOLDERS)
+    own = [
+        path
+        for folder in folders
+        for path in sorted(glob.glob(f"{glob.escape(str(folder))}/*.crt"))
+    ]
+    usual = settings.certificate_file()
+    if not own:
+        return str(usual) if usual else None
+    text = b"\n".join(Path(path).read_bytes() for path in (usual or DEFAULT_CA_BUNDLE_PATH, *own))
+    bundle = files.cache_dir("certificates") / f"{hashlib.sha256(text).hexdigest()}.pem"
+    files.write_all({bundle: text})
+    return str(bundle)
+
+
+def _site(url: SplitResult) -> tuple[str, str | None, int]:
+    return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
 
 
 class Connection:
@@ -44,6 +66,7 @@ class Connection:
     def __init__(self, host: str, path: str) -> None:
         self.host, self.path = host, path
         self._authorization = ""
+        self._challenge = ""  # the last one that was answered
         self._verify = certificates(host) or True
 
     @cached_property
@@ -67,21 +90,30 @@ class Connection:
             request.headers.update({"Authorization": authorization} if authorization else {})
             return request  # being given, this also keeps requests from reading .netrc
 
+        connecting = _CONNECT_SECONDS
         if isinstance(body := options.get("data"), io.IOBase):
             body.seek(0)
+            connecting = _SILENCE_SECONDS  # urllib3 sends a body under the timeout for connecting
+        timeout = (connecting, _SILENCE_SECONDS)
         return requests.request(
-            method, url, auth=sign, verify=self._verify, timeout=(10, 300), **options
+            method, url, auth=sign, verify=self._verify, timeout=timeout, **options
         )
 
     def request(self, method: str, address: str, **options: Any) -> requests.Response:
-        url = urljoin(self.url, address)
-        if urlsplit(url).hostname != urlsplit(self.url).hostname:  # its storage, or a next page
-            return self._send(method, url, "", **options)
-        reply = self._send(method, url, self._authorization, **options)
+        url, home = urlsplit(urljoin(self.url, address)), urlsplit(self.url)
+        # Behind a proxy that does its TLS, a registry gives its own address as plain HTTP.
+        if url.hostname == home.hostname and (url.scheme, home.scheme) == ("http", "https"):
+            url = url._replace(scheme=home.scheme, netloc=home.netloc)
+        if _site(url) != _site(home):  # its storage
+            return self._send(method, url.geturl(), "", **options)
+        reply = self._send(method, url.geturl(), self._authorization, **options)
         accepted = False
-        if reply.status_code == 401:
-            accepted = self._answer(reply.headers.get("WWW-Authenticate", ""), method)
-            reply = self._send(method, url, self._authorization, **options)
+        # Some registries answer a write with 403, where the token is only for reading.
+        needs_push = reply.status_code == 403 and method not in _READS and self._challenge
+        if reply.status_code == 401 or needs_push:
+            self._challenge = reply.headers.get("WWW-Authenticate") or self._challenge
+            accepted = self._answer(self._challenge, method)
+            reply = self._send(method, url.geturl(), self._authorization, **options)
         if reply.status_code in (401, 403):
             raise Denied(self.host, self.path, login_accepted=accepted)
         return reply
@@ -101,8 +133,9 @@ class Connection:
         if not realm.startswith("https:") and not plain_too:
             fix = f"If that is meant, add {urlsplit(realm).netloc} to IMGBUILD_INSECURE_REGISTRIES."
             raise Unavailable(f"{self.host} asks for its login over plain HTTP", fix)
-        actions = "pull" if method in ("GET", "HEAD") else "pull,push"
-        scope = asked.get("scope") or f"repository:{self.path}:{actions}"
+        scope = asked.get("scope") or f"repository:{self.path}:pull"
+        if method not in _READS and "push" not in scope.rpartition(":")[2]:
+            scope = f"{scope.rpartition(':')[0]}:pull,push"
         query = {"service": asked.get("service"), "scope": scope.split()}
         if token := login.get("identitytoken"):
             grant = {"grant_type": "refresh_token", "refresh_token": token, "client_id": "imgbuild"}

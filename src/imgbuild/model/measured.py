@@ -20,6 +20,7 @@ class DeviceCode:
     """Fatbins, as each distinct content and how often it occurs."""
 
     groups: tuple[tuple[Fatbin, int], ...] = ()
+    has_zstd: bool = False  # some of it is compressed in a way that older drivers cannot read
 
     def __len__(self) -> int:
         return sum(count for _, count in self.groups)

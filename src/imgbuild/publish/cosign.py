@@ -38,6 +38,8 @@ class Cosign:
         """cosign is given this registry's login, and no other."""
         host = self.registry.host
         login = logins.login_for(host)
+        # Docker's config loader refuses an empty user, which is what an identity token has.
+        login = login and {"username": "<token>", **login}
         pair = f"{login.get('username', '')}:{login.get('password', '')}"
         entry = {"auth": b64encode(pair.encode()).decode(), **login} if login else {}
         known_as = "https://index.docker.io/v1/" if host == "docker.io" else host
@@ -52,14 +54,16 @@ class Cosign:
             return cancel.run(["cosign", *arguments, *predicate], env, Path.cwd())
 
     @cached_property
-    def _usage(self) -> str:
-        return self._run("attest", "--help").stdout
+    def _known_flags(self) -> set[str]:
+        """Found by trying them, since --help hides a flag that is deprecated."""
+        flags = ("--new-bundle-format", "--use-signing-config")
+        return {f for f in flags if self._run("attest", f"{f}=false", "--help").returncode == 0}
 
     def _on_image(self, command: str, digest: str, *options: str, sbom: str = "") -> str | None:
         """What went wrong, if anything did."""
         # From cosign 3 on, the defaults need Sigstore's public services.
         newer = ["--new-bundle-format", *["--use-signing-config"] * ("verify" not in command)]
-        options += tuple(f"{flag}=false" for flag in newer if flag in self._usage)
+        options += tuple(f"{flag}=false" for flag in newer if flag in self._known_flags)
         options += ("--allow-http-registry",) * self.registry.connection.url.startswith("http:")
         done = self._run(command, *options, f"{self.registry.name}@{digest}", sbom=sbom)
         return _said(done) if done.returncode else None

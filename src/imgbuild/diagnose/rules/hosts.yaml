@@ -85,7 +85,7 @@
     - 'nvidia-smi:? (command not found|not found|executable file not found)'
     - couldnt communicate with the nvidia driver
     - couldnt find libnvidia-ml\.so
-    - nvml ?(error:? |_)?(driver not loaded|shared library not found|drivernotloaded|librarynotfound)
+    - nvml:? ?(error:? |_)?(driver not loaded|shared library not found|drivernotloaded|librarynotfound)
     - 'cuinit: (unknown error \((303|-1)\)|.{0,50}unknown error \(303\))'
     - cuinit\(0\) failed:? unknown cuda error 303
     - cuda driver library cannot be found
@@ -99,12 +99,34 @@
     - undefined reference to cu(mem|device|geterror|init|ctx)[a-z_0-9]{0,40}
     - failed to infer device type
     - 0 active drivers \(\[\]\)
-    - 'nvml shared library not found|libnvidia-(encode|opticalflow)\.so(\.1)?: cannot open|cannot load libn(vcuvid|vidia-encode)\.so'
+    - nvml shared library not found
     - cuda driver cant be loaded
   message: there is no NVIDIA driver where this ran
   fix: >-
     Start the container with `--gpus all`, on a host where `nvidia-smi` works. To run on the CPU
     instead, use an imgbuild image: its import needs no driver.
+
+- id: no-video
+  cause: driver-not-mounted
+  weight: 91
+  unless: [no-driver]
+  match:
+    - 'lib(nvcuvid|nvidia-encode|nvidia-opticalflow)\.so(\.1)?: cannot open'
+    - (cannot|failed to|could not|unable to) (load|open) lib(nvcuvid|nvidia-encode)\.so
+  message: the driver's video libraries are not in the container
+  fix: >-
+    Add `video` to NVIDIA_DRIVER_CAPABILITIES, as in compute,utility,video, and start the container
+    with `--gpus all`. imgbuild's images set that variable.
+
+- id: enroot-hook
+  cause: container-toolkit-missing
+  weight: 93
+  match:
+    - 'command not found: nvidia-container-cli'
+  message: Enroot was asked for GPUs on a node that lacks NVIDIA's container tools
+  fix: >-
+    On a CPU node, set NVIDIA_VISIBLE_DEVICES=void; with pyxis, also pass
+    --container-env=NVIDIA_VISIBLE_DEVICES. On a GPU node, install libnvidia-container-tools.
 
 - id: no-device
   cause: driver-not-mounted

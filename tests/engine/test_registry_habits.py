@@ -1,0 +1,161 @@
+"""Hosted registries' habits, played by a proxy in front of the real registry."""
+
+import base64
+import io
+import json
+import os
+import shutil
+import subprocess
+import time
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from imgbuild.engine import registry as registries
+from imgbuild.engine import registry_auth
+from imgbuild.engine.client import Engine
+from imgbuild.engine.registry import OCI_MANIFEST, RawManifest, Registry, digest_of
+from imgbuild.errors import CellFailed
+from imgbuild.publish.cosign import Cosign
+from support.proxy import Proxy
+from support.servers import PASSWORD, USER, certify
+from support.tokens import IDENTITY_TOKEN, TokenService
+
+
+@pytest.fixture
+def client_of(monkeypatch, tmp_path):
+    def client_of(host):
+        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+        for name, value in {"": host, "_USERNAME": USER, "_PASSWORD": PASSWORD}.items():
+            monkeypatch.setenv(f"IMGBUILD_REGISTRY{name}", value)
+        return Registry(f"{host}/ml")
+
+    return client_of
+
+
+def upload(client, data=b"a layer"):
+    client.upload(digest_of(data), io.BytesIO(data))
+    return client.has_blob(digest_of(data))
+
+
+def test_the_login_never_follows_a_location_to_plain_http(
+    registry, client_of, tmp_path, monkeypatch
+):
+    """The registry does not know of the proxy's TLS, so each Location that it gives is http."""
+
+    def ask_for_a_login(request):
+        return None if request.headers["Authorization"] else (401, {"WWW-Authenticate": "Basic"})
+
+    tls = certify(tmp_path / "tls")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tls[1]))
+    with Proxy(registry.host, ask_for_a_login, tls) as proxy:
+        client = client_of(proxy.host)
+        assert (
+            client.connection.request("POST", "blobs/uploads/")
+            .headers["Location"]
+            .startswith("http:")
+        )
+        assert upload(client)
+
+        logins = []
+        with Proxy(
+            registry.host, lambda r: logins.append(r.headers["Authorization"])
+        ) as other_port:
+            client.connection.request("GET", f"http://{other_port.host}/v2/")
+        assert not any(logins)
+
+
+def test_a_stall_in_an_upload_is_waited_for(registry, client_of, monkeypatch):
+    patches = []
+
+    def stall(request):
+        if request.command == "PATCH":
+            patches.append(time.sleep(1.5))
+
+    monkeypatch.setattr(registry_auth, "_CONNECT_SECONDS", 0.5)
+    with Proxy(registry.host, stall) as proxy:
+        assert upload(client_of(proxy.host), bytes(30 << 20)) and len(patches) == 1
+
+
+def test_a_write_that_is_forbidden_to_a_pull_token(client_of, tmp_path):
+    def forbid(request):
+        if request.command == "POST" and (token := request.headers["Authorization"]):
+            claims = base64.urlsafe_b64decode(token.split(".")[1] + "==")
+            return None if b"push" in claims else (403, {})
+        return None
+
+    with TokenService(tmp_path) as service, Proxy(service.registry.host, forbid) as proxy:
+        service.repositories.add("ml")
+        client = client_of(proxy.host)
+        assert client.tags() == [] and upload(client)
+
+
+def test_retry_after_is_obeyed(registry, client_of):
+    opens_at = time.monotonic() + 5.5  # later than three plain tries would end
+
+    def limit(request):
+        return (429, {"Retry-After": "6"}) if time.monotonic() < opens_at else None
+
+    with Proxy(registry.host, limit) as proxy:
+        assert upload(client_of(proxy.host))
+
+
+def test_certs_d_adds_to_the_usual_authorities(registry, client_of, tmp_path, monkeypatch):
+    usual, own = certify(tmp_path / "usual"), certify(tmp_path / "own")
+    monkeypatch.setenv("SSL_CERT_FILE", str(usual[1]))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with Proxy(registry.host, tls=own) as proxy, Proxy(registry.host, tls=usual) as storage:
+        (folder := tmp_path / ".docker/certs.d" / proxy.host).mkdir(parents=True)
+        shutil.copy(own[1], folder / "company-root.crt")
+        client = client_of(proxy.host)
+        assert upload(client) and client.connection.request("GET", f"https://{storage.host}/v2/").ok
+
+
+def test_a_layer_past_the_registrys_limit_is_not_sent(registry, client_of, monkeypatch):
+    monkeypatch.setitem(registries._LAYER_LIMITS, registry.host, 3)
+    with pytest.raises(CellFailed, match="Split the largest"):
+        upload(client_of(registry.host))
+    assert "blobs/uploads" not in registry.log()
+
+
+@pytest.mark.skipif(not shutil.which("cosign"), reason="cosign is not installed")
+def test_signing_with_an_identity_token_and_a_cosign_that_hides_its_flags(tmp_path, monkeypatch):
+    wrapper = tmp_path / "bin/cosign"
+    wrapper.parent.mkdir()
+    script = f'case "$*" in *--help*) exec >/dev/null;; esac\nexec {shutil.which("cosign")} "$@"'
+    wrapper.write_text(f"#!/bin/sh\n{script}")
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{wrapper.parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("COSIGN_PASSWORD", "")
+    subprocess.run(["cosign", "generate-key-pair"], cwd=tmp_path, check=True, capture_output=True)
+    with TokenService(tmp_path) as service:
+        login = {service.registry.host: {"identitytoken": IDENTITY_TOKEN}}
+        (tmp_path / "config.json").write_text(json.dumps({"auths": login}))
+        client = Registry(f"{service.registry.host}/ml")
+        upload(client, b"{}")
+        config = {"mediaType": "application/vnd.oci.image.config.v1+json", "size": 2}
+        image = {"schemaVersion": 2, "mediaType": OCI_MANIFEST, "layers": []}
+        manifest = RawManifest(
+            json.dumps(image | {"config": config | {"digest": digest_of(b"{}")}}).encode()
+        )
+        client.put("signed", manifest)
+        cosign = Cosign(client, str(tmp_path / "cosign.key")).unlock()
+        cosign.sign(manifest.digest, "{}")
+        assert cosign.verifies(manifest.digest)
+
+
+def test_a_newer_engine_is_asked_for_the_images_platform(base, monkeypatch):
+    """No Docker 28 is at hand, so the proxy gives this engine that release's API version."""
+    version, platforms = Engine().api.api_version, []
+
+    def as_docker_28(request):
+        platforms.extend(parse_qs(urlsplit(request.path).query).get("platform", ()))
+        request.path = request.path.replace("/v1.49/", f"/v{version}/")
+        return (200, {"Api-Version": "1.49"}) if request.path == "/_ping" else None
+
+    socket = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
+    with Proxy(socket, as_docker_28) as proxy:
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://{proxy.host}")
+        assert Engine().image(base).architecture == "amd64"
+    assert list(map(json.loads, platforms)) == [{"os": "linux", "architecture": "amd64"}]
