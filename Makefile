@@ -50,7 +50,7 @@ engine-stop:
 	$(ENGINE) --stop
 
 test-tools: .venv/ready
-	scripts/need gcc:gcc g++:g++ as:binutils openssl:openssl pkill:procps git:git docker:docker.io \
+	scripts/need gcc:gcc g++:g++ as:binutils openssl:openssl pkill:procps git:git jq:jq docker:docker.io \
 		docker-registry:docker-registry htpasswd:apache2-utils
 	test -e /usr/include/stdio.h || scripts/need libc-headers:libc6-dev
 	scripts/need chromium:chromium || echo "the report's browser test will be skipped"

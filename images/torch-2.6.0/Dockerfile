@@ -82,7 +82,7 @@ RUN ["/opt/imgbuild/tools/layer", "launcher", "torch"]
 ENV PATH=/opt/conda/bin:${PATH}:/opt/compiler/commands:/usr/local/nvidia/bin \
     LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}/usr/local/nvidia/lib64 \
     NVIDIA_VISIBLE_DEVICES=all \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
     TORCH_CUDA_ARCH_LIST="5.0;8.6" \
     TF_CUDA_COMPUTE_CAPABILITIES=sm_50,sm_86 \
     CUDAARCHS="50;86" \

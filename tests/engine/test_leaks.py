@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import shutil
+import uuid
 
+from imgbuild.sources import store
 from support import binaries
 from support.cli import causes, imgbuild
-from support.containers import output
+from support.containers import output, saved
 from support.servers import PASSWORD, USER, Index
 from support.tokens import TokenService
 
@@ -52,8 +55,9 @@ def test_copy_takes_what_docker_would_with_its_permissions(client, project):
         (project.folder / "src" / name).chmod(mode)
     (project.folder / "src/sub").chmod(0o711)
     project.rows({"copy": {"src": "/app"}})
-    (warning,) = project.run("check").cell["findings"]
-    assert warning["cause"] == "secret-copied" and "src/.env, src/a.pem" in str(warning["evidence"])
+    (error,) = project.run("build", expect=1).cell["findings"]
+    assert error["cause"] == "secret-copied" and "src/.env, src/a.pem" in str(error["evidence"])
+    (project.folder / "src/sub/b.pem").write_text("-----BEGIN CERTIFICATE-----")
 
     rules = (
         "\ufeff# secrets\r\n**/.env\r\n/src/*.pem\r\nsrc/data/\r\n!src/data/keep\r\nsrc/notes\r\n"
@@ -94,3 +98,28 @@ def test_a_hash_that_the_user_states_binds(project, tmp_path):
             assert causes(project.run("build", *flags, expect=1).cell) == ["python-dependency"]
         state("not-hex")
         assert "r.txt, line 2" in project.run("lock", expect=2).json["error"]
+
+
+def test_no_step_leaves_a_login_or_a_token(client, project, tmp_path):
+    """The wheel is built from a lock that another machine made, so the build has to fetch it."""
+    wheel = binaries.wheel(tmp_path, "six", "0.1", {"six.py": f"OURS = True  # {uuid.uuid4()}"})
+    token = f"token-{uuid.uuid4().hex}"
+    with Index(tmp_path, PASSWORD) as index:
+        index.token = token
+        url = index.url.replace("/simple", "/${TOKEN}/simple").replace(PASSWORD, "${PASSWORD}")
+        project.env |= {"TOKEN": token, "PASSWORD": PASSWORD}
+        settings = f"[tool.uv.sources]\nsix = {{index = 'a'}}\n[[tool.uv.index]]\nname = 'a'\nurl = '{url}'"
+        project.write(
+            {"pyproject.toml": f"[project]\ndependencies = ['six']\n{settings}\nexplicit = true"}
+        )
+        project.rows({"requirements": ["pyproject.toml"]}).run("lock")
+        shutil.rmtree(store.held([hashlib.sha256(wheel.read_bytes()).hexdigest()], "3.11").parent)
+        image = project.run("build").cell["image"]["id"]
+        assert output(client, image, ["python", "-c", "import six; print(six.OURS)"]) == "True\n"
+        places = [*saved(client, image), str(client.api.history(image)).encode()]
+        places += [path.read_bytes() for path in project.folder.rglob("*") if path.is_file()]
+        assert not any(secret.encode() in place for secret in (token, PASSWORD) for place in places)
+
+        line = "echo x$PIP_EXTRA_INDEX_URL | base64 > /etc/settings"
+        done = project.rows({"index": url, "run": [line]}).run("build", expect=1)
+    assert causes(done.cell) == ["secret-copied"] and "in /etc/settings" in done.out

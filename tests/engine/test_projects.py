@@ -79,6 +79,37 @@ def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project, on
     )
 
 
+READS = """
+import subprocess
+from setuptools import setup
+
+with open("reads/stamp.txt", "w") as stamp:
+    stamp.write(open("reads/config.py").read() + subprocess.getoutput("cat table.yaml"))
+setup(name="reads", version="1.0", packages=["reads"], package_data={"": ["*.txt"]})
+"""
+
+
+def test_a_wheel_is_built_again_after_a_change_to_what_its_build_read(client, project):
+    files = {"setup.py": READS, "reads/config.py": "A = 1\n", "table.yaml": "b: 1"}
+    folder = binaries.package_folder(project.folder / "reads", "reads", files)
+    project.rows({"packages": ["./reads"]}).run("build")
+    stamp = ["sh", "-c", "cat /opt/conda/lib/python3.11/site-packages/reads/stamp.txt"]
+    for name, text in (("reads/config.py", "A = 2\n"), ("table.yaml", "b: 2")):
+        (folder / name).write_text(text)
+        assert text in output(client, project.run("build").cell["image"]["id"], stamp)
+
+
+def test_wheels_from_a_folder(client, project):
+    (project.folder / "wheels").mkdir()
+    project.write({"r.txt": "--find-links ./wheels\nin-house"}).rows({"requirements": ["r.txt"]})
+    for number in (1, 2):  # built again, under the same name
+        binaries.wheel(
+            project.folder / "wheels", "in-house", "1", {"in_house.py": f"print({number})"}
+        )
+        image = project.run("build").cell["image"]["id"]
+        assert output(client, image, ["python", "-m", "in_house"]) == f"{number}\n"
+
+
 @pytest.mark.long
 def test_optional_cuda_code_where_there_is_no_nvcc(client, project, tmp_path):
     binaries.torch_wheel(tmp_path, "2.6.0+cu118", cuda="11.8")
@@ -184,7 +215,8 @@ def test_secrets(client, project, on_buildkit):
     assert "classic builder" in classic.json["error"]
     if not on_buildkit:
         return
-    assert "left TOKEN in /root/token" in build("echo $TOKEN > ~/token", TOKEN=PASSWORD).out
+    line = "echo user:$TOKEN | base64 > ~/token"
+    assert "left TOKEN in /root/token" in build(line, TOKEN=PASSWORD).out
     line = "echo it is $TOKEN; echo ${#TOKEN} > /length # never from the cache: " + uuid.uuid4().hex
     done = build(line, expect=0, TOKEN=PASSWORD)
     image = done.cell["image"]["id"]
@@ -209,7 +241,7 @@ def test_a_build_from_pytorchs_own_index(client, project, tmp_path):
         project.env["IMGBUILD_TORCH_INDEX"] = index.url
         project.rows({"cuda": "12.6", "packages": ["torchvision"]})
         index.fault = "down"
-        assert "cannot be reached" in project.run("lock", expect=1).out
+        assert "cannot be reached" in project.run("lock", expect=3).out
         index.fault = None
         cell = project.run("build").cell
         assert (

@@ -13,7 +13,13 @@ import yaml
 ROOT = Path(__file__).parents[2]
 NOWHERE = "http://127.0.0.1:9"  # the discard port: nothing listens
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
-OFFLINE = {**NO_ENGINE, "UV_DEFAULT_INDEX": f"{NOWHERE}/simple", "IMGBUILD_CONDA_CHANNEL": NOWHERE}
+OFFLINE = {
+    **NO_ENGINE,
+    "UV_DEFAULT_INDEX": f"{NOWHERE}/simple",
+    "UV_HTTP_RETRIES": "0",
+    "IMGBUILD_CONDA_CHANNEL": NOWHERE,
+    "IMGBUILD_TORCH_INDEX": NOWHERE,
+}
 
 
 @dataclass
@@ -93,6 +99,18 @@ class Project:
 
     def run(self, command, *options, expect=0, env=None):
         return finish(self.start(command, *options, env=env), expect)
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return self
+
+    def locked(self):
+        """The Python packages of its one lock, with their versions."""
+        (path,) = self.folder.glob("images/*/lock.json")
+        lock = json.loads(path.read_text())
+        return {pin["name"]: pin["version"] for pin in (*lock["pypi"], *lock.get("sources", ()))}
 
     def rendered(self):
         return {p: p.read_bytes() for p in (self.folder / "images").rglob("*") if p.is_file()}

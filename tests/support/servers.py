@@ -38,6 +38,7 @@ class Index(ThreadingHTTPServer):
     """Serves a folder's packages. `fault` may be "down", "corrupt" or "slow"."""
 
     if_absent, states_hashes = 404, True
+    token = None  # what the path or query of each page must hold
 
     def __init__(self, folder, password=None):
         super().__init__(("127.0.0.1", 0), _IndexHandler)
@@ -58,7 +59,8 @@ class _IndexHandler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        index, name = self.server, requests.utils.unquote(self.path.rstrip("/").rpartition("/")[2])
+        index, path = self.server, self.path.partition("?")[0]
+        name = requests.utils.unquote(path.rstrip("/").rpartition("/")[2])
         index.asked.append(self.path)
         login = "Basic " + base64.b64encode(f"{USER}:{index.password}".encode()).decode()
         status, body = 200, b""
@@ -68,7 +70,9 @@ class _IndexHandler(BaseHTTPRequestHandler):
             status = 503
         elif index.password and self.headers["Authorization"] != login:
             status = 401
-        elif self.path.startswith("/files/"):
+        elif index.token and not path.startswith("/files/") and index.token not in self.path:
+            status = 403
+        elif path.startswith("/files/"):
             body = (index.folder / name).read_bytes()
             if index.fault == "corrupt":  # still a valid archive, with another date inside
                 body = body[:10] + b"\1" + body[11:]

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from imgbuild.compat import catalogue
+from imgbuild.matrix.expand import load
 from support import binaries
 from support.cli import NO_ENGINE, OFFLINE, ROOT, Project, causes, imgbuild
 from support.servers import Index
@@ -78,19 +79,17 @@ def test_old_targets_hold_cudnn_back(project):
     assert old.startswith("9.10.") and int(new.split(".")[1]) > 10
 
 
-def test_an_uncatalogued_release_is_measured_once_and_is_otherwise_unknown(tmp_path):
+def test_an_uncatalogued_release_is_measured_once_and_passes_only_then(tmp_path):
     cache = {"IMGBUILD_CACHE": str(tmp_path / "cache")}
     project = Project(tmp_path, env=cache).rows(
         {"framework": "torch", "version": "9.9", "archs": 86}
     )
-    cell = project.run("check", env=OFFLINE).cell
-    assert cell["archs"]["sm_86"]["verdict"] == "unknown"
-    assert causes(cell, "warning") == ["unknown-build"]
+    assert project.run("check", env=OFFLINE, expect=3).cell["status"] == "error"
     binaries.torch_wheel(tmp_path, "9.9")
     with Index(tmp_path) as index:
         online = {**NO_ENGINE, "UV_DEFAULT_INDEX": index.url}
         index.fault = "corrupt"
-        assert "wrong hash" in str(project.run("check", env=online).cell["findings"])
+        assert "wrong hash" in project.run("check", env=online, expect=3).json["error"]
         index.fault, index.asked = "down", []
         project.run("lock", env=online, expect=3)
         assert len(index.asked) == 3
@@ -109,11 +108,16 @@ def test_the_users_own_wheel_is_what_is_judged(project, tmp_path):
 
 
 @pytest.mark.slow
-def test_every_example_passes_with_no_engine_and_no_network():
+def test_the_catalogue_refuses_no_example():
+    """With no index, a row passes if it is only a framework, and otherwise cannot be judged."""
     for path in [ROOT / "matrix.yaml", *ROOT.glob("examples/*/matrix.yaml")]:
-        for cell in imgbuild("matrix", "check", "--json", "-f", path, env=OFFLINE).cells.values():
-            verdicts = {cell["archs"][arch]["verdict"] for arch in cell["targets"]}
-            assert "unknown" not in verdicts or cell["framework"] == "cuda"
+        done = imgbuild("matrix", "check", "--json", "-f", path, env=OFFLINE, expect=None)
+        for row in load(path).cells:
+            cell = done.cells[row.id]
+            if cell["status"] == "passed":
+                assert "unknown" not in {cell["archs"][arch]["verdict"] for arch in row.archs}
+            else:
+                assert cell["status"] == "error" and (row.packages or row.sources or row.conda)
 
 
 def test_the_catalogue_is_hashed_and_its_table_is_current():

@@ -94,7 +94,11 @@ def test_pips_options(read, tmp_path, monkeypatch):
     }
     assert [source.extras for source in cell.sources] == [("fast",), (), ("x",)]
     assert [bound.specifier for bound in cell.demanded("framework")] == ["==2.6.0"]
-    assert cell.places[1] == "flat+https://example.com/links.html" and PASSWORD not in repr(cell)
+    assert [(index.public, index.flat) for index in cell.indexes.searched] == [
+        ("https://example.com/simple", False),
+        ("https://example.com/links.html", True),
+    ]
+    assert PASSWORD not in repr(cell)
     assert "r.txt, line 4: --prefer-binary is ignored" in cell.notes
     monkeypatch.setenv("TOKEN", "another-login")
     assert row_hash(load(tmp_path / "matrix.yaml").cells[0]) == row_hash(cell)
@@ -116,9 +120,14 @@ def test_pips_options(read, tmp_path, monkeypatch):
             "dependencies:\n- six\n- bioconda::samtools",
             "line 3: samtools is from",
         ),
+        (
+            "environment.yml",
+            "channels: [https://example.com/ours]\ndependencies: [six]",
+            "only conda-forge",
+        ),
         ("uv.lock", "", "no pyproject.toml beside it"),
         ("pylock.toml", "", "not a lock"),
-        ("poetry.lock", "", "poetry export"),
+        ("poetry.lock", "", "no pyproject.toml beside it"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(read, name, text, words):
@@ -141,7 +150,7 @@ def test_a_pyproject(read, tmp_path):
         ("lib", "git", "git+https://example.com/lib.git@v1", "python"),
         ("own", "path", "own", ""),
     }
-    assert (cell.cuda, cell.overrides, cell.places) == ("12.6", ("numpy<2",), ())
+    assert (cell.cuda, cell.overrides, cell.indexes.every) == ("12.6", ("numpy<2",), [])
     with pytest.raises(BadInput, match="Did you mean train"):
         read("pyproject.toml", PYPROJECT, extras=["trian"])
 
@@ -159,6 +168,35 @@ def test_a_conda_environment(read, tmp_path):
         ("cuda", "12.4"),
     ]
     assert "environment.yml, line 6: pytorch is taken as the row's framework" in cell.notes
+
+
+@pytest.mark.parametrize("pip", ["pip: peft", "pip: [peft]", "pip: |\n    # ours\n    peft"])
+def test_a_conda_environment_loses_nothing(read, pip):
+    text = f"""
+dependencies:
+- cuda-python=12.6
+- libcurl
+- {pip}
+variables: {{HF_HOME: /models, MODE: file}}
+"""
+    cell = read("environment.yml", text, env={"MODE": "row"})
+    assert (cell.packages, cell.conda) == (("cuda-python==12.6.*", "peft"), ("libcurl",))
+    assert cell.env == (("HF_HOME", "/models"), ("MODE", "row"))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "comment"),
+    [
+        ("shift_jis", "日本語の表…"),
+        ("gbk", "中文依赖"),
+        ("euc_kr", "의존성"),
+        ("cp1251", "Ђќ пакеты"),
+    ],
+)
+def test_a_comment_in_any_encoding(tmp_path, encoding, comment):
+    text = f"# {comment}\nsix  # {comment}\r\nidna\n".encode(encoding)
+    Project(tmp_path).write({"r.txt": text}).rows({**ROW, "requirements": ["r.txt"]})
+    assert load(tmp_path / "matrix.yaml").cells[0].packages == ("idna", "six")
 
 
 @pytest.mark.parametrize("name", ["uv.lock", "pylock.toml"])
@@ -215,16 +253,21 @@ def test_a_clash_names_both_sides(tmp_path, text, row, words):
 
 
 @pytest.mark.parametrize(
-    ("text", "fix"),
+    ("text", "status", "fix"),
     [
-        ("[pytorch=2.6.0, pytorch-cuda=11.8]", "Ask for CUDA 12.4 in environment.yml, line 1, or"),
-        ("[pytorch=2.8.0]", "For another version, change environment.yml, line 1 too."),
+        (
+            "[pytorch=2.6.0, pytorch-cuda=11.8]",
+            3,
+            "Ask for CUDA 12.4 in environment.yml, line 1, or",
+        ),
+        ("[pytorch=2.8.0]", 1, "For another version, change environment.yml, line 1 too."),
     ],
 )
-def test_a_fix_names_the_file_that_it_has_to_be_made_in(tmp_path, text, fix):
+def test_a_fix_names_the_file_that_it_has_to_be_made_in(tmp_path, text, status, fix):
     (tmp_path / "environment.yml").write_text(f"dependencies: {text}")
-    row = {**ROW, "version": "latest", "archs": [61], "requirements": ["environment.yml"]}
-    findings = Project(tmp_path, env=OFFLINE).rows(row).run("check", expect=1).cell["findings"]
+    row = {**ROW, "archs": [61], "requirements": ["environment.yml"]}
+    row |= {"version": "latest"} if status == 1 else {}
+    findings = Project(tmp_path, env=OFFLINE).rows(row).run("check", expect=status).cell["findings"]
     (finding,) = (each for each in findings if each["severity"] == "error")
     assert fix in finding["fix"] and "left out" not in finding["fix"]
 

@@ -33,10 +33,10 @@ def test_init_takes_this_hosts_gpus(tmp_path):
     assert (cell["targets"], cell["resolved"]) == (["sm_61"], "2.7.1")
 
 
-def init(world, *requirements):
+def init(world, *requirements, expect=0):
     folder = world.project.folder
     (folder / "requirements.txt").write_text("\n".join(["torch==9.9", *requirements]))
-    said = imgbuild("init", cwd=folder, env={**world.project.env, "PATH": ""}).out
+    said = imgbuild("init", cwd=folder, env={**world.project.env, "PATH": ""}, expect=expect).out
     return said, yaml.safe_load((folder / "matrix.yaml").read_text())
 
 
@@ -53,5 +53,77 @@ def test_init_adds_what_the_packages_need(world):
 
 
 def test_init_says_what_it_cannot_mend(world):
-    said, _ = init(world, "absent")
+    said, _ = init(world, "absent", expect=1)
     assert "does not pass" in said and "loosen `packages` or requirements.txt" in said
+
+
+def init_in(world, files, expect=0):
+    folder = world.project.write(files).folder
+    imgbuild("init", cwd=folder, env={**world.project.env, "PATH": ""}, expect=expect)
+    return yaml.safe_load((folder / "matrix.yaml").read_text())["images"][0]
+
+
+PROJECT = "[project]\nname = 'app'\nversion = '1'\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "keys"),
+    [
+        ({"requirements.txt": "trainer"}, {}),
+        (
+            {
+                "pyproject.toml": PROJECT
+                + "optional-dependencies = {cpu = ['torch'], gpu = ['torch']}"
+            },
+            {"extras": ["gpu"]},
+        ),
+        (
+            {
+                "pyproject.toml": PROJECT
+                + "dependencies = ['numpy']\n[dependency-groups]\nfit = ['trainer']"
+            },
+            {"groups": ["fit"]},
+        ),
+    ],
+)
+def test_init_finds_a_framework_that_the_project_does_not_ask_for_itself(world, files, keys):
+    world.add("trainer", "1", {}, ["torch==9.9"])
+    row = init_in(world, files)
+    assert row["framework"] == "torch" and keys.items() <= row.items()
+
+
+def test_init_guesses_no_framework_while_the_index_is_down(tmp_path):
+    (tmp_path / "requirements.txt").write_text("trainer")
+    imgbuild("init", cwd=tmp_path, env=OFFLINE, expect=3)
+    assert not (tmp_path / "matrix.yaml").exists()
+
+
+def test_init_takes_a_poetry_lock(world):
+    files = {
+        "pyproject.toml": "[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\ntorch = '*'",
+        "poetry.lock": "[[package]]\nname = 'torch'\nversion = '9.9'",
+    }
+    row = init_in(world, files)
+    assert (row["framework"], row["requirements"]) == ("torch", ["poetry.lock"])
+
+
+@pytest.mark.parametrize(
+    ("home", "copy"),
+    [("", {"pyproject.toml": "pyproject.toml", "train.py": "train.py"}), ("src/", ["."])],
+)
+def test_init_copies_no_sources_over_the_installed_package(world, home, copy):
+    for name in ("wheel", "packaging"):
+        world.add(name, "1", {})
+    backend = "[build-system]\nrequires = []"
+    files = {"pyproject.toml": f"{PROJECT}dependencies = ['torch==9.9']\n{backend}", "train.py": ""}
+    files[f"{home}app/__init__.py"] = ""
+    files |= {} if home else {"server.key": "secret"}
+    row = init_in(world, files)
+    assert (row["packages"], row["copy"]) == (["."], copy)
+
+
+def test_init_keeps_a_schema_file_that_is_not_ours(tmp_path):
+    (tmp_path / "matrix.schema.json").write_text("{}")
+    imgbuild("init", cwd=tmp_path, env=OFFLINE)
+    assert (tmp_path / "matrix.schema.json").read_text() == "{}"
+    assert "$schema=imgbuild.schema.json" in (tmp_path / "matrix.yaml").read_text()

@@ -124,8 +124,6 @@ def watch(
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
         start_new_session=True,  # `docker buildx` is two processes
     )
     heard, silent, ended = time.monotonic(), threading.Event(), threading.Event()
@@ -144,9 +142,14 @@ def watch(
     with process:
         try:
             with cancel.stopped_by(kill), deadline("BUILD", kill) as expired:
-                for line in process.stdout or ():
-                    heard = time.monotonic()
-                    follower.read(clean(line).rstrip())
+                assert process.stdout
+                pending = b""
+                while chunk := os.read(process.stdout.fileno(), 1 << 16):
+                    heard = time.monotonic()  # a progress bar may never end its line
+                    *lines, pending = re.split(b"[\r\n]", pending + chunk)
+                    for line in lines:
+                        follower.read(clean(line.decode(errors="replace")).rstrip())
+                follower.read(clean(pending.decode(errors="replace")).rstrip())
                 process.wait()
         finally:
             ended.set()

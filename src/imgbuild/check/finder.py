@@ -1,7 +1,7 @@
 """Finding the measured build of a package: in the catalogue, or else by measuring it."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,9 +10,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from imgbuild.compat import catalogue
+from imgbuild.compat.pythons import pythons_of
 from imgbuild.errors import Unavailable
-from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.model import Artifact
+from imgbuild.model import Artifact, Index, Indexes
 from imgbuild.support.text import agree
 
 if TYPE_CHECKING:
@@ -27,8 +27,9 @@ class Finder:
     """
 
     online: bool = True
-    index: str | None = None  # the cell's own, looked in first
-    places: tuple[str, ...] = ()  # those of its dependency files, for its other packages
+    index: Index | None = None  # the row's own, which may have its own build of the framework
+    own: Indexes = field(default_factory=Indexes)  # that one and the project's
+    locked_hashes: frozenset[str] = frozenset()  # of a current lock
     destination: Path | None = None  # the catalogue that new measurements join
     announce: Callable[[str], object] = len
 
@@ -39,9 +40,13 @@ class Finder:
 
         if self.index:
             from imgbuild.check.measure import measure
-            from imgbuild.sources import pypi, settings
+            from imgbuild.sources import pypi
+            from imgbuild.sources.indexes import Search
 
-            if own := pypi.releases(name, [settings.with_credentials(self.index)]):
+            for known in catalogue.measured(name):
+                if known.sha256 in self.locked_hashes and fits(known.version):
+                    return replace(known, pythons=known.pythons or tuple(pythons_of(known.file)))
+            if own := pypi.releases(name, Search(Indexes(searched=(self.index,))).order()[:1]):
                 remote = next((r for r in reversed(own) if fits(r.version)), None)
                 same = (a for a in catalogue.builds(name) if remote and a.sha256 == remote.sha256)
                 return (next(same, None) or measure(remote)) if remote else None
@@ -58,18 +63,11 @@ class Finder:
             raise Unavailable(f"{name} {version} is not in the catalogue")
         from imgbuild.check.measure import measure
 
-        measured = measure(self._file(name, version, hashes, python))
+        measured = measure(self.file(name, version, hashes, python))
         self._remembered.add(measured.sha256)
         return measured
 
-    def digest(self, name: str, version: str, python: str) -> str:
-        """For a release that the resolver gave no hash of. An index need not state one."""
-        from imgbuild.check.measure import measure
-
-        remote = self._file(name, version, (), python)
-        return remote.sha256 or measure(remote).sha256
-
-    def _file(self, name: str, version: str, hashes: Collection[str], python: str) -> "Remote":
+    def file(self, name: str, version: str, hashes: Collection[str], python: str) -> "Remote":
         from imgbuild.sources import pypi
 
         if remote := pypi.locked_file(name, version, hashes, python, self.indexes(name, version)):
@@ -77,14 +75,13 @@ class Finder:
         fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
         raise Unavailable(f"the index has no file of {name} {version} that the lock allows", fix)
 
-    def indexes(self, name: str = "", version: str = "") -> list[str]:
-        """For a release, where it may be."""
-        from imgbuild.sources import pypi, torch_index
+    def indexes(self, name: str, version: str = "") -> list[Index]:
+        """Where a package may be."""
+        from imgbuild.sources import torch_index
+        from imgbuild.sources.indexes import Search
 
-        own = [*filter(None, [self.index]), *self.places]
-        if name in OWN_PACKAGES and not self.index and (index := torch_index.of_build(version)):
-            own.insert(0, f"flat+{index}/{name}/")
-        return pypi.all_indexes_for(own)
+        page = None if self.index else torch_index.page_of(name, version)
+        return [page] if page else Search(self.own).for_package(name)
 
     def built_for(self, name: str, version: str, cuda: str) -> Artifact | None:
         """A build from PyTorch's own index."""
@@ -119,7 +116,7 @@ class Finder:
         """The final releases that have a wheel, newest first."""
         from imgbuild.sources import pypi
 
-        listed = pypi.releases(name, self.indexes())
+        listed = pypi.releases(name, self.indexes(name))
         return [
             r.version
             for r in reversed(listed)

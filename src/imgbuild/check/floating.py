@@ -12,7 +12,6 @@ from imgbuild.check.finder import Finder
 from imgbuild.check.predict import question
 from imgbuild.check.propose import passes
 from imgbuild.compat import catalogue, tables
-from imgbuild.errors import Unavailable
 from imgbuild.model import Cell
 from imgbuild.support.text import agree, numbers
 
@@ -78,7 +77,4 @@ def _on_own_index(name: str, cuda: str) -> set[str]:
     from imgbuild.sources import torch_index
 
     toolkits = (each for each in tables.TOOLKITS if agree(each, cuda))
-    try:
-        return {Version(r.version).public for t in toolkits for r in torch_index.releases(name, t)}
-    except Unavailable:
-        return set()  # the catalogued releases report that
+    return {Version(r.version).public for t in toolkits for r in torch_index.releases(name, t)}

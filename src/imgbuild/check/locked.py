@@ -261,7 +261,7 @@ def _unread(names: Sequence[str]) -> Finding:
         cause="unknown-build",
         severity="warning",
         message=f"{_some(names, 12)} could not be measured, so the verdicts leave them out",
-        fix="Run again where the index can be reached. A build measures the image anyway.",
+        fix="Run again where the index can be reached.",
     )
 
 

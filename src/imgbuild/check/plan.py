@@ -19,7 +19,6 @@ from imgbuild.packages import judging
 from imgbuild.packages.code import of_framework
 from imgbuild.support.text import agree, listing, numbers
 
-UNREACHED = "PyTorch's own index may have it, and cannot be reached"
 _codes: dict[tuple[str, ...], BuiltIn] = {}
 
 
@@ -73,19 +72,22 @@ def make_plan(cell: Cell, finder: Finder, pins: Mapping[str, str]) -> Plan:
         return plans[0]
     subject = f"{cell.framework}-{cell.version}"
     why = ["a build loads the libraries that it was made with, by their versioned names"]
+    change = f"Write `cuda: {made_for[0]}`" if made_for else "Leave `cuda` out"
+    if made_for and (origins := [bound.origin for bound in cell.demanded("cuda")]):
+        change = f"Ask for CUDA {made_for[0]} in {listing(origins)}"
     if cell.cuda and framework.has_own_index and not (cell.index or cell.wheel):
         try:
             for each in [each for each in tables.TOOLKITS if agree(each, cell.cuda)][::-1]:
                 if other := finder.built_for(framework.name, cell.version, each):
                     return _plan(cell, framework, [other], other.built_for, finder, pins)
-            why.append(f"PyTorch's own index has no build of it for CUDA {cell.cuda} either")
         except Unavailable as error:
-            why.append(f"{UNREACHED}: {error.message[:200]}")
-            why.append("IMGBUILD_TORCH_INDEX names a mirror of that index")
+            raise Unavailable(
+                f"{subject} for CUDA {cell.cuda} can only be on PyTorch's own index, which cannot "
+                f"be reached: {error.message[:200]}",
+                f"{change}, or run again, or name a mirror of it in IMGBUILD_TORCH_INDEX.",
+            ) from error
+        why.append(f"PyTorch's own index has no build of it for CUDA {cell.cuda} either")
     if made_for:
-        change = f"Write `cuda: {made_for[0]}`"
-        if origins := [bound.origin for bound in cell.demanded("cuda")]:
-            change = f"Ask for CUDA {made_for[0]} in {listing(origins)}"
         raise CellFailed(
             "cuda-library-mismatch",
             f"{subject} was built for CUDA {listing(made_for, 'or')}, not {cell.cuda}",

@@ -11,7 +11,7 @@ from imgbuild.check.plan import Plan, make_plan
 from imgbuild.check.propose import nearest, passes, proposal
 from imgbuild.compat import tables
 from imgbuild.compat.judge import unknown
-from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.errors import CellFailed
 from imgbuild.model import Assessment, Cell, Finding
 from imgbuild.support.text import listing, numbers
 
@@ -44,18 +44,6 @@ def predict(cell: Cell, pins: Mapping[str, str], finder: Finder) -> tuple[Plan |
             return None, assessment
         return None, _with_proposal(cell, assessment, keep_fix=True)
     return plan, _with_proposal(cell, plan.assessment, keep_fix=False)
-
-
-def unmeasured(cell: Cell, error: Unavailable) -> Assessment:
-    finding = Finding(
-        cause="unknown-build",
-        severity="warning",
-        message=f"what {cell.framework}-{cell.version} serves is unknown: a package of it is "
-        "not in the catalogue, and could not be measured",
-        evidence=(error.message,),
-        fix="Run again where the index can be reached. A build measures the image anyway.",
-    )
-    return Assessment(archs=unknown(cell.archs, "predicted"), findings=(finding,))
 
 
 def _has_dropped_them(cell: Cell) -> bool:

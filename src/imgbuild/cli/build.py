@@ -134,9 +134,11 @@ def bake(
 
 
 def build_settings(
-    index: Annotated[str | None, typer.Option(help="A row's index, with its login.")] = None,
+    index: Annotated[list[str] | None, typer.Option(help="A row's index, with its login.")] = None,
 ) -> None:
     """Print this host's index, proxy and certificate settings, packed for another builder."""
+    from imgbuild.matrix.indexes import remote
+    from imgbuild.model import Indexes
     from imgbuild.render.host import packed_settings
 
-    print(packed_settings([index] if index else []))
+    print(packed_settings(Indexes(searched=tuple(map(remote, index or ())))))

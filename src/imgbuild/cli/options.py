@@ -84,6 +84,6 @@ class Run:
 @contextmanager
 def running(file: Path, only: list[str] | None, *, writes: bool = True) -> Iterator[Run]:
     matrix = selected(file, only)
-    workspace = Workspace(matrix.folder)
+    workspace = Workspace(matrix.folder, matrix.cells)
     with workspace.exclusive() if writes else nullcontext(), output.progress() as progress:
         yield Run(matrix, workspace, progress)

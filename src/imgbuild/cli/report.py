@@ -8,6 +8,7 @@ from rich.text import Text
 
 from imgbuild.cli import output
 from imgbuild.cli.options import MATRIX, File, Json, Only, selected
+from imgbuild.pipeline import outputs
 from imgbuild.pipeline.workspace import Workspace
 from imgbuild.report import documents, terminal
 from imgbuild.support import files
@@ -29,7 +30,7 @@ def report(
     from imgbuild.report import html, junit, markdown, sbom
 
     matrix = selected(file, only)
-    workspace = Workspace(matrix.folder)
+    workspace = Workspace(matrix.folder, matrix.cells)
     results = merged(workspace, matrix.cells, records or [])
     texts = {
         "summary.md": markdown.markdown(results),
@@ -43,6 +44,7 @@ def report(
         (out or workspace.state / "report") / name: text.encode() for name, text in texts.items()
     }
     if out:
+        outputs.check_replaceable(paths, "--out")
         workspace.note_generated(*paths)
     files.write_all(paths)
     text = terminal.cells(results) + Text("\n" + "".join(f"wrote {path}\n" for path in paths))

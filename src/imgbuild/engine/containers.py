@@ -30,7 +30,8 @@ _REQUESTS = {
 _NO_GPUS = re.compile(
     "could not select device driver|failed to discover GPU vendor|unresolvable CDI devices"
     "|CDI spec not found"
-    "|libnvidia-ml.so.1|driver not loaded|no adapters were found"
+    "|libnvidia-ml.so.1|driver not loaded|no adapters were found",
+    re.I,
 )
 
 
@@ -43,6 +44,50 @@ class Outcome:
     status: int | None  # None if it was stopped at the deadline
     out: str
     err: str
+
+
+class Running:
+    """A container that was asked to start."""
+
+    def __init__(self, engine: Engine, container: str) -> None:
+        self.engine, self.container = engine, container
+        self.refusal: str | None = None  # why the engine could not start it
+        with engine.calling():
+            try:
+                engine.api.start(container)
+            except APIError as error:
+                if "no space left" in str(error.explanation):
+                    raise
+                self.refusal = str(error.explanation)
+
+    def status(self) -> int | None:
+        """None while it runs."""
+        with self.engine.calling():
+            state = self.engine.api.inspect_container(self.container)["State"]
+        return None if state["Running"] else int(state["ExitCode"])
+
+    def output(self) -> str:
+        """Standard error comes last, where the reason for an exit is looked for."""
+        with self.engine.calling():
+            streams = [
+                self.engine.api.logs(self.container, stdout=is_out, stderr=not is_out, tail=2000)
+                for is_out in (True, False)
+            ]
+        return "\n".join(each.decode(errors="replace").rstrip() for each in streams).strip()
+
+    def execute(self, command: Sequence[str]) -> str | None:
+        """Start a command in it, for `status_of`. None if the container has just ended."""
+        with self.engine.calling(), suppress(APIError):
+            started: str = self.engine.api.exec_create(self.container, list(command))["Id"]
+            self.engine.api.exec_start(started, detach=True)
+            return started
+        return None
+
+    def status_of(self, execution: str) -> int | None:
+        with self.engine.calling(), suppress(APIError):
+            state = self.engine.api.exec_inspect(execution)
+            return None if state["Running"] else state["ExitCode"]
+        return None
 
 
 class Containers:
@@ -61,7 +106,7 @@ class Containers:
             container = api.create_container(
                 image,
                 entrypoint=None if as_user_would else list(command),
-                command=list(command) if as_user_would else [],
+                command=(list(command) or None) if as_user_would else [],
                 labels=self._labels,
                 use_config_proxy=False,
                 healthcheck={"test": ["NONE"]},
@@ -111,6 +156,16 @@ class Containers:
         )
         with created as container:
             yield container, self._outcome(container, gpus)
+
+    @contextmanager
+    def started(self, image: str, env: Mapping[str, str]) -> Iterator[Running]:
+        """The image's own entrypoint and command, with no network and no GPU."""
+        host = self.engine.api.create_host_config(
+            network_mode="none", shm_size=SHM_SIZE, log_config={"type": "json-file"}
+        )
+        env = {"NVIDIA_VISIBLE_DEVICES": "void", **env}
+        with self.created(image, [], as_user_would=True, environment=env, host_config=host) as made:
+            yield Running(self.engine, made)
 
     def _outcome(self, container: str, gpus: GpuRequest | None) -> Outcome:
         api = self.engine.api

@@ -1,18 +1,18 @@
 """A dependency file, told by its name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
 from imgbuild.errors import BadInput
-from imgbuild.matrix import environment, requirements
+from imgbuild.matrix import environment, project_settings, requirements
 from imgbuild.matrix.packages import Stated
 from imgbuild.matrix.pyproject import Project
 
 _UNREAD = {
-    "poetry.lock": "Name the output of `poetry export` in its place.",
     "pdm.lock": "Name the output of `pdm export -f pylock` in its place.",
     "Pipfile": "Name the output of `pipenv requirements` in its place.",
     "Pipfile.lock": "Name the output of `pipenv requirements` in its place.",
@@ -23,7 +23,7 @@ _UNREAD = {
 
 
 def has_extras(path: Path) -> bool:
-    return path.name == "uv.lock" or path.suffix == ".toml"
+    return path.name in ("uv.lock", "poetry.lock") or path.suffix == ".toml"
 
 
 def read(
@@ -31,20 +31,37 @@ def read(
 ) -> None:
     if path.name in _UNREAD:
         raise BadInput(f"{path.name} is not a kind of file that can be read", _UNREAD[path.name])
-    try:
-        if path.name == "uv.lock" or re.fullmatch(r"pylock(\..+)?\.toml", path.name):
-            from imgbuild.matrix import locks  # slow to import
+    with checking_forms(path.name):
+        # The readers of locks are slow to import.
+        if path.name == "uv.lock":
+            from imgbuild.matrix import uv_lock
 
-            reader = locks.read_uv_lock if path.name == "uv.lock" else locks.read_pylock
-            reader(path, stated, extras, groups)
+            uv_lock.read(path, stated, extras, groups)
+        elif path.name == "poetry.lock":
+            from imgbuild.matrix import poetry_lock
+
+            poetry_lock.read(path, stated, extras, groups)
+        elif re.fullmatch(r"pylock(\..+)?\.toml", path.name):
+            from imgbuild.matrix import pylock
+
+            pylock.read(path, stated, extras, groups)
         elif path.suffix == ".toml":
-            Project(path).read(stated, extras, groups)
-        elif path.suffix in (".yml", ".yaml"):
-            environment.read(path, stated)
+            project = Project(path)
+            project_settings.read(project, stated, [*extras, *groups])
+            project.read(stated, extras, groups)
         else:
-            requirements.read(path, stated)
+            reader = environment.read if path.suffix in (".yml", ".yaml") else requirements.read
+            reader(path, stated)
+            project_settings.read_indexes(path.parent, stated)
         for bound in stated.bounds:
             SpecifierSet(bound.specifier * (bound.key != "cuda"))
+
+
+@contextmanager
+def checking_forms(name: str) -> Iterator[None]:
+    """Other tools' files are read with no schema, so a value of the wrong type fails anywhere."""
+    try:
+        yield
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        message = f"{path.name} has a value of the wrong form: {error}"
+        message = f"{name} has a value of the wrong form: {error}"
         raise BadInput(message, "Check it with the tool that it is for.") from None

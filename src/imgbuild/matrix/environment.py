@@ -18,12 +18,14 @@ _SPEC = re.compile(
     re.ASCII,
 )
 _CHANNELS = ("conda-forge", "defaults", "nodefaults", "main", "anaconda", "pytorch", "nvidia")
+_MIRROR = re.compile(r"/(conda-forge|main|free|r|pro|msys2|menpo|bioconda|pytorch|nvidia)/?$")
 # Conda's builds of these bring a framework of their own, so they come from the package index.
 _WHEELS = {
     **dict.fromkeys(("pytorch", "pytorch-gpu", "pytorch-cpu"), "torch"),
     **dict.fromkeys(("tensorflow", "tensorflow-gpu", "tensorflow-base"), "tensorflow"),
     **{name: name for name in (*OWN_PACKAGES, "jax", "xformers", "keras", "pytorch-lightning")},
     **{name: name for name in ("lightning", "transformers", "accelerate", "timm", "torchmetrics")},
+    **{f"cuda-{name}": f"cuda-{name}" for name in ("python", "bindings", "core", "pathfinder")},
 }
 _CUDAS = ("pytorch-cuda", "cudatoolkit", "cuda-version", "cuda-toolkit", "cuda")
 # What an export lists, and the image has in its own way. Another channel's versions do not solve.
@@ -31,7 +33,7 @@ _PLUMBING = re.compile(
     r"_.*|cuda-.*|cudnn|nccl|cudatoolkit-dev|cpuonly|pytorch-mutex|torchtriton|jaxlib|pip|setuptools"
     r"|wheel|python_abi|blas|mkl.*|intel-openmp|llvm-openmp|tbb|ca-certificates|certifi|openssl"
     r"|ld_impl.*|ncurses|readline|sqlite|tk|tzdata|xz|zlib|bzip2|zstd|lz4-c"
-    r"|lib(gcc|gomp|stdcxx|gfortran|ffi|uuid|nsl|edit|sqlite|zlib|xcrypt|expat|lzma|cu|npp|nv).*"
+    r"|lib(gcc|gomp|stdcxx|gfortran|ffi|uuid|nsl|edit|sqlite|zlib|xcrypt|expat|lzma|cu(?!rl|ps)|npp|nv).*"
 )
 
 
@@ -56,9 +58,11 @@ def read(path: Path, stated: Stated) -> None:
     left_out = []
     for number, item in enumerate(listed):
         if isinstance(item, dict) and isinstance(item.get("pip"), list | str):
+            texts = item["pip"] if isinstance(item["pip"], list) else [item["pip"]]
             lines = (
-                (document.line(("dependencies", number, "pip", n)), str(line))
-                for n, line in enumerate(item["pip"])
+                (document.line(("dependencies", number, "pip", n)), line)
+                for n, text in enumerate(texts)
+                for _, line in requirements.numbered(str(text))
             )
             requirements.read_lines(lines, path, stated)
             continue
@@ -73,9 +77,21 @@ def read(path: Path, stated: Stated) -> None:
     if left_out := [name for name in left_out if name != "pip"]:
         some = [*left_out[:5], *[f"{len(left_out) - 5} more"] * (len(left_out) > 5)]
         stated.note(f"{listing(some)} left out: the image has its own")
+    for name, value in (document.data.get("variables") or {}).items():
+        is_plain = isinstance(value, str) and value.isprintable()
+        if not (is_plain and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)):
+            fix = "Give it a name of letters, digits and _, and a value on one line."
+            raise document.error(("variables", name), f"{name!r} cannot be a variable", fix)
+        stated.env[name] = value
     channels = document.data.get("channels") or []
+    for number, channel in enumerate(channels):
+        is_private = "://" in str(channel) and not _MIRROR.search(str(channel))
+        if is_private and stated.conda:  # conda-forge may have another package of the same name
+            fix = "Take it off if conda-forge has the packages, or take them from a package index."
+            raise document.error(("channels", number), "only conda-forge can be used", fix)
     if others := [str(each) for each in channels if str(each).split("/")[0] not in _CHANNELS]:
-        stated.note(f"conda-forge is used in place of {listing(others)}")
+        names = (each.rstrip("/").rpartition("/")[2] for each in others)  # a path may hold a token
+        stated.note(f"conda-forge is used in place of {listing(names)}")
 
 
 def _mapped(name: str, version: str, path: Path, stated: Stated) -> bool:

@@ -7,18 +7,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from imgbuild.binaries.metadata import linux
 from imgbuild.errors import BadInput
 from imgbuild.frameworks.base import Framework
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.model import Bound, Source
-from imgbuild.support.text import clean, keep_secret, without_credentials
+from imgbuild.matrix import indexes
+from imgbuild.matrix.indexes import Declared, IndexList
+from imgbuild.model import HOST_DEFAULT, Bound, Index, Source
+from imgbuild.support import secrets
+from imgbuild.support.text import clean
 
 _NPM = re.compile(r"((?:@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*)(?:@([\w .^~<>=|*+-]+))?", re.ASCII)
 _ARCHIVE = re.compile(r"([\w.-]+?)-[0-9][\w.+!-]*\.(whl|zip|tar\.gz|tar\.bz2|tgz)", re.ASCII)
@@ -32,7 +37,7 @@ _IS_PLACE = re.compile(
 TORCH_INDEX = re.compile(
     r"(?:/whl|pytorch-wheels)/(cu[0-9]+|cpu|rocm[0-9.]+|xpu)(/|/torch_stable\.html)?$"
 )
-_PYTHONS = [f"3.{minor}" for minor in range(8, 15)]
+PYTHONS = [f"3.{minor}" for minor in range(8, 15)]
 
 
 @dataclass
@@ -50,7 +55,13 @@ class Stated:
     only_wheels: list[str] = field(default_factory=list)
     direct: set[str] = field(default_factory=set)
     brought: set[str] = field(default_factory=set)
-    places: list[str] = field(default_factory=list)
+    indirect_sources: list[Source] = field(default_factory=list)
+    indexes: IndexList = field(default_factory=IndexList)
+    uv_settings: dict[str, Any] = field(default_factory=dict)
+    projects: set[Path] = field(default_factory=set)  # each pyproject.toml whose settings are read
+    locked_projects: set[Path] = field(default_factory=set)  # and each that a lock covers
+    behind: list[tuple[str, str]] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
     conda: list[str] = field(default_factory=list)
     bounds: list[Bound] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -107,26 +118,46 @@ class Stated:
         else:
             self.note(f"PyTorch's {tag} build is ignored: the image has a CUDA one")
 
-    def add_place(self, url: str, *, flat: bool = False) -> None:
-        """An index, or a `flat` page of links."""
-        with _reading_address(url):
-            parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not re.fullmatch("[!-~]+", url):
-            fix = "Name its wheels by their paths, as packages."
-            raise BadInput(
-                f"'{without_credentials(url)}' is not an address that a build can reach", fix
-            )
-        keep_secret(parts.password)
+    def locate(self, declared: Declared, beside: Path) -> Index:
+        url = secrets.expand(declared.url)
+        return indexes.locate(url, beside, self.folder, name=declared.name, flat=declared.flat)
+
+    def add_index(self, declared: Declared, beside: Path) -> None:
+        """PyTorch's index only chooses the framework's build: its other packages are old."""
+        url, build = declared.url, TORCH_INDEX.search(declared.url)
         is_torch = self.framework and self.framework.name == "torch" and not self.has_own_build
-        build = TORCH_INDEX.search(url)
+        if build and declared.role == "explicit":
+            return
         if build and (is_torch or build[1] == "cpu"):
             self.torch_build(build[1])
         elif re.search(r"(torch_stable|jax_(cuda\w*_)?releases)\.html$", url):
             self.note("that page of builds is ignored, since the row's `cuda` chooses one")
         elif build:
-            self.places += (f"flat+{url.rstrip('/')}/{name}/" for name in OWN_PACKAGES[:3])
-        elif not re.fullmatch(r"pypi(\.python)?\.org", parts.hostname or ""):
-            self.places.append("flat+" * flat + url)
+            for name in OWN_PACKAGES[:3]:
+                page = Declared(f"{url.rstrip('/')}/{name}/", flat=True)
+                self.indexes.add(self.locate(page, beside), "extra")
+        else:
+            self.indexes.add(self.locate(declared, beside), declared.role)
+
+    def bind_locked(self, pin: str, url: str, beside: Path) -> None:
+        """Take a package of a project's lock from the index that the lock names for it."""
+        wanted = parse(pin)
+        if TORCH_INDEX.search(url) or not any(_applies(wanted.marker)):
+            return
+        name = canonicalize_name(wanted.name)
+        is_flat = "://" not in url and url != indexes.PYPI and not (beside / url / name).is_dir()
+        index = self.locate(Declared(url, flat=is_flat), beside)
+        if index == HOST_DEFAULT:
+            self.indexes.add(index, "default")
+        else:
+            self.indexes.bind(name, self.indexes.declared_as(index.url) or index)
+
+    def keep_locked_versions(self, pins: list[str]) -> None:
+        """An override has had its effect on a lock. Now it only lets the lock's version through."""
+        locked = {name_of(pin) for pin in pins}
+        overridden = locked & {name_of(text) for text in self.overrides}
+        self.overrides = [text for text in self.overrides if name_of(text) not in locked]
+        self.overrides += (pin for pin in pins if name_of(pin) in overridden)
 
     def _add_source(self, text: str, beside: Path, direct: bool) -> None:
         parts = _LOCATED.fullmatch(text)
@@ -167,8 +198,9 @@ class Stated:
         name = named[1] if named else None
         if url.scheme.startswith("git+") or url.scheme in ("http", "https"):
             is_web = url.scheme.endswith(("http", "https"))
-            keep_secret(url.password or url.username if is_web else None)
-            shown = without_credentials(place) if is_web else place
+            if is_web:
+                secrets.add_login(place)
+            shown = secrets.public(place) if is_web else place
             if url.scheme.startswith("git+"):
                 return Source(kind="git", place=shown, address=place)
             return Source(kind="url", place=shown, address=place, name=name)
@@ -205,9 +237,22 @@ def parse(text: str) -> Requirement:
         raise BadInput(f"'{text}' is not a package requirement", fix) from None
 
 
+def name_of(text: str) -> str:
+    return canonicalize_name(parse(text).name)
+
+
+def allowed_pythons(specifier: str) -> list[str]:
+    return [python for python in PYTHONS if f"{python}.99" in SpecifierSet(specifier)]
+
+
+def environment(python: str, extra: str = "") -> dict[str, str]:
+    """What markers see in an image, which has the newest patch of its Python."""
+    return {**linux(python), "python_full_version": f"{python}.99", "extra": extra}
+
+
 def _applies(marker: Marker | None) -> list[bool]:
     """In an image, for each Python that it may have."""
-    return [not marker or marker.evaluate({**linux(python), "extra": ""}) for python in _PYTHONS]
+    return [not marker or marker.evaluate({**linux(python), "extra": ""}) for python in PYTHONS]
 
 
 def _without_build(wanted: Requirement) -> Requirement | None:

@@ -1,17 +1,18 @@
 """A requirements.txt, with pip's options."""
 
-import os
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import charset_normalizer
 from packaging.utils import canonicalize_name
 
 from imgbuild.errors import BadInput
 from imgbuild.matrix.document import read_limited
+from imgbuild.matrix.indexes import Declared, is_pypi
 from imgbuild.matrix.packages import Stated
-from imgbuild.support.text import keep_secret
+from imgbuild.model import NO_INDEX
+from imgbuild.support import secrets
 
 BESIDE = "A relative path starts at the folder of the file that names it."
 _OPTION = re.compile(r"(--[\w-]+|-\w)[=\s]*(.*)")
@@ -30,19 +31,27 @@ def read(path: Path, stated: Stated) -> None:
 
 def read_lines(lines: Iterator[tuple[int, str]], path: Path, stated: Stated) -> None:
     """Add what they say, and the files that they include."""
-    queue = [(path.resolve(), False)]
+    queue, no_index = [(path.resolve(), False)], None
     for position, (file, constrains) in enumerate(queue):
         for number, line in numbered(text_of(file)) if position else lines:
             stated.origin = f"{file.name}, line {number}"
             try:
-                if included := read_line(
-                    _expanded(line), file.parent, stated, constrains=constrains
-                ):
-                    queue += [included] * (included not in queue)
+                if line == "--no-index":
+                    no_index = stated.origin
+                    continue
+                expanded = secrets.expand(line)
+                included = read_line(expanded, file.parent, stated, constrains=constrains)
+                if included and included not in queue:
+                    queue.append(included)
                 if len(queue) > _MAX_FILES:
                     raise BadInput(f"more than {_MAX_FILES} included files", "Merge some.")
             except BadInput as error:
                 raise BadInput(f"{stated.origin}: {error.message}", error.fix) from None
+    if no_index:
+        if not any(index.flat for index in stated.indexes.searched):
+            fix = "Add --find-links for the packages, or remove it."
+            raise BadInput(f"{no_index}: the option --no-index leaves nowhere to look", fix)
+        stated.indexes.add(NO_INDEX, "default")
 
 
 def read_line(
@@ -67,8 +76,12 @@ def read_line(
         stated.add(
             value if re.match(r"[./]|.*[:@]", value) else f"./{value}", beside, direct=direct
         )
-    elif name in ("-i", "--index-url", "--extra-index-url", "-f", "--find-links"):
-        stated.add_place(value, flat=name in ("-f", "--find-links"))
+    elif name in ("-f", "--find-links"):
+        stated.add_index(Declared(value, flat=True), beside)
+    elif name in ("-i", "--index-url", "--extra-index-url"):
+        # PyPI goes last even as an extra index, so that it cannot shadow a private name.
+        is_default = name != "--extra-index-url" or is_pypi(value)
+        stated.add_index(Declared(value, "default" if is_default else "extra"), beside)
     elif name == "--pre":
         stated.prereleases = True
     elif name in ("--no-binary", "--only-binary") and (name, value) != ("--no-binary", ":all:"):
@@ -90,18 +103,6 @@ def _refusal(option: str) -> BadInput:
     return BadInput(f"the option {option} cannot be honoured", fixes.get(option, "Remove it."))
 
 
-def _expanded(line: str) -> str:
-    """As pip does, for logins."""
-
-    def value(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
-            raise BadInput(f"{match[1]} is not set", "Export it, or take it out of that line.")
-        keep_secret(os.environ[match[1]] if "@" in line[match.end() :] else None)
-        return os.environ[match[1]]
-
-    return re.sub(r"\$\{([A-Z0-9_]+)\}", value, line)
-
-
 def _sha256s(stated: list[str]) -> tuple[str, ...]:
     """As with pip, any one of a line's hashes will do, so other kinds beside these are spare."""
     matches = (re.fullmatch("sha256:([0-9a-f]+)", each.strip("\"'").lower()) for each in stated)
@@ -112,17 +113,14 @@ def _sha256s(stated: list[str]) -> tuple[str, ...]:
 
 
 def text_of(path: Path) -> str:
-    encodings = ["utf_8", "utf_16", "cp1252"]  # `pip freeze >` writes UTF-16 in PowerShell
+    """`pip freeze >` writes UTF-16 in PowerShell, and a comment may be in any encoding."""
     data = read_limited(path, BESIDE)
-    text = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1).best()
-    if text is None:
-        raise BadInput(f"{path} is not text", "Save it as UTF-8.")
-    return str(text)
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def numbered(text: str) -> Iterator[tuple[int, str]]:
     joined = ""
-    for number, line in enumerate(f"{text}\n\n".splitlines(), 1):
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", f"{text}\n\n"), 1):
         joined += re.sub(r"(^|\s)#.*", "", line).rstrip()
         if joined.endswith("\\"):
             joined = joined[:-1]

@@ -1,6 +1,7 @@
 """One item of `images` to its cells."""
 
 import itertools
+import json
 import math
 import posixpath
 from collections.abc import Iterator
@@ -15,10 +16,11 @@ from imgbuild import frameworks
 from imgbuild.compat.cards import needs_arm, parse_arch
 from imgbuild.compat.tables import number
 from imgbuild.errors import BadInput
-from imgbuild.matrix import dependencies, packages, schema
+from imgbuild.matrix import dependencies, folders, indexes, packages, project_settings, schema
 from imgbuild.matrix.document import Document, Location
 from imgbuild.matrix.environment import conda_spec
-from imgbuild.model import Cell, Copy
+from imgbuild.model import Cell, Copy, Index
+from imgbuild.support import secrets
 
 MAX_ID = 128 - len("-YYYYMMDD-123456789abc-withdrawn")  # the longest tag that publishing makes
 
@@ -67,13 +69,13 @@ class Row:
             hashes=tuple(sorted(set(stated.hashes))),
             apt=tuple(sorted(keys.apt)),
             copy=tuple(self.copy(*pair) for pair in keys.copies.items()),
-            env=tuple(sorted(keys.env.items())),
+            env=tuple(sorted((stated.env | keys.env).items())),
             labels=tuple(sorted(keys.labels.items())),
             user=keys.user,
             workdir=keys.workdir,
             command=tuple(keys.command),
             tests=tuple(keys.tests),
-            index=keys.index,
+            index=self.index(keys.index) if keys.index else None,
             wheel=self.wheel(keys.wheel) if keys.wheel else None,
             devel=keys.devel,
             folder=stated.folder,
@@ -83,7 +85,10 @@ class Row:
             overrides=tuple(sorted(set(stated.overrides))),
             prereleases=stated.prereleases,
             brought=tuple(sorted(stated.brought - stated.direct)),
-            places=tuple(dict.fromkeys(stated.places)),
+            indexes=stated.indexes.finish(),
+            indirect_sources=tuple(stated.indirect_sources),
+            uv_settings=json.dumps(stated.uv_settings, sort_keys=True, default=str),
+            behind=tuple(stated.behind[:1]),
             bounds=tuple(dict.fromkeys(stated.bounds)),
             notes=tuple(dict.fromkeys(stated.notes)),
             files=tuple(keys.requirements),
@@ -96,6 +101,7 @@ class Row:
             expose=tuple(keys.expose),
             volumes=tuple(keys.volumes),
             healthcheck=tuple(keys.healthcheck),
+            skips_start_test=not keys.start_test,
         )
         for version, *chosen in itertools.product(*self.axes):
             cuda, cudnn, python = (None if value == "auto" else value for value in chosen)
@@ -138,6 +144,10 @@ class Row:
             target = posixpath.join(target, path.name)
         return Copy(source=path, destination=target)
 
+    def index(self, text: str) -> Index:
+        with self.blaming("index"):
+            return indexes.remote(secrets.expand(text))
+
     def wheel(self, text: str) -> Path:
         path = self.path("wheel", text)
         try:
@@ -169,6 +179,7 @@ class Row:
                     stated.wanted.append(packages.npm_requirement(text))
                 else:
                     stated.add(text, folder)
+        own_sources = list(stated.sources)
         for index, text in enumerate(keys.conda):
             with self.blaming("conda", index):
                 stated.conda.append(" ".join(conda_spec(text)).strip())
@@ -178,16 +189,20 @@ class Row:
         paths = [self.path("requirements", text) for text in keys.requirements]
         for key in ("extras", "groups"):
             if getattr(keys, key) and not any(map(dependencies.has_extras, paths)):
-                fix = "Name a pyproject.toml, uv.lock or pylock.toml under `requirements`."
+                fix = "Name a pyproject.toml or a lock under `requirements`."
                 raise self.fail(key, "no dependency file can have any", fix)
         for index, path in enumerate(paths):
             with self.blaming("requirements", index):
                 dependencies.read(path, stated, keys.extras, keys.groups)
+        with self.blaming("packages"), dependencies.checking_forms("a project's settings file"):
+            folders.read(stated, own_sources)
+            if keys.packages and not (is_node or paths or stated.projects):
+                project_settings.read_indexes(folder, stated)
         return stated
 
     @contextmanager
-    def blaming(self, key: str, index: int) -> Iterator[None]:
+    def blaming(self, key: str, *item: int) -> Iterator[None]:
         try:
             yield
         except BadInput as error:
-            raise self.fail(key, error.message, error.fix, index) from None
+            raise self.fail(key, error.message, error.fix, *item) from None

@@ -1,5 +1,6 @@
 """The keys of matrix.yaml. The JSON Schema for editors is generated from these models."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
@@ -85,6 +86,7 @@ class Row(_Strict):
     expose: v.Ports = Field([], description="Ports, such as 8000 or 53/udp.")
     volumes: v.Volumes = Field([], description="Folders that are volumes.")
     healthcheck: Command = Field([], description="A command that passes while it is healthy.")
+    start_test: bool = Field(True, description="Start `entrypoint` or `command` as a test.")
     optional: v.PackageNames = Field([], description="Packages that need not serve the targets.")
     without: v.PackageNames = Field([], description="Dependencies to leave out.")
     compiler: bool | None = Field(None, description="Keep a C and C++ compiler in the image.")
@@ -122,6 +124,11 @@ class MatrixFile(_Strict):
     defaults: Row = Field(Row.model_construct(), description="Keys that every image starts with.")
     images: list[Row]
     exclude: list[Exclusion] = Field([])
+
+
+def json_schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | MatrixFile.model_json_schema(), indent=2) + "\n"
 
 
 _EXPECTED = {

@@ -9,6 +9,7 @@ from imgbuild.model.asked import (
     Copy,
     Source,
 )
+from imgbuild.model.indexes import HOST_DEFAULT, NO_INDEX, Index, Indexes
 from imgbuild.model.measured import Artifact, DeviceCode, Fatbin, Library, Versions
 from imgbuild.model.results import (
     Assessment,
@@ -31,7 +32,9 @@ from imgbuild.model.results import (
 
 __all__ = [
     "DEFAULT_BASE",
+    "HOST_DEFAULT",
     "IMAGE_PLATFORM",
+    "NO_INDEX",
     "Artifact",
     "Assessment",
     "Basis",
@@ -46,6 +49,8 @@ __all__ = [
     "Fatbin",
     "Finding",
     "Image",
+    "Index",
+    "Indexes",
     "Library",
     "Origin",
     "Package",

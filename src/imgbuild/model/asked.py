@@ -1,8 +1,10 @@
 """What a matrix asks for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from imgbuild.model.indexes import Index, Indexes
 
 Compression = Literal["gzip", "zstd"]
 
@@ -64,7 +66,7 @@ class Cell:
     workdir: str | None = None
     command: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()
-    index: str | None = field(default=None, repr=False)  # may hold a password
+    index: Index | None = field(default=None, repr=False)
     wheel: Path | None = None
     devel: bool = False
     optional: tuple[str, ...] = ()
@@ -77,7 +79,12 @@ class Cell:
     overrides: tuple[str, ...] = ()
     prereleases: bool = False
     brought: tuple[str, ...] = ()  # packages that a user's lock lists only as dependencies
-    places: tuple[str, ...] = field(default=(), repr=False)  # more indexes; flat+ pages of links
+    indexes: Indexes = field(default=Indexes(), repr=False)  # those of its project's files
+    # Where its folders take their own dependencies from. Each is used only if something needs it.
+    indirect_sources: tuple[Source, ...] = field(default=(), repr=False)
+    uv_settings: str = field(default="{}", repr=False)  # the project's own, as JSON
+    # A message and a fix for each of the project's locks that is behind its pyproject.toml.
+    behind: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     bounds: tuple[Bound, ...] = field(default=(), repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)  # on how its dependency files were read
     files: tuple[str, ...] = field(default=(), repr=False)  # those files, as the row names them
@@ -90,11 +97,17 @@ class Cell:
     expose: tuple[str, ...] = ()
     volumes: tuple[str, ...] = ()
     healthcheck: tuple[str, ...] = ()
+    skips_start_test: bool = False
 
     @property
-    def own_places(self) -> tuple[str, ...]:
-        """Where it looks for packages before the host's indexes. They may hold passwords."""
-        return (*filter(None, [self.index]), *self.places)
+    def own_indexes(self) -> Indexes:
+        """The row's `index`, and then its project's."""
+        first = (self.index,) if self.index else ()
+        return replace(self.indexes, searched=(*first, *self.indexes.searched))
+
+    @property
+    def all_sources(self) -> tuple[Source, ...]:
+        return (*self.sources, *self.indirect_sources)
 
     def demanded(self, key: str) -> list[Bound]:
         return [bound for bound in self.bounds if bound.key == key]

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from packaging.version import Version
-
 from imgbuild import frameworks
 from imgbuild.audit import contents
 from imgbuild.audit.assess import Intent, assess
@@ -18,6 +16,7 @@ from imgbuild.errors import CellFailed
 from imgbuild.model import Assessment, Component, Finding
 from imgbuild.packages.judging import Judged
 from imgbuild.packages.problems import nothing_to_judge
+from imgbuild.pipeline import locked_packages
 from imgbuild.pipeline.prepare import Prepared
 from imgbuild.pipeline.results import Refused, result
 from imgbuild.render import host
@@ -56,8 +55,9 @@ def inspect(containers: Containers, prepared: Prepared, image: ImageInfo) -> Ins
     elif not ours:
         fix = "Check that `copy`, `without` and `packages` do not remove or replace it."
         raise CellFailed("unknown-build", f"the image of {cell.id} has no {runtime}", fix)
+    components = _components(containers, prepared, image, tree)
     findings += (
-        *_replaced(prepared, ours),
+        *locked_packages.findings(cell, lock, tree, components),
         *_uncompiled(prepared, audit.packages, demands(cell).required),
     )
     stacks.sort(key=lambda stack: stack.name != cell.framework)
@@ -67,22 +67,7 @@ def inspect(containers: Containers, prepared: Prepared, image: ImageInfo) -> Ins
             result(cell, assessment=assessment, resolved=lock.resolved, changes=prepared.changes)
         )
     stack = min(ours, key=lambda each: not each.install.root.startswith("/opt/"), default=None)
-    components = _components(containers, prepared, image, tree)
     return Inspected(assessment, tree, stack, audit.packages, components)
-
-
-def _replaced(prepared: Prepared, ours: list[FoundStack]) -> Iterator[Finding]:
-    found = {(d.name, Version(d.version)) for s in ours for d in s.install.distributions}
-    for pin in prepared.lock.pypi:
-        if pin.layer == "framework" and ours and (pin.name, Version(pin.version)) not in found:
-            yield Finding(
-                cause="python-dependency",
-                severity="error",
-                message=f"{pin.name} {pin.version} has been replaced in the image",
-                evidence=tuple(f"it has {name} {version}" for name, version in sorted(found)),
-                fix="Move what a `run` line installs to `packages`, where it is locked.",
-                package=pin.name,
-            )
 
 
 def _uncompiled(
@@ -116,8 +101,7 @@ def _components(
         pairs = (line.split() for line in listed.out.splitlines() if listed.status == 0)
         system = contents.system(tree)
         found += (Component(kind="rpm", name=n, version=v, system=system) for n, v in pairs)
-    # The lock comes last, since it knows hashes.
     installers = host.components() if "/opt/imgbuild/tools/uv" in tree.files else ()
-    every = (*found, *installers, *prepared.lock.components())
+    every = (*locked_packages.with_hashes(prepared.lock, tree, found), *installers)
     unique = {(each.kind, each.name, each.version): each for each in every}
     return [unique[key] for key in sorted(unique)]

@@ -9,6 +9,7 @@ from typing import Any
 from imgbuild.engine.client import Engine
 from imgbuild.matrix.expand import Matrix
 from imgbuild.model import Cell, CellResult
+from imgbuild.pipeline import outputs
 from imgbuild.pipeline.inputs import Bases
 from imgbuild.pipeline.prepare import Preparer
 from imgbuild.publish import tags
@@ -30,6 +31,7 @@ class Baker:
         self.matrix, self.preparer, self.output = matrix, preparer, output
         self.base, self.network = base, network
         self.bases = Bases()
+        outputs.check_replaceable([output], "--out")
         preparer.workspace.note_generated(output)
         self.targets: dict[str, dict[str, Any]] = {}
 

@@ -12,7 +12,9 @@ from imgbuild.model import Cell, Support
 from imgbuild.packages.code import assemblers
 from imgbuild.packages.judging import Judged
 from imgbuild.packages.needs import extends
+from imgbuild.pipeline import locked_packages
 from imgbuild.pipeline.audit import Inspected
+from imgbuild.resolve.lock import Lock, naming
 
 _EVERY_ARCH = (*tables.ARCHS, *tables.LATER_ARCHS)
 
@@ -22,7 +24,7 @@ def required_archs(audit: Inspected) -> dict[str, Support]:
     return worst([code.supports("measured", _EVERY_ARCH) for code in codes]) if codes else {}
 
 
-def launcher(cell: Cell, audit: Inspected) -> dict[str, Any]:
+def launcher(cell: Cell, lock: Lock, audit: Inspected) -> dict[str, Any]:
     """It uses any GPU that the framework serves. With no framework, the packages decide."""
     stack = audit.stack
     libraries = {lib.soname or lib.name for lib in (stack.vendor_libraries if stack else ())}
@@ -43,6 +45,7 @@ def launcher(cell: Cell, audit: Inspected) -> dict[str, Any]:
         else list(filter(None, folders)),
         "links_driver": bool(stack and stack.linking_driver),
         "libraries": sorted(libraries),
+        "named": _named(naming(cell, lock.sources), lock),
         "packages": [
             _package(cell, each)
             for each in audit.packages
@@ -55,6 +58,21 @@ def launcher(cell: Cell, audit: Inspected) -> dict[str, Any]:
         ptxas = find_ptxas(stack)
         found["ptxas"] = ptxas.path if ptxas else None
     return found
+
+
+def _named(cell: Cell, lock: Lock) -> list[dict[str, Any]]:
+    """The packages that the import test tries."""
+    if lock.npm:
+        names = sorted({text.rpartition("@")[0] for text in cell.packages} - {*cell.optional})
+        versions = (lock.npm["packages"][f"node_modules/{name}"]["version"] for name in names)
+        return [{"name": n, "version": v} for n, v in zip(names, versions, strict=True)]
+    from_conda = sorted({spec.split()[0] for spec in cell.conda} - {*cell.optional})
+    own = {pin.name for pin in lock.sources or () if pin.kind == "path" and not pin.file}
+    return [
+        {"name": name, "is_own": name in own}
+        for name in dict.fromkeys([*locked_packages.named(cell, lock), *from_conda])
+        if not sonames.is_toolkit_wheel(name)
+    ]
 
 
 def _uses_cuda(package: Judged) -> bool:

@@ -13,7 +13,7 @@ from imgbuild.engine.containers import Containers
 from imgbuild.engine.transfer import pull
 from imgbuild.errors import BadInput
 from imgbuild.matrix.expand import Matrix
-from imgbuild.model import Cell, CellResult, Component, Image, Trial
+from imgbuild.model import Assessment, Cell, CellResult, Component, Image, Trial
 from imgbuild.pipeline import seal
 from imgbuild.pipeline.audit import inspect
 from imgbuild.pipeline.inputs import Bases, Recipe, debian_hash, debian_on_offer
@@ -28,7 +28,7 @@ from imgbuild.publish import tags
 from imgbuild.render import folder, host
 from imgbuild.render.plan import from_torch_index
 from imgbuild.support import cancel
-from imgbuild.support.text import keep_secret, without_credentials
+from imgbuild.support.text import keep_secret
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +59,7 @@ class Builder:
 
     def run(self, cell: Cell) -> CellResult:
         options = self.options
+        folder.check_is_ours(self.workspace.folder(cell))
         frozen = options.locked or options.adopt
         # Judging a lock can take downloads, which a cell that is published already does not need.
         prepare = cache(partial(self.preparer.prepare, cell, frozen=frozen, base=options.base))
@@ -128,11 +129,11 @@ class Builder:
                     sealed = made.put_on(backend, engine, image, listen)
             self.workspace.note_keys(sealed.id, backend.keys(job))
             self.progress(cell.id, "testing")
-            tester = Tester(containers, cell, sealed.id, log)
+            tester = Tester(containers, cell, sealed.id, made.manifest, log)
             trial = tester.test(self.options.device, job.network, Trial())
         return result(
             cell,
-            note="not tagged" if trial.findings else "built",
+            note="built" if Assessment(findings=trial.findings).ok else "not tagged",
             assessment=audit.assessment,
             resolved=prepared.lock.resolved,
             origin=origin_of(made.manifest, recipe.source, recipe.override),
@@ -158,15 +159,16 @@ class Builder:
             arguments["DEBIAN_VERSIONS"] = debian_hash(
                 offered or (latest.components if latest else ())
             )
+        indexes = prepared.context.plan.indexes
         return Job(
             cell=cell,
             context=prepared.context,
             python=prepared.lock.versions()["python"],
             base=recipe.base,
-            salt=" ".join([recipe.base_content, *map(without_credentials, cell.own_places)]),
+            salt=" ".join([recipe.base_content, *(each.public for each in indexes.every)]),
             fetched={} if adopt else self.preparer.fetched(cell, prepared.lock),
             settings=host.packed_settings(
-                cell.own_places,
+                indexes,
                 for_torch=any(from_torch_index(cell, p) for p in prepared.lock.pypi),
             ),
             secrets={} if adopt else _secrets(cell),

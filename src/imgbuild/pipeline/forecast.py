@@ -14,7 +14,7 @@ from imgbuild import frameworks
 from imgbuild.check import floating, locked
 from imgbuild.check.finder import Finder
 from imgbuild.check.plan import Plan, demands
-from imgbuild.check.predict import predict, unmeasured
+from imgbuild.check.predict import predict
 from imgbuild.compat import catalogue
 from imgbuild.errors import Unavailable
 from imgbuild.model import Artifact, Assessment, Cell
@@ -61,6 +61,7 @@ class Forecaster:
         key = (
             kind,
             locks.row_hash(cell),
+            cell.indexes,
             asked,
             pins,
             cell.id * (not frameworks.ALL[cell.framework].wheel_names),
@@ -71,7 +72,8 @@ class Forecaster:
         return self._known[key]
 
     def of_lock(self, cell: Cell, lock: Lock, finder: Finder) -> Forecast:
-        """Where the index is down, of the packages that have been measured before."""
+        """It needs no index where this machine has measured the lock's packages before."""
+        finder = replace(finder, locked_hashes=frozenset(h for p in lock.pypi for h in p.sha256))
 
         def work() -> Forecast:
             exact = replace(locks.naming(cell, lock.sources), version=lock.resolved or cell.version)
@@ -79,20 +81,14 @@ class Forecaster:
             if plan and found.ok:
                 python = lock.versions()["python"]
                 own = _entries(exact, lock, finder)
-                try:
-                    found = locked.judge(exact, plan, lock.pypi, python, finder, (), own).assessment
-                except Unavailable:
-                    offline = replace(finder, online=False)
-                    found = locked.judge(
-                        exact, plan, lock.pypi, python, offline, (), own
-                    ).assessment
+                found = locked.judge(exact, plan, lock.pypi, python, finder, (), own).assessment
             return Forecast(exact.version, found, is_of_lock=True)
 
         found = self._once("lock", cell, lock, work)
         return replace(found, lock=(lambda: lock) if found.assessment.ok else None)
 
     def by_resolving(self, cell: Cell, previous: Lock | None, finder: Finder) -> Forecast:
-        from imgbuild.resolve import resolver  # slow to import
+        from imgbuild.resolve import python, resolver  # slow to import
 
         def work() -> Forecast:
             solution = resolver.solve(cell, previous, finder)
@@ -101,23 +97,40 @@ class Forecaster:
             made = cache(lambda: resolver.to_lock(cell, solution.version, fitted, previous, finder))
             if cell.conda or fitted.attempt.resolution.sources:
                 made()  # conda-forge may refuse
-            return Forecast(solution.version, solution.assessment, fitted.attempt.notes, made)
+            notes = list(fitted.attempt.notes)
+            # Later locks keep these versions, and print each one that moves.
+            if (cell.files or cell.sources) and not previous:
+                explained = {limit.partition("==")[0] for limit in fitted.attempt.limits}
+                pins = [pin for pin in fitted.attempt.pins if pin.name not in explained]
+                exact = replace(cell, version=solution.version)
+                notes += python.changes_by_row(exact, fitted.python, pins)
+            return Forecast(solution.version, solution.assessment, tuple(notes), made)
 
         return self._once("resolve", cell, previous, work)
 
     def check(self, cell: Cell, lock: Lock | None, finder: Finder) -> Forecast:
         """A row that is only a framework needs no index, since the catalogue tells all of it."""
-        try:
-            if lock and lock.row == locks.row_hash(cell):
-                return self.of_lock(cell, lock, finder)
-            is_python = frameworks.ALL[cell.framework].language != "node"
-            if (cell.packages and is_python) or cell.sources or cell.conda or cell.floats:
-                with suppress(Unavailable):
-                    return self.by_resolving(cell, lock, finder)
-                finder = replace(finder, online=False, index=None) if not cell.index else finder
+        if lock and locks.is_current(lock, cell):
+            return self.of_lock(cell, lock, finder)
+        is_python = frameworks.ALL[cell.framework].language != "node"
+        if not ((cell.packages and is_python) or cell.sources or cell.conda or cell.floats):
             return self._once("catalogue", cell, lock, lambda: _unresolved(cell, lock, finder))
-        except Unavailable as error:
-            return Forecast(None if cell.floats else cell.version, unmeasured(cell, error))
+        try:
+            return self.by_resolving(cell, lock, finder)
+        except Unavailable:
+            found = None
+            with suppress(Unavailable):
+                found = _unresolved(cell, lock, replace(finder, online=False, index=None))
+            # The catalogue's refusal stands, unless the row's index may have another build.
+            if found and not cell.index and (not found.assessment.ok or _is_framework_alone(cell)):
+                return found
+            raise
+
+
+def _is_framework_alone(cell: Cell) -> bool:
+    wanted = map(requirement, cell.packages)
+    others = [r for r in wanted if r.name not in frameworks.ALL[cell.framework].wheel_names]
+    return not (others or cell.sources or cell.conda or cell.indexes.every)
 
 
 def _entries(cell: Cell, lock: Lock, finder: Finder) -> list[Artifact]:
@@ -138,6 +151,7 @@ def _unresolved(cell: Cell, stale: Lock | None, finder: Finder) -> Forecast:
         if plan and found.ok:
             pins = _exact_pins(exact, plan, stale)
             named = demands(cell).required | set(cell.optional)
+            named -= set(plan.framework.wheel_names)
             named |= {source.name or source.place for source in cell.sources}
             rest = sorted(named - {pin.name for pin in pins} - {each.name for each in plan.build})
             rest += ["what its packages depend on"] * bool(named)

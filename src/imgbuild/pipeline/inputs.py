@@ -43,7 +43,7 @@ def debian_hash(installed: Iterable[Component]) -> str:
 
 def source_hash(cell: Cell, context: Context) -> str:
     gates: list[object] = [cell.id, cell.archs, cell.driver, cell.allow_jit, cell.tests]
-    gates += [cell.optional, sorted(demands(cell).required)]
+    gates += [cell.optional, sorted(demands(cell).required), cell.skips_start_test]
     return _hash(__version__, sorted(context.digests.items()), gates)
 
 
@@ -116,7 +116,7 @@ def debian_on_offer(containers: Containers, recipe: Recipe, network: str | None)
     done = containers.run(
         recipe.base.id,
         ["bash", "-c", _SIMULATE, script, *recipe.cell.apt],
-        env={host.SETTINGS_ARGUMENT: host.packed_settings(indexes=False)},
+        env={host.SETTINGS_ARGUMENT: host.packed_settings(None)},
         user="0",
         network=network,
     )

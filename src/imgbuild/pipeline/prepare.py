@@ -13,7 +13,7 @@ from imgbuild.pipeline.forecast import Forecaster
 from imgbuild.pipeline.results import Refused, result
 from imgbuild.pipeline.schedule import Progress, committing
 from imgbuild.pipeline.workspace import Workspace
-from imgbuild.render import folder
+from imgbuild.render import folder, leaks
 from imgbuild.render.context import Context, render
 from imgbuild.render.plan import place_of
 from imgbuild.render.user_files import Chooser, UserFile
@@ -56,21 +56,27 @@ class Preparer:
 
     def _finder(self, cell: Cell) -> Finder:
         return Finder(
-            index=cell.index, places=cell.places, announce=lambda text: self.progress(cell.id, text)
+            index=cell.index,
+            own=cell.own_indexes,
+            announce=lambda text: self.progress(cell.id, text),
         )
 
-    def _remarks(self, cell: Cell, copied: Mapping[str, UserFile]) -> list[Finding]:
-        notes = [
-            Finding(cause="harmless", severity="info", message=n, fix="Nothing.")
-            for n in cell.notes
-        ]
-        return [*self._chooser.warnings(cell, copied), *notes]
+    def _copied(self, cell: Cell) -> dict[str, UserFile]:
+        copied = self._chooser.copied(cell)
+        leaks.check_copied(cell, copied)
+        return copied
 
     def _render(self, cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
-        local = dict(copied)
+        sources: dict[str, UserFile] = {}
         for pin in (pin for pin in lock.sources or () if pin.kind == "path"):
-            local |= self._chooser.package(place_of(pin), cell.folder / str(pin.place))
-        return render(cell, lock, local)
+            sources |= self._chooser.package(place_of(pin), cell.folder / str(pin.place))
+        for name in leaks.untracked_secrets(cell, sources):  # a build could put one in its wheel
+            del sources[name]
+        context = render(cell, lock, {**copied, **sources, **_own_wheels(cell, lock)})
+        # A package's other files are mostly settings, which may hold a login and reach no image.
+        modules = {name: entry for name, entry in sources.items() if name.endswith(".py")}
+        leaks.check_values(cell, {**copied, **modules}, context.generated)
+        return context
 
     def fetched(self, cell: Cell, lock: Lock) -> dict[str, UserFile]:
         """The sources that the lock pins by hash, so that they are no part of a context's own."""
@@ -93,39 +99,46 @@ class Preparer:
             folder.write_fetched(fetched, place)
         return written
 
+    def _read_lock(self, cell: Cell) -> Lock | None:
+        for message, fix in cell.behind:
+            raise CellFailed("lock-stale", message, fix)
+        return locks.read(self.workspace.folder(cell))
+
     def check(self, cell: Cell) -> CellResult:
-        lock = locks.read(self.workspace.folder(cell))
+        lock = self._read_lock(cell)
         found = self._forecaster.check(cell, lock, self._finder(cell))
         assessment = _to_relock(found.assessment) if found.is_of_lock else found.assessment
-        warnings = self._remarks(cell, self._chooser.copied(cell))
+        if copied := self._copied(cell):
+            leaks.check_values(cell, copied, {})
         return result(
             cell,
             assessment=assessment,
             resolved=found.version,
             changes=found.notes,
-            findings=warnings,
+            findings=_remarks(cell),
         )
 
     def locked(self, cell: Cell) -> Lock:
-        lock = locks.read(self.workspace.folder(cell))
-        if not lock or lock.row != locks.row_hash(cell):
-            problem = "was locked for a different row" if lock else "has no lock"
+        lock = self._read_lock(cell)
+        if not lock or not locks.is_current(lock, cell):
+            problem = "was locked for a different row or other files" if lock else "has no lock"
             fix = "Run `imgbuild matrix lock`, and commit images/."
             raise CellFailed("lock-stale", f"{cell.id} {problem}", fix)
         return locks.bound(lock, cell)
 
     def context(self, cell: Cell) -> Context:
         """From the lock and the user's files as they stand."""
-        return self._render(cell, self.locked(cell), self._chooser.copied(cell))
+        return self._render(cell, self.locked(cell), self._copied(cell))
 
     def prepare(
         self, cell: Cell, *, frozen: bool = False, upgrade: bool = False, base: str | None = None
     ) -> Prepared:
-        old = self.locked(cell) if frozen else locks.read(self.workspace.folder(cell))
+        old = self.locked(cell) if frozen else self._read_lock(cell)
+        copied = self._copied(cell)
         kept = None if upgrade else old
         asked, finder = replace(cell, base=base or cell.base), self._finder(cell)
         found = None
-        if kept and kept.row == locks.row_hash(cell):
+        if kept and locks.is_current(kept, cell):
             with suppress(CellFailed):  # the user's hashes have changed, and the index may agree
                 found = self._forecaster.of_lock(asked, locks.bound(kept, cell), finder)
         if not found or not (found.lock or frozen):
@@ -135,7 +148,6 @@ class Preparer:
             refusal = _to_relock(found.assessment) if frozen else found.assessment
             raise Refused(result(cell, assessment=refusal, resolved=found.version))
         lock = locks.bound(found.lock(), cell)
-        copied = self._chooser.copied(cell)
         notes = found.notes if lock != old else ()
         return Prepared(
             cell=cell,
@@ -144,13 +156,13 @@ class Preparer:
             changes=[*notes, *(locks.changes(old, lock) if lock is not old else ())],
             context=self._render(cell, lock, copied),
             predicted=_with_python(found.assessment, lock),
-            warnings=self._remarks(cell, copied),
+            warnings=_remarks(cell),
         )
 
     def lock(self, cell: Cell, *, upgrade: bool) -> CellResult:
         prepared = self.prepare(cell, upgrade=upgrade)
         place = self.workspace.folder(cell)
-        if (place / "Dockerfile").exists():  # a rendered folder must not fall behind its lock
+        if folder.is_rendered(place):  # a rendered folder must not fall behind its lock
             self.write(prepared)
         else:
             with committing:
@@ -172,6 +184,27 @@ class Preparer:
             fix="Run `imgbuild matrix render`, and commit images/.",
         )
         return result(cell, "failed", findings=(finding,))
+
+
+def _remarks(cell: Cell) -> list[Finding]:
+    return [
+        Finding(cause="harmless", severity="info", message=note, fix="Nothing.")
+        for note in cell.notes
+    ]
+
+
+def _own_wheels(cell: Cell, lock: Lock) -> dict[str, UserFile]:
+    """The locked files that are on this machine: the row's `wheel`, and those in its folders."""
+    folders = [locks.folder_of(index) for index in cell.indexes.every if index.is_folder]
+    built_with = (pin for source in lock.sources or () for pin in source.build)
+    found = {}
+    for file in {pin.file for pin in (*lock.pypi, *built_with) if pin.file}:
+        paths = (path for folder in folders for path in folder.rglob(file))
+        path = cell.wheel if cell.wheel and cell.wheel.name == file else next(paths, None)
+        if not path:
+            raise CellFailed("lock-stale", f"{file} has gone", "Run `imgbuild matrix lock`.")
+        found[f"files/wheel/{file}"] = UserFile.plain(path)
+    return found
 
 
 def _with_python(assessment: Assessment, lock: Lock) -> Assessment:

@@ -13,12 +13,18 @@ from imgbuild.pipeline.results import now, result, row_key, stale
 from imgbuild.pipeline.schedule import Outcome
 from imgbuild.pipeline.workspace import Workspace, read_record
 
+_STATE = ("cells", "runs", "logs", ".gitignore")
+
 
 def merged(workspace: Workspace, cells: Sequence[Cell], others: Sequence[Path]) -> list[CellResult]:
     """The newest of each, from here and from the folders of other jobs."""
     for folder in others:
         if not folder.is_dir():
             raise BadInput(f"{folder} is not a folder", "Name one that holds run records.")
+    # CI unpacks other jobs' state into the checkout, where `copy` would take it for an input.
+    theirs = [path.parent.parent for folder in others for path in folder.rglob("cells/*.json")]
+    if theirs:
+        workspace.note_generated(*(state / name for state in theirs for name in _STATE))
     paths = (p for folder in (workspace.state, *others) for p in folder.rglob("cells/*.json"))
     records = sorted(map(read_record, paths), key=lambda record: record.finished or "")
     newest = {record.id: record for record in records}

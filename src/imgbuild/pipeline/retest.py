@@ -45,7 +45,7 @@ class Retester:
         digest = name.rpartition("@")[2] if name and "@" in name else known.digest
         self.progress(cell.id, "testing")
         with self.workspace.log(cell, "a") as log:
-            tester = Tester(containers, cell, image.id, log)
+            tester = Tester(containers, cell, image.id, sealed, log)
             network = engine.network(self.network)
             trial = tester.test(self.mode, network, record.trial if record else Trial())
         found = result(

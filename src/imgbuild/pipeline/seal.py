@@ -82,7 +82,7 @@ def read(containers: Containers, image: ImageInfo, cell: Cell) -> Manifest:
 def make(recipe: Recipe, lock: Lock, image: ImageInfo, audit: Inspected) -> Seal:
     cell = replace(recipe.cell, version=lock.resolved or recipe.cell.version)
     assessment, components = audit.assessment, audit.components
-    launcher = briefing.launcher(cell, audit)
+    launcher = briefing.launcher(cell, lock, audit)
     digest = next((each.rpartition("@")[2] for each in recipe.base.digests), None)
     base = manifest.Base(name=recipe.base_name, id=recipe.base.id, digest=digest)
     labels = _oci_labels(cell, base)

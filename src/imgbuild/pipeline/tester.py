@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 from imgbuild import frameworks
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.containers import Containers, GpuRequest, Outcome
 from imgbuild.errors import Unavailable
+from imgbuild.manifest import Manifest
 from imgbuild.model import Cell, Device, Finding, TestResult, Trial
+from imgbuild.pipeline import import_test, start_test
 from imgbuild.render.dockerfile import LAUNCHER
 from imgbuild.support.limits import timeout
 from imgbuild.support.text import clean, listing
@@ -40,10 +43,17 @@ def _ending(outcome: Outcome) -> str:
 
 class Tester:
     def __init__(
-        self, containers: Containers, cell: Cell, image: str, log: Callable[[str], object]
+        self,
+        containers: Containers,
+        cell: Cell,
+        image: str,
+        sealed: Manifest,
+        log: Callable[[str], object],
     ) -> None:
         self.containers, self.cell, self.image, self.log = containers, cell, image, log
         self.names = frameworks.ALL[cell.framework].tests or ("packages",)
+        self.has_named_packages = bool(sealed.launcher.get("named"))
+        self.explained: dict[TestResult, Finding | None] = {}  # tests with findings of their own
         self.failed_output: list[str] = []
         self.really_tested: set[str] = set()
 
@@ -51,7 +61,7 @@ class Tester:
         """What an earlier run showed on other GPUs is kept."""
         request = None if mode == "cpu" else self.containers.gpu_request(self.image)
         require_gpus(request, mode)
-        tests = [*self._smoke("cpu"), *self._own(network)]
+        tests = [*self._smoke("cpu"), *self._imports(), *self._start(), *self._own(network)]
         if request:
             tests += self._on_gpus(request, mode)
         else:
@@ -62,10 +72,10 @@ class Tester:
         ]
         if earlier:
             tests = [t for t in tests if t.device == "cpu" or t.status != "skipped"] + earlier
-        failed = [test for test in tests if test.status == "failed"]
+        failed = [test for test in tests if test.status == "failed" and test not in self.explained]
         return Trial(
             tests=tuple(tests),
-            findings=tuple(self._findings(failed)),
+            findings=(*self._findings(failed), *filter(None, self.explained.values())),
             on_gpus=(before.on_gpus - ran) | self.really_tested,
         )
 
@@ -110,7 +120,31 @@ class Tester:
         ran = any(test.device == "gpu" and test.status == "passed" for test in tests)
         if gpu and ran and report["ok"] and report["device_node"]:  # a stand-in driver has none
             self.really_tested.add(gpu["arch"])
-        return [test for test in tests if test.device == device or not gpu]
+        if not gpu:
+            return tests
+        # The tests that need no GPU have run already. With one, a package can load other libraries.
+        return [
+            replace(test, device="gpu", gpu=gpu["name"], arch=gpu["arch"])
+            for test in tests
+            if test.device == "gpu" or test.status == "failed"
+        ]
+
+    def _imports(self) -> list[TestResult]:
+        if not self.has_named_packages:
+            return []
+        outcome = self._run(import_test.COMMAND, env={"IMGBUILD_DEVICE": "auto"})
+        if not (report := _document(outcome)):
+            return [replace(self._every("cpu", "failed", _ending(outcome))[0], name="imports")]
+        results = dict(import_test.results(self.cell, report))
+        self.explained |= results
+        return list(results)
+
+    def _start(self) -> list[TestResult]:
+        if not start_test.is_wanted(self.cell):
+            return []
+        test, finding = start_test.run(self.containers, self.cell, self.image, self.log)
+        self.explained[test] = finding
+        return [test]
 
     def _own(self, network: str | None) -> Iterator[TestResult]:
         for script in self.cell.tests:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.model import Cell, CellResult
+from imgbuild.pipeline import outputs
 from imgbuild.support import files, verbose
 from imgbuild.support.text import clean
 
@@ -31,8 +32,9 @@ def read_record(path: Path) -> CellResult:
 
 
 class Workspace:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, cells: Iterable[Cell] = ()) -> None:
         self.images = folder / "images"
+        self._ids = [cell.id for cell in cells]
         self.state = folder / ".imgbuild"
         place = f"{socket.gethostname()}:{folder.resolve()}"
         self.key = hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
@@ -91,20 +93,23 @@ class Workspace:
         path = self.state / "cells" / f"{cell.id}.json"
         return read_record(path) if path.exists() else None
 
+    def _noted(self) -> set[str]:
+        return set(files.cached(self.state / "outputs.json", json.loads) or ())
+
     def generated(self) -> set[Path]:
         """What imgbuild writes near the matrix, and so what `copy` never takes."""
         home = self.state.parent.resolve()
-        noted = files.cached(self.state / "generated.json", json.loads) or []
-        usual = ["images", "docker-bake.json", "matrix.schema.json"]
-        return {(home / name).resolve() for name in (*usual, *noted)}
+        noted = self._noted()
+        usual = filter(outputs.is_ours, (home / "docker-bake.json", *home.glob("*.schema.json")))
+        locks = filter(outputs.is_ours, self.images.glob("*/lock.json"))
+        cells = [*(lock.parent for lock in locks), *(self.images / id_ for id_ in self._ids)]
+        return {path.resolve() for path in (*usual, *cells, *(home / name for name in noted))}
 
     def note_generated(self, *paths: Path) -> None:
-        """Call it before writing them, so that folders made for them are noted too."""
-        made = (p for path in paths for p in path.resolve().parents if not p.exists())
-        every = {*self.generated(), *made, *(path.resolve() for path in paths)}
-        names = sorted(os.path.relpath(path, self.state.parent.resolve()) for path in every)
+        home = self.state.parent.resolve()
+        names = sorted({*self._noted(), *(os.path.relpath(p.resolve(), home) for p in paths)})
         self._make_state()
-        files.write(self.state / "generated.json", json.dumps(names))
+        files.write(self.state / "outputs.json", json.dumps(names))
 
     def note_made(self, name: str) -> None:
         """Remember an image or a step's key as ours. Labels cannot tell: images inherit them."""

@@ -62,8 +62,6 @@ def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
         **plan.lists,
     }
     user_files = dict(copied)
-    if cell.wheel:
-        user_files[f"files/wheel/{cell.wheel.name}"] = UserFile.plain(cell.wheel)
     if user_files or lock.sources:
         texts[".gitignore"] = "/files/\n" + "/fetched/\n" * bool(lock.sources)
     generated = {name: text.encode() for name, text in texts.items()}

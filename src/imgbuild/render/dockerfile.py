@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -12,9 +12,8 @@ import jinja2
 
 from imgbuild import frameworks
 from imgbuild.compat.tables import arch_lists
-from imgbuild.model import Cell
+from imgbuild.model import Cell, Index, Indexes
 from imgbuild.render.plan import BASE, ImagePlan, Step
-from imgbuild.support.text import without_credentials
 
 LAYER = "/opt/imgbuild/tools/layer"
 CACHE_MOUNT = "--mount=type=cache,id=imgbuild,target=/opt/imgbuild/cache"
@@ -75,7 +74,7 @@ def _template() -> jinja2.Template:
 def _env(cell: Cell) -> dict[str, str]:
     return {
         "NVIDIA_VISIBLE_DEVICES": "all",
-        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility,video",
         **arch_lists(cell.archs),
         "LANG": "C.UTF-8",
         "TINI_VERBOSITY": "0",  # it warns when it is not process 1, as under --init or Apptainer
@@ -88,6 +87,27 @@ def _in_front(cell: Cell, name: str) -> str:
     """The user's part of a search path. It goes before the image's own, which it cannot replace."""
     folders = dict(cell.env).get(name, "").split(":")
     return "".join(f"{word(f)}:" for f in folders if f not in ("", f"${name}", f"${{{name}}}"))
+
+
+def _index_arguments(cell: Cell, indexes: Indexes) -> dict[str, str]:
+    """For a build without imgbuild. An address that is itself a secret is left out."""
+
+    def is_public(index: Index) -> bool:
+        return index.url.startswith("http") and not index.has_secret_address
+
+    order = [*indexes.searched, *filter(None, [indexes.default])]
+    pages = [index.public for index in order if index.flat and is_public(index)]
+    pages += (
+        replace(index, url=index.public).page(name)
+        for name, index in indexes.bound
+        if is_public(index) and index not in order
+    )
+    arguments = {
+        "UV_INDEX": " ".join(i.public for i in order if is_public(i) and not i.flat),
+        "UV_FIND_LINKS": ",".join(dict.fromkeys(pages)),
+        "UV_INDEX_STRATEGY": json.loads(cell.uv_settings).get("index-strategy"),
+    }
+    return {name: value for name, value in arguments.items() if value}
 
 
 def dockerfile(cell: Cell, plan: ImagePlan, dialect: Dialect) -> str:
@@ -111,7 +131,6 @@ def dockerfile(cell: Cell, plan: ImagePlan, dialect: Dialect) -> str:
     def stage(name: str) -> str:
         return "-".join(filter(None, [name, dialect.keys.get(name)]))
 
-    places = list(map(without_credentials, cell.own_places))
     language = frameworks.ALL[cell.framework].language
     copied = (each for step in plan.every if not is_apart(step) for each in step.inputs)
     return _template().render(
@@ -125,8 +144,7 @@ def dockerfile(cell: Cell, plan: ImagePlan, dialect: Dialect) -> str:
         base=BASE,
         cache_mount=CACHE_MOUNT,
         copied=sorted({f"/{Path(each).name}" for each in copied}),
-        index=" ".join(each for each in places if not each.startswith("flat+")),
-        links=",".join(each[5:] for each in places if each.startswith("flat+")),
+        index_arguments=_index_arguments(cell, plan.indexes).items(),
         entrypoint=[*LAUNCHER, *cell.entrypoint],
         is_node=language == "node",
         has_compiler=any(step.command[0] == "compiler" for step in plan.steps),

@@ -2,25 +2,28 @@
 
 import base64
 import gzip
+import json
 import os
 import re
 import shlex
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import unquote
 
 from filelock import FileLock
 
 from imgbuild.errors import BadInput, Unavailable
-from imgbuild.model import Component
+from imgbuild.model import Component, Indexes
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.plan import VENDOR
 from imgbuild.render.user_files import UserFile
 from imgbuild.sources import settings, torch_index
 from imgbuild.sources.download import INDEX_FIX, Remote, download
-from imgbuild.support import files
+from imgbuild.sources.indexes import Search
+from imgbuild.support import files, secrets
 from imgbuild.support.text import keep_secret
 
 SETTINGS_ARGUMENT = "FTP_PROXY"  # vendor/settings.sh says why
@@ -87,16 +90,16 @@ def _certificates(path: Path) -> set[str]:
     return {"".join(body.split()) for body in _CERTIFICATE.findall(text)}
 
 
-def packed_settings(
-    own: Sequence[str] = (), *, indexes: bool = True, for_torch: bool = False
-) -> str:
-    """The value for SETTINGS_ARGUMENT. It can hold passwords."""
-    env = settings.installer_env(own)
-    if for_torch or os.environ.get(torch_index.VARIABLE):
-        env[torch_index.VARIABLE] = torch_index.home()
-    env = {k: v for k, v in env.items() if indexes or k.lower().endswith("_proxy")}
+def packed_settings(own: Indexes | None, *, for_torch: bool = False) -> str:
+    """The value for SETTINGS_ARGUMENT. It can hold passwords. With no `own`, it has no index."""
+    env = settings.network_env()
+    if own:
+        env |= Search(own).installer_env() | settings.mirror_env()
+        if for_torch or os.environ.get(torch_index.VARIABLE):
+            env[torch_index.VARIABLE] = torch_index.home()
     script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
-    entries = {"env": script.encode()}
+    sent = {value: name for value, name in secrets.known().items() if value in unquote(script)}
+    entries = {"env": script.encode(), "secrets.json": json.dumps(sent).encode()}
     if bundle := settings.certificate_file():
         extra = _certificates(bundle) - _certificates(installers()["vendor/tools/cacert.pem"].path)
         lines = ("\n".join(re.findall(".{1,64}", body)) for body in sorted(extra))

@@ -12,7 +12,7 @@ from imgbuild.compat import sonames
 from imgbuild.compat.tables import arch_lists
 from imgbuild.frameworks.base import Framework
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.model import DEFAULT_BASE, Cell
+from imgbuild.model import DEFAULT_BASE, Cell, Indexes
 from imgbuild.packages import facts
 from imgbuild.resolve.lock import Lock, Pin, SourcePin
 
@@ -49,6 +49,7 @@ class ImagePlan:
     runs: tuple[Step, ...]  # the user's own, which come last
     borrowed: tuple[str, ...]  # the libraries to take out of `cuda_from`
     lists: dict[str, str]  # by their places in the context
+    indexes: Indexes  # the project's, for the locked packages
 
     @property
     def every(self) -> tuple[Step, ...]:
@@ -81,7 +82,10 @@ def make_plan(cell: Cell, lock: Lock) -> ImagePlan:
         )
         for number, line in enumerate(cell.run, 1)
     )
-    return ImagePlan(steps, launcher, runs, tuple(lock.cuda_libraries or ()), planner.lists)
+    built_with = (pin for source in lock.sources or () for pin in source.build)
+    indexes = cell.own_indexes.binding_only({pin.name for pin in (*lock.pypi, *built_with)})
+    borrowed = tuple(lock.cuda_libraries or ())
+    return ImagePlan(steps, launcher, runs, borrowed, planner.lists, indexes)
 
 
 def place_of(pin: SourcePin) -> str:
@@ -262,6 +266,7 @@ class _Planner:
                 self.listed(f"{pin.name}.build.txt", "".join(map(self.requirement, pin.build))),
                 self.conda("nvcc" if has_nvcc else "compiler"),
             ]
+        own_wheels = [f"files/wheel/{each.file}" for each in pin.build if each.file]
         return Step(
             name=f"source-{pin.name}",
             about=f"{pin.name}."
@@ -269,5 +274,5 @@ class _Planner:
             else f"{pin.name}, built with tools that do not stay.",
             title=pin.name,
             command=("source", pin.name, *(f"/{each.rpartition('/')[2]}" for each in inputs)),
-            inputs=tuple(inputs),
+            inputs=(*inputs, *own_wheels),
         )

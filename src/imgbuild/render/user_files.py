@@ -2,27 +2,19 @@
 
 import hashlib
 import os
-import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO
-from urllib.parse import urlsplit
 
 from imgbuild.errors import BadInput, Unavailable
-from imgbuild.model import Cell, Finding
+from imgbuild.model import Cell
 from imgbuild.support import cancel, files
-from imgbuild.support.text import listing
 
 _NEVER = (".git", ".imgbuild", "__pycache__")
-_SECRET = re.compile(
-    r"(^|/)(\.env(\.(?!example|sample|template|dist)\w+)?|[^/]+\.(pem|key|p12|pfx)"
-    r"|id_(rsa|dsa|ecdsa|ed25519)|\.(netrc|pypirc|git-credentials)|\.aws/credentials"
-    r"|\.docker/config\.json|\.kube/config)$"
-)
-_ENVIRONMENT = re.compile(r"/(pyvenv\.cfg|conda-meta)$")
+_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")  # which works only where it was made
 
 
 @dataclass(frozen=True)
@@ -89,6 +81,7 @@ class Chooser:
 
     def __init__(self, folder: Path, generated: set[Path], *, obeys: bool = True) -> None:
         self.folder, self.generated = folder.resolve(), generated
+        self._above_generated = {parent for path in generated for parent in path.parents}
         self.ignored = None
         if obeys and (file := folder / ".dockerignore").is_file():
             from imgbuild.engine.ignore import Ignored  # slow to import
@@ -109,15 +102,18 @@ class Chooser:
             left_out = self.ignored(relative)
             if left_out and not (children and self.ignored.may_keep_inside(relative)):
                 return
-        inside = [
-            found
-            for child in children or ()
-            if child not in _NEVER and path / child not in self.generated
-            for found in self._walk(f"{name}/{child}", path / child)
-        ]
-        if inside or not left_out:
+        kept = [child for child in children or () if not self._is_left_out(path / child)]
+        inside = [found for child in kept for found in self._walk(f"{name}/{child}", path / child)]
+        # A folder that was made only to hold what imgbuild writes is no input either.
+        is_ours = path in self._above_generated and name.count("/") > 1
+        if inside or not (left_out or is_ours):
             yield name, entry
             yield from inside
+
+    def _is_left_out(self, path: Path) -> bool:
+        if path.name in _NEVER or path in self.generated:
+            return True
+        return not path.is_symlink() and any(os.path.exists(path / n) for n in _OF_AN_ENVIRONMENT)
 
     def tree(self, name: str, source: Path) -> dict[str, UserFile]:
         if not (found := dict(self._walk(name, source.resolve()))):
@@ -129,11 +125,7 @@ class Chooser:
         """Less what working in its folder has left there."""
         home = source.resolve()
         left = {home / "build", home / "dist", *home.glob("*.egg-info"), *home.glob("*/*.egg-info")}
-        left |= {
-            marker.parent
-            for name in ("*/pyvenv.cfg", "*/CACHEDIR.TAG")
-            for marker in home.glob(name)
-        }
+        left |= {marker.parent for marker in home.glob("*/CACHEDIR.TAG")}
         left = {path for path in left if not (path / "__init__.py").exists()}
         return Chooser(self.folder, self.generated | left).tree(name, source)
 
@@ -143,32 +135,3 @@ class Chooser:
         for index, copy in enumerate(cell.copy):
             found |= self.tree(f"files/{index}", copy.source)
         return found
-
-    def warnings(self, cell: Cell, copied: Mapping[str, UserFile]) -> Iterator[Finding]:
-        """About what came along in a folder. A .dockerignore shows that the user has chosen."""
-        along = [entry.path for name, entry in copied.items() if name.count("/") > 1]
-        unchosen = [p for p in along if not (self.ignored and p.is_relative_to(self.folder))]
-        risky = [p for p in unchosen if _SECRET.search(p.as_posix()) and not _is_public(p)]
-        environments = [p.parent for p in unchosen if _ENVIRONMENT.search(p.as_posix())]
-        risky = [p for p in risky if not any(map(p.is_relative_to, environments))] + environments
-        if cell.index and (password := urlsplit(cell.index).password):
-            matrices = (
-                p for p in along if p.parent == self.folder and p.suffix in (".yaml", ".yml")
-            )
-            risky += [p for p in matrices if password.encode() in p.read_bytes()]
-        if names := [os.path.relpath(path, self.folder) for path in risky]:
-            yield Finding(
-                cause="secret-copied",
-                severity="warning",
-                message=f"{cell.id} copies what looks like secrets or a virtual environment",
-                evidence=(listing(names[:10] + [f"{len(names) - 10} more"] * (len(names) > 10)),),
-                fix="Name them in a .dockerignore beside the matrix: whoever pulls can read them.",
-            )
-
-
-def _is_public(path: Path) -> bool:
-    if not path.is_file():
-        return True
-    with path.open("rb") as file:
-        text = file.read(1 << 20)
-    return b"PRIVATE KEY" not in text and bool(re.search(b"BEGIN (CERTIFICATE|PUBLIC KEY)", text))

@@ -13,6 +13,7 @@ from imgbuild.check.finder import Finder
 from imgbuild.check.plan import Plan
 from imgbuild.compat import sonames, tables
 from imgbuild.errors import CellFailed
+from imgbuild.matrix.packages import name_of
 from imgbuild.model import Cell, Finding
 from imgbuild.packages import facts
 from imgbuild.packages.judging import Judged, requirement
@@ -100,7 +101,7 @@ class Fitter:
         return [
             s.operator
             for r in every
-            if python.name_of(str(r)) == name
+            if name_of(str(r)) == name
             for s in r.specifier
             if "*" not in s.version
         ]
@@ -124,7 +125,7 @@ class Fitter:
         if (
             can_mend
             and numbers(self.cuda) >= (12,)
-            and pypi.sdist(name, version, self.finder.indexes())
+            and pypi.sdist(name, version, self.finder.indexes(name))
         ):
             return f" Or compile {version} for this row from its sdist: `from_source: [{name}]`."
         return ""
@@ -153,7 +154,7 @@ class Fitter:
         }:
             steering = replace(steering, added=(*steering.added, *more))
             for who in dict.fromkeys(more.values()):
-                names = (python.name_of(text) for text, user in more.items() if user == who)
+                names = (name_of(text) for text, user in more.items() if user == who)
                 notes.append(f"added {listing(names)} for {who}")
             try:
                 found = once(steering)

@@ -5,21 +5,28 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from imgbuild.errors import BadInput, CellFailed
-from imgbuild.model import Cell, Component, Source
+from imgbuild.model import Cell, Component, Index, Source
 from imgbuild.support import files
-from imgbuild.support.text import without_credentials
 
 FILE = "lock.json"
 UNKNOWN_VERSION = "0"  # of a folder whose build works it out
-_METADATA = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
+METADATA_FILES = (
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "requirements*.txt",
+    "requirements/*.txt",
+)
 
 Layer = Literal["cuda", "python", "framework", "large", "small", "packages", "compiler", "nvcc"]
 _BORROWED = ("compiler", "nvcc")  # used within a step, and gone after it
@@ -33,7 +40,7 @@ class Pin(BaseModel):
     name: _Word
     version: _Word
     layer: Layer
-    file: _Word | None = None  # a conda build, or the user's own wheel
+    file: _Word | None = None  # a conda build, or a wheel in the user's own folders
     sha256: tuple[_Hash, ...] = Field(min_length=1)
 
 
@@ -71,6 +78,8 @@ class Lock(BaseModel):
     pypi: tuple[Pin, ...]
     sources: tuple[SourcePin, ...] | None = None
     cuda_libraries: tuple[_Word, ...] | None = None  # to take out of `cuda_from`
+    # The files that a local package's setup.py took its dependencies from, with their hashes.
+    files_read: dict[str, _Hash] | None = None
     npm: dict[str, Any] | None = None  # a package-lock.json
 
     def components(self) -> Iterator[Component]:
@@ -136,12 +145,41 @@ def _stated_in(source: Source) -> list[str]:
     path = Path(source.address)
     if source.kind != "path" or path.is_file():
         return [files.sha256(path)] if source.kind == "path" else []
-    stating = sorted(file for pattern in _METADATA for file in path.glob(pattern))
-    return [hashlib.sha256(f.read_bytes().replace(b"\r\n", b"\n")).hexdigest() for f in stating]
+    stating = sorted(file for pattern in METADATA_FILES for file in path.glob(pattern))
+    return list(map(text_hash, stating))
+
+
+def text_hash(path: Path) -> str:
+    """The same whichever line endings git has checked the file out with."""
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+
+
+def folder_of(index: Index) -> Path:
+    return Path(unquote(urlsplit(index.url).path))
+
+
+@cache
+def _hash_of_version(path: Path, size: int, changed: int) -> str:
+    return files.sha256(path)
+
+
+def _describe(index: Index) -> object:
+    name = f"flat+{index.public}" if index.flat else index.public
+    if not index.is_folder:
+        return name
+    pattern = "*-*.*" if index.flat else "*/*-*.*"
+    paths = sorted(path for path in folder_of(index).glob(pattern) if path.is_file())
+    return name, [_hash_of_version(p, p.stat().st_size, p.stat().st_ctime_ns) for p in paths]
+
+
+def is_current(lock: Lock, cell: Cell) -> bool:
+    read = ((cell.folder / name, digest) for name, digest in (lock.files_read or {}).items())
+    return lock.row == row_hash(cell) and all(p.is_file() and text_hash(p) == d for p, d in read)
 
 
 def row_hash(cell: Cell) -> str:
     """Stored in locks: a key added later must leave the hash of a row without it unchanged."""
+    hashed = {re.split(r"[^\w.-]", text)[0] for text, _ in cell.hashes}
     keys = {
         "framework": cell.framework,
         "version": cell.version,
@@ -152,12 +190,19 @@ def row_hash(cell: Cell) -> str:
         "packages": cell.packages,
         "constraints": cell.constraints,
         "without": cell.without,
-        "index": cell.index and without_credentials(cell.index),
+        "index": cell.index and cell.index.public,
         "wheel": cell.wheel and files.sha256(cell.wheel),
         "sources": [
             (s.place, s.subdirectory, s.extras, s.marker, _stated_in(s)) for s in cell.sources
         ],
-        "places": [re.sub("://[^/]*@", "://", place) for place in cell.places],
+        "indirect_sources": [
+            (s.place, s.subdirectory, _stated_in(s)) for s in cell.indirect_sources
+        ],
+        "places": list(map(_describe, cell.indexes.searched)),
+        "default_index": cell.indexes.default and _describe(cell.indexes.default),
+        # A package with a hash is the same file from any index.
+        "bound": [(n, _describe(index)) for n, index in cell.indexes.bound if n not in hashed],
+        "uv_settings": json.loads(cell.uv_settings),
         "bounds": [
             b[:2]
             for b in cell.bounds

@@ -40,7 +40,7 @@ def _node_prefix() -> Path:
 def resolve(cell: Cell, previous: dict[str, Any] | None) -> dict[str, Any]:
     wanted = dict(package.rsplit("@", 1) for package in cell.packages) | {PACKAGE: cell.version}
     tools = _node_prefix() / "bin"
-    env = os.environ | settings.installer_env()
+    env = os.environ | settings.network_env() | settings.mirror_env()
     env["PATH"] = f"{tools}{os.pathsep}{env.get('PATH', '')}"
     if certificates := settings.certificate_file():
         env["NODE_EXTRA_CA_CERTS"] = str(certificates)

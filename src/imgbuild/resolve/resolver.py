@@ -9,11 +9,11 @@ from packaging.version import Version
 from imgbuild import frameworks
 from imgbuild.check import floating
 from imgbuild.check.finder import Finder
-from imgbuild.check.plan import UNREACHED, Plan
+from imgbuild.check.plan import Plan
 from imgbuild.check.predict import predict
 from imgbuild.compat.judge import unknown
 from imgbuild.errors import CellFailed
-from imgbuild.model import Assessment, Cell, Finding
+from imgbuild.model import Assessment, Cell
 from imgbuild.packages.code import compiles
 from imgbuild.packages.problems import row_fix
 from imgbuild.resolve import environment, node, python, sources
@@ -51,7 +51,7 @@ def solve(cell: Cell, previous: Lock | None, finder: Finder) -> Solution:
         tried.append(_fit(exact, plan, previous, finder, advises=not tried))
         errors = (f for f in tried[-1].assessment.findings if f.severity == "error")
         if all(map(row_fix, errors)):  # it fits, or no other release would do better
-            return _with_doubt(tried[-1], refusals)
+            return tried[-1]
         if len(tried) == _MAX_RELEASES:
             break
     if not tried and not refusals:
@@ -61,23 +61,6 @@ def solve(cell: Cell, previous: Lock | None, finder: Finder) -> Solution:
             "unknown-build", message, "Check the version, or name an `index` that has it."
         )
     return (tried or refusals)[0]
-
-
-def _with_doubt(found: Solution, refusals: list[Solution]) -> Solution:
-    """So that an index that is down does not move a lock to an older release in silence."""
-    for each in refusals:
-        for why in (why for finding in each.assessment.findings for why in finding.evidence):
-            if why.startswith(UNREACHED):
-                finding = Finding(
-                    cause="unknown-build",
-                    severity="warning",
-                    message=f"{found.version} was chosen, and a newer release may fit too",
-                    evidence=(why,),
-                    fix="Lock again with --upgrade where that index can be reached.",
-                )
-                findings = (*found.assessment.findings, finding)
-                return replace(found, assessment=replace(found.assessment, findings=findings))
-    return found
 
 
 def _releases(cell: Cell, previous: Lock | None, finder: Finder) -> Iterator[str]:
@@ -164,5 +147,6 @@ def to_lock(
         pypi=tuple(found.pins),
         sources=tuple(map(with_build, found.sources)) or None,
         cuda_libraries=plan.judged.entry.needs if cell.cuda_from and plan.judged else None,
+        files_read=dict(found.files_read) or None,
         npm=node.resolve(cell, previous.npm if previous else None) if is_node else None,
     )

@@ -4,7 +4,7 @@ import re
 import tarfile
 import tomllib
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,15 +16,19 @@ from imgbuild.check.finder import Finder
 from imgbuild.check.measure import measure_wheel
 from imgbuild.compat import catalogue
 from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.frameworks.torch import OWN_PACKAGES
+from imgbuild.matrix.pyproject import Project
 from imgbuild.model import Artifact, Cell, Source
 from imgbuild.resolve.lock import UNKNOWN_VERSION, Pin, SourcePin
 from imgbuild.sources import git, pypi, store
 from imgbuild.sources.download import Remote
-from imgbuild.support import files
+from imgbuild.support import files, secrets
 from imgbuild.support.text import without_credentials
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "CMakeLists.txt")
-_NOT_SOURCE = re.compile(r"(^|/)(\.[^/]+|build|dist|images|site-packages|[^/]+\.egg-info)/")
+_NOT_SOURCE = re.compile(
+    r"(^|/)(\.[^/]+|build|dist|images/[^/]+/(files|fetched)|site-packages|[^/]+\.egg-info)/"
+)
 
 
 @dataclass(frozen=True)
@@ -87,37 +91,38 @@ def pinned(cell: Cell, entry: dict[str, Any], scratch: Path) -> SourcePin:
     pin |= {"subdirectory": found.get("subdirectory"), "commit": found.get("commit-id")}
     if "url" not in found:
         path = (scratch / found["path"]).resolve()
-        own = (s.place for s in cell.sources if s.kind == "path" and Path(s.address) == path)
+        own = (s.place for s in cell.all_sources if s.kind == "path" and Path(s.address) == path)
         if not (place := next(own, None)):
             message = f"a package depends on {entry['name']} by a path on this machine"
             raise CellFailed("python-dependency", message, "Name that path under `packages` too.")
         is_file = {"file": path.name, "sha256": files.sha256(path)} if path.is_file() else {}
         return SourcePin(kind="path", place=place, **pin, **is_file)
-    url = (
-        found["url"]
-        if "ssh" in urlsplit(found["url"]).scheme
-        else without_credentials(found["url"])
-    )
+    url = found["url"]
+    shown = url if "ssh" in urlsplit(url).scheme else secrets.public(url)
     if "vcs" in entry:
         own = (
             s.place
-            for s in cell.sources
+            for s in cell.all_sources
             if s.kind == "git" and s.name in (None, entry["name"])
-            if git.split(s.place)[0].removesuffix(".git") == url.removesuffix(".git")
+            if _repository(s.address) == _repository(url)
             if s.subdirectory == (pin["subdirectory"] or "")
         )
-        return SourcePin(kind="git", place=next(own, f"git+{url}"), **pin)
+        return SourcePin(kind="git", place=next(own, f"git+{shown}"), **pin)
     file = re.sub(r"[^\w.+!-]|^\W", "_", unquote(urlsplit(url).path.rpartition("/")[2]))
-    own = (s.place for s in cell.sources if unquote(s.place) == unquote(url))
+    own = (s.place for s in cell.all_sources if unquote(s.place) == unquote(shown))
     return SourcePin(
-        kind="url", place=next(own, url), file=file, sha256=found["hashes"]["sha256"], **pin
+        kind="url", place=next(own, shown), file=file, sha256=found["hashes"]["sha256"], **pin
     )
+
+
+def _repository(address: str) -> str:
+    return without_credentials(git.split(address)[0]).removesuffix(".git")
 
 
 def fetch(cell: Cell, pin: SourcePin, finder: Finder) -> Path:
     """A file or a folder on this machine."""
     place = str(pin.place)
-    address = next((s.address for s in cell.sources if s.place == place), place)
+    address = next((s.address for s in cell.all_sources if s.place == place), place)
     if pin.kind == "path":
         return (cell.folder / place).resolve()
     if pin.kind == "git":
@@ -131,7 +136,7 @@ def fetch(cell: Cell, pin: SourcePin, finder: Finder) -> Path:
         sha256=pin.sha256,
     )
     if pin.kind == "index" and not store.has(remote):
-        if not (listed := pypi.sdist(pin.name, pin.version, finder.indexes())):
+        if not (listed := pypi.sdist(pin.name, pin.version, finder.indexes(pin.name))):
             fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
             raise Unavailable(f"the index no longer has {pin.file}", fix)
         remote = replace(remote, url=listed.url)
@@ -143,7 +148,7 @@ def to_compile(cell: Cell, pin: Pin, python: str, finder: Finder) -> SourcePin |
     asked = pin.name in cell.from_source
     if not asked and finder.locked(pin.name, pin.version, pin.sha256, python).file.endswith(".whl"):
         return None
-    if not (remote := pypi.sdist(pin.name, pin.version, finder.indexes())):
+    if not (remote := pypi.sdist(pin.name, pin.version, finder.indexes(pin.name))):
         fix = "Name its git repository under `packages`, or take it out of `from_source`."
         raise CellFailed("python-dependency", f"{pin.name} {pin.version} has no sdist", fix)
     path = store.fetch(remote)
@@ -153,6 +158,24 @@ def to_compile(cell: Cell, pin: Pin, python: str, finder: Finder) -> SourcePin |
     return SourcePin(
         name=pin.name, version=pin.version, kind="index", file=path.name, sha256=path.parent.name
     )
+
+
+def check_git_settings(cell: Cell, pin: SourcePin, finder: Finder, names: Collection[str]) -> None:
+    """uv would take some of a git package's dependencies from the places that the package names.
+
+    `names` were resolved from the row's indexes, with nothing to say that this is right.
+    """
+    file = fetch(cell, pin, finder) / (pin.subdirectory or "") / "pyproject.toml"
+    if file.is_file():
+        project = Project(file)
+        for name in sorted({*project.names_with_sources()} & {*names} - {*OWN_PACKAGES}):
+            if project.source_of(name, ())[0]:
+                raise CellFailed(
+                    "python-dependency",
+                    f"{pin.name} takes {name} from a place of its own, and not from your indexes",
+                    f"Run `uv lock` and name uv.lock under `requirements`, or add {name} to your "
+                    "dependencies with its source.",
+                )
 
 
 def read(cell: Cell, pin: SourcePin, finder: Finder) -> SourcePin:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+from urllib.parse import unquote, urlsplit
 
 import requests
 
@@ -31,6 +32,11 @@ class Remote:
     needs_python: bool = False  # of a conda package
     cuda: str | None = None  # the toolkit that a conda package is made for
 
+    @property
+    def path(self) -> Path | None:
+        """Of a file in one of the project's own folders of wheels."""
+        return Path(unquote(urlsplit(self.url).path)) if self.url.startswith("file:") else None
+
 
 @contextmanager
 def reaching(what: str) -> Iterator[None]:
@@ -40,15 +46,23 @@ def reaching(what: str) -> Iterator[None]:
         raise Unavailable(f"cannot fetch {what}: {error}", INDEX_FIX) from error
 
 
-def download(remote: Remote, folder: Path) -> Path:
-    path, digest = folder / Path(remote.file).name, hashlib.sha256()
+def _chunks(remote: Remote) -> Iterator[bytes]:
+    if remote.path:
+        with remote.path.open("rb") as file:
+            yield from iter(lambda: file.read(1 << 20), b"")
+        return
     with reaching(remote.file), Session() as session, session.get(remote.url, stream=True) as reply:
         reply.raise_for_status()
-        with path.open("wb") as file:
-            for chunk in reply.iter_content(1 << 20):
-                cancel.checkpoint()
-                digest.update(chunk)
-                file.write(chunk)
+        yield from reply.iter_content(1 << 20)
+
+
+def download(remote: Remote, folder: Path) -> Path:
+    path, digest = folder / Path(remote.file).name, hashlib.sha256()
+    with path.open("wb") as file:
+        for chunk in _chunks(remote):
+            cancel.checkpoint()
+            digest.update(chunk)
+            file.write(chunk)
     if remote.sha256 and digest.hexdigest() != remote.sha256:
         raise Unavailable(
             f"the index served {remote.file} with a wrong hash",

@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
-from urllib.parse import urlsplit
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
 
 import pypi_simple
 from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel_filename
@@ -13,63 +13,62 @@ from packaging.version import Version
 
 from imgbuild.compat.pythons import closest_first, pythons_of, wheel_ranks
 from imgbuild.errors import Unavailable
-from imgbuild.frameworks.torch import OWN_PACKAGES
+from imgbuild.model import Index
 from imgbuild.sources import settings
 from imgbuild.sources.download import INDEX_FIX, Remote, reaching
-from imgbuild.support.text import numbers, without_credentials
+from imgbuild.sources.indexes import Search
+from imgbuild.support import files
+from imgbuild.support.text import numbers
 
 _File = pypi_simple.DistributionPackage
 
 
-def all_indexes() -> list[str]:
-    return [*settings.extra_indexes(), settings.default_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT]
-
-
-def all_indexes_for(own: Sequence[str]) -> list[str]:
-    """A flat+ page of links keeps that prefix."""
-    pages = [f"flat+{url}" for url in settings.link_pages(own)]
-    return [*pages, *settings.extra_indexes(own), all_indexes()[-1]]
-
-
-def _read(url: str, name: str, *, forbids: bool) -> list[_File]:
-    shown = without_credentials(url.removeprefix("flat+"))
+def files_on(index: Index, name: str) -> list[_File]:
     try:
-        with reaching(f"{name} from {shown}"), settings.Session() as session:
-            if not url.startswith("flat+"):
-                return pypi_simple.PyPISimple(url, session=session).get_project_page(name).packages
-            reply = session.get(url.removeprefix("flat+"))
-            if reply.status_code == 404 or (forbids and reply.status_code == 403):
-                return []
-            reply.raise_for_status()
-            files = pypi_simple.ProjectPage.from_response(reply, name).packages
-            return [file for file in files if canonicalize_name(file.project or "") == name]
-    except pypi_simple.NoSuchProjectError:
-        return []
+        page = _read_folder(index, name) if index.is_folder else _read_page(index, name)
     except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
-        raise Unavailable(f"{shown} does not answer as a package index", INDEX_FIX) from error
+        message = f"{index.public} does not answer as a package index"
+        raise Unavailable(message, INDEX_FIX) from error
+    return [file for file in page if canonicalize_name(file.project or "") == name]
 
 
-def _page(name: str, indexes: list[str] | None) -> list[tuple[str, _File]]:
-    """From each page of links, and from the first index that has the package."""
-    found = []
-    for url in indexes or all_indexes():
+def _read_page(index: Index, name: str) -> list[_File]:
+    with reaching(f"{name} from {index.public}"), settings.Session() as session:
+        reply = session.get(index.page(name), headers={"Accept": pypi_simple.ACCEPT_ANY})
         # PyTorch's index answers 403 for what it lacks.
-        files = _read(url, name, forbids=bool(re.search("/cu[0-9]+/", url)))
-        found += [(url.removeprefix("flat+"), file) for file in files]
-        if files and not url.startswith("flat+"):
-            break
-    return found
+        is_pytorchs = re.search("/cu[0-9]+/", index.page(name))
+        if reply.status_code == 404 or (is_pytorchs and reply.status_code == 403):
+            return []
+        reply.raise_for_status()
+        return pypi_simple.ProjectPage.from_response(reply, name).packages
 
 
-@cache
-def torch_pages(index: str) -> list[str]:
-    """The pages of the packages that are PyTorch's own, as far as that index has them."""
-    pages = {name: f"flat+{index}/{name}/" for name in OWN_PACKAGES}
-    return [page for name, page in pages.items() if _page(name, [page])]
+def _read_folder(index: Index, name: str) -> list[_File]:
+    folder = Path(unquote(urlsplit(index.page(name)).path))
+    if (folder / "index.html").is_file():
+        html = (folder / "index.html").read_text(encoding="utf-8", errors="replace")
+    else:
+        paths = (p for p in folder.glob("*-*") if canonicalize_name(p.name).startswith(f"{name}-"))
+        html = "".join(
+            f'<a href="{quote(path.name)}#sha256={files.sha256(path)}">{path.name}</a>'
+            for path in paths
+            if path.is_file()
+        )
+    return pypi_simple.ProjectPage.from_html(name, html, f"{folder.as_uri()}/").packages
 
 
-def _remote(name: str, version: str, index: str, file: _File) -> Remote:
-    url, home = urlsplit(file.url), urlsplit(index)
+def _pages(name: str, indexes: Sequence[Index] | None) -> Iterator[list[tuple[Index, _File]]]:
+    """For each index that has the package, its files and those on the pages of links."""
+    indexes = indexes or Search().order()
+    linked = [(index, file) for index in indexes if index.flat for file in files_on(index, name)]
+    for index in indexes:
+        if not index.flat and (listed := files_on(index, name)):
+            yield [*linked, *((index, file) for file in listed)]
+    yield linked
+
+
+def _remote(name: str, version: str, index: Index, file: _File) -> Remote:
+    url, home = urlsplit(file.url), urlsplit(index.url)
     if (url.scheme, url.hostname, url.port) == (home.scheme, home.hostname, home.port):
         url = url._replace(netloc=home.netloc)  # with the index's login
     return Remote(
@@ -84,11 +83,11 @@ def _remote(name: str, version: str, index: str, file: _File) -> Remote:
     )
 
 
-def releases(name: str, indexes: list[str] | None = None) -> list[Remote]:
+def releases(name: str, indexes: Sequence[Index] | None = None) -> list[Remote]:
     """One wheel for each release, oldest first."""
-    wheels: dict[Version, dict[str, tuple[str, _File]]] = defaultdict(dict)
+    wheels: dict[Version, dict[str, tuple[Index, _File]]] = defaultdict(dict)
     for index, file in sorted(
-        _page(name, indexes), key=lambda p: (not p[1].is_yanked, p[1].filename)
+        next(_pages(name, indexes)), key=lambda p: (not p[1].is_yanked, p[1].filename)
     ):
         for python in pythons_of(file.filename):
             wheels[parse_wheel_filename(file.filename)[1]][python] = index, file
@@ -101,14 +100,12 @@ def releases(name: str, indexes: list[str] | None = None) -> list[Remote]:
 
 
 def locked_file(
-    name: str, version: str, hashes: Collection[str], python: str, indexes: list[str]
+    name: str, version: str, hashes: Collection[str], python: str, indexes: Sequence[Index]
 ) -> Remote | None:
     """The wheel that an installer would take for that Python, or else the source.
 
-    With no hashes, any file of the version will do.
+    With no hashes, any file of the version will do, and one on a page of links comes first.
     """
-    listed = _page(name, indexes)
-    homes = {id(file): index for index, file in listed}
     ranks = wheel_ranks(python)
 
     def rank(file: _File) -> int:
@@ -116,26 +113,25 @@ def locked_file(
             return len(ranks)
         return min(ranks.get(tag, len(ranks) + 1) for tag in parse_wheel_filename(file.filename)[3])
 
-    allowed = [
-        file
-        for _, file in listed
-        if file.package_type in ("wheel", "sdist")
-        and (
-            file.digests["sha256"] in hashes
-            if hashes and "sha256" in file.digests
-            else canonicalize_version(file.version or "") == canonicalize_version(version)
-        )
-    ]
-    best = min(allowed, key=rank, default=None)
-    return (
-        _remote(name, version, homes[id(best)], best) if best and rank(best) <= len(ranks) else None
-    )
+    def is_allowed(file: _File) -> bool:
+        if file.package_type not in ("wheel", "sdist") or rank(file) > len(ranks):
+            return False
+        if hashes and "sha256" in file.digests:
+            return file.digests["sha256"] in hashes
+        return _is_release(file, version)
+
+    for page in _pages(name, indexes):
+        if allowed := [(index, file) for index, file in page if is_allowed(file)]:
+            return _remote(name, version, *min(allowed, key=lambda p: (not p[0].flat, rank(p[1]))))
+    return None
 
 
-def sdist(name: str, version: str, indexes: list[str]) -> Remote | None:
-    for index, file in _page(name, indexes):
-        if file.package_type == "sdist" and canonicalize_version(
-            file.version or ""
-        ) == canonicalize_version(version):
+def sdist(name: str, version: str, indexes: Sequence[Index]) -> Remote | None:
+    for index, file in next(_pages(name, indexes)):
+        if file.package_type == "sdist" and _is_release(file, version):
             return _remote(name, version, index, file)
     return None
+
+
+def _is_release(file: _File, version: str) -> bool:
+    return canonicalize_version(file.version or "") == canonicalize_version(version)

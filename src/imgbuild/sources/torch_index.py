@@ -10,9 +10,12 @@ from pathlib import Path
 import uv
 
 from imgbuild.errors import Unavailable
+from imgbuild.frameworks.torch import OWN_PACKAGES
+from imgbuild.matrix.indexes import remote
+from imgbuild.model import Index
 from imgbuild.sources import pypi
 from imgbuild.sources.download import Remote
-from imgbuild.sources.settings import with_credentials
+from imgbuild.sources.settings import with_login
 from imgbuild.support import cancel
 
 VARIABLE = "IMGBUILD_TORCH_INDEX"
@@ -22,7 +25,7 @@ VARIABLE = "IMGBUILD_TORCH_INDEX"
 def home() -> str:
     """The folder that holds cu126 and the rest: a mirror, or wherever uv says that it is."""
     if mirror := os.environ.get(VARIABLE):
-        return with_credentials(re.sub(r"/(cu[0-9]+/?)?$", "", mirror))
+        return with_login(re.sub(r"/(cu[0-9]+/?)?$", "", mirror))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in").write_text("torch")
         command = [uv.find_uv_bin(), "pip", "compile", "in", "--torch-backend=cu126", "-vv"]
@@ -33,15 +36,22 @@ def home() -> str:
     return found[1]
 
 
-def of(cuda: str) -> str:
-    return f"{home()}/cu{cuda.replace('.', '')}"
+def _page(build: str, name: str) -> Index:
+    return remote(f"{home()}/{build}/{name}/", flat=True)
 
 
 def releases(name: str, cuda: str) -> list[Remote]:
-    return pypi.releases(name, [f"flat+{of(cuda)}/{name}/"])
+    return pypi.releases(name, [_page(f"cu{cuda.replace('.', '')}", name)])
 
 
-def of_build(version: str) -> str | None:
-    """Where a version such as 2.8.0+cu126 is from."""
-    tag = re.search(r"\+(cu[0-9]+)$", version)
-    return f"{home()}/{tag[1]}" if tag else None
+def page_of(name: str, version: str) -> Index | None:
+    """Where a release such as torch 2.8.0+cu126 is from."""
+    build = re.search(r"\+(cu[0-9]+)$", version)
+    return _page(build[1], name) if build and name in OWN_PACKAGES else None
+
+
+@cache
+def pages_beside(version: str) -> list[Index]:
+    """The pages of PyTorch's own packages for that build of torch, as far as the index has them."""
+    pages = {name: page_of(name, version) for name in OWN_PACKAGES}
+    return [page for name, page in pages.items() if page and pypi.files_on(page, name)]

@@ -16,9 +16,10 @@ from ..decide import Json
 
 NEEDS_GPU = 77  # an exit status
 _NO_GPU = re.compile(
-    "no NVIDIA driver|No CUDA GPUs|active drivers|libnvidia-|NVML|CUDA driver|no CUDA-capable"
+    "no NVIDIA driver|No CUDA GPUs|active drivers|libnvidia-|libnvcuvid|CUDA driver|no CUDA-capable"
     "|cudaErrorInsufficientDriver|CUDA_ERROR_NO_DEVICE|CUDA is not available|No CUDA runtime"
-    "|Torch not compiled with CUDA|libcuda[.]so[.0-9]*: cannot|libcuda.so cannot",
+    "|Torch not compiled with CUDA|libcuda[.]so[.0-9]*: cannot|libcuda.so cannot"
+    r"|NVML (Shared Library|driver)|Driver Not Loaded|initialize NVML|NVMLError",
     re.I,
 )
 _PLAIN_LIBRARY = re.compile(r"(?!lib(cu|nv|nccl|npp))\S+: cannot open shared object")
@@ -54,6 +55,14 @@ def _loads(path: str, package: Json) -> bool:
     return status == 0
 
 
+def _is_for_want_of_a_gpu(error: BaseException) -> bool:
+    """A missing module is missing on a GPU host too, whatever its name or its advice says."""
+    if any(isinstance(each, ModuleNotFoundError) for each in (error, error.__cause__)):
+        return False
+    text = f"{type(error).__name__}: {error}"
+    return bool(_NO_GPU.search(text)) and not re.search("cannot import name|no attribute", text)
+
+
 def main(name: str) -> int:
     known = launcher.facts()
     package = next(each for each in known["packages"] if each["name"] == name)
@@ -77,7 +86,7 @@ def main(name: str) -> int:
             print(
                 type(error).__name__, str(error).strip().split("\n")[0], sep=": ", file=sys.stderr
             )
-            return NEEDS_GPU if not has_gpu and _NO_GPU.search(str(error)) else 1
+            return NEEDS_GPU if not has_gpu and _is_for_want_of_a_gpu(error) else 1
     return 0
 
 

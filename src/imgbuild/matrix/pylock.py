@@ -1,59 +1,32 @@
-"""A user's own lock, whose versions are kept: uv.lock or pylock.toml."""
+"""A project's pylock.toml, whose versions, hashes and indexes are kept."""
 
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import uv
 from packaging.markers import Marker
 from packaging.pylock import Package, Pylock, PylockValidationError
-from packaging.utils import canonicalize_name
 
 from imgbuild.binaries.metadata import linux
-from imgbuild.compat import sonames
 from imgbuild.compat.pythons import pythons_of
 from imgbuild.errors import BadInput
-from imgbuild.matrix import requirements
+from imgbuild.matrix import project_settings
 from imgbuild.matrix.packages import Stated
 from imgbuild.matrix.pyproject import MAX_LOCK_BYTES, Project, toml
 from imgbuild.packages import facts
-from imgbuild.support import cancel
 from imgbuild.support.text import did_you_mean
 
 
-def read_uv_lock(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str]) -> None:
-    if not path.with_name("pyproject.toml").is_file():
-        raise BadInput("uv.lock has no pyproject.toml beside it", "Keep the two together.")
-    project = Project(path.with_name("pyproject.toml"))
-    project.check_names(extras, groups)
-    project.read_settings(stated)
-    command = [uv.find_uv_bin(), "export", "--frozen", "--offline", "--no-cache", "--no-header"]
-    command += ["--no-emit-project", "--no-default-groups", "--no-editable", "--color=never"]
-    command += [*(f"--extra={name}" for name in extras), *(f"--group={name}" for name in groups)]
-    env = {k: v for k, v in os.environ.items() if not k.startswith("UV_")}
-    done = cancel.run(command, env, path.parent)
-    if done.returncode:
-        said = " ".join(done.stderr.split())[:400]
-        raise BadInput(f"uv cannot read uv.lock: {said}", "Run `uv lock`.")
-    stated.origin = path.name
-    root = canonicalize_name(project.table.get("name", ""))
-    for entry in re.split(r"\n(?=[^\s#])", done.stdout):
-        parents = re.findall(r"#\s+(?:via )?([\w.-]+)", entry)
-        for _, line in requirements.numbered(entry):
-            name = canonicalize_name(re.split(r"[^\w.-]", line)[0])
-            if index := project.source_of(name, [*extras, *groups]).get("index"):
-                project.use_index(name, index, stated)
-            direct = root in parents or set(parents) <= {"via"}
-            only_pins = sonames.is_toolkit_wheel(name) and not direct
-            requirements.read_line(line, path.parent, stated, constrains=only_pins, direct=direct)
-
-
-def read_pylock(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str]) -> None:
+def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str]) -> None:
     try:
         lock = Pylock.from_dict(toml(path, MAX_LOCK_BYTES))
     except PylockValidationError as error:
         raise BadInput(f"{path.name} is not a lock: {error}", "Export it again.") from None
+    if lock.created_by == "uv" and path.with_name("pyproject.toml").is_file():
+        project_settings.read(Project(path.with_name("pyproject.toml")), stated, [])
+    else:
+        project_settings.read_indexes(path.parent, stated)
     stated.origin = path.name
     stated.bound("python", str(lock.requires_python or ""))
     for names, known in ((extras, lock.extras or ()), (groups, lock.dependency_groups or ())):
@@ -72,7 +45,7 @@ def read_pylock(path: Path, stated: Stated, extras: Sequence[str], groups: Seque
     common = set.intersection(*each) if built and lock.created_by == "pip" else set()
     if len(common) == 1:
         stated.bound("python", f"=={common.pop()}.*")
-    foreign = []
+    foreign, first = [], len(stated.wanted)
     for package in lock.packages:
         marker = package.marker
         if marker and re.search("extras|dependency_groups", str(marker)):
@@ -90,11 +63,20 @@ def read_pylock(path: Path, stated: Stated, extras: Sequence[str], groups: Seque
             direct=package.name not in needed and not facts.of(package.name, "0").compiles,
             hashes=tuple(sorted(file["sha256"] for file in hashes if "sha256" in file)),
         )
+        if place := package.index or _folder_of(package, path.parent):
+            stated.bind_locked(_line(package, marker), place, path.parent)
+    stated.keep_locked_versions(stated.wanted[first:])
     if foreign:
         stated.note(
             f"it lists no file for x86-64 Linux of {', '.join(foreign)}, so the versions are kept"
             " and the hashes are the index's. To keep yours, make the lock on Linux"
         )
+
+
+def _folder_of(package: Package, beside: Path) -> str | None:
+    """Of wheels that were found on the disk."""
+    paths = (beside / wheel.path for wheel in package.wheels or () if wheel.path)
+    return next((str(path.parent) for path in paths if path.is_file()), None)
 
 
 def _is_for_another_platform(package: Package) -> bool:

@@ -1,0 +1,150 @@
+"""Imports each package that the row names: python -I -m imgbuild_guest.imports.
+
+Each import has a process of its own, in the working folder, as the user's program would. This only
+reports what happened; imgbuild decides whether the image is at fault.
+"""
+
+import csv
+import glob
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, List
+
+from . import launcher
+from .decide import Json
+
+_DEADLINE = 180  # seconds
+_MODULE = re.compile(r"([A-Za-z_][\w/]*)(\.py|(\.[\w-]+)?\.so)")
+# What careless wheels install by accident, and what was never meant to be imported alone.
+_LITTER = re.compile(
+    r"(tests?|testing|docs?|examples?|samples?|scripts?|benchmarks?|tools|setup|conftest|build|bin"
+    r"|__\w+|\w+__mypyc)(\.|$)"
+)
+_IMPORT = """
+import importlib, os, sys, traceback
+for name in sys.argv[2:]:
+    try:
+        module = importlib.import_module(name)
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+        os._exit(1)
+    with open(int(sys.argv[1]), "a", closefd=False) as report:
+        print(getattr(module, "__file__", None) or "", file=report)
+os._exit(0)
+"""
+
+
+def _canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _files(site: str, name: str) -> List[str]:
+    for record in glob.glob(site + "/*.dist-info/RECORD"):
+        if _canonical(os.path.basename(os.path.dirname(record)).split("-")[0]) == name:
+            with open(record, encoding="utf-8", errors="replace", newline="") as file:
+                return [row[0] for row in csv.reader(file) if row]
+    return []
+
+
+def modules_of(name: str, files: List[str], *, is_own: bool) -> List[str]:
+    """Those with the package's name, or else its largest. Of the user's own package, every one."""
+    packages = {os.path.dirname(path) for path in files if path.endswith("/__init__.py")}
+    sizes: "Counter[str]" = Counter()
+    for match in filter(None, map(_MODULE.fullmatch, files)):
+        parts = match.group(1).split("/")
+        # In a namespace such as google/, the module is the first real package on the way down.
+        depths = (n for n in range(1, len(parts)) if "/".join(parts[:n]) in packages)
+        depth = next(depths, len(parts))
+        is_library = match.group(2) == ".so" and parts[-1].startswith("lib")
+        if not (is_library and depth == len(parts)):
+            sizes[".".join(parts[:depth])] += 1
+    named = [module for module in sizes if _canonical(module) == name]
+    rest = [module for module, _ in sizes.most_common() if not _LITTER.match(module)]
+    if is_own:
+        return sorted({*named, *(m for m in rest if m.replace(".", "/") in packages)}) or rest[:1]
+    public = [module for module in rest if not module.startswith("_")]
+    return named or sorted(public or rest, key=lambda module: module.count("."))[:1]
+
+
+def _hidden_extension(site: str, files: List[str], module: str, origin: str) -> str:
+    """A compiled file of the installed module, if sources that lack it were imported instead."""
+    folder = module.replace(".", "/")
+    if not origin.endswith(folder + "/__init__.py") or origin.startswith(site + "/"):
+        return ""
+    home = os.path.abspath(origin)[: -len(folder + "/__init__.py")]
+    compiled = (path for path in files if path.startswith(folder + "/") and path.endswith(".so"))
+    return next((path for path in compiled if not os.path.exists(home + path)), "")
+
+
+def _run(command: List[str], descriptors: List[int]) -> Json:
+    # Into a file, since a process that the import starts could hold a pipe open.
+    with _scratch() as output:
+        try:
+            status = subprocess.call(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                timeout=_DEADLINE,
+                pass_fds=descriptors,
+            )
+        except subprocess.TimeoutExpired:
+            return {"status": None, "output": f"it did not finish in {_DEADLINE} s"}
+        output.seek(0)
+        return {"status": status, "output": output.read()[-20_000:] if status else ""}
+
+
+def _scratch() -> IO[str]:
+    return io.TextIOWrapper(tempfile.TemporaryFile(dir="/dev/shm"), "utf-8", "replace")
+
+
+def _python_package(package: Json) -> Json:
+    site = sysconfig.get_path("purelib")
+    files = _files(site, package["name"])
+    modules = modules_of(package["name"], files, is_own=package["is_own"])
+    with _scratch() as report:
+        command = [sys.executable, "-c", _IMPORT, str(report.fileno()), *modules]
+        result = _run(command, [report.fileno()])
+        report.seek(0)
+        origins = report.read().splitlines()
+    hidden = (_hidden_extension(site, files, *pair) for pair in zip(modules, origins))
+    return dict(result, modules=modules, hidden=next(filter(None, hidden), ""))
+
+
+def _npm_package(package: Json) -> Json:
+    folder = "/node_modules/" + package["name"]
+    try:
+        with open(folder + "/package.json", encoding="utf-8") as file:
+            about = json.load(file)
+    except FileNotFoundError:
+        about = {}
+    if about.get("version") != package["version"]:
+        problem = "Error: Cannot find package {name}@{version}".format(**package)
+        return {"modules": [package["name"]], "status": 1, "output": problem}
+    if not (about.get("main") or about.get("exports") or os.path.exists(folder + "/index.js")):
+        return {"modules": [], "status": 0, "output": ""}
+    script = "import(process.argv[1]).then(() => process.exit(0))"
+    result = _run(["/usr/local/bin/imgbuild-exec", "node", "-e", script, package["name"]], [])
+    return dict(result, modules=[package["name"]])
+
+
+def main() -> None:
+    known = launcher.facts()
+    attempt = _npm_package if known["language"] == "node" else _python_package
+    with ThreadPoolExecutor(min(4, len(os.sched_getaffinity(0)))) as pool:
+        results = pool.map(attempt, known["named"])
+        named = [dict(result, name=each["name"]) for each, result in zip(known["named"], results)]
+    print(json.dumps({"packages": named}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Where Python packages come from."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlsplit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Index:
+    """A package index, or with `flat` a page of links. A folder has a file: address."""
+
+    url: str = field(repr=False)  # may hold a login or a token
+    public: str  # the address without them, or a folder's path from the matrix
+    name: str | None = None
+    flat: bool = False
+    has_secret_address: bool = False  # `public` does not work as an address, even with a login
+
+    @property
+    def is_folder(self) -> bool:
+        return self.url.startswith("file:")
+
+    def page(self, package: str) -> str:
+        """The address that lists a package's files."""
+        if self.flat:
+            return self.url
+        parts = urlsplit(self.url)
+        return parts._replace(path=f"{parts.path.rstrip('/')}/{package}/").geturl()
+
+
+# PyPI in a project's files means the host's default index, which may be a mirror of it.
+HOST_DEFAULT = Index(url="", public="the default index")
+# pip's --no-index.
+NO_INDEX = Index(url="", public="no index")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Indexes:
+    """The indexes of a project, or of the host."""
+
+    searched: tuple[Index, ...] = ()  # in this order, and before the default
+    default: Index | None = None
+    bound: tuple[tuple[str, Index], ...] = ()  # packages that must come from one index
+
+    @property
+    def every(self) -> list[Index]:
+        default = [self.default] if self.default else []
+        return list(dict.fromkeys([*self.searched, *default, *(i for _, i in self.bound)]))
+
+    def binding_only(self, packages: Container[str]) -> "Indexes":
+        return replace(self, bound=tuple(pair for pair in self.bound if pair[0] in packages))

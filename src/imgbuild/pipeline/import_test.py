@@ -1,0 +1,53 @@
+"""The import test: each package that the row names must import, as `user` in `workdir`."""
+
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+from imgbuild.diagnose.startup import fault_in_image
+from imgbuild.model import Cell, Finding, Status, TestResult
+from imgbuild.support.text import clean
+
+COMMAND = ["/opt/conda/bin/python", "-I", "-m", "imgbuild_guest.imports"]
+
+
+def results(cell: Cell, report: dict[str, Any]) -> Iterator[tuple[TestResult, Finding | None]]:
+    """`report` is what guest/imports.py printed."""
+    for package in report["packages"]:
+        if not package["modules"]:
+            continue
+        name, finding = package["name"], _fault(cell, package)
+        status: Status = "failed" if finding else "passed"
+        detail = finding.evidence[0] if finding else None
+        if not finding and package["status"] != 0:
+            last = clean(package["output"]).strip().rpartition("\n")[2]
+            status, detail = "skipped", f"it needs something from outside the image: {last}"[:400]
+        test = TestResult(
+            name=f"import {name}", device="cpu", status=status, stack=cell.framework, detail=detail
+        )
+        yield test, finding
+
+
+def _fault(cell: Cell, package: dict[str, Any]) -> Finding | None:
+    name, status = package["name"], package["status"]
+    line = None
+    if status == -signal.SIGSEGV:
+        line = "it crashed with a segmentation fault"
+    elif status:
+        line = fault_in_image(None, package["output"], is_traceback=True)
+    fix = f"Add what it lacks to `packages` or `apt`. If it is unused, add `optional: [{name}]`."
+    if package.get("hidden"):
+        line = f"its sources in {cell.workdir or '/'} hide the installed {package['hidden']}"
+        fix = "Leave the package's own folder out of `copy`: `packages` has installed it."
+    elif line and "Permission" in line:
+        fix = "Let `user` use that path, with `chmod` or `chown` in a `run` line."
+    if not line:
+        return None
+    return Finding(
+        cause="import-failed",
+        severity="error",
+        message=f"{name} cannot be imported in {cell.id}",
+        evidence=(line[:400],),
+        fix=fix,
+        package=name,
+    )

@@ -1,0 +1,159 @@
+"""What the row names is in the image, imports, and starts."""
+
+import json
+import os
+
+import pytest
+
+from imgbuild.engine.client import Engine
+from imgbuild.engine.containers import Containers
+from imgbuild.matrix.expand import load
+from imgbuild.pipeline import seal, tester
+from support import binaries
+from support.binaries import fatbin, library
+from support.cli import causes
+from support.containers import output
+from support.servers import Index
+
+SERVER = "import http.server; http.server.test(http.server.SimpleHTTPRequestHandler, port=8000)"
+IS_UP = ["python", "-c", "import socket; socket.create_connection(('127.0.0.1', 8000))"]
+SCRIPTS = {
+    "server.py": SERVER,
+    "usage.py": "import argparse; p = argparse.ArgumentParser(); p.add_argument('data'); p.parse_args()",
+    "database.py": "import socket; socket.create_connection(('db', 5432))",
+    "missing.py": "import time; time.sleep(1); import soundfile",
+    "private.py": "",
+}
+
+
+def result_of(cell, name):
+    return next((t["status"], t["detail"]) for t in cell["tests"] if t["name"] == name)
+
+
+def build(project, rows, expect):
+    named = ({"name": name, **row} for name, row in rows.items())
+    cells = project.rows(*named).run("build", expect=expect).cells
+    return {name: cells[f"{name}-2.6.0"] for name in rows}
+
+
+@pytest.fixture
+def scripts(project):
+    project.write(SCRIPTS).defaults |= {"workdir": "/app", "copy": list(SCRIPTS)}
+    return project
+
+
+def test_a_program_that_cannot_start_fails_its_cell(client, scripts):
+    rows = {
+        "uvicorn": {"entrypoint": ["uvicorn"]},
+        "soundfile": {"command": "python missing.py"},
+        "denied": {
+            "command": ["python", "/private.py"],
+            "user": "app",
+            "run": ["install -m 600 private.py /"],
+        },
+        "curl": {"command": ["python", "server.py"], "healthcheck": "curl localhost:8000"},
+    }
+    for word, cell in build(scripts, rows, 1).items():
+        assert causes(cell) == ["start-failed"] and word in result_of(cell, "start")[1]
+    assert not client.images.list(scripts.repository)
+
+
+def test_a_server_a_usage_message_and_a_missing_database_pass(scripts):
+    cells = build(
+        scripts,
+        {
+            "quiet": {"command": ["python", "server.py"]},
+            "healthy": {"command": ["python", "server.py"], "healthcheck": IS_UP},
+            "usage": {"entrypoint": ["python", "usage.py"]},
+            "database": {"command": ["python", "database.py"]},
+            "mounted": {"command": ["python", "/mnt/train.py"], "start_test": False},
+        },
+        0,
+    )
+    assert result_of(cells["quiet"], "start") == ("passed", "still running after 20 s")
+    assert result_of(cells["healthy"], "start") == ("passed", "healthy")
+    assert causes(cells["usage"], "info") == causes(cells["database"], "info") == ["harmless"]
+    assert "start" not in [test["name"] for test in cells["mounted"]["tests"]]
+
+
+def test_each_named_package_must_import(project, tmp_path):
+    packages = {
+        "sound": "",
+        "lacking": "import undeclared",
+        "windowed": "raise RuntimeError('no DISPLAY is set')",
+        "spare": "import undeclared",
+    }
+    for name, code in packages.items():
+        binaries.wheel(tmp_path, f"imgbuild-{name}", "1", {f"{name}/__init__.py": code})
+    gpu = {"monitor/__init__.py": "import pynvml", "monitor/_C.so": library(fatbin((50, 80)))}
+    binaries.wheel(tmp_path, "imgbuild-monitor", "1", gpu)
+    compiled = {"shadowed/__init__.py": "", "shadowed/_C.so": library()}
+    binaries.wheel(tmp_path, "imgbuild-shadowed", "1", compiled)
+    names = [f"imgbuild-{name}" for name in (*packages, "monitor", "shadowed")]
+    with Index(tmp_path) as index:
+        row = {"packages": names, "optional": ["imgbuild-spare"], "index": index.url}
+        project.write({"shadowed/__init__.py": ""})
+        row |= {"workdir": "/app", "copy": {"shadowed": "shadowed"}}
+        cell = project.rows(row).run("build", expect=1).cell
+    statuses = {
+        t["name"].replace(" imgbuild-", " "): t["status"] for t in cell["tests"] if " " in t["name"]
+    }
+    assert statuses == {
+        "import sound": "passed",
+        "import windowed": "skipped",
+        "import lacking": "failed",
+        "import shadowed": "failed",
+        "import monitor": "failed",
+        "load monitor": "failed",
+    }
+    assert "its sources in /app hide the installed shadowed/_C.so" in str(cell["findings"])
+
+
+def test_a_package_that_fails_only_where_there_is_a_gpu(project, tmp_path):
+    """This engine has no GPU to give, so the smoke tests are started as they would be with one."""
+    code = "import os\nif os.environ['IMGBUILD_DEVICE'] == 'gpu': import absent"
+    files = {"kit/__init__.py": code, "kit/_C.so": library(fatbin((50, 80)))}
+    wheel = binaries.wheel(project.folder, "kit", "1", files)
+    binaries.standin_driver(project.write({"driver/.keep": ""}).folder / "driver")
+    env = {"LD_LIBRARY_PATH": "/standin", "STANDIN_GPUS": "86"}
+    project.rows({"packages": [wheel.name], "copy": {"driver": "/standin"}})
+    (cell,) = load(project.folder / "matrix.yaml").cells
+    image = project.run("build").cell["image"]["id"]
+    sealed = seal.read(Containers(Engine()), Engine().image(image), cell)
+    runner = tester.Tester(Containers(Engine()), cell, image, sealed, print)
+    run = runner._run
+    runner._run = lambda command, **options: run(command, **options | {"env": options["env"] | env})
+    results = runner._smoke("gpu", None, {"item": "0", "name": "stand-in", "arch": "sm_86"})
+    assert [(t.device, t.status) for t in results if t.name == "load kit"] == [("gpu", "failed")]
+    assert not runner.really_tested
+
+
+def test_what_a_run_line_does_to_the_locked_packages(client, project):
+    project.defaults["packages"] = ["python-dateutil==2.8.2", "mdurl==0.1.2"]
+    patch = "sed -i 's/0\\.1\\.2/9.9.9/' /opt/conda/lib/python3*/site-packages/mdurl/__init__.py"
+    cells = build(
+        project,
+        {
+            "changed": {"run": ["pip uninstall -y mdurl; pip install python-dateutil==2.8.1"]},
+            "patched": {"run": [patch, "pip install six==1.15.0; sleep 600 &"]},
+        },
+        1,
+    )
+    assert [finding["message"] for finding in cells["changed"]["findings"]] == [
+        "mdurl 0.1.2 has been removed from the image",
+        "python-dateutil 2.8.2 has been replaced in the image",
+    ]
+    version = ["python", "-c", "import mdurl; print(mdurl.__version__)"]
+    assert output(client, cells["patched"]["image"]["id"], version) == "9.9.9\n"
+    project.run("report")
+    sbom = json.loads((project.folder / ".imgbuild/report/patched-2.6.0.cdx.json").read_text())
+    six = [(c["version"], "hashes" in c) for c in sbom["components"] if c["name"] == "six"]
+    assert six == [("1.15.0", False)]
+
+
+def test_a_step_that_prints_only_progress_is_not_silent(project):
+    line = (
+        f"for n in $(seq 24); do printf '\\r%s of 24' $n; sleep 0.5; done # {os.urandom(4).hex()}"
+    )
+    project.rows({"run": [line]}).run("build", env={"IMGBUILD_SILENCE_TIMEOUT": "8"})
+    assert "24 of 24" in (project.folder / ".imgbuild/logs/torch-2.6.0.log").read_text()

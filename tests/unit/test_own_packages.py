@@ -1,0 +1,387 @@
+"""Our lock against what uv, Poetry or pip itself installs for the same project.
+
+The private index has a six 0.1 and an idna 0.1. The public one has newer releases of both.
+"""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import distributions
+
+import pytest
+from packaging.utils import canonicalize_name
+
+from support import binaries
+from support.cli import NO_ENGINE, Project, causes
+from support.servers import PASSWORD, USER, Index
+
+ROW = {
+    "framework": "cuda",
+    "version": "12.4",
+    "archs": ["T4"],
+    "python": "{}.{}".format(*sys.version_info),
+}
+BACKEND = '[build-system]\nrequires = ["flit_core"]\nbuild-backend = "flit_core.buildapi"\n'
+EXPLICIT = '[[tool.uv.index]]\nname = "corp"\nurl = "PRIVATE"\nexplicit = true\n'
+SIX_IS_OURS = '[tool.uv.sources]\nsix = {index = "corp"}\n' + EXPLICIT
+POETRY_SOURCE = '[[tool.poetry.source]]\nname = "corp"\nurl = "PRIVATE"\npriority = "{}"\n'
+
+
+def pyproject(*dependencies, name="app", rest=""):
+    listed = ", ".join(f'"{each}"' for each in dependencies)
+    return f'[project]\nname = "{name}"\nversion = "1"\ndescription = ""\nrequires-python = ">=3.11"\ndependencies = [{listed}]\n{rest}'
+
+
+def member(text):
+    return {"lib/pyproject.toml": text + BACKEND, "lib/lib.py": ""}
+
+
+WORKSPACE = '[tool.uv.workspace]\nmembers = ["lib"]\n[tool.uv.sources]\nlib = {workspace = true}\n'
+OF_PYPROJECT, OF_UV_LOCK = {"requirements": ["pyproject.toml"]}, {"requirements": ["uv.lock"]}
+OF_POETRY, OF_PIP = {"requirements": ["poetry.lock"]}, {"requirements": ["requirements.txt"]}
+UV_SYNC, POETRY_INSTALL = "uv sync --no-dev", "poetry install --no-root --only=main"
+
+# Each has its files, its row, the command that installs it, and a version that it must give.
+SHAPES = {
+    "explicit index": (
+        {"pyproject.toml": pyproject("six", "idna", rest=SIX_IS_OURS)},
+        OF_PYPROJECT,
+        UV_SYNC,
+        {"six": "0.1"},
+    ),
+    "the project's folder": (
+        {"pyproject.toml": pyproject("six", "mdurl", rest=SIX_IS_OURS + BACKEND), "app.py": ""},
+        {"packages": ["."]},
+        UV_SYNC,
+        {"six": "0.1"},
+    ),
+    "a workspace member's index": (
+        {
+            "pyproject.toml": pyproject("lib", rest=WORKSPACE),
+            **member(pyproject("six", name="lib", rest=SIX_IS_OURS)),
+        },
+        OF_PYPROJECT,
+        UV_SYNC,
+        {"six": "0.1"},
+    ),
+    "a member of the project's folder": (
+        {
+            "pyproject.toml": pyproject(
+                "lib", rest=WORKSPACE + 'six = {index = "corp"}\n' + EXPLICIT + BACKEND
+            ),
+            "app.py": "",
+            **member(pyproject("six", name="lib")),
+        },
+        {"packages": ["."]},
+        UV_SYNC,
+        {"six": "0.1"},
+    ),
+    "default = true": (
+        {
+            "pyproject.toml": pyproject(
+                "six", rest='[[tool.uv.index]]\nurl = "PRIVATE"\ndefault = true'
+            )
+        },
+        OF_PYPROJECT,
+        UV_SYNC,
+        {"six": "0.1"},
+    ),
+    "uv.toml": (
+        {"pyproject.toml": pyproject("six", "mdurl"), "uv.toml": '[[index]]\nurl = "PRIVATE"'},
+        OF_PYPROJECT,
+        UV_SYNC,
+        {"six": "0.1"},
+    ),
+    "a bound name that is overridden, and the best match of all indexes": (
+        {
+            "pyproject.toml": pyproject(
+                "python-dateutil==2.8.2",
+                rest='[tool.uv]\nindex-strategy = "unsafe-best-match"\noverride-dependencies = ["six"]\n'
+                + SIX_IS_OURS,
+            )
+        },
+        OF_PYPROJECT,
+        UV_SYNC,
+        {"six": "0.1"},
+    ),
+    "a cut-off date, and a dependency left out": (
+        {
+            "pyproject.toml": pyproject(
+                "six",
+                "markdown-it-py",
+                rest='[tool.uv]\nexclude-newer = "2021-01-01"\nexclude-dependencies = ["attrs"]',
+            )
+        },
+        OF_PYPROJECT,
+        UV_SYNC,
+        {"six": "1.15.0"},
+    ),
+    "uv.lock with an override": (
+        {
+            "pyproject.toml": pyproject(
+                "python-dateutil==2.8.2", rest='[tool.uv]\noverride-dependencies = ["six>=1"]'
+            )
+        },
+        OF_UV_LOCK,
+        f"uv lock -P six==1.15.0 && {UV_SYNC}",
+        {"six": "1.15.0"},
+    ),
+    "uv.lock with a workspace, an extra and a group": (
+        {
+            "pyproject.toml": pyproject(
+                "lib",
+                "colorama; os_name == 'nt'",
+                rest='optional-dependencies = {more = ["mdurl"], unused = ["attrs"]}\n'
+                + '[dependency-groups]\nweb = ["idna"]\ndev = ["iniconfig"]\n'
+                + WORKSPACE,
+            ),
+            **member(pyproject("six", name="lib", rest=SIX_IS_OURS)),
+        },
+        OF_UV_LOCK | {"extras": ["more"], "groups": ["web"]},
+        f"{UV_SYNC} --extra=more --group=web",
+        {"six": "0.1"},
+    ),
+    "pylock.toml": (
+        {"pyproject.toml": pyproject("six", "idna", rest=SIX_IS_OURS)},
+        {"requirements": ["pylock.toml"]},
+        f"{UV_SYNC} && uv export -o pylock.toml",
+        {"six": "0.1"},
+    ),
+    "Poetry's own tables": (
+        {
+            "pyproject.toml": """[tool.poetry]
+package-mode = false
+[tool.poetry.dependencies]
+python = "^3.9"
+six = {version = "*", source = "corp"}
+markdown-it-py = {version = "~2.2", extras = ["linkify"]}
+attrs = {version = "*", optional = true}
+colorama = {version = "*", platform = "win32"}
+iniconfig = [{version = "1.1.1", python = "<3.11"}, {version = "2.0.0", python = ">=3.11"}]
+[tool.poetry.extras]
+more = ["attrs"]
+[tool.poetry.group.web.dependencies]
+idna = "^3"
+[tool.poetry.group.dev.dependencies]
+pluggy = "*"
+"""
+            + POETRY_SOURCE.format("explicit")
+        },
+        OF_POETRY | {"groups": ["web"]},
+        f"{POETRY_INSTALL},web",
+        {"six": "0.1", "iniconfig": "2.0.0"},
+    ),
+    "Poetry with [project], a primary source and a folder": (
+        {
+            "pyproject.toml": pyproject(
+                "six",
+                "lib",
+                rest='optional-dependencies = {more = ["idna"]}\n'
+                + '[tool.poetry.dependencies]\nlib = {path = "lib"}\n'
+                + POETRY_SOURCE.format("primary")
+                + '[[tool.poetry.source]]\nname = "PyPI"\npriority = "supplemental"\n',
+            ),
+            **member(pyproject(name="lib")),
+        },
+        OF_POETRY | {"extras": ["more"]},
+        f"{POETRY_INSTALL} --extras=more",
+        {"six": "0.1", "idna": "0.1"},
+    ),
+    "the folder of a Poetry project": (
+        {
+            "pyproject.toml": '[tool.poetry]\nname = "app"\nversion = "1"\n'
+            + '[tool.poetry.dependencies]\npython = "^3.11"\nsix = {version = "*", source = "corp"}\nidna = "*"\n'
+            + POETRY_SOURCE.format("explicit")
+            + '[build-system]\nrequires = ["poetry-core"]\nbuild-backend = "poetry.core.masonry.api"',
+            "app.py": "",
+        },
+        {"packages": ["."]},
+        "poetry install",
+        {"six": "0.1"},
+    ),
+    "--index-url": (
+        {"requirements.txt": "-i PRIVATE\nsix"},
+        OF_PIP,
+        "uv pip install -r requirements.txt",
+        {"six": "0.1"},
+    ),
+    "a folder of wheels": (
+        {"requirements.txt": "--find-links ./wheels\nin-house"},
+        OF_PIP,
+        "uv pip install -r requirements.txt",
+        {"in-house": "1"},
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def private(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("private")
+    for name in ("six", "idna"):
+        binaries.wheel(folder, name, "0.1", {f"{name}.py": ""})
+    with Index(folder) as index:
+        yield index
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project", defaults=dict(ROW), env=dict(NO_ENGINE))
+
+
+def write(project, index, files):
+    return project.write({name: text.replace("PRIVATE", index.url) for name, text in files.items()})
+
+
+def install(project, command):
+    """Run the project's own tool, and return what it has installed."""
+    venv = project.folder.with_name("venv")
+    env = {
+        **os.environ,
+        "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}",
+        "VIRTUAL_ENV": str(venv),
+        "UV_PROJECT_ENVIRONMENT": str(venv),
+        "POETRY_CACHE_DIR": str(venv.with_name("poetry")),
+        "POETRY_KEYRING_ENABLED": "false",
+    }
+    script = f"uv venv --quiet --clear --no-project --python={sys.executable} {venv} && {command}"
+    done = subprocess.run(
+        script, shell=True, cwd=project.folder, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    found = distributions(path=list(map(str, venv.glob("lib/*/site-packages"))))
+    return {canonicalize_name(each.name): each.version for each in found}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_lock_is_what_the_projects_own_tool_installs(project, private, shape):
+    files, row, command, expected = SHAPES[shape]
+    write(project, private, files)
+    (project.folder / "wheels").mkdir()
+    binaries.wheel(project.folder / "wheels", "in-house", "1", {"in_house.py": ""}, ["mdurl"])
+    theirs = install(project, command)
+    if row == OF_PYPROJECT or "packages" in row:
+        for lock in project.folder.glob("*.lock"):
+            lock.unlink()
+    project.rows(row).run("lock")
+    ours = project.locked()
+    del ours["pip"]
+    folders = {name: "1" for name in ("app", "lib") if name in ours}  # a lock has no version of one
+    assert ours | folders == theirs and expected.items() <= ours.items()
+
+
+HOSTS = {
+    "UV_INDEX": ({"UV_INDEX": "corp=PRIVATE"}, {}),
+    "UV_DEFAULT_INDEX": ({"UV_DEFAULT_INDEX": "corp=PRIVATE"}, {}),
+    "both tools' variables": ({"UV_INDEX": "PUBLIC", "PIP_EXTRA_INDEX_URL": "PRIVATE"}, {}),
+    "index_url": (
+        {"PIP_CONFIG_FILE": "HOME/pip.conf"},
+        {"pip.conf": "[global]\nindex_url = PRIVATE"},
+    ),
+    "a virtual environment": (
+        {"VIRTUAL_ENV": "HOME"},
+        {"pip.conf": "[install]\nindex-url = PRIVATE"},
+    ),
+    "the user's uv.toml": (
+        {"XDG_CONFIG_HOME": "HOME"},
+        {"uv/uv.toml": "[[index]]\nurl = 'PRIVATE'"},
+    ),
+}
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_the_hosts_index_is_used_however_it_is_set(private, tmp_path, monkeypatch, host):
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    from imgbuild.sources import pypi
+
+    env, files = HOSTS[host]
+    write(Project(tmp_path), private, files)
+    for name in ("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in env.items():
+        value = value.replace("PUBLIC", PYPI_SIMPLE_ENDPOINT).replace("HOME", str(tmp_path))
+        monkeypatch.setenv(name, value.replace("PRIVATE", private.url))
+    assert [release.version for release in pypi.releases("six")] == ["0.1"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "pyproject.toml": pyproject(
+                "mdurl", rest='[[tool.uv.index]]\nurl = "PRIVATE"\ndefault = true'
+            )
+        },
+        {"pyproject.toml": pyproject("six>=1", rest=SIX_IS_OURS)},
+        {"requirements.txt": "-i PRIVATE\nmdurl"},
+    ],
+)
+def test_what_a_projects_index_lacks_is_not_taken_from_the_public_one(project, private, files):
+    write(project, private, files).rows({"requirements": list(files)})
+    assert causes(project.run("check", expect=1).cell) == ["python-dependency"]
+
+
+def test_a_named_index_gets_the_login_of_its_variables(project, private):
+    with Index(private.folder, PASSWORD) as index:
+        index.url = index.url.replace(f"{USER}:{PASSWORD}@", "")
+        write(project, index, {"pyproject.toml": pyproject("six", rest=SIX_IS_OURS)})
+        project.rows(OF_PYPROJECT).run("check", expect=3)
+        login = {"UV_INDEX_CORP_USERNAME": USER, "UV_INDEX_CORP_PASSWORD": PASSWORD}
+        project.run("render", env=login)
+    assert project.locked()["six"] == "0.1"
+    assert not any(PASSWORD.encode() in data for data in project.rendered().values())
+
+
+def test_a_git_packages_private_dependency_is_not_taken_from_the_public_index(project, private):
+    lib = write(Project(project.folder.with_name("lib")), private, {"lib.py": ""})
+    write(
+        lib, private, {"pyproject.toml": pyproject("six", name="lib", rest=SIX_IS_OURS + BACKEND)}
+    )
+    binaries.commit(lib.folder)
+    project.write({"pyproject.toml": pyproject(f"lib @ git+file://{lib.folder}")})
+    assert (
+        "lib takes six from a place of its own"
+        in project.rows(OF_PYPROJECT).run("check", expect=1).out
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "command", "before", "after"),
+    [
+        (OF_UV_LOCK, "uv lock", pyproject("six"), pyproject("six", "idna")),
+        (OF_UV_LOCK, "uv lock", pyproject("six", "idna"), pyproject("six")),
+        (OF_UV_LOCK, "uv lock", pyproject("six"), pyproject("six", rest=SIX_IS_OURS)),
+        (OF_POETRY, "poetry lock", pyproject("six"), pyproject("six", "idna")),
+        (OF_POETRY, "poetry lock", pyproject("six"), pyproject("six<1.10")),
+    ],
+)
+def test_a_lock_that_is_behind_its_pyproject_is_refused(
+    project, private, row, command, before, after
+):
+    install(project.write({"pyproject.toml": before}), command)
+    write(project, private, {"pyproject.toml": after}).rows(row)
+    for step in ("check", "lock"):
+        (finding,) = project.run(step, expect=1).cell["findings"]
+        assert (finding["cause"], finding["fix"]) == ("lock-stale", f"Run `{command}`.")
+
+
+def test_a_uv_lock_is_read_whichever_uv_the_project_asks_for(project):
+    install(project.write({"pyproject.toml": pyproject("six")}), "uv lock")
+    project.write({"pyproject.toml": pyproject("six", rest='[tool.uv]\nrequired-version = "<0.5"')})
+    assert project.rows(OF_UV_LOCK).run("check").cell["status"] == "passed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["requirements.txt", "deps/base.list"])
+def test_a_file_that_setup_py_reads_is_locked_anew(project, name):
+    setup = f"""from setuptools import setup
+open("app/__init__.py").read(), open("README.md").read()
+setup(name="app", version="1", packages=["app"], install_requires=open("{name}").read().split())"""
+    files = {"setup.py": setup, name: "six", "app/__init__.py": "'six'", "README.md": ""}
+    project.write(files).rows({"packages": ["."]}).run("lock")
+    project.write({"app/__init__.py": "'six', 'edited'", "README.md": "Edited."})
+    assert project.run("lock").cell["note"] == "unchanged"
+    project.write({name: "six\nidna"})
+    assert causes(project.run("render", "--check", expect=1).cell) == ["lock-stale"]
+    assert project.run("lock").cell["changes"][0].startswith("idna (new)")

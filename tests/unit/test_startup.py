@@ -1,0 +1,99 @@
+"""Which failures of a start or an import are the image's."""
+
+import pytest
+
+from imgbuild.diagnose.startup import fault_in_image
+from imgbuild.guest.imports import modules_of
+from imgbuild.guest.smoke.packages import _is_for_want_of_a_gpu
+
+
+def traceback(error, frame="main"):
+    return f'Traceback (most recent call last):\n  File "/app/a.py", line 1, in {frame}\n    x\n{error}\n'
+
+
+MISSING = traceback("ModuleNotFoundError: No module named 'soundfile'")
+CAUSED = "\nThe above exception was the direct cause of the following exception:\n\n"
+HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
+IN_IMAGE = [
+    (127, "imgbuild: cannot run uvicorn: No such file or directory. Check its name and PATH."),
+    (126, "/bin/sh: 1: ./start.sh: Permission denied"),
+    (2, "python: can't open file '/app/serve.py': [Errno 13] Permission denied"),
+    (2, "sh: 0: cannot open start.sh: No such file"),
+    (1, "/opt/conda/bin/python: No module named app"),
+    (1, MISSING),
+    (1, traceback("ModuleNotFoundError: No module named 'pynvml'")),
+    (1, traceback("ModuleNotFoundError: No module named 'database'")),
+    (1, traceback("ImportError: libGL.so.1: cannot open shared object file: No such file")),
+    (1, traceback("OSError: PortAudio library not found")),
+    (1, traceback("PermissionError: [Errno 13] Permission denied: '/.cache'")),
+    (1, traceback("FileNotFoundError: [Errno 2] No such file: 'ffmpeg'", "_execute_child")),
+    (1, traceback("ValueError: numpy.dtype size changed, may indicate binary incompatibility")),
+    (1, traceback("AttributeError: module 'torchaudio' has no attribute 'AudioMetaData'")),
+    (1, MISSING + CAUSED + traceback("RuntimeError: could not load the pipeline")),
+    (1, MISSING + HANDLING + traceback("RuntimeError: Form data requires it to be installed.")),
+    (3, MISSING + "\nERROR:    Application startup failed. Exiting."),
+    (3, MISSING + traceback("gunicorn.errors.HaltServer: <HaltServer 'Worker failed to boot.' 3>")),
+    (1, 'ERROR:    Error loading ASGI app. Could not import module "main".'),
+    (2, "Usage: flask run [OPTIONS]\n\nError: Could not import 'app'."),
+    (1, "Error: Cannot find module '/app/index.js'\n    at Module._load\n}\n\nNode.js v20.1.0"),
+]
+OUTSIDE = [
+    (2, "usage: train.py [-h] --data DATA\ntrain.py: error: the following arguments are required"),
+    (2, MISSING + "usage: train.py [-h]\ntrain.py: error: no data"),
+    (1, "WARNING: No module named 'flash_attn', using the slow path\nno jobs to do"),
+    (1, MISSING + "cannot reach the database"),
+    (1, MISSING + traceback("ConnectionRefusedError: [Errno 111] Connection refused")),
+    (1, MISSING + HANDLING + traceback("KeyError: 'DATABASE_URL'")),
+    (1, traceback("psycopg2.OperationalError: could not translate host name")),
+    (1, traceback("FileNotFoundError: [Errno 2] No such file or directory: '/models/w.pt'")),
+    (1, "model /models/w.pt: not found"),
+    (1, "start.sh: line 3: /run/secrets/key: No such file or directory"),
+    (1, traceback("OSError: We couldn't connect to 'https://huggingface.co' to load the files")),
+    (1, traceback("RuntimeError: Found no NVIDIA driver on your system.")),
+    (1, traceback("ImportError: libcuda.so.1: cannot open shared object file")),
+    (1, traceback("ImportError: this platform is not supported: failed to acquire X connection")),
+    (1, traceback("PermissionError: [Errno 13] Permission denied: '/dev/video0'")),
+    (137, ""),
+]
+
+
+@pytest.mark.parametrize(("status", "output"), IN_IMAGE)
+def test_a_cause_in_the_image(status, output):
+    assert fault_in_image(status, output) in output.splitlines()
+
+
+@pytest.mark.parametrize(("status", "output"), OUTSIDE)
+def test_a_cause_outside_it(status, output):
+    assert fault_in_image(status, output) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "expected"),
+    [
+        ("pyyaml", "_yaml/__init__.py yaml/__init__.py yaml/_yaml.cpython-311-x.so", ["yaml"]),
+        (
+            "protobuf",
+            "google/_upb/_m.abi3.so google/protobuf/__init__.py google/protobuf/a.py",
+            ["google.protobuf"],
+        ),
+        ("six", "six.py tests/__init__.py tests/a.py", ["six"]),
+        ("pillow", "PIL/__init__.py pillow.libs/libjpeg-1.so ../../../bin/x.py", ["PIL"]),
+        ("types-six", "six-stubs/__init__.pyi", []),
+    ],
+)
+def test_the_modules_of_a_package(name, files, expected):
+    assert modules_of(name, files.split(), is_own=False) == expected
+
+
+@pytest.mark.parametrize(
+    ("error", "is_excused"),
+    [
+        (ModuleNotFoundError("No module named 'pynvml'"), False),
+        (ImportError("cannot import name 'NVMLError' from 'pynvml'"), False),
+        (ImportError("_C.so: undefined symbol: nvmlDeviceGetFoo"), False),
+        (RuntimeError("NVML Shared Library Not Found"), True),
+        (RuntimeError("Found no NVIDIA driver on your system"), True),
+    ],
+)
+def test_only_a_missing_gpu_excuses_a_gpu_package(error, is_excused):
+    assert _is_for_want_of_a_gpu(error) == is_excused
