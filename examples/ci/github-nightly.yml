@@ -21,16 +21,16 @@ jobs:
     outputs:
       cells: ${{ steps.list.outputs.cells }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: pipx install "$IMGBUILD_SOURCE"
       # Status 1 is one cell's failure. Its own job reports that, and the others go on.
       - run: imgbuild matrix lock --upgrade || [ $? = 1 ]
       - id: list
         run: echo "cells=$(imgbuild matrix list --json | jq -c '[.cells[].id]')" >> "$GITHUB_OUTPUT"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: locks
-          path: images
+          path: images/*/lock.json
 
   image:
     needs: lock
@@ -44,7 +44,7 @@ jobs:
       IMGBUILD_REGISTRY_USERNAME: ${{ vars.REGISTRY_USERNAME }}
       IMGBUILD_REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       # A runner promises 14 GB. Building and pushing an image takes up to five times its size.
       - name: Make room for the image
         run: |
@@ -53,13 +53,13 @@ jobs:
           docker image prune --all --force
           df -h /
       - run: pipx install "$IMGBUILD_SOURCE"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: locks
           path: images
       - run: imgbuild matrix build --only "$CELL" --locked --skip-published
       - run: imgbuild matrix publish --only "$CELL"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: records-${{ matrix.cell }}
@@ -67,26 +67,26 @@ jobs:
           path: |
             .imgbuild/cells
             .imgbuild/logs
-            .imgbuild/.gitignore
 
   report:
     needs: image
     if: always()
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: pipx install "$IMGBUILD_SOURCE"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: locks
           path: images
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           pattern: records-*
-          path: records
-      - run: mkdir -p records && imgbuild matrix report --records records --out report
-      - run: cat report/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+          path: .imgbuild/records # `copy` takes nothing from .imgbuild
+      - run: imgbuild matrix report
+      - run: cat .imgbuild/report/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v6
         with:
           name: report
-          path: report
+          include-hidden-files: true
+          path: .imgbuild/report

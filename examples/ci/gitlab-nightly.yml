@@ -12,9 +12,10 @@ lock:
     # Status 1 is one cell's failure. Its own job reports that, and the others go on.
     - imgbuild matrix lock --upgrade || [ $? = 1 ]
     - export CELLS=$(imgbuild matrix list --json | python -c 'import json, sys; print(json.dumps([c["id"] for c in json.load(sys.stdin)["cells"]]))')
-    # GitLab makes a job for each cell only in a generated child pipeline.
+    # GitLab makes a job for each cell only in a generated child pipeline. Artifacts are unpacked
+    # into the checkout, so its file goes in .imgbuild, from which `copy` takes nothing.
     - |
-      cat > cells.yml <<'END'
+      cat > .imgbuild/cells.yml <<'END'
       workflow:
         rules: [{when: always}]
       stages: [build, report]
@@ -25,8 +26,8 @@ lock:
         stage: report
         when: always
         script:
-          - imgbuild matrix report --out report
-        artifacts: {paths: [report], reports: {junit: report/junit.xml}}
+          - imgbuild matrix report
+        artifacts: {paths: [.imgbuild/report], reports: {junit: .imgbuild/report/junit.xml}}
       build:
         stage: build
         needs: [{pipeline: $PARENT_PIPELINE_ID, job: lock}]
@@ -44,9 +45,10 @@ lock:
           - imgbuild matrix publish --only "$CELL"
         artifacts: {when: always, paths: [.imgbuild/cells, .imgbuild/logs, "images/$CELL/lock.json"]}
       END
-      echo "  parallel: {matrix: [{CELL: $CELLS}]}" >> cells.yml
+      echo "  parallel: {matrix: [{CELL: $CELLS}]}" >> .imgbuild/cells.yml
   artifacts:
-    paths: [images, cells.yml]
+    # GitLab reads a child pipeline only from an archive of 5 MB at most.
+    paths: ["images/*/lock.json", .imgbuild/cells.yml]
 
 images:
   stage: images
@@ -55,5 +57,5 @@ images:
   variables:
     PARENT_PIPELINE_ID: $CI_PIPELINE_ID
   trigger:
-    include: [{artifact: cells.yml, job: lock}]
+    include: [{artifact: .imgbuild/cells.yml, job: lock}]
     strategy: depend
