@@ -88,7 +88,9 @@ class Chooser:
 
             self.ignored = Ignored(file)
 
-    def _walk(self, name: str, path: Path) -> Iterator[tuple[str, UserFile]]:
+    def _walk(
+        self, name: str, path: Path, *, is_named: bool = False
+    ) -> Iterator[tuple[str, UserFile]]:
         try:
             entry = UserFile.at(path)
             children = sorted(os.listdir(path)) if stat.S_ISDIR(entry.mode) else None
@@ -105,7 +107,7 @@ class Chooser:
         kept = [child for child in children or () if not self._is_left_out(path / child)]
         inside = [found for child in kept for found in self._walk(f"{name}/{child}", path / child)]
         # A folder that was made only to hold what imgbuild writes is no input either.
-        is_ours = path in self._above_generated and name.count("/") > 1
+        is_ours = path in self._above_generated and not is_named
         if inside or not (left_out or is_ours):
             yield name, entry
             yield from inside
@@ -116,7 +118,7 @@ class Chooser:
         return not path.is_symlink() and any(os.path.exists(path / n) for n in _OF_AN_ENVIRONMENT)
 
     def tree(self, name: str, source: Path) -> dict[str, UserFile]:
-        if not (found := dict(self._walk(name, source.resolve()))):
+        if not (found := dict(self._walk(name, source.resolve(), is_named=True))):
             problem = "is left out by .dockerignore" if source.exists() else "has gone"
             raise BadInput(f"{source} {problem}", "Bring it back, or take it out of the matrix.")
         return found
