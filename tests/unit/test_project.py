@@ -2,7 +2,6 @@
 
 import ast
 import graphlib
-import json
 import re
 import shutil
 import subprocess
@@ -10,15 +9,10 @@ import subprocess
 import pytest
 import yaml
 
-from imgbuild import manifest
 from imgbuild.cli.run import split
-from imgbuild.matrix.expand import load
-from imgbuild.pipeline.workspace import read_record
-from imgbuild.resolve import lock
 from support.cli import OFFLINE, ROOT, imgbuild
 
 SOURCE = ROOT / "src/imgbuild"
-STORED = ROOT / "tests/stored"
 
 
 def imports(path):
@@ -53,19 +47,6 @@ def test_the_guest_is_python_3_6():
 def test_the_committed_images_are_current_and_hold_no_address():
     imgbuild("matrix", "render", "--check", cwd=ROOT, env=OFFLINE)
     assert not any("://" in path.read_text() for path in ROOT.glob("images/*/lock.json"))
-
-
-@pytest.mark.parametrize("folder", [STORED, STORED / "project"])
-def test_a_stored_lock_still_matches_its_matrix(folder):
-    (cell,) = load(folder / "matrix.yaml").cells
-    stored = lock.read(folder)
-    assert stored.row == lock.row_hash(cell) and stored.text() == (folder / "lock.json").read_text()
-
-
-def test_a_stored_record_and_manifest_still_open():
-    assert read_record(STORED / "record.json").tests[0].name == "conv2d"
-    text = (STORED / "manifest.json").read_text()
-    assert json.loads(manifest.from_labels({manifest.LABEL: text}).text()) == json.loads(text)
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,9 @@ def debian_hash(installed: Iterable[Component]) -> str:
 
 def source_hash(cell: Cell, context: Context) -> str:
     gates: list[object] = [cell.id, cell.archs, cell.driver, cell.allow_jit, cell.tests]
-    gates += [cell.optional, sorted(demands(cell).required), cell.skips_start_test]
+    gates += [cell.optional, sorted(demands(cell).required)]
+    if cell.skips_start_test:
+        gates.append("start_test: false")
     return _hash(__version__, sorted(context.digests.items()), gates)
 
 

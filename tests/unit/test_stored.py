@@ -1,0 +1,67 @@
+"""What users stored with a release still opens, and still has the hashes that it had."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from imgbuild import manifest
+from imgbuild.matrix.expand import load
+from imgbuild.model import Component
+from imgbuild.pipeline import inputs
+from imgbuild.pipeline.results import row_key
+from imgbuild.pipeline.workspace import read_record
+from imgbuild.resolve import lock
+from support.cli import ROOT
+
+STORED = ROOT / "tests/stored"
+# What 54e0bfd worked out for each sample: the row's key, and its source and recipe hashes.
+HASHES = {
+    "": ("c89d3f45e2a5", "7b29bf82416f", "f6cb1e11cb30"),
+    "project": ("8603ce6fd714", "fb427c8bb9b6", "a6199c40950b"),
+    "54e0bfd": ("f48813d34cca", "0f23e38ff5f4", "9c8c16fc639a"),
+}
+
+
+def cell_of(sample):
+    (cell,) = load(STORED / sample / "matrix.yaml").cells
+    return cell
+
+
+def build_inputs(cell, monkeypatch):
+    """For fixed files and a fixed base, and the version that the hashes were taken with."""
+    monkeypatch.setattr(inputs, "__version__", "0.2.0")
+    source = inputs.source_hash(cell, SimpleNamespace(digests={"Dockerfile": "0" * 64}))
+    base = SimpleNamespace(layers=("sha256:0",), env={"PATH": "/bin"})
+    return inputs.Recipe(cell=cell, source=source, base=base, override=None)
+
+
+@pytest.mark.parametrize("sample", HASHES)
+def test_a_stored_lock_is_current_and_is_written_back_unchanged(sample):
+    stored = lock.read(STORED / sample)
+    assert lock.is_current(stored, cell_of(sample))
+    assert stored.text() == (STORED / sample / "lock.json").read_text()
+
+
+@pytest.mark.parametrize("sample", HASHES)
+def test_the_hashes_in_records_and_tags_are_what_they_were(sample, monkeypatch):
+    made_from = build_inputs(cell_of(sample), monkeypatch)
+    assert (row_key(cell_of(sample)), made_from.source, made_from.hash) == HASHES[sample]
+    assert made_from.inputs([]) == made_from.hash
+
+
+def test_the_hash_of_inputs_with_debian_packages_is_what_it_was(monkeypatch):
+    made_from = build_inputs(cell_of("54e0bfd"), monkeypatch)
+    with_apt = replace(made_from, cell=replace(made_from.cell, apt=("git",)))
+    assert with_apt.inputs([Component(kind="deb", name="git", version="1")]) == "9c8c162ce16e"
+
+
+@pytest.mark.parametrize("sample", ["", "54e0bfd"])
+def test_a_stored_record_and_manifest_open_whole(sample):
+    stored = json.loads((STORED / sample / "record.json").read_text())
+    record = read_record(STORED / sample / "record.json")
+    assert [test.name for test in record.tests] == [test["name"] for test in stored["tests"]] != []
+    assert record.row in (None, row_key(cell_of(sample)))
+    text = (STORED / sample / "manifest.json").read_text()
+    assert json.loads(manifest.parse(text).text()) == json.loads(text)
