@@ -39,6 +39,7 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	$(BIN)/shellcheck --external-sources --source-path=SCRIPTDIR .ci/run \
 		$$(find scripts -type f ! -name '*.py*') $$(find src -name '*.sh')
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import rattler
 
-from imgbuild.sources import conda
+from imgbuild.fetch import conda
 
 
 async def install(folder: Path, spec: str) -> None:

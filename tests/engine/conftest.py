@@ -7,7 +7,7 @@ from contextlib import suppress
 import docker
 import pytest
 
-from imgbuild.builders.choice import choose
+from imgbuild.build.choice import choose
 from imgbuild.engine.client import Engine
 from support import binaries
 from support.cli import Project, wait_until

@@ -5,7 +5,7 @@ import json
 import shutil
 import uuid
 
-from imgbuild.sources import store
+from imgbuild.fetch import store
 from support import binaries
 from support.cli import causes, imgbuild
 from support.containers import output, saved

@@ -11,12 +11,12 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from imgbuild.engine import registry as registries
-from imgbuild.engine import registry_auth
 from imgbuild.engine.client import Engine
-from imgbuild.engine.registry import OCI_MANIFEST, RawManifest, Registry, digest_of
 from imgbuild.errors import CellFailed
-from imgbuild.publish.cosign import Cosign
+from imgbuild.oci import connection
+from imgbuild.oci import registry as registries
+from imgbuild.oci.registry import OCI_MANIFEST, RawManifest, Registry, digest_of
+from imgbuild.release.cosign import Cosign
 from support.proxy import Proxy
 from support.servers import PASSWORD, USER, certify
 from support.tokens import IDENTITY_TOKEN, TokenService
@@ -72,7 +72,7 @@ def test_a_stall_in_an_upload_is_waited_for(registry, client_of, monkeypatch):
         if request.command == "PATCH":
             patches.append(time.sleep(1.5))
 
-    monkeypatch.setattr(registry_auth, "_CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "_CONNECT_SECONDS", 0.5)
     with Proxy(registry.host, stall) as proxy:
         assert upload(client_of(proxy.host), bytes(30 << 20)) and len(patches) == 1
 

@@ -7,8 +7,9 @@ import pytest
 
 from imgbuild.engine.client import Engine
 from imgbuild.engine.containers import Containers
-from imgbuild.matrix.expand import load
-from imgbuild.pipeline import seal, tester
+from imgbuild.seal import layer as seal
+from imgbuild.spec.expand import load
+from imgbuild.testing import tester
 from support import binaries
 from support.binaries import fatbin, library
 from support.cli import causes

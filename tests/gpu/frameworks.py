@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import imgbuild
-from imgbuild.binaries.nulldriver import null_driver
-from imgbuild.compat.decision import decision_table
 from imgbuild.model import Support
+from imgbuild.seal.decision_table import decision_table
+from imgbuild.seal.null_driver import null_driver
 
 # For each, what its images set on the CPU, and a program that prints how many GPUs it has.
 FRAMEWORKS = {

@@ -7,9 +7,9 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from imgbuild.binaries.fatbin import Reader
-from imgbuild.compat import tables
-from imgbuild.compat.verdict import reach
+from imgbuild.inspect.fatbin import Reader
+from imgbuild.reference import tables
+from imgbuild.verdict.rule import reach
 
 SOURCE = 'extern "C" __global__ void answer(int *out) { *out = 42; }\n'
 

@@ -3,8 +3,8 @@ import zipfile
 
 import pytest
 
-from imgbuild.binaries import readers
 from imgbuild.errors import BadInput
+from imgbuild.inspect import readers
 from support import binaries
 from support.binaries import fatbin, library
 from support.cli import NO_ENGINE, causes, imgbuild

@@ -2,7 +2,7 @@
 
 import pytest
 
-from imgbuild.builders.buildx import Follower
+from imgbuild.build.buildx import Follower
 
 ID, DIGEST = "k3x0w9q1zr5t7v2m8n4b6c1d0", "sha256:" + "ab" * 32
 

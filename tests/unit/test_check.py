@@ -3,8 +3,8 @@ import re
 import pytest
 import yaml
 
-from imgbuild.compat import catalogue
-from imgbuild.matrix.expand import load
+from imgbuild import catalogue
+from imgbuild.spec.expand import load
 from support import binaries
 from support.cli import NO_ENGINE, OFFLINE, ROOT, Project, causes, imgbuild
 from support.servers import Index

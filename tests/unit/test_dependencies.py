@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
-from imgbuild.matrix import environment, requirements
-from imgbuild.matrix.expand import load
-from imgbuild.matrix.packages import Stated
-from imgbuild.resolve.lock import row_hash
+from imgbuild.lock.lockfile import row_hash
+from imgbuild.spec.expand import load
+from imgbuild.spec.project import environment, requirements
+from imgbuild.spec.project.stated import Stated
 from support import binaries
 from support.cli import OFFLINE, Project, causes
 from support.servers import PASSWORD

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from imgbuild.audit.image import SOUGHT
-from imgbuild.binaries import fatbin as reader
-from imgbuild.binaries.elf import read_library
-from imgbuild.binaries.nulldriver import null_driver
-from imgbuild.binaries.skimmed import read_skimmed
+from imgbuild.audit.in_engine import PATTERNS
 from imgbuild.guest.skim import skim
+from imgbuild.inspect import fatbin as reader
+from imgbuild.inspect.elf import read_library
+from imgbuild.inspect.skimmed import read_skimmed
+from imgbuild.seal.null_driver import null_driver
 from support.binaries import entry, fatbin, library, wrap
 
 targets = st.lists(st.sampled_from(["35", "50", "86", "90a", "100f", "120"]), max_size=4)
@@ -80,7 +80,7 @@ def test_a_skimmed_library_has_the_same_facts_and_damage(changes):
     packed = io.BytesIO()
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(data)
-        skim(file.name, packed, SOUGHT)
+        skim(file.name, packed, PATTERNS)
     assert changes or packed.tell() < len(data) / 2
     packed.seek(0)
     assert read_skimmed("/libx.so", packed) == facts(data)
@@ -92,7 +92,7 @@ def test_symbols_are_skimmed_only_where_the_driver_is_linked(tmp_path, needed, k
     data = library(MAIN, source=source, soname="libx.so.1", needed=[needed], runpath="$ORIGIN")
     (tmp_path / "libx.so").write_bytes(data)
     packed = io.BytesIO()
-    skim(str(tmp_path / "libx.so"), packed, SOUGHT)
+    skim(str(tmp_path / "libx.so"), packed, PATTERNS)
     assert (b"cuInit" in packed.getvalue()) == kept
     packed.seek(0)
     assert read_skimmed("/libx.so", packed) == facts(data)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from imgbuild.errors import BadInput
-from imgbuild.publish import decide
+from imgbuild.release import decide
 
 CELL = "cell"
 

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from imgbuild.errors import BadInput
-from imgbuild.matrix.expand import load
+from imgbuild.spec.expand import load
 from support.cli import ROOT, imgbuild
 
 ROW = "images:\n  - framework: torch\n    version: 2.6.0\n    archs: [sm_86]\n"

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from imgbuild.binaries.readers import read_path
-from imgbuild.compat.cards import parse_arch
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine import containers
+from imgbuild.inspect.readers import read_path
+from imgbuild.reference.cards import parse_arch
 from support import binaries
 from support.binaries import entry, fatbin, library, wrap
 from support.cli import OFFLINE, Project, causes

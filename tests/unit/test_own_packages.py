@@ -293,7 +293,7 @@ HOSTS = {
 def test_the_hosts_index_is_used_however_it_is_set(private, tmp_path, monkeypatch, host):
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-    from imgbuild.sources import pypi
+    from imgbuild.fetch import pypi
 
     env, files = HOSTS[host]
     write(Project(tmp_path), private, files)
@@ -385,3 +385,9 @@ setup(name="app", version="1", packages=["app"], install_requires=open("{name}")
     project.write({name: "six\nidna"})
     assert causes(project.run("render", "--check", expect=1).cell) == ["lock-stale"]
     assert project.run("lock").cell["changes"][0].startswith("idna (new)")
+
+
+def test_an_old_wheel_with_an_invalid_name_is_passed_over(world):
+    world.add("tool", "1", {})
+    (world.folder / "tool-0.1-py36+-none-any.whl").write_bytes(b"")
+    assert world.check(0, packages=["tool"])["status"] == "passed"

@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from imgbuild import model
-from imgbuild.pipeline.workspace import Workspace
+from imgbuild.workflow.workspace import Workspace
 from support.cli import Project
 
 NASTY = "<script>document.title='x'</script> | [a](b) **c** `d` jax[cuda12] [/opt/x] _e_"

@@ -6,7 +6,7 @@ import sys
 # A process of its own, because cancelling is for good.
 SIGNALLED_WORKER = """
 import signal, threading, time
-from imgbuild.pipeline import schedule
+from imgbuild.workflow import schedule
 from imgbuild.support import cancel
 
 def work(cell):

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from imgbuild import manifest
-from imgbuild.matrix.expand import load
+from imgbuild.build import inputs
+from imgbuild.lock import lockfile
 from imgbuild.model import Component
-from imgbuild.pipeline import inputs
-from imgbuild.pipeline.results import row_key
-from imgbuild.pipeline.workspace import read_record
-from imgbuild.resolve import lock
+from imgbuild.spec.expand import load
+from imgbuild.workflow.results import row_key
+from imgbuild.workflow.workspace import read_record
 from support.cli import ROOT
 
 STORED = ROOT / "tests/stored"
@@ -39,8 +39,8 @@ def build_inputs(cell, monkeypatch):
 
 @pytest.mark.parametrize("sample", HASHES)
 def test_a_stored_lock_is_current_and_is_written_back_unchanged(sample):
-    stored = lock.read(STORED / sample)
-    assert lock.is_current(stored, cell_of(sample))
+    stored = lockfile.read(STORED / sample)
+    assert lockfile.is_current(stored, cell_of(sample))
     assert stored.text() == (STORED / sample / "lock.json").read_text()
 
 

@@ -2,13 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from imgbuild.compat import catalogue, tables
-from imgbuild.compat.cards import CARDS, parse_arch
-from imgbuild.compat.judge import cudnn_fits
-from imgbuild.compat.verdict import reach
+from imgbuild import catalogue
 from imgbuild.errors import BadInput
 from imgbuild.model import DeviceCode, Fatbin
-from imgbuild.packages.code import of_framework, of_toolkit
+from imgbuild.reference import tables
+from imgbuild.reference.cards import CARDS, parse_arch
+from imgbuild.verdict.code import of_framework, of_toolkit
+from imgbuild.verdict.judge import cudnn_fits
+from imgbuild.verdict.rule import reach
 
 
 def code(*groups):

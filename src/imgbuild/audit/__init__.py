@@ -1,1 +1,1 @@
-"""An image, wheel or folder to facts and findings."""
+"""Reading an image wherever it is, and checking a built one against its lock."""

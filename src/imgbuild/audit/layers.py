@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Any
 
-from imgbuild.binaries.readers import Budget, add_tar, undamaged, unpacked
-from imgbuild.binaries.tree import Tree
 from imgbuild.engine.client import parse_env
-from imgbuild.engine.registry import for_platform
 from imgbuild.errors import BadInput
+from imgbuild.inspect.readers import Budget, add_tar, undamaged, unpacked
+from imgbuild.inspect.tree import Tree
+from imgbuild.oci.registry import for_platform
 
 Opener = Callable[[str], AbstractContextManager[IO[bytes]]]
 _MAX_DOCUMENT = 8 << 20

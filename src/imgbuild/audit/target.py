@@ -4,15 +4,15 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from imgbuild.audit.image import read_image
+from imgbuild.audit.in_engine import read_image
 from imgbuild.audit.layers import read_layers, read_saved
-from imgbuild.binaries.readers import Budget, read_path
-from imgbuild.binaries.tree import Tree
 from imgbuild.engine.client import Engine
 from imgbuild.engine.containers import Containers
-from imgbuild.engine.logins import split_name
-from imgbuild.engine.registry import Registry
 from imgbuild.errors import BadInput, Halt, Unavailable
+from imgbuild.inspect.readers import Budget, read_path
+from imgbuild.inspect.tree import Tree
+from imgbuild.oci.logins import split_name
+from imgbuild.oci.registry import Registry
 
 
 def read_target(target: str) -> Tree:

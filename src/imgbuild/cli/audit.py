@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from imgbuild.cli import output
 from imgbuild.cli.options import Driver, Json, driver_version
-from imgbuild.compat.cards import needs_arm, parse_arch
+from imgbuild.reference.cards import needs_arm, parse_arch
 from imgbuild.report import documents, terminal
 
 
@@ -33,9 +33,9 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Read the binaries of anything, ours or not, and say which GPUs it serves. Runs none of it."""
-    from imgbuild.audit.assess import assess
     from imgbuild.audit.target import read_target
-    from imgbuild.compat.judge import Demands
+    from imgbuild.verdict.installed.assess import assess
+    from imgbuild.verdict.judge import Demands
 
     def each(values: list[str] | None) -> list[str]:
         return [name.strip() for value in values or () for name in value.split(",")]

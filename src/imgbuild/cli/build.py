@@ -49,9 +49,9 @@ def build(
     ] = False,
 ) -> None:
     """Check, lock, build, audit, seal, test and tag each cell."""
-    from imgbuild.pipeline.build import Builder, Options
-    from imgbuild.pipeline.cleanup import space_warning, tidy
-    from imgbuild.pipeline.records import recorded
+    from imgbuild.workflow.build import Builder, Options
+    from imgbuild.workflow.cleanup import space_warning, tidy
+    from imgbuild.workflow.records import recorded
 
     options = Options(
         base=base,
@@ -88,8 +88,8 @@ def test(
     ] = None,
 ) -> None:
     """Run the tests again on built or pushed images."""
-    from imgbuild.pipeline.cleanup import tidy
-    from imgbuild.pipeline.retest import Retester
+    from imgbuild.workflow.cleanup import tidy
+    from imgbuild.workflow.retest import Retester
 
     with running(file, only) as run, tidy(run.workspace):
         if image and (candidate or len(run.matrix.cells) > 1):
@@ -120,8 +120,8 @@ def bake(
     ),
 ) -> None:
     """Render the cells and write a `docker buildx bake` file for them."""
-    from imgbuild.pipeline.bake import Baker
-    from imgbuild.pipeline.prepare import Preparer
+    from imgbuild.workflow.bake import Baker
+    from imgbuild.workflow.prepare import Preparer
 
     with running(file, only) as run:
         baker = Baker(run.matrix, Preparer(run.workspace, run.progress), out, base, network)
@@ -137,8 +137,8 @@ def build_settings(
     index: Annotated[list[str] | None, typer.Option(help="A row's index, with its login.")] = None,
 ) -> None:
     """Print this host's index, proxy and certificate settings, packed for another builder."""
-    from imgbuild.matrix.indexes import remote
     from imgbuild.model import Indexes
     from imgbuild.render.host import packed_settings
+    from imgbuild.spec.project.indexes import remote
 
     print(packed_settings(Indexes(searched=tuple(map(remote, index or ())))))

@@ -9,7 +9,7 @@ from rich.text import Text
 from imgbuild import frameworks
 from imgbuild.cli import output
 from imgbuild.cli.options import Json
-from imgbuild.matrix.values import exact_version
+from imgbuild.spec.values import exact_version
 
 
 def add(
@@ -21,8 +21,8 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Measure a GPU package's releases, or a framework's with their cuDNN and cuBLAS."""
-    from imgbuild.check.finder import Finder
-    from imgbuild.check.survey import measure_package, measure_release
+    from imgbuild.choose.finder import Finder
+    from imgbuild.choose.survey import measure_package, measure_release
 
     finder = Finder(destination=to, announce=output.note)
     name = frameworks.ALIASES.get(framework.lower(), framework.lower())
@@ -38,7 +38,7 @@ def add(
 
 def table() -> None:
     """Print the catalogued releases against GPUs, as Markdown."""
-    from imgbuild.check.survey import survey
+    from imgbuild.choose.survey import survey
     from imgbuild.report.markdown import releases_table
 
     print(releases_table(survey()), end="")

@@ -8,9 +8,9 @@ from rich.text import Text
 
 from imgbuild.cli import output
 from imgbuild.cli.options import Gpus, Json
-from imgbuild.compat.cards import parse_arch
 from imgbuild.diagnose.smi import Gpu
 from imgbuild.errors import BadInput
+from imgbuild.reference.cards import parse_arch
 from imgbuild.report import terminal
 from imgbuild.support.text import clean
 

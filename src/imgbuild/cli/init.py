@@ -7,13 +7,13 @@ from rich.text import Text
 from imgbuild.cli import output
 from imgbuild.cli.options import MATRIX, File, Json, running
 from imgbuild.errors import BadInput
-from imgbuild.matrix.schema import json_schema
-from imgbuild.pipeline.schedule import Outcome
 from imgbuild.report import documents, terminal
+from imgbuild.spec.schema import json_schema
+from imgbuild.workflow.schedule import Outcome
 
 
 def _check(file: Path) -> Outcome:
-    from imgbuild.pipeline.prepare import Preparer
+    from imgbuild.workflow.prepare import Preparer
 
     with running(file, None, writes=False) as run:
         return run.each(Preparer(run.workspace, run.progress).check)
@@ -21,7 +21,7 @@ def _check(file: Path) -> Outcome:
 
 def init(file: File = MATRIX, as_json: Json = False) -> None:
     """Write a matrix for the project here, or a starter, and its JSON Schema for editors."""
-    from imgbuild.pipeline.init import write
+    from imgbuild.workflow.init import write
 
     if file.exists():
         raise BadInput(f"{file} already exists", "Edit it, or name another file with -f.")

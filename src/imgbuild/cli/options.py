@@ -11,11 +11,11 @@ import typer
 
 from imgbuild.cli import output
 from imgbuild.errors import BadInput
-from imgbuild.matrix import working
-from imgbuild.matrix.expand import Matrix, load
 from imgbuild.model import Cell, CellResult
-from imgbuild.pipeline.schedule import Outcome, Progress, for_each
-from imgbuild.pipeline.workspace import Workspace
+from imgbuild.spec import working
+from imgbuild.spec.expand import Matrix, load
+from imgbuild.workflow.schedule import Outcome, Progress, for_each
+from imgbuild.workflow.workspace import Workspace
 
 MATRIX = working.DEFAULT
 

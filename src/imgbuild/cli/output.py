@@ -14,10 +14,10 @@ from rich.live import Live
 from rich.text import Text
 
 from imgbuild.errors import ImgbuildError
-from imgbuild.pipeline.schedule import Outcome, Progress
 from imgbuild.report import documents, terminal
 from imgbuild.support import verbose
 from imgbuild.support.text import clean
+from imgbuild.workflow.schedule import Outcome, Progress
 
 
 def show(text: Text) -> None:

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from imgbuild.cli import output
 from imgbuild.cli.options import Driver, Gpus, Json, driver_version
-from imgbuild.compat.cards import parse_arch
+from imgbuild.reference.cards import parse_arch
 from imgbuild.report import terminal
 from imgbuild.support.text import clean, listing
 
@@ -24,9 +24,9 @@ def pick(
     """List the published tags that serve this host, or a named GPU and driver. Pulls no layer."""
     from imgbuild.diagnose.host import local_gpus
     from imgbuild.engine.containers import SHM_SIZE
-    from imgbuild.engine.registry import Registry
-    from imgbuild.publish.cosign import Cosign
-    from imgbuild.publish.pick import UNSIGNED, choices
+    from imgbuild.oci.registry import Registry
+    from imgbuild.release.cosign import Cosign
+    from imgbuild.release.pick import UNSIGNED, choices
 
     driver = driver_version(driver)
     if gpus:

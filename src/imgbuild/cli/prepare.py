@@ -7,8 +7,8 @@ import typer
 from imgbuild.cli import output
 from imgbuild.cli.options import MATRIX, File, Json, Only, Verbose, running, selected
 from imgbuild.model import Assessment, Support
-from imgbuild.pipeline.results import result
 from imgbuild.report import documents, terminal
+from imgbuild.workflow.results import result
 
 
 def list_cells(file: File = MATRIX, only: Only = None, as_json: Json = False) -> None:
@@ -28,7 +28,7 @@ def check(
     file: File = MATRIX, only: Only = None, as_json: Json = False, verbose: Verbose = False
 ) -> None:
     """Predict which GPUs each cell will serve. Needs no engine."""
-    from imgbuild.pipeline.prepare import Preparer
+    from imgbuild.workflow.prepare import Preparer
 
     with running(file, only, writes=False) as run:
         outcome = run.each(Preparer(run.workspace, run.progress).check)
@@ -43,7 +43,7 @@ def lock(
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Move every pin that can.")] = False,
 ) -> None:
     """Resolve Python, CUDA, cuDNN and every package to a hashed lock."""
-    from imgbuild.pipeline.prepare import Preparer
+    from imgbuild.workflow.prepare import Preparer
 
     with running(file, only) as run:
         preparer = Preparer(run.workspace, run.progress)
@@ -59,7 +59,7 @@ def render(
     check: Annotated[bool, typer.Option("--check", help="Write nothing; fail on drift.")] = False,
 ) -> None:
     """Write each cell's Dockerfile and lock to images/."""
-    from imgbuild.pipeline.prepare import Preparer
+    from imgbuild.workflow.prepare import Preparer
 
     with running(file, only, writes=not check) as run:
         preparer = Preparer(run.workspace, run.progress)

@@ -9,7 +9,7 @@ from imgbuild.cli.options import MATRIX, DryRun, File, Json, running
 def prune(file: File = MATRIX, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Remove the untagged images and cached steps that this matrix's builds left, and no more."""
     from imgbuild.engine.client import Engine
-    from imgbuild.pipeline import cleanup
+    from imgbuild.workflow import cleanup
 
     with running(file, None) as run:
         if dry_run:

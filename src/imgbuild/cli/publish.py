@@ -22,8 +22,8 @@ def publish(
     ] = None,
 ) -> None:
     """Push each passing image under a dated tag, then move its cell's tag."""
-    from imgbuild.pipeline.release import Publisher
     from imgbuild.report.sbom import sbom
+    from imgbuild.workflow.publish import Publisher
 
     with running(file, only) as run:
         publisher = Publisher(
@@ -50,7 +50,7 @@ def rollback(
     ] = None,
 ) -> None:
     """Move a cell's tag back to an image that was live before. Needs no engine."""
-    from imgbuild.pipeline.release import roll_back
+    from imgbuild.workflow.publish import roll_back
 
     with running(file, only, writes=False) as run:
         outcome = run.each(lambda c: roll_back(run.matrix, run.workspace, c, to, dry_run=dry_run))

@@ -8,10 +8,10 @@ from rich.text import Text
 
 from imgbuild.cli import output
 from imgbuild.cli.options import MATRIX, File, Json, Only, selected
-from imgbuild.pipeline import outputs
-from imgbuild.pipeline.workspace import Workspace
 from imgbuild.report import documents, terminal
 from imgbuild.support import files
+from imgbuild.workflow import outputs
+from imgbuild.workflow.workspace import Workspace
 
 
 def report(
@@ -26,8 +26,8 @@ def report(
     ] = None,
 ) -> None:
     """Write the latest results as Markdown, JUnit, HTML and an SBOM for each image."""
-    from imgbuild.pipeline.records import merged
     from imgbuild.report import html, junit, markdown, sbom
+    from imgbuild.workflow.records import merged
 
     matrix = selected(file, only)
     workspace = Workspace(matrix.folder, matrix.cells)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from functools import cache
 
-from imgbuild.compat import tables
 from imgbuild.diagnose import smi
 from imgbuild.diagnose.patterns import Patterns, groups
+from imgbuild.reference import tables
 from imgbuild.support.text import clean
 
 _FRAMEWORKS = {

@@ -8,12 +8,12 @@ import subprocess
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from imgbuild.compat import tables
 from imgbuild.diagnose import smi
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.client import Engine
 from imgbuild.errors import ImgbuildError
 from imgbuild.model import Finding
+from imgbuild.reference import tables
 from imgbuild.support.text import numbers
 
 _TOOLKIT = ("nvidia-ctk", "nvidia-container-runtime-hook", "nvidia-container-cli")

@@ -12,14 +12,13 @@ from typing import IO
 
 import yaml
 
-from imgbuild import frameworks
-from imgbuild.check import propose
-from imgbuild.compat import catalogue
+from imgbuild import catalogue, frameworks
+from imgbuild.choose import propose
 from imgbuild.diagnose import smi
 from imgbuild.diagnose.clues import Clues
 from imgbuild.diagnose.patterns import Patterns, groups
 from imgbuild.model import Cell, Finding, Severity
-from imgbuild.packages import facts
+from imgbuild.reference import facts
 from imgbuild.support.text import clean, listing
 
 MAX_FINDINGS = 50

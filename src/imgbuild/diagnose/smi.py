@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
-from imgbuild.compat.cards import parse_arch
 from imgbuild.errors import BadInput
 from imgbuild.model import Finding
+from imgbuild.reference.cards import parse_arch
 
 _DRIVER = re.compile(r"(?:Driver|KMD) Version\s*: *([0-9]{3}(?:\.[0-9]+)*)", re.I)
 _ROW = re.compile(r"\|\s+[0-9]+\s+(\S.*?)\s+(?:On|Off|N/A|WDDM|TCC|MCDM)\s*\|")

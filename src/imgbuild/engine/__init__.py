@@ -1,1 +1,1 @@
-"""The container engine and image registries. The only importer of docker-py."""
+"""The container engine: a place to build, run and load images."""

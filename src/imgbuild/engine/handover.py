@@ -16,7 +16,7 @@ from urllib.parse import parse_qs, urlsplit
 from docker.errors import APIError
 
 from imgbuild.engine.client import Engine, ImageInfo
-from imgbuild.engine.registry import digest_of
+from imgbuild.oci.registry import digest_of
 
 Taker = Callable[[io.BufferedReader, int], object]  # given a blob and its size
 _TLS_HELLO = b"\x16"

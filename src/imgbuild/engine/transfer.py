@@ -7,9 +7,9 @@ from typing import IO, cast
 from docker.errors import APIError
 from docker.utils import parse_repository_tag
 
-from imgbuild.engine import logins
 from imgbuild.engine.client import Engine, ImageInfo, disk_full, stream_error
 from imgbuild.errors import Unavailable
+from imgbuild.oci import logins
 
 
 def pull(engine: Engine, name: str) -> ImageInfo:

@@ -3,8 +3,6 @@
 import re
 from collections import defaultdict
 
-from imgbuild.binaries.metadata import distributions
-from imgbuild.binaries.tree import Tree
 from imgbuild.frameworks.base import Framework, Install
 from imgbuild.frameworks.cuda import Cuda
 from imgbuild.frameworks.jax import Jax
@@ -13,6 +11,8 @@ from imgbuild.frameworks.onnxruntime import OnnxRuntime
 from imgbuild.frameworks.tensorflow import TensorFlow
 from imgbuild.frameworks.tfjs_node import TfjsNode
 from imgbuild.frameworks.torch import Torch
+from imgbuild.inspect.metadata import distributions
+from imgbuild.inspect.tree import Tree
 from imgbuild.model import Library
 
 ALL: dict[str, Framework] = {

@@ -12,10 +12,11 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from imgbuild.binaries.metadata import Distribution
-from imgbuild.binaries.tree import Tree
-from imgbuild.compat import catalogue, sonames
+from imgbuild import catalogue
+from imgbuild.inspect.metadata import Distribution
+from imgbuild.inspect.tree import Tree
 from imgbuild.model import Library, Versions
+from imgbuild.reference import sonames
 from imgbuild.support.text import numbers
 
 # The (distribution, version) pairs that together hold one GPU build.

@@ -1,7 +1,7 @@
 """No framework: Python, and the CUDA libraries that the row's packages need."""
 
-from imgbuild.compat import sonames, tables
 from imgbuild.frameworks.base import Framework, Variant
+from imgbuild.reference import sonames, tables
 from imgbuild.support.text import numbers
 
 _RUNTIMES = {major: sonames.wheel_name("nvidia-cuda-runtime", major) for major in (11, 12, 13)}

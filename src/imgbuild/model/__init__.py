@@ -1,6 +1,6 @@
 """The project's words as frozen types. Imports nothing else of ours."""
 
-from imgbuild.model.asked import (
+from imgbuild.model.cell import (
     DEFAULT_BASE,
     IMAGE_PLATFORM,
     Bound,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from imgbuild.model.asked import IMAGE_PLATFORM
+from imgbuild.model.cell import IMAGE_PLATFORM
 
 
 class Fatbin(NamedTuple):

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from imgbuild import frameworks
 from imgbuild.frameworks.base import Framework
+from imgbuild.lock import lockfile
+from imgbuild.lock.lockfile import Lock
 from imgbuild.model import Cell
 from imgbuild.render.dockerfile import Dialect, dockerfile
 from imgbuild.render.plan import VENDOR, ImagePlan, make_plan
 from imgbuild.render.user_files import UserFile
-from imgbuild.resolve import lock as locks
-from imgbuild.resolve.lock import Lock
 
 BUILDKIT_FILE = "buildkit.Dockerfile"
 _GUEST = Path(__file__).parents[1] / "guest"
@@ -57,7 +57,7 @@ def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
     texts = {
         "Dockerfile": dockerfile(cell, plan, Dialect(buildkit=False)),
         BUILDKIT_FILE: dockerfile(cell, plan, Dialect(buildkit=True)),
-        locks.FILE: lock.text(),
+        lockfile.FILE: lock.text(),
         "vendor/guest/stack.json": json.dumps(stack, indent=2) + "\n",
         **plan.lists,
     }

@@ -11,8 +11,8 @@ from pathlib import Path
 import jinja2
 
 from imgbuild import frameworks
-from imgbuild.compat.tables import arch_lists
 from imgbuild.model import Cell, Index, Indexes
+from imgbuild.reference.tables import arch_lists
 from imgbuild.render.plan import BASE, ImagePlan, Step
 
 LAYER = "/opt/imgbuild/tools/layer"

@@ -16,13 +16,13 @@ from urllib.parse import unquote
 from filelock import FileLock
 
 from imgbuild.errors import BadInput, Unavailable
+from imgbuild.fetch import settings, torch_index
+from imgbuild.fetch.download import INDEX_FIX, Remote, download
+from imgbuild.fetch.indexes import Search
 from imgbuild.model import Component, Indexes
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.plan import VENDOR
 from imgbuild.render.user_files import UserFile
-from imgbuild.sources import settings, torch_index
-from imgbuild.sources.download import INDEX_FIX, Remote, download
-from imgbuild.sources.indexes import Search
 from imgbuild.support import files, secrets
 from imgbuild.support.text import keep_secret
 
@@ -65,7 +65,7 @@ def installers() -> dict[str, UserFile]:
 def _fetch(role: str, file: str, sha256: str, destination: Path) -> None:
     from rattler.package_streaming import extract  # slow to import, and needed once
 
-    from imgbuild.sources import conda, pypi
+    from imgbuild.fetch import conda, pypi
 
     with tempfile.TemporaryDirectory(dir=destination.parent) as name:
         folder = Path(name)

@@ -74,8 +74,8 @@ def check_values(
     cell: Cell, user_files: Mapping[str, UserFile], generated: Mapping[str, bytes]
 ) -> None:
     """For the values that are known to be secret: `secrets`, logins, and tokens in addresses."""
-    from imgbuild.sources import settings  # slow to import
-    from imgbuild.sources.indexes import Search
+    from imgbuild.fetch import settings  # slow to import
+    from imgbuild.fetch.indexes import Search
 
     # Reading the host's settings makes their logins known.
     Search(cell.own_indexes).installer_env(), settings.network_env(), settings.mirror_env()

@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imgbuild import frameworks
-from imgbuild.compat import sonames
-from imgbuild.compat.tables import arch_lists
 from imgbuild.frameworks.base import Framework
 from imgbuild.frameworks.torch import OWN_PACKAGES
+from imgbuild.lock.lockfile import Lock, Pin, SourcePin
 from imgbuild.model import DEFAULT_BASE, Cell, Indexes
-from imgbuild.packages import facts
-from imgbuild.resolve.lock import Lock, Pin, SourcePin
+from imgbuild.reference import facts, sonames
+from imgbuild.reference.tables import arch_lists
 
 VENDOR = Path(__file__).with_name("vendor")
 BASE = "base"

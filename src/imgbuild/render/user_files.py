@@ -84,7 +84,7 @@ class Chooser:
         self._above_generated = {parent for path in generated for parent in path.parents}
         self.ignored = None
         if obeys and (file := folder / ".dockerignore").is_file():
-            from imgbuild.engine.ignore import Ignored  # slow to import
+            from imgbuild.render.dockerignore import Ignored  # slow to import
 
             self.ignored = Ignored(file)
 

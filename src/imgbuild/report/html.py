@@ -5,12 +5,12 @@ from pathlib import Path
 
 import jinja2
 
-from imgbuild.compat import tables
-from imgbuild.compat.cards import CARDS
-from imgbuild.compat.verdict import WORST_FIRST
 from imgbuild.model import CellResult
+from imgbuild.reference import tables
+from imgbuild.reference.cards import CARDS
 from imgbuild.report import summary
 from imgbuild.support.text import clean
+from imgbuild.verdict.rule import WORST_FIRST
 
 
 def html(results: Sequence[CellResult]) -> str:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from imgbuild.compat import tables
 from imgbuild.model import Assessment, CellResult
+from imgbuild.reference import tables
 from imgbuild.report import summary
 from imgbuild.support.text import clean
 

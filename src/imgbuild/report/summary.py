@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from imgbuild.compat.verdict import WORST_FIRST
 from imgbuild.model import CellResult, Device, Package
 from imgbuild.support.text import listing, numbers
+from imgbuild.verdict.rule import WORST_FIRST
 
 
 def tests(result: CellResult, device: Device) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from rich.text import Text
 
-from imgbuild.compat import tables
-from imgbuild.compat.cards import label
 from imgbuild.model import Assessment, CellResult, Finding, Package
+from imgbuild.reference import tables
+from imgbuild.reference.cards import label
 from imgbuild.report import summary
 from imgbuild.support.text import clean
 

@@ -1,0 +1,116 @@
+"""A built image against its lock: the user's own steps may have removed or replaced a package."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name, canonicalize_version
+
+from imgbuild.choose.build import demands
+from imgbuild.inspect import records
+from imgbuild.inspect.metadata import Distribution, distributions, linux
+from imgbuild.inspect.tree import Tree
+from imgbuild.lock.lockfile import UNKNOWN_VERSION, Lock
+from imgbuild.model import Cell, Component, Finding
+from imgbuild.support import sets
+
+_MOVE_IT = "Take that out of `run` or `copy`, and name the version that you want under `packages`."
+
+
+def _installed(tree: Tree) -> list[Distribution]:
+    """In the image's own Python. Another environment, or a vendored copy, does not count."""
+    homes = ("/site-packages", "/opt/tensorflow")
+    return [
+        each
+        for each in distributions(tree)
+        if each.root.startswith(("/opt/conda/lib/python", "/opt/tensorflow"))
+        if each.root.endswith(homes)
+    ]
+
+
+def _is_version(found: str, locked: str) -> bool:
+    return locked == UNKNOWN_VERSION or canonicalize_version(found) == canonicalize_version(locked)
+
+
+def named(cell: Cell, lock: Lock) -> dict[str, str]:
+    """The locked Python packages that the row names and needs, with their versions."""
+    required = demands(cell).required
+    every = {pin.name: pin.version for pin in lock.pypi}
+    every |= {pin.name: pin.version for pin in lock.sources or ()}
+    return {name: version for name, version in every.items() if name in required}
+
+
+def findings(cell: Cell, lock: Lock, tree: Tree, present: Sequence[Component]) -> Iterator[Finding]:
+    installed = _installed(tree)
+    wanted = named(cell, lock) | {p.name: p.version for p in lock.pypi if p.layer == "framework"}
+    for name, version in wanted.items():
+        found = [each.version for each in installed if each.name == name]
+        if not found or not all(_is_version(each, version) for each in found):
+            yield _changed(name, version, found)
+    asked = {spec.split()[0] for spec in cell.conda} - {*cell.optional}
+    for pin in (pin for pin in lock.conda if pin.layer == "python" and pin.name in asked):
+        found = [c.version for c in present if c.kind == "conda" and c.name == pin.name]
+        if found != [pin.version]:
+            yield _changed(pin.name, pin.version, found)
+    yield from _unlocked(cell, lock, installed)
+
+
+def _changed(name: str, version: str, found: list[str]) -> Finding:
+    subject = name if version == UNKNOWN_VERSION else f"{name} {version}"
+    return Finding(
+        cause="python-dependency",
+        severity="error",
+        message=f"{subject} has been {'replaced in' if found else 'removed from'} the image",
+        evidence=tuple(f"it has {name} {each}" for each in found),
+        fix=_MOVE_IT,
+        package=name,
+    )
+
+
+def _unlocked(cell: Cell, lock: Lock, installed: list[Distribution]) -> Iterator[Finding]:
+    """What a folder's package asks for once it is built, and the lock has never heard of."""
+    folders = {pin.name for pin in lock.sources or () if pin.kind == "path" and not pin.file}
+    known = {each.name for each in installed} | {*cell.without, *lock.versions()}
+    if cell.overrides or "-dependencies" in cell.uv_settings:
+        return  # an override can take a requirement away
+    python = ".".join(lock.versions()["python"].split(".")[:2])
+    for each in (each for each in installed if each.name in folders):
+        for wanted in _requirements(each, python):
+            if canonicalize_name(wanted.name) not in known:
+                yield Finding(
+                    cause="lock-stale",
+                    severity="error",
+                    message=f"{each.name} needs {wanted.name}, which the lock lacks",
+                    fix="Run `imgbuild matrix lock --upgrade`.",
+                    package=each.name,
+                )
+
+
+def _requirements(distribution: Distribution, python: str) -> Iterator[Requirement]:
+    for text in distribution.requirements:
+        with suppress(InvalidRequirement):
+            wanted = Requirement(text)
+            if not wanted.marker or wanted.marker.evaluate({**linux(python), "extra": ""}):
+                yield wanted
+
+
+def with_hashes(lock: Lock, tree: Tree, present: Sequence[Component]) -> Iterator[Component]:
+    """What the image holds, with the lock's hash for each package that is still the lock's."""
+    reinstalled = {each.name for each in _installed(tree) if _has_installer(tree, each)}
+    hashes = {
+        (each.kind, each.name, canonicalize_version(each.version)): each.sha256
+        for each in lock.components()
+        if not (each.kind == "pypi" and each.name in reinstalled)
+    }
+    for each in present:
+        key = (each.kind, each.name, canonicalize_version(each.version))
+        yield replace(each, sha256=hashes.get(key))
+    yield from (each for each in lock.components() if each.kind == "npm")
+
+
+def _has_installer(tree: Tree, distribution: Distribution) -> bool:
+    """Our own steps write no INSTALLER file, and pip, uv and conda do."""
+    text = tree.files.get(f"{distribution.folder}/RECORD")
+    owns = records.parse(text if isinstance(text, str) else "").owns
+    return sets.key(f"{distribution.folder.rpartition('/')[2]}/INSTALLER") in sets.unpack(owns)

@@ -1,0 +1,1 @@
+"""A build context to an image, with BuildKit or the classic builder."""

@@ -1,0 +1,109 @@
+"""What a back end is asked, and what it tells as it works."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from imgbuild.engine.client import Engine, ImageInfo
+from imgbuild.errors import Halt, ImgbuildError
+from imgbuild.fetch import store
+from imgbuild.model import Cell
+from imgbuild.render import host
+from imgbuild.render.context import Context
+from imgbuild.render.dockerfile import LAYER
+from imgbuild.render.plan import Step
+from imgbuild.render.user_files import UserFile
+from imgbuild.support.limits import timeout
+
+Entries = Mapping[str, bytes | UserFile]
+
+
+@dataclass(frozen=True)
+class Said:
+    line: str
+
+
+@dataclass(frozen=True)
+class Began:
+    step: Step
+
+
+@dataclass(frozen=True)
+class Made:
+    """An image, or a key in the builder's cache, that was not there before."""
+
+    name: str
+
+
+Listener = Callable[[Said | Began | Made], object]
+
+
+class BuildError(ImgbuildError):
+    def __init__(self, message: str, tail: Sequence[str], step: Step | None = None) -> None:
+        super().__init__(message)
+        self.tail, self.step = tail, step  # the last lines of the step that failed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    cell: Cell
+    context: Context
+    python: str
+    base: ImageInfo
+    salt: str  # a hash of all beyond the context that its first step depends on
+    arguments: Mapping[str, str]
+    network: str | None
+    use_cache: bool
+    fetched: Mapping[str, UserFile]
+    settings: str = field(repr=False)  # the host's, packed
+    secrets: Mapping[str, str] = field(repr=False)
+    cuda_from: ImageInfo | None
+
+    @property
+    def entries(self) -> dict[str, bytes | UserFile]:
+        entries: dict[str, bytes | UserFile] = {**self.context.generated, **self.context.user_files}
+        return entries | {**self.fetched, **host.installers()}
+
+    def held(self, step: Step) -> dict[str, UserFile]:
+        """The step's wheels that this machine has downloaded already, each under its hash."""
+        python = "3.12" if step.command[0] == "cuda-wheels" else self.python
+        paths = (store.held(pin.sha256, python) for pin in step.pins if not pin.file)
+        return {f"{p.parent.name}/{p.name}": UserFile.plain(p) for p in paths if p}
+
+    def step_in(self, instruction: str) -> Step | None:
+        """The step that a builder shows as this instruction."""
+        with suppress(ValueError):
+            words = json.loads(instruction[instruction.index(f'["{LAYER}"') :])[1:]
+            command = tuple(word for word in words if not re.fullmatch("--(out|key)=.*", word))
+            return next((s for s in self.context.plan.every if s.command == command), None)
+        return None
+
+
+class Backend(Protocol):
+    name: str
+
+    def built(
+        self, engine: Engine, job: Job, listen: Listener
+    ) -> AbstractContextManager[ImageInfo]:
+        """An image that lasts for the block at least."""
+
+    def extend(
+        self, engine: Engine, parent: ImageInfo, steps: str, entries: Entries, listen: Listener
+    ) -> ImageInfo:
+        """An untagged image: the parent's very layers, and these instructions."""
+
+    def keys(self, job: Job) -> list[str]:
+        """What the job uses of a cache that is apart from images."""
+
+
+def too_long() -> Halt:
+    fix = "If it is only slow, raise IMGBUILD_BUILD_TIMEOUT."
+    return Halt(f"the build took longer than {timeout('BUILD')} s", fix)
+
+
+def ran_out_of_space(*lines: str) -> bool:
+    """micromamba does not say why a write failed, and frees the space before its step ends."""
+    return any(re.search("no space left|libmamba Write failed", line, re.I) for line in lines)

@@ -1,0 +1,38 @@
+"""Removing what builds have left: the names of unsealed images, and BuildKit's records of steps."""
+
+from collections.abc import Collection
+
+from imgbuild.build.buildkit import SCRATCH
+from imgbuild.engine.build import cache_records, drop_records
+from imgbuild.engine.client import Engine
+
+_AT_ONCE = 50
+
+
+def sweep(owner: str) -> None:
+    engine = Engine()
+    for name in engine.names(SCRATCH):
+        if name.startswith(f"{SCRATCH}:{owner}-"):
+            engine.remove(name)
+
+
+def records_of(engine: Engine, keys: Collection[str]) -> list[str]:
+    """Those of the steps with these keys, and all that were built on them."""
+    records = cache_records(engine) if keys else []
+    found = {r["ID"] for r in records if any(key in r.get("Description", "") for key in keys)}
+    parents = {r["ID"]: r.get("Parents") or r.get(" Parents") or [r.get("Parent")] for r in records}
+    while more := {each for each, above in parents.items() if found.intersection(above)} - found:
+        found |= more
+    return sorted(found)
+
+
+def drop(engine: Engine, records: list[str]) -> list[str]:
+    """A parent can go only after its children."""
+    left = list(records)
+    while gone := {
+        each
+        for start in range(0, len(left), _AT_ONCE)
+        for each in drop_records(engine, left[start : start + _AT_ONCE])
+    }:
+        left = [each for each in left if each not in gone]
+    return [each for each in records if each not in left]

@@ -1,0 +1,173 @@
+"""The builder behind the engine's own API: Docker's classic one, or Podman's."""
+
+import re
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from imgbuild.build.backend import (
+    Began,
+    BuildError,
+    Entries,
+    Job,
+    Listener,
+    Made,
+    Said,
+    ran_out_of_space,
+    too_long,
+)
+from imgbuild.engine.build import Refusal, building
+from imgbuild.engine.client import Engine, ImageInfo, disk_full, stream_error
+from imgbuild.errors import BadInput, Unavailable
+from imgbuild.render import archive, host
+from imgbuild.render.dockerfile import Dialect, dockerfile, step_keys
+from imgbuild.render.plan import Step
+from imgbuild.support import cancel
+from imgbuild.support.text import clean
+
+_INSTRUCTION = re.compile(r"(?:\[[0-9/]+\] )?(?:Step|STEP) [0-9]+/[0-9]+ ?: (.*)")
+_NOTE = re.compile(r" ?-?--> (.*)|Removing intermediate .*")
+_CONTEXT_IN_MEMORY = 4 << 20
+
+
+class Classic:
+    name = "classic"
+
+    def __init__(self) -> None:
+        self._claims: dict[str, threading.Event] = {}
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def built(self, engine: Engine, job: Job, listen: Listener) -> Iterator[ImageInfo]:
+        """It stays afterwards, since its steps are the builder's cache."""
+        if job.secrets:
+            message = (
+                f"{job.cell.id} has `secrets`, which the classic builder would leave in its history"
+            )
+            raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
+        context, steps = job.context, job.context.plan.steps
+        held = {f"files/held/{s.name}/{n}": file for s in steps for n, file in job.held(s).items()}
+        dialect = Dialect(buildkit=False, held=frozenset(name.split("/")[2] for name in held))
+        entries = job.entries | held
+        entries["Dockerfile"] = dockerfile(job.cell, context.plan, dialect).encode()
+        settings = {host.SETTINGS_ARGUMENT: job.settings}
+        settings |= {"CUDA_FROM": job.cuda_from.id} if job.cuda_from else {}
+        keys = step_keys(context.plan, context.digests, job.salt, apart=False)
+        with self._turn([keys[step.name] for step in steps] * job.use_cache) as finished:
+
+            def on_instruction(text: str) -> Step | None:
+                if step := job.step_in(text):
+                    finished(steps.index(step) if step in steps else len(steps))
+                    listen(Began(step))
+                return step
+
+            image = _run(
+                engine,
+                entries,
+                listen,
+                on_instruction,
+                arguments={"BASE": job.base.id, **job.arguments, **settings},
+                network=job.network,
+                use_cache=job.use_cache,
+            )
+        yield image
+
+    def extend(
+        self, engine: Engine, parent: ImageInfo, steps: str, entries: Entries, listen: Listener
+    ) -> ImageInfo:
+        text = f"FROM {parent.id}\n{steps}".encode()
+        return _run(engine, {**entries, "Dockerfile": text}, listen, lambda _: None)
+
+    def keys(self, job: Job) -> list[str]:
+        return []
+
+    @contextmanager
+    def _turn(self, keys: Sequence[str]) -> Iterator[Callable[[int], None]]:
+        """Wait for the steps that other cells run. Yields a function to say how many are done.
+
+        Two builds that run a step at the same moment both pay for it, and store it twice.
+        """
+        with self._lock:
+            theirs = [self._claims[key] for key in keys if key in self._claims]
+            ours = {n: threading.Event() for n, key in enumerate(keys) if key not in self._claims}
+            self._claims |= {keys[n]: event for n, event in ours.items()}
+
+        def finished(count: int) -> None:
+            for number, event in ours.items():
+                if number < count:
+                    event.set()
+
+        try:
+            for event in theirs:
+                while not event.wait(0.2):
+                    cancel.checkpoint()
+            yield finished
+        finally:
+            finished(len(keys))
+
+
+def _run(
+    engine: Engine,
+    entries: Entries,
+    listen: Listener,
+    on_instruction: Callable[[str], Step | None],
+    **options: Any,
+) -> ImageInfo:
+    with tempfile.SpooledTemporaryFile(_CONTEXT_IN_MEMORY) as tar:
+        archive.write_tar(entries, tar)
+        tar.seek(0)
+        try:
+            with building(engine, tar, too_long, date=archive.EPOCH, **options) as events:
+                built = _follow(events, listen, on_instruction)
+        except Refusal as refusal:
+            raise BuildError(str(refusal), []) from refusal
+    if not built:
+        raise engine.gone()
+    if not (image := engine.image(built)):
+        raise Unavailable("an image was removed as it was built", "Run again.")
+    return image
+
+
+def _follow(
+    events: Iterator[dict[str, Any]], listen: Listener, on_instruction: Callable[[str], Step | None]
+) -> str | None:
+    image, step, partial = None, None, ""
+    ours = False  # a step from the cache is another folder's to prune
+    tail: deque[str] = deque(maxlen=200)
+    begun: list[tuple[str, deque[str], Step | None]] = []
+    for event in events:
+        error = stream_error(event)
+        *lines, partial = re.split("[\r\n]", partial + event.get("stream", "") + "\n" * bool(error))
+        for line in filter(str.strip, map(clean, lines)):
+            listen(Said(line))
+            if instruction := _INSTRUCTION.fullmatch(line):
+                tail = deque(maxlen=200)
+                image = None  # an earlier stage's ID is not the result
+                ours, step = not instruction[1].startswith("FROM"), on_instruction(instruction[1])
+                begun.append((_letters(f"STEP {instruction[1]}"), tail, step))
+            elif not (note := _NOTE.fullmatch(line)):
+                tail.append(line)
+            elif (note[1] or "").startswith("Using cache"):
+                ours = False
+            elif ours and re.fullmatch("[0-9a-f]{12}", note[1] or ""):
+                listen(Made(note[1]))
+        if error:
+            listen(Said(error))
+            # Podman may begin the next stage before it says which instruction failed.
+            named = (each[1:] for each in reversed(begun) if each[0] in _letters(error))
+            tail, step = next(named, (tail, step))
+            if ran_out_of_space(error, *tail):
+                raise disk_full()
+            if "layer not known" in error:
+                raise Unavailable("an image was removed while the builder read it", "Run again.")
+            raise BuildError(error, list(tail), step)
+        if isinstance(event.get("aux"), dict):
+            image = event["aux"].get("ID", image)
+    return image
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\W", "", text)

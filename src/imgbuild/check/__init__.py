@@ -1,1 +1,0 @@
-"""Predicting what a cell will serve, from measured packages and with no engine."""

@@ -1,0 +1,149 @@
+"""Finding the measured build of a package: in the catalogue, or else by measuring it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from imgbuild import catalogue
+from imgbuild.errors import Unavailable
+from imgbuild.model import Artifact, Index, Indexes
+from imgbuild.reference.pythons import pythons_of
+from imgbuild.support.text import agree
+
+if TYPE_CHECKING:
+    from imgbuild.fetch.download import Remote
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finder:
+    """Answers None when no such build exists, and raises `Unavailable` when it cannot tell.
+
+    The network's modules are imported only when they are needed, which keeps `check` quick.
+    """
+
+    online: bool = True
+    index: Index | None = None  # the row's own, which may have its own build of the framework
+    own: Indexes = field(default_factory=Indexes)  # that one and the project's
+    locked_hashes: frozenset[str] = frozenset()  # of a current lock
+    destination: Path | None = None  # the catalogue that new measurements join
+    announce: Callable[[str], object] = len
+
+    def wheel(self, name: str, versions: SpecifierSet) -> Artifact | None:
+        def fits(version: str) -> bool:
+            exact = any(spec.operator == "==" for spec in versions)
+            return versions.contains(version, prereleases=exact)
+
+        if self.index:
+            from imgbuild.choose.measure import measure
+            from imgbuild.fetch import pypi
+            from imgbuild.fetch.indexes import Search
+
+            for known in catalogue.measured(name):
+                if known.sha256 in self.locked_hashes and fits(known.version):
+                    return replace(known, pythons=known.pythons or tuple(pythons_of(known.file)))
+            if own := pypi.releases(name, Search(Indexes(searched=(self.index,))).order()[:1]):
+                remote = next((r for r in reversed(own) if fits(r.version)), None)
+                same = (a for a in catalogue.builds(name) if remote and a.sha256 == remote.sha256)
+                return (next(same, None) or measure(remote)) if remote else None
+        return self._newest(name, False, lambda version, _: fits(version))
+
+    def release(self, name: str, version: str) -> Artifact | None:
+        return self.wheel(name, SpecifierSet(f"=={Version(version)}"))
+
+    def locked(self, name: str, version: str, hashes: Collection[str], python: str) -> Artifact:
+        """The whole measurement of a locked release. Its wheels for other Pythons count as it."""
+        if known := self.known(name, hashes):
+            return known
+        if not self.online:
+            raise Unavailable(f"{name} {version} is not in the catalogue")
+        from imgbuild.choose.measure import measure
+
+        measured = measure(self.file(name, version, hashes, python))
+        self._remembered.add(measured.sha256)
+        return measured
+
+    def file(self, name: str, version: str, hashes: Collection[str], python: str) -> "Remote":
+        from imgbuild.fetch import pypi
+
+        if remote := pypi.locked_file(name, version, hashes, python, self.indexes(name, version)):
+            return remote
+        fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
+        raise Unavailable(f"the index has no file of {name} {version} that the lock allows", fix)
+
+    def indexes(self, name: str, version: str = "") -> list[Index]:
+        """Where a package may be."""
+        from imgbuild.fetch import torch_index
+        from imgbuild.fetch.indexes import Search
+
+        page = None if self.index else torch_index.page_of(name, version)
+        return [page] if page else Search(self.own).for_package(name)
+
+    def built_for(self, name: str, version: str, cuda: str) -> Artifact | None:
+        """A build from PyTorch's own index."""
+        wanted = Version(f"{version}+cu{cuda.replace('.', '')}")
+        for known in catalogue.measured(name):
+            if Version(known.version) == wanted:
+                return known
+        if not self.online:
+            raise Unavailable(f"{name} {wanted} is not in the catalogue")
+        from imgbuild.choose.measure import measure
+        from imgbuild.fetch import torch_index
+
+        for remote in torch_index.releases(name, cuda):
+            if Version(remote.version) == wanted:
+                self.announce(f"measuring {remote.file}")
+                measured = replace(measure(remote), pythons=remote.pythons)
+                catalogue.remember(measured)
+                return measured
+        return None
+
+    def known(self, name: str, hashes: Collection[str]) -> Artifact | None:
+        for digest in self._remembered.intersection(hashes):
+            if found := catalogue.remembered(name, digest):
+                return found
+        return next((a for a in catalogue.builds(name) if a.whole and a.sha256 in hashes), None)
+
+    @cached_property
+    def _remembered(self) -> set[str]:
+        return catalogue.remembered_hashes()
+
+    def versions(self, name: str) -> list[str]:
+        """The final releases that have a wheel, newest first."""
+        from imgbuild.fetch import pypi
+
+        listed = pypi.releases(name, self.indexes(name))
+        return [
+            r.version
+            for r in reversed(listed)
+            if not (r.yanked or Version(r.version).is_prerelease)
+        ]
+
+    def conda(self, name: str, prefix: str, cuda: str | None = None) -> Artifact | None:
+        def fits(version: str, made_for: str | None) -> bool:
+            return agree(version, prefix) and (not cuda or bool(made_for and agree(made_for, cuda)))
+
+        return self._newest(name, True, fits)
+
+    def _newest(
+        self, name: str, is_conda: bool, fits: Callable[[str, str | None], bool]
+    ) -> Artifact | None:
+        for artifact in reversed(catalogue.builds(name)):
+            if fits(artifact.version, artifact.built_for.cuda):
+                return artifact
+        if not self.online:
+            raise Unavailable(f"this build of {name} is not in the catalogue")
+        from imgbuild.choose.measure import measure
+        from imgbuild.fetch import conda, pypi
+
+        for remote in reversed(conda.releases(name) if is_conda else pypi.releases(name)):
+            if fits(remote.version, remote.cuda):
+                self.announce(f"measuring {remote.file}, which the catalogue lacks")
+                artifact = measure(remote)
+                catalogue.add(artifact, self.destination or catalogue.user_folder())
+                return artifact
+        return None

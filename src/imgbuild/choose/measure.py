@@ -1,0 +1,109 @@
+"""A wheel or conda package to its catalogue entry."""
+
+import tarfile
+import tempfile
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
+
+from imgbuild import catalogue, frameworks
+from imgbuild.errors import BadInput, Unavailable
+from imgbuild.fetch import pypi, store
+from imgbuild.fetch.download import Remote, download
+from imgbuild.inspect.metadata import distributions
+from imgbuild.inspect.readers import read_path, undamaged
+from imgbuild.inspect.tree import Tree
+from imgbuild.model import Artifact, Versions
+from imgbuild.reference import sonames
+from imgbuild.reference.pythons import pythons_of
+from imgbuild.support import files
+from imgbuild.verdict.entries import entries
+
+
+def measure(remote: Remote) -> Artifact:
+    """Download and read a package, unless the same bytes were measured before."""
+    if remote.sha256 and (known := catalogue.remembered(remote.name, remote.sha256)):
+        return replace(known, pythons=remote.pythons)
+    path, keep = store.fetch(remote), False
+    try:
+        artifact = _measure_file(replace(remote, sha256=path.parent.name), path)
+        keep = remote.source == "pypi"
+    except BadInput as error:
+        fix = "Run again. If it persists, the index holds a broken file: pin another release."
+        raise Unavailable(error.message.replace(str(path), remote.file), fix) from error
+    finally:
+        if not keep:
+            store.discard(path)
+    return artifact
+
+
+def measure_wheel(path: Path) -> Artifact:
+    name, version, _, _ = parse_wheel_filename(path.name)
+    remote = Remote(
+        source="pypi",
+        name=name,
+        version=str(version),
+        file=path.name,
+        url="",
+        sha256=files.sha256(path),
+        pythons=tuple(pythons_of(path.name)),
+    )
+    known = catalogue.remembered(name, str(remote.sha256))
+    return replace(known, pythons=remote.pythons) if known else _measure_file(remote, path)
+
+
+def _measure_file(remote: Remote, path: Path) -> Artifact:
+    is_source = remote.source == "pypi" and path.suffix != ".whl"
+    artifact = entry(remote, Tree("package") if is_source else read_path(path), path.stat().st_size)
+    if is_source:
+        artifact = replace(artifact, has_cuda_source=any(n.endswith(".cu") for n in _names(path)))
+    catalogue.remember(artifact)
+    return artifact
+
+
+def _names(source: Path) -> list[str]:
+    with undamaged(str(source)):
+        if zipfile.is_zipfile(source):
+            with zipfile.ZipFile(source) as archive:
+                return archive.namelist()
+        with tarfile.open(source) as tar:
+            return tar.getnames()
+
+
+def entry(remote: Remote, tree: Tree, size: int) -> Artifact:
+    found = next(iter(entries(tree)), Artifact(source="pypi", name="", version="", whole=True))
+    required = [r for d in distributions(tree) for r in d.requires()]
+    if found.framework:
+        required = frameworks.ALL[found.framework].cuda_requirements(distributions(tree))
+    # Another package's are in the lock.
+    is_base = found.framework or sonames.is_toolkit_wheel(remote.name)
+    cuda_only = [r for r in required if is_base and sonames.is_cuda_package(r.name)]
+    libraries = tuple(replace(lib, path=lib.path.lstrip("/")) for lib in tree.libraries())
+    return replace(
+        found,
+        source=remote.source,
+        name=remote.name,
+        version=remote.version,
+        file=remote.file,
+        sha256=str(remote.sha256),
+        size=size,
+        pythons=remote.pythons,
+        requires=tuple(sorted({str(each) for r in cuda_only for each in _spelled_out(r)})),
+        needs=tuple(sorted(set(found.needs) - {library.name for library in libraries})),
+        built_for=found.built_for if found.framework else Versions(cuda=remote.cuda),
+        libraries=libraries,
+    )
+
+
+def _spelled_out(requirement: Requirement) -> list[Requirement]:
+    """`cuda-toolkit` holds no files: its extras name the wheels that do."""
+    if requirement.name != "cuda-toolkit":
+        return [requirement]
+    matching = [r for r in pypi.releases(requirement.name) if r.version in requirement.specifier]
+    with tempfile.TemporaryDirectory() as folder:
+        trees = [read_path(download(remote, Path(folder))) for remote in matching[-1:]]
+    extras = tuple(requirement.extras)
+    return [r for tree in trees for d in distributions(tree) for r in d.requires(extras)]

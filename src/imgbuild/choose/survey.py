@@ -1,0 +1,54 @@
+"""The catalogue as a whole: extending it, and judging every release in it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+
+from imgbuild import catalogue, frameworks
+from imgbuild.choose.build import make_plan
+from imgbuild.choose.finder import Finder
+from imgbuild.choose.propose import releases
+from imgbuild.errors import BadInput, ImgbuildError
+from imgbuild.model import Artifact, Assessment, Cell
+from imgbuild.reference import tables
+from imgbuild.support.text import listing
+
+# Which cuDNN a release gets depends on the oldest GPU that it must serve.
+_OLD_AND_NEW = ("sm_37", "sm_61", "sm_86")
+
+
+def _cell(framework: str, version: str, arch: str) -> Cell:
+    return Cell(id="", framework=framework, version=version, archs=(arch,), base="the user's own")
+
+
+def measure_release(framework: str, version: str, finder: Finder) -> list[Artifact]:
+    plans = [make_plan(_cell(framework, version, arch), finder, {}) for arch in _OLD_AND_NEW]
+    found = [artifact for plan in plans for artifact in (*plan.build, *plan.cuda.measured)]
+    if finder.destination:
+        for artifact in found:
+            catalogue.add(artifact, finder.destination)  # also those that the user's cache had
+    return found
+
+
+def measure_package(name: str, version: str, finder: Finder) -> list[Artifact]:
+    if not (found := finder.release(canonicalize_name(name), version)):
+        fix = f"Check both. The frameworks are {listing(frameworks.ALL)}."
+        raise BadInput(f"the index has no wheel of {name} {version} for Linux x86-64", fix)
+    if finder.destination:
+        catalogue.add(found, finder.destination)
+    return [found]
+
+
+def survey() -> Iterator[Assessment]:
+    """Each release, with the verdict that it gets on each GPU when that GPU is its target."""
+    for name, framework in frameworks.ALL.items():
+        for version in releases(name) if name == framework.runtime else ():
+            try:
+                found = {
+                    arch: make_plan(_cell(name, version, arch), Finder(online=False), {}).assessment
+                    for arch in tables.DESKTOP_ARCHS
+                }
+            except ImgbuildError:
+                continue  # measured only in part
+            yield replace(found["sm_86"], archs={a: each.archs[a] for a, each in found.items()})

@@ -1,1 +1,0 @@
-"""Pure rules about architectures, drivers and verdicts. `data/` holds their tables."""

@@ -1,0 +1,1 @@
+"""Fetching from package indexes, conda-forge and git, with the host's settings."""

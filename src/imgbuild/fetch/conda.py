@@ -1,0 +1,105 @@
+"""Finding and solving conda-forge packages."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Coroutine, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import rattler
+from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
+
+from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.fetch import settings
+from imgbuild.fetch.download import INDEX_FIX, Remote
+from imgbuild.support import files
+
+GLIBC = "2.28"  # the oldest that a base may have
+_T = TypeVar("_T")
+_one_at_a_time = threading.Lock()
+
+
+def channel() -> rattler.Channel:
+    return rattler.Channel(settings.conda_channel() or "conda-forge")
+
+
+def url(file: str) -> str:
+    """The address of `subdir/filename`."""
+    return f"{channel().base_url.rstrip('/')}/{file}"
+
+
+@cache
+def gateway() -> rattler.Gateway:
+    return rattler.Gateway(cache_dir=files.cache_dir("conda"))
+
+
+def wait(work: Coroutine[Any, Any, _T]) -> _T:
+    try:
+        with _one_at_a_time:
+            return asyncio.run(work)
+    except GatewayError as error:
+        raise Unavailable(f"cannot read conda-forge: {error}", INDEX_FIX) from error
+
+
+def records(name: str) -> list[rattler.RepoDataRecord]:
+    found = wait(gateway().query([channel()], ["linux-64", "noarch"], [name], recursive=False))
+    return [record for subdir in found for record in subdir]
+
+
+def as_remote(record: rattler.RepoDataRecord) -> Remote:
+    toolkits = (
+        re.match(r"(?:cudatoolkit|cuda-version) \D*([0-9.]*[0-9])", d) for d in record.depends
+    )
+    cuda = min((match[1] for match in toolkits if match), key=len, default=None)
+    file = f"{record.subdir}/{record.file_name}"
+    return Remote(
+        source="conda",
+        name=record.name.normalized,
+        version=str(record.version),
+        file=file,
+        url=url(file),
+        sha256=record.sha256.hex() if record.sha256 else None,
+        cuda=cuda,
+        needs_python=any(each.split()[0] == "python" for each in record.depends),
+    )
+
+
+def releases(name: str) -> list[Remote]:
+    """Every build of a package, oldest first."""
+    return [as_remote(r) for r in sorted(records(name), key=lambda r: (r.version, r.build_number))]
+
+
+def solve(
+    specs: Sequence[str], prefer: Sequence[str] = (), limits: Sequence[str] = ()
+) -> list[Remote]:
+    """Solve for an image, keeping the files in `prefer` where the specs allow."""
+    names = {file.rpartition("/")[2].rsplit("-", 2)[0] for file in prefer}
+    kept = [r for name in names for r in records(name) if f"{r.subdir}/{r.file_name}" in prefer]
+    system = {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}
+    virtual = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in system.items()
+    ]
+    try:
+        solved = wait(
+            rattler.solve(
+                [channel()],
+                [rattler.MatchSpec(spec, strict=False) for spec in specs],  # as conda reads them
+                gateway=gateway(),
+                platforms=["linux-64", "noarch"],
+                locked_packages=kept,
+                constraints=limits,
+                virtual_packages=virtual,
+            )
+        )
+    except (SolverError, InvalidMatchSpecError) as error:
+        raise CellFailed(
+            "python-dependency",
+            f"conda-forge cannot provide {', '.join(specs)}",
+            "Correct or loosen `conda`, or choose another `python`.",
+            tuple(str(error).splitlines()[:8]),
+        ) from error
+    return [as_remote(record) for record in solved]

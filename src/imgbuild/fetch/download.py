@@ -1,0 +1,71 @@
+"""Fetching one file, with its hash checked."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote, urlsplit
+
+import requests
+
+from imgbuild.errors import Unavailable
+from imgbuild.fetch.settings import Session
+from imgbuild.support import cancel
+
+INDEX_FIX = "Check the network, and the index, proxy and certificate settings; then run again."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remote:
+    """A package's file on an index or channel."""
+
+    source: Literal["pypi", "conda"]
+    name: str
+    version: str
+    file: str
+    url: str = field(repr=False)
+    sha256: str | None
+    pythons: tuple[str, ...] = ()  # of all the release's wheels
+    yanked: bool = False
+    needs_python: bool = False  # of a conda package
+    cuda: str | None = None  # the toolkit that a conda package is made for
+
+    @property
+    def path(self) -> Path | None:
+        """Of a file in one of the project's own folders of wheels."""
+        return Path(unquote(urlsplit(self.url).path)) if self.url.startswith("file:") else None
+
+
+@contextmanager
+def reaching(what: str) -> Iterator[None]:
+    try:
+        yield
+    except requests.RequestException as error:
+        raise Unavailable(f"cannot fetch {what}: {error}", INDEX_FIX) from error
+
+
+def _chunks(remote: Remote) -> Iterator[bytes]:
+    if remote.path:
+        with remote.path.open("rb") as file:
+            yield from iter(lambda: file.read(1 << 20), b"")
+        return
+    with reaching(remote.file), Session() as session, session.get(remote.url, stream=True) as reply:
+        reply.raise_for_status()
+        yield from reply.iter_content(1 << 20)
+
+
+def download(remote: Remote, folder: Path) -> Path:
+    path, digest = folder / Path(remote.file).name, hashlib.sha256()
+    with path.open("wb") as file:
+        for chunk in _chunks(remote):
+            cancel.checkpoint()
+            digest.update(chunk)
+            file.write(chunk)
+    if remote.sha256 and digest.hexdigest() != remote.sha256:
+        raise Unavailable(
+            f"the index served {remote.file} with a wrong hash",
+            "Run again. If it persists, the index or a mirror holds a damaged or altered file.",
+        )
+    return path

@@ -1,0 +1,167 @@
+"""The host's package indexes, their logins, and the order in which a row searches them all."""
+
+import configparser
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+from imgbuild.fetch import settings
+from imgbuild.model import HOST_DEFAULT, NO_INDEX, Index, Indexes
+from imgbuild.spec.project.dependencies import checking_forms
+from imgbuild.spec.project.indexes import (
+    Declared,
+    Role,
+    declared_for_uv,
+    is_pypi,
+    is_remote,
+    remote,
+)
+from imgbuild.spec.project.pyproject import toml
+
+
+def _config_folders() -> list[Path]:
+    """The user's first, and then the system's."""
+    user = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    return [Path(os.path.expanduser(each)) for each in (user, *system)]
+
+
+def _pip_files() -> list[str]:
+    """In the order in which pip reads them: a later file overrides an earlier one."""
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return []
+    user, *system = (f"{folder}/pip/pip.conf" for folder in _config_folders())
+    paths = [*system, "/etc/pip.conf", "/Library/Application Support/pip/pip.conf"]
+    if not os.path.exists(named):
+        paths += ["~/.pip/pip.conf", "~/Library/Application Support/pip/pip.conf", user]
+    environment = settings.first("VIRTUAL_ENV", "CONDA_PREFIX") or sys.prefix
+    return [os.path.expanduser(path) for path in (*paths, f"{environment}/pip.conf", named)]
+
+
+class _PipConfig(configparser.RawConfigParser):
+    def optionxform(self, optionstr: str) -> str:
+        return optionstr.lower().replace("_", "-").removeprefix("--")
+
+
+def _pip_setting(key: str) -> str:
+    parser = _PipConfig(strict=False)
+    for path in _pip_files():
+        with suppress(configparser.Error, OSError):
+            parser.read_string(Path(path).read_text(encoding="utf-8-sig", errors="replace"))
+    from_files = parser.get("install", key, fallback="") or parser.get("global", key, fallback="")
+    return settings.first("PIP_" + key.upper().replace("-", "_")) or from_files
+
+
+def _uv_files() -> Iterator[Declared]:
+    if settings.first("UV_NO_CONFIG"):
+        return
+    paths = [folder / "uv/uv.toml" for folder in (*_config_folders(), Path("/etc"))]
+    if named := settings.first("UV_CONFIG_FILE"):
+        paths = [Path(named)]
+    for path in filter(os.path.isfile, paths):
+        with checking_forms(str(path)):
+            table = toml(path)
+            yield from (*declared_for_uv(table.get("pip", {})), *declared_for_uv(table))
+
+
+def _listed(text: str, role: Role, *, flat: bool = False) -> Iterator[Declared]:
+    """uv's variables also take name=URL."""
+    for item in text.split():
+        named = re.fullmatch(r"([\w.-]+)=(.+)", item)
+        yield Declared(named[2] if named else item, role, named[1] if named else None, flat)
+
+
+def _declared() -> list[Declared]:
+    """Folders on this host are left out, since they belong to no project."""
+    every = [
+        *_listed(f"{settings.first('UV_INDEX')} {settings.first('UV_EXTRA_INDEX_URL')}", "extra"),
+        *_listed(settings.first("UV_DEFAULT_INDEX", "UV_INDEX_URL"), "default"),
+        *_listed(settings.first("UV_FIND_LINKS").replace(",", " "), "extra", flat=True),
+        *_listed(settings.first("PIP_INDEX_URL"), "default"),
+        *_uv_files(),
+        *_listed(_pip_setting("extra-index-url"), "extra"),
+        *_listed(_pip_setting("index-url"), "default"),
+        *_listed(_pip_setting("find-links"), "extra", flat=True),
+    ]
+    return [each for each in every if is_remote(each.url)]
+
+
+def _with_login(index: Index) -> Index:
+    """Its own login, the one that uv's or Poetry's variables give its name, or one from .netrc."""
+    if index.is_folder:
+        return index
+    name = re.sub(r"\W", "_", index.name or "").upper()
+    for prefix in (f"UV_INDEX_{name}", f"POETRY_HTTP_BASIC_{name}") if name else ():
+        user, password = (settings.first(f"{prefix}_{key}") for key in ("USERNAME", "PASSWORD"))
+        if user or password:
+            return replace(index, url=settings.with_login(index.url, (user, password)))
+    return replace(index, url=settings.with_login(index.url))
+
+
+class Search:
+    """Where one row's packages are looked for. Each index that it gives has its login."""
+
+    def __init__(self, own: Indexes | None = None) -> None:
+        self.own = own or Indexes()
+        host = [(remote(d.url, name=d.name, flat=d.flat), d.role) for d in _declared()]
+        default = next((index for index, role in host if role == "default"), None)
+        self.host_default = _with_login(default or remote(PYPI_SIMPLE_ENDPOINT.rstrip("/")))
+        self._by_name = {index.name: index for index, _ in reversed(host) if index.name}
+        # PyPI goes last even as an extra index, so that it cannot shadow a private name.
+        extra = [index for index, role in host if role == "extra"]
+        self._host_extra = [index for index in extra if not is_pypi(index.url)]
+        self._also_pypi = [index for index in extra if is_pypi(index.url)]
+
+    def _usable(self, index: Index) -> Index:
+        """As with uv, the host's index of a name replaces the project's."""
+        if index == HOST_DEFAULT:
+            return self.host_default
+        return _with_login(self._by_name.get(index.name or "", index))
+
+    def order(self, *, with_host_default: bool = False) -> list[Index]:
+        """The project's indexes come first, so that no index of the host's shadows one of them.
+
+        A project may replace the default index. The row's own packages can still ask for it.
+        """
+        own = self.own
+        listed = [*own.searched, *([own.default] if own.default else [])]
+        if own.default != NO_INDEX or with_host_default:
+            listed += self._host_extra
+        if not own.default or with_host_default:
+            listed += [HOST_DEFAULT, *self._also_pypi]
+        usable = (self._usable(index) for index in listed if index != NO_INDEX)
+        unique: dict[str, Index] = {}
+        for index in usable:
+            unique.setdefault(index.url.rstrip("/"), index)
+        return list(unique.values())
+
+    def bound(self) -> dict[str, Index]:
+        usable = {index: self._usable(index) for index in {index for _, index in self.own.bound}}
+        return {name: usable[index] for name, index in self.own.bound}
+
+    def for_package(self, name: str) -> list[Index]:
+        index = dict(self.own.bound).get(name)
+        return [self._usable(index)] if index else self.order(with_host_default=True)
+
+    def installer_env(self) -> dict[str, str]:
+        """The variables with which uv finds locked packages in a build. They hold logins."""
+        order = [index for index in self.order(with_host_default=True) if not index.is_folder]
+        indexes = [index.url for index in order if not index.flat]
+        pages = [index.url for index in order if index.flat]
+        env = {}
+        for name, index in self.bound().items():
+            if index.url not in indexes and not index.is_folder:
+                pages.append(index.page(name))
+            elif index.url in indexes[1:]:  # an earlier index may have the name; the hash decides
+                env["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+        if not is_pypi(indexes[-1]):
+            env["UV_DEFAULT_INDEX"] = indexes[-1]
+        env |= {"UV_INDEX": " ".join(indexes[:-1]), "UV_FIND_LINKS": ",".join(dict.fromkeys(pages))}
+        return {name: value for name, value in env.items() if value}

@@ -1,0 +1,150 @@
+"""Finding Linux x86-64 wheels on Python package indexes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+import pypi_simple
+from packaging.utils import (
+    InvalidWheelFilename,
+    canonicalize_name,
+    canonicalize_version,
+    parse_wheel_filename,
+)
+from packaging.version import Version
+
+from imgbuild.errors import Unavailable
+from imgbuild.fetch import settings
+from imgbuild.fetch.download import INDEX_FIX, Remote, reaching
+from imgbuild.fetch.indexes import Search
+from imgbuild.model import Index
+from imgbuild.reference.pythons import closest_first, pythons_of, wheel_ranks
+from imgbuild.support import files
+from imgbuild.support.text import numbers
+
+_File = pypi_simple.DistributionPackage
+
+
+def files_on(index: Index, name: str) -> list[_File]:
+    try:
+        page = _read_folder(index, name) if index.is_folder else _read_page(index, name)
+    except (ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+        message = f"{index.public} does not answer as a package index"
+        raise Unavailable(message, INDEX_FIX) from error
+    return [f for f in page if canonicalize_name(f.project or "") == name and _is_valid(f.filename)]
+
+
+def _is_valid(filename: str) -> bool:
+    """Indexes hold some old wheels whose names no installer accepts."""
+    with suppress(InvalidWheelFilename):
+        return not filename.endswith(".whl") or bool(parse_wheel_filename(filename))
+    return False
+
+
+def _read_page(index: Index, name: str) -> list[_File]:
+    with reaching(f"{name} from {index.public}"), settings.Session() as session:
+        reply = session.get(index.page(name), headers={"Accept": pypi_simple.ACCEPT_ANY})
+        # PyTorch's index answers 403 for what it lacks.
+        is_pytorchs = re.search("/cu[0-9]+/", index.page(name))
+        if reply.status_code == 404 or (is_pytorchs and reply.status_code == 403):
+            return []
+        reply.raise_for_status()
+        return pypi_simple.ProjectPage.from_response(reply, name).packages
+
+
+def _read_folder(index: Index, name: str) -> list[_File]:
+    folder = Path(unquote(urlsplit(index.page(name)).path))
+    if (folder / "index.html").is_file():
+        html = (folder / "index.html").read_text(encoding="utf-8", errors="replace")
+    else:
+        paths = (p for p in folder.glob("*-*") if canonicalize_name(p.name).startswith(f"{name}-"))
+        html = "".join(
+            f'<a href="{quote(path.name)}#sha256={files.sha256(path)}">{path.name}</a>'
+            for path in paths
+            if path.is_file()
+        )
+    return pypi_simple.ProjectPage.from_html(name, html, f"{folder.as_uri()}/").packages
+
+
+def _pages(name: str, indexes: Sequence[Index] | None) -> Iterator[list[tuple[Index, _File]]]:
+    """For each index that has the package, its files and those on the pages of links."""
+    indexes = indexes or Search().order()
+    linked = [(index, file) for index in indexes if index.flat for file in files_on(index, name)]
+    for index in indexes:
+        if not index.flat and (listed := files_on(index, name)):
+            yield [*linked, *((index, file) for file in listed)]
+    yield linked
+
+
+def _remote(name: str, version: str, index: Index, file: _File) -> Remote:
+    url, home = urlsplit(file.url), urlsplit(index.url)
+    if (url.scheme, url.hostname, url.port) == (home.scheme, home.hostname, home.port):
+        url = url._replace(netloc=home.netloc)  # with the index's login
+    return Remote(
+        source="pypi",
+        name=name,
+        version=version,
+        file=file.filename,
+        url=url.geturl(),
+        sha256=file.digests.get("sha256"),
+        pythons=tuple(pythons_of(file.filename)),
+        yanked=file.is_yanked,
+    )
+
+
+def releases(name: str, indexes: Sequence[Index] | None = None) -> list[Remote]:
+    """One wheel for each release, oldest first."""
+    wheels: dict[Version, dict[str, tuple[Index, _File]]] = defaultdict(dict)
+    for index, file in sorted(
+        next(_pages(name, indexes)), key=lambda p: (not p[1].is_yanked, p[1].filename)
+    ):
+        for python in pythons_of(file.filename):
+            wheels[parse_wheel_filename(file.filename)[1]][python] = index, file
+    found = []
+    for version, by_python in sorted(wheels.items()):
+        pythons = sorted(by_python, key=numbers)
+        remote = _remote(name, str(version), *by_python[closest_first(pythons)[0]])
+        found.append(replace(remote, pythons=tuple(pythons)))
+    return found
+
+
+def locked_file(
+    name: str, version: str, hashes: Collection[str], python: str, indexes: Sequence[Index]
+) -> Remote | None:
+    """The wheel that an installer would take for that Python, or else the source.
+
+    With no hashes, any file of the version will do, and one on a page of links comes first.
+    """
+    ranks = wheel_ranks(python)
+
+    def rank(file: _File) -> int:
+        if not file.filename.endswith(".whl"):
+            return len(ranks)
+        return min(ranks.get(tag, len(ranks) + 1) for tag in parse_wheel_filename(file.filename)[3])
+
+    def is_allowed(file: _File) -> bool:
+        if file.package_type not in ("wheel", "sdist") or rank(file) > len(ranks):
+            return False
+        if hashes and "sha256" in file.digests:
+            return file.digests["sha256"] in hashes
+        return _is_release(file, version)
+
+    for page in _pages(name, indexes):
+        if allowed := [(index, file) for index, file in page if is_allowed(file)]:
+            return _remote(name, version, *min(allowed, key=lambda p: (not p[0].flat, rank(p[1]))))
+    return None
+
+
+def sdist(name: str, version: str, indexes: Sequence[Index]) -> Remote | None:
+    for index, file in next(_pages(name, indexes)):
+        if file.package_type == "sdist" and _is_release(file, version):
+            return _remote(name, version, index, file)
+    return None
+
+
+def _is_release(file: _File, version: str) -> bool:
+    return canonicalize_version(file.version or "") == canonicalize_version(version)

@@ -1,0 +1,1 @@
+"""Files to facts: ELF files, fatbins, archives and package metadata. Nothing is run."""

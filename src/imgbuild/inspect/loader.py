@@ -1,0 +1,113 @@
+"""Where the dynamic loader would find a library, worked out without running anything."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from imgbuild.frameworks.base import Framework, Install
+from imgbuild.inspect.tree import Tree
+from imgbuild.model import Library
+from imgbuild.reference import sonames
+from imgbuild.support.text import agree
+
+_DEFAULT = (
+    *(f"{usr}/lib/{cpu}-linux-gnu" for cpu in ("x86_64", "aarch64") for usr in ("", "/usr")),
+    *("/lib64", "/usr/lib64"),
+)
+
+
+class Loader:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.by_name: dict[str, list[str]] = defaultdict(list)
+        for path in sorted((*tree.files, *tree.links)):
+            if ".so" in path:
+                self.by_name[path.rpartition("/")[2]].append(path)
+        self._from_env = [d for d in tree.env.get("LD_LIBRARY_PATH", "").split(":") if d]
+        cache = tree.files.get("/etc/ld.so.cache")
+        cached = re.findall(r"\0(/[^\0]+)(?=\0)", cache) if isinstance(cache, str) else []
+        self._cached: dict[str, str] = {path.rpartition("/")[2]: path for path in reversed(cached)}
+
+    def library(self, path: str) -> Library | None:
+        entry = self.tree.get(path)
+        return entry if isinstance(entry, Library) else None
+
+    def anywhere(self, name: str) -> list[str]:
+        """Paths that have this name, or any version of it if it has none."""
+        return [
+            path
+            for n in self._names(name)
+            for path in self.by_name[n]
+            if self.tree.get(path) is not None
+        ]
+
+    def _names(self, name: str) -> list[str]:
+        if name.endswith(".so"):
+            return [n for n in self.by_name if n == name or n.startswith(name + ".")]
+        return [name] if name in self.by_name else []
+
+    def find(
+        self, name: str, first: Iterable[str] = (), then: Iterable[str] = ()
+    ) -> Library | None:
+        """Look in RPATH (`first`), LD_LIBRARY_PATH, RUNPATH (`then`), the cache, the defaults."""
+        folders = [*first, *self._from_env, *then]
+        for exact in self._names(name):
+            places = [f"{folder}/{exact}" for folder in folders]
+            places += [
+                self._cached.get(exact, ""),
+                *(f"{d}/{exact}" for d in (*_DEFAULT, "/lib", "/usr/lib")),
+            ]
+            if library := next(filter(None, map(self.library, places)), None):
+                return library
+        return None
+
+    def load(self, framework: Framework, install: Install, opened: list[str]) -> dict[str, Library]:
+        """All that a framework would load, by name. Once loaded, a name serves everyone."""
+        inherited = self._interpreter_rpath(install.root)
+        wheels = []
+        if framework.preloads:
+            nvidia = self.tree.resolve(f"{install.root}/nvidia") + "/"
+            folders = (posixpath.dirname(path) for path in self.tree.files)
+            wheels = sorted({folder for folder in folders if folder.startswith(nvidia)})
+        pattern = re.compile(f"{framework.at_import}|{framework.on_gpu}")
+        queue = [library for library in install.libraries if pattern.match(library.name)]
+        loaded = {library.soname or library.name: library for library in queue}
+        roots = len(queue)
+        for index, library in enumerate(queue):
+            first = [] if library.runpath else [*_expand(library, library.rpath), *inherited]
+            then = [*_expand(library, library.runpath), *wheels]
+            for name in (*library.needed, *(opened if index < roots else ())):
+                if name not in loaded and (found := self.find(name, first, then)):
+                    loaded[name] = found
+                    queue.append(found)
+        return loaded
+
+    def with_parts(self, libraries: Iterable[Library]) -> list[Library]:
+        """These, and the parts that cuDNN opens from beside itself."""
+        found = {library.path: library for library in libraries}
+        for path in [path for path, lib in found.items() if sonames.family(lib.name) == "cudnn"]:
+            folder, major = posixpath.dirname(path), sonames.major(path)
+            for library in self.tree.libraries():
+                beside = library.path.startswith(f"{folder}/libcudnn")
+                if beside and agree(sonames.version(library.name) or major, major):
+                    found[library.path] = library
+        return list(found.values())
+
+    def find_for(self, library: Library, name: str) -> Library | None:
+        """As a library that Python has loaded would."""
+        inherited = self._interpreter_rpath(library.path)
+        first = [] if library.runpath else [*_expand(library, library.rpath), *inherited]
+        return self.find(name, first, _expand(library, library.runpath))
+
+    def _interpreter_rpath(self, path: str) -> list[str]:
+        """Conda's Python lends its RPATH to every library that has no RUNPATH."""
+        match = re.match(r"(.*)/lib/(python3\.[0-9]+)/site-packages", path)
+        python = match and self.library(f"{match[1]}/bin/{match[2]}")
+        return _expand(python, python.rpath) if python and not python.runpath else []
+
+
+def _expand(library: Library, folders: Iterable[str]) -> list[str]:
+    origin = posixpath.dirname(library.path)
+    expanded = (f.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for f in folders)
+    return [folder for folder in expanded if folder.startswith("/")]

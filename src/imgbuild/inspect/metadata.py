@@ -1,0 +1,60 @@
+"""What the Python packages in a tree say about themselves."""
+
+import re
+from dataclasses import dataclass
+from email.parser import HeaderParser
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from imgbuild.inspect.tree import Tree
+
+
+def linux(python: str = "3.11") -> dict[str, str]:
+    """The environment that markers are judged in: the image's, not this host's."""
+    return {
+        "os_name": "posix",
+        "sys_platform": "linux",
+        "platform_system": "Linux",
+        "platform_machine": "x86_64",
+        "python_version": python,
+        "python_full_version": f"{python}.0",
+    }
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    version: str
+    folder: str  # its .dist-info
+    requirements: tuple[str, ...]
+
+    @property
+    def root(self) -> str:
+        return self.folder.rpartition("/")[0]
+
+    def requires(self, extras: tuple[str, ...] = ()) -> list[Requirement]:
+        found = []
+        for text in self.requirements:
+            try:
+                requirement = Requirement(text)
+            except InvalidRequirement:
+                continue  # old wheels have some; none names a CUDA package
+            marker, requirement.marker = requirement.marker, None
+            if not marker or any(marker.evaluate({**linux(), "extra": e}) for e in ("", *extras)):
+                requirement.name = canonicalize_name(requirement.name)
+                found.append(requirement)
+        return found
+
+
+def distributions(tree: Tree) -> list[Distribution]:
+    found = []
+    for path, text in tree.texts(r"\.dist-info/METADATA$"):
+        headers = HeaderParser().parsestr(text)
+        version = re.match(r"[0-9][\w.+!]*", headers.get("Version", ""))
+        if headers["Name"] and version:
+            requirements = tuple(headers.get_all("Requires-Dist", []))
+            folder = path.removesuffix("/METADATA")
+            name = canonicalize_name(headers["Name"])
+            found.append(Distribution(name, version[0], folder, requirements))
+    return found

@@ -1,0 +1,26 @@
+"""The patterns that readers look for. guest/skim.py is given them, and keeps the same."""
+
+import re
+import tomllib
+from pathlib import Path
+
+_data = tomllib.loads(Path(__file__).with_name("patterns.toml").read_text(encoding="utf-8"))
+
+# In a table of symbols' names.
+FRAMEWORK_SYMBOL = "_Z(?:T[A-Z]|GV)?NK?(?:{})|{}".format(
+    "|".join(_data["namespaces"]), "|".join(_data["prefixes"])
+).encode()
+MODULE_SYMBOL, NVRTC_SYMBOL = b"PyInit_", b"nvrtcCompileProgram"
+# In data.
+CUDA_NAME = rb"lib(?:cu|nv)[A-Za-z_]+\.so\.[0-9]+(?:\.[0-9]+)?\x00"
+
+# In paths. Any other file is read only if it starts as an ELF file does.
+LIBRARY = re.compile(r"\.(so(\.[0-9]+)*|node)$")
+PTXAS = re.compile(r"/ptxas(-\w+)?$")
+TEXT = re.compile(
+    r"(\.dist-info/(METADATA|INSTALLER|RECORD)|/conda-meta/[^/]+\.json|/etc/ld\.so\.cache"
+    rf"|/var/lib/dpkg/status|/os-release|{'|'.join(_data['build_facts'])})$"
+)
+PRESENCE = re.compile(r"/libdevice[^/]*\.bc$")
+NAMED = re.compile("|".join(each.pattern for each in (LIBRARY, PTXAS, TEXT, PRESENCE)))
+SOURCE = re.compile(r"\.(py[ci]?|h|hpp|cuh|inc|js|ts|gz)$")  # and so not even opened

@@ -1,0 +1,186 @@
+"""Folders and archives to trees. Archives are streamed, and never extracted by member name."""
+
+import gzip
+import io
+import os
+import posixpath
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, cast
+
+import zstandard
+from isal import igzip, isal_zlib
+
+from imgbuild.errors import BadInput
+from imgbuild.inspect import elf, patterns
+from imgbuild.inspect.tree import Tree, absolute, read_entry, wanted
+from imgbuild.support import cancel
+
+MAX_MEMBER = 8 << 30
+MAX_TOTAL = 64 << 30
+MAX_MEMBERS = 500_000
+MAX_RATIO = 200
+_RATIO_FROM = 64 << 20
+_BROKEN = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    cast(type[Exception], isal_zlib.error),
+    gzip.BadGzipFile,
+    zstandard.ZstdError,
+    EOFError,
+    NotImplementedError,  # zipfile's answer to an unknown method,
+    RuntimeError,  # and to a password
+    UnicodeDecodeError,
+)
+
+
+class Budget:
+    """The limits on one archive, checked before a member is read."""
+
+    def __init__(self, name: str, packed: int | None = None) -> None:
+        self._name, self._packed = name, packed
+        self._members = self._total = 0
+
+    def spend(self, size: int, packed: int | None = None) -> None:
+        cancel.checkpoint()
+        self._members += 1
+        self._total += size
+        pairs = ((size, packed), (self._total, self._packed))
+        if size > MAX_MEMBER:
+            problem = f"has a member over {MAX_MEMBER >> 30} GiB"
+        elif self._total > MAX_TOTAL:
+            problem = f"unpacks to over {MAX_TOTAL >> 30} GiB"
+        elif self._members > MAX_MEMBERS:
+            problem = f"has over {MAX_MEMBERS:,} members"
+        elif any(p is not None and s > max(_RATIO_FROM, p * MAX_RATIO) for s, p in pairs):
+            problem = f"inflates more than {MAX_RATIO} times"
+        else:
+            return
+        raise BadInput(
+            f"{self._name} {problem}", "If you trust it, unpack it and audit the folder."
+        )
+
+
+@contextmanager
+def undamaged(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _BROKEN as error:
+        raise BadInput(f"{name} is damaged: {error}", "Fetch or build it again.") from error
+
+
+def unpacked(stream: IO[bytes]) -> IO[bytes]:
+    """A layer's tar, from a buffered stream of it in gzip, in zstd or plain."""
+    head = cast(io.BufferedReader, stream).peek(4)
+    if head.startswith(zstandard.FRAME_HEADER):
+        return zstandard.ZstdDecompressor().stream_reader(
+            stream, read_across_frames=True, closefd=False
+        )
+    return cast(IO[bytes], igzip.open(stream)) if head.startswith(b"\x1f\x8b") else stream
+
+
+def read_path(path: Path) -> Tree:
+    if path.is_dir():
+        return _read_folder(path.resolve())
+    if not path.is_file():
+        raise BadInput(f"{path} is not a regular file", "Name a wheel, library, folder or image.")
+    with undamaged(str(path)):
+        if path.name.endswith((".whl", ".zip")):
+            return _read_wheel(path)
+        if path.name.endswith((".conda", ".tar.bz2")):
+            return _read_conda(path)
+    with path.open("rb") as file:
+        if file.read(4) != elf.MAGIC:
+            raise BadInput(
+                f"{path} is not an ELF file, a wheel, a conda package or a saved image",
+                "Check that it is whole.",
+            )
+        library = elf.read_library(f"/{path.name}", file)
+    if library.damage:
+        raise BadInput(f"{path} is damaged: {library.damage}", "Fetch or build it again.")
+    return Tree("package", {library.path: library})
+
+
+def _read_wheel(path: Path) -> Tree:
+    tree, budget = Tree("package"), Budget(str(path))
+    with zipfile.ZipFile(path) as wheel:
+        for member in wheel.infolist():
+            budget.spend(member.file_size, member.compress_size)
+        for member in wheel.infolist():
+            cancel.checkpoint()
+            name = absolute(member.filename)
+            if wanted(name) and not member.is_dir():
+                with wheel.open(member) as stream:
+                    tree.add(name, read_entry(name, stream))
+    return tree
+
+
+def _read_conda(path: Path) -> Tree:
+    tree, budget = Tree("package"), Budget(str(path), path.stat().st_size)
+    if path.name.endswith(".tar.bz2"):
+        with tarfile.open(path, "r:bz2") as archive:
+            add_members(tree, archive, budget)
+        return tree
+    with zipfile.ZipFile(path) as package:
+        for name in package.namelist():
+            if name.startswith("pkg-"):
+                with zstandard.ZstdDecompressor().stream_reader(package.open(name)) as stream:
+                    add_tar(tree, stream, budget)
+    return tree
+
+
+def add_tar(tree: Tree, stream: IO[bytes], budget: Budget) -> list[str]:
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
+        return add_members(tree, archive, budget)
+
+
+def add_members(tree: Tree, archive: tarfile.TarFile, budget: Budget) -> list[str]:
+    """Add an archive to a tree. Returns the paths that, as a layer, it hides in lower layers."""
+    hidden = []
+    while member := archive.next():
+        archive.members.clear()  # type: ignore[attr-defined]  # else every header stays in memory
+        budget.spend(member.size)
+        path = absolute(member.name)
+        folder, name = posixpath.split(path)
+        if name.startswith(".wh."):
+            hidden.append(folder if name == ".wh..wh..opq" else posixpath.join(folder, name[4:]))
+        elif member.issym():
+            tree.links[path] = member.linkname
+            hidden.append(path)
+        elif member.islnk():
+            tree.add_copy(path, absolute(member.linkname))
+            hidden.append(path)
+        elif member.isreg() and wanted(path) and (content := archive.extractfile(member)):
+            tree.add(path, read_entry(path, content))
+            hidden += [path] * (path not in tree.files)
+    return hidden
+
+
+def _read_folder(root: Path) -> Tree:
+    """Regular files inside the root, once each. Links are recorded, never followed."""
+    tree = Tree("folder")
+    seen: dict[tuple[int, int], str] = {}
+    pending = [str(root)]
+    while pending:
+        cancel.checkpoint()
+        with os.scandir(pending.pop()) as entries:
+            for entry in sorted(entries, key=lambda e: e.name):
+                if entry.is_symlink():
+                    tree.links[entry.path] = os.readlink(entry.path)
+                elif entry.is_dir():
+                    pending.append(entry.path)
+                elif entry.is_file() and wanted(entry.path):
+                    first = seen.setdefault((entry.stat().st_dev, entry.inode()), entry.path)
+                    if first != entry.path:
+                        tree.add_copy(entry.path, first)
+                        continue
+                    # What is not sought by name may be a secret that is not ours to read.
+                    private = () if patterns.NAMED.search(entry.path) else (PermissionError,)
+                    with suppress(*private), open(entry.path, "rb") as file:
+                        tree.add(entry.path, read_entry(entry.path, file, mappable=True))
+    return tree.drop_caches(str(root))

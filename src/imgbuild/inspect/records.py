@@ -1,0 +1,66 @@
+"""A package manager's list of one package's files, cut down to what an audit asks of it."""
+
+import csv
+import json
+import posixpath
+import re
+from collections import defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+from imgbuild.inspect import patterns
+from imgbuild.support import sets
+
+# Folders that careless wheels install by accident. Nothing imports them, so they may overlap.
+_LITTER = {"test", "tests", "doc", "docs", "example", "examples", "scripts", "benchmarks", "tools"}
+
+
+class Record(NamedTuple):
+    owns: str = ""  # the paths that may be ELF files
+    modules: tuple[str, ...] = ()
+    claims: tuple[tuple[str, str], ...] = ()
+
+
+def parse(text: str) -> Record:
+    owns, modules, claims = json.loads(text) if text else Record()
+    return Record(owns, tuple(modules), tuple((top, packed) for top, packed in claims))
+
+
+def _owns(paths: list[str]) -> str:
+    return sets.pack(sets.key(path) for path in paths if not patterns.SOURCE.search(path))
+
+
+def of_conda(text: str) -> str:
+    with suppress(ValueError, AttributeError, TypeError):
+        return json.dumps(Record(_owns(json.loads(text).get("files", []))))
+    return ""
+
+
+def of_wheel(text: str) -> str:
+    try:
+        rows = [row for row in csv.reader(text.splitlines()) if len(row) == 3]
+    except csv.Error:
+        return ""
+    code = {
+        path: digest
+        for path, digest, size in rows
+        if (path.endswith(".py") or patterns.LIBRARY.search(path)) and size != "0"
+    }
+    sources = (path for path, _, _ in rows if path.endswith(".py"))
+    modules = {path.removesuffix("/__init__.py").removesuffix(".py") for path in sources}
+    modules |= {path.split(".")[0] for path in code if re.match(r"\w+\.(cpython-|abi3)", path)}
+    # Packages that share a namespace each bring an __init__.py for it, with their own code below.
+    shared = {
+        f"{folder}/__init__.py"
+        for path in code
+        if (folder := posixpath.dirname(posixpath.dirname(path)))
+        or (not path.endswith("/__init__.py") and (folder := posixpath.dirname(path)))
+    }
+    claims: dict[str, list[int]] = defaultdict(list)
+    for path, digest in code.items():
+        top = path.split("/")[0].split(".")[0]
+        if top and top not in _LITTER and path not in shared:
+            claims[top] += (sets.key(path), sets.key(digest))
+    names = {name for name in modules if name.isidentifier()} - _LITTER - {"setup", "conftest"}
+    packed = tuple((top, sets.pack(keys)) for top, keys in sorted(claims.items()))
+    return json.dumps(Record(_owns([row[0] for row in rows]), tuple(sorted(names)), packed))

@@ -1,0 +1,1 @@
+"""Requirements and targets to a lock, and its predicted verdicts."""

@@ -1,0 +1,260 @@
+"""A set of packages that works: CUDA libraries are added, and releases that do not fit are left."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from imgbuild.choose.build import Plan
+from imgbuild.choose.cuda import CUDNN_DROPS_OLD_GPUS
+from imgbuild.choose.finder import Finder
+from imgbuild.errors import CellFailed
+from imgbuild.fetch import pypi
+from imgbuild.lock import assess, python, sources
+from imgbuild.lock.lockfile import Pin, naming
+from imgbuild.lock.python import Resolution, Steering
+from imgbuild.model import Cell, Finding
+from imgbuild.reference import facts, sonames, tables
+from imgbuild.spec.project.stated import name_of
+from imgbuild.support.text import listing, numbers
+from imgbuild.verdict.judging import Judged, requirement
+from imgbuild.verdict.needs import extends
+from imgbuild.verdict.problems import MENDABLE
+
+_ONE_BY_ONE = 4  # releases, before the search starts to double its step
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    resolution: Resolution
+    verdicts: assess.Verdicts
+    limits: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def pins(self) -> Sequence[Pin]:
+        return self.resolution.pins
+
+    def package(self, name: str) -> Judged | None:
+        return next((each for each in self.verdicts.packages if each.entry.name == name), None)
+
+    def faults(self, name: str) -> list[Finding]:
+        """An unserved target counts even where it is only a warning."""
+        package = self.package(name)
+        return [
+            finding
+            for finding in (package.findings if package and not package.bundled else ())
+            if finding.cause in MENDABLE
+            if finding.severity == "error" or (finding.arch and package and not package.required)
+        ]
+
+    @property
+    def errors(self) -> set[str | None]:
+        return {f.package for f in self.verdicts.assessment.findings if f.severity == "error"}
+
+
+class Fitter:
+    def __init__(
+        self, cell: Cell, plan: Plan, python: str, prefer: Resolution, finder: Finder
+    ) -> None:
+        self.cell, self.plan, self.python = cell, plan, python
+        self.prefer, self.finder = prefer, finder
+        self.cuda = plan.assessment.stacks[0].built_for.cuda or "12"
+
+    def fit(self, *, advises: bool) -> Attempt:
+        """Its verdicts say what could not be mended. To advise takes a search of its own."""
+        best, notes, tried = self._attempt(Steering()), [], set(self.cell.optional)
+        fixes: dict[str, str] = {}
+        while name := next(
+            (p.name for p in best.pins if p.name not in tried and best.faults(p.name)), None
+        ):
+            tried.add(name)
+            fault = best.faults(name)[0]
+            better = None if self._is_pinned(name) else self._search(name, best)
+            if better and (name in best.errors or _moves_only(name, best, better)):
+                release = next(pin.version for pin in better.pins if pin.name == name)
+                notes.append(f"chose {name} {release}, since {fault.message}")
+                best = replace(better, limits=(*best.limits, f"{name}=={release}"))
+            elif name in best.errors and not advises:
+                break
+            elif name in best.errors:
+                fixes[name] = self._way_out(name, best) + self._or_compile(name, best)
+        findings = (
+            replace(f, fix=fixes[f.package])
+            if f.package in fixes and f.severity == "error" and f.cause in MENDABLE
+            else f
+            for f in best.verdicts.assessment.findings
+        )
+        assessment = replace(best.verdicts.assessment, findings=tuple(findings))
+        return replace(
+            best,
+            verdicts=replace(best.verdicts, assessment=assessment),
+            notes=(*notes, *best.notes),
+        )
+
+    def _stated(self, name: str) -> list[str]:
+        every = map(requirement, (*self.cell.packages, *self.cell.constraints))
+        return [
+            s.operator
+            for r in every
+            if name_of(str(r)) == name
+            for s in r.specifier
+            if "*" not in s.version
+        ]
+
+    def _is_pinned(self, name: str) -> bool:
+        return bool({"==", "==="} & set(self._stated(name)))
+
+    def _way_out(self, name: str, best: Attempt) -> str:
+        beside = f"{self.cell.framework} {self.cell.version} and {listing(self.cell.archs)}"
+        if self._stated(name) and (found := self._search(name, best, freed=True)):
+            release = next(pin.version for pin in found.pins if pin.name == name)
+            return f"{name} {release} fits {beside}: write `{name}=={release}`, or no version."
+        return (
+            f"No release of {name} was found that fits {beside}. Choose another `version` or other "
+            f"`archs`; or, if the image is of use without it, add `optional: [{name}]`."
+        )
+
+    def _or_compile(self, name: str, best: Attempt) -> str:
+        version = next(pin.version for pin in best.pins if pin.name == name)
+        can_mend = all(f.cause != "driver-too-old" for f in best.faults(name))
+        if (
+            can_mend
+            and numbers(self.cuda) >= (12,)
+            and pypi.sdist(name, version, self.finder.indexes(name))
+        ):
+            return f" Or compile {version} for this row from its sdist: `from_source: [{name}]`."
+        return ""
+
+    def _attempt(self, steering: Steering, moving: str = "") -> Attempt:
+        """Resolve, add what is missing, and again, since an added library can need another."""
+        prefer = replace(self.prefer, pins=[p for p in self.prefer.pins if p.name != moving])
+        notes: list[str] = []
+
+        def once(steering: Steering) -> Attempt:
+            plan, finder = self.plan, self.finder
+            found = python.resolve(self.cell, plan, self.python, prefer, steering, finder)
+            cell = naming(self.cell, found.sources)
+            own = list(sources.entries(cell, found.sources, finder))
+            verdicts = assess.judge(cell, plan, found.pins, self.python, finder, sources=own)
+            return Attempt(
+                resolution=found,
+                verdicts=verdicts,
+                limits=steering.limits,
+                notes=tuple(notes),
+            )
+
+        found = once(steering)
+        while more := {
+            text: who for text, who in self._additions(found) if text not in steering.added
+        }:
+            steering = replace(steering, added=(*steering.added, *more))
+            for who in dict.fromkeys(more.values()):
+                names = (name_of(text) for text, user in more.items() if user == who)
+                notes.append(f"added {listing(names)} for {who}")
+            try:
+                found = once(steering)
+            except CellFailed:
+                break  # a clash, which the verdicts of the set without them describe
+        return found
+
+    def _additions(self, attempt: Attempt) -> Iterator[tuple[str, str]]:
+        around, ours = attempt.verdicts.around, numbers(self.cuda)[0]
+        for each in attempt.verdicts.packages:
+            entry = each.entry
+            if each.bundled or each.cudas:
+                continue
+            major = numbers(sonames.cuda_of(each.needs.cuda) or entry.built_for.cuda or self.cuda)[
+                0
+            ]
+            # CUDA 13's wheels have a folder of their own, so an older CUDA can lie beside them.
+            if major != ours and (
+                extends(entry.libraries) or not self.plan.build or not major < 13 <= ours
+            ):
+                continue
+            wants = facts.of(entry.name, entry.version).wants
+            for name in (*each.needs.having("absent"), *(f"lib{family}.so" for family in wants)):
+                family = sonames.family(name)
+                if not family or major < 11 or (self.plan.cuda.conda and not sonames.version(name)):
+                    continue
+                wheel = sonames.wheel_name(sonames.WHEELS[family], major)
+                rivals = [pin.name for pin in around.wheels_of(name)]
+                if wheel in self.cell.without or any(
+                    n == wheel or re.search("-cu[0-9]+$", n) for n in rivals
+                ):
+                    continue
+                yield wheel + self._specifier(name, major), entry.name
+
+    def _specifier(self, name: str, major: int) -> str:
+        family = sonames.family(name)
+        if (
+            family in ("cudart", "nvrtc")
+            and numbers(self.cuda)[0] == major
+            and numbers(self.cuda) >= (11, 7)
+        ):
+            return f"=={self.cuda}.*"
+        exact = f"=={sonames.major(name)}.*" if sonames.follows_wheel(name) else ""
+        if (
+            family == "cudnn"
+            and major < 13
+            and any(tables.number(arch) < 75 for arch in self.cell.archs)
+        ):
+            return ",".join(filter(None, [exact, f"<{CUDNN_DROPS_OLD_GPUS}"]))
+        return exact
+
+    def _search(self, name: str, start: Attempt, *, freed: bool = False) -> Attempt | None:
+        """The newest release that fits. The resolver skips those that their metadata rules out."""
+        was = start.package(name)
+
+        def at_most(release: str | None) -> tuple[Attempt, Judged] | None:
+            limit = f"{name}<={Version(release).public}" if release else f"{name}>=0"
+            steering = Steering(limits=(*start.limits, limit), freed=name if freed else None)
+            with suppress(CellFailed):
+                found = self._attempt(steering, name)
+                # A release from before it had GPU code fits everything, and is of no use.
+                if (package := found.package(name)) and (package.code or not (was and was.code)):
+                    return found, package
+            return None
+
+        releases: list[str | None] = [None, *self.finder.versions(name)]
+        too_new, bound, misses, best = -1, len(releases), 0, None
+        while too_new + 1 < bound:
+            step = 2 ** max(0, misses - _ONE_BY_ONE)
+            index = (
+                min(too_new + step, bound - 1) if bound == len(releases) else (too_new + bound) // 2
+            )
+            found, package = at_most(releases[index]) or (None, None)
+            if found and package and found.faults(name) and not self._is_too_old(package, found):
+                version = Version(package.entry.version)
+                newer = sum(each is None or Version(each) >= version for each in releases)
+                too_new, misses = max(index, newer - 1), misses + 1
+            else:
+                best, bound = found if found and not found.faults(name) else best, index
+        return best
+
+    def _is_too_old(self, package: Judged, attempt: Attempt) -> bool:
+        """Whether an earlier release could only be worse."""
+        if package.cudas:
+            return numbers(self.cuda) > numbers(package.cudas[-1])
+        for name in filter(sonames.family, package.needs.having("absent")):
+            if other := attempt.verdicts.around.instead_of(name):
+                return numbers(sonames.major(other)) > numbers(sonames.major(name))
+        if not package.code:
+            return False
+        native = [a for a in tables.DESKTOP_ARCHS if package.code.judge(a).verdict == "native"]
+        newest = max(map(tables.number, native), default=1000)
+        return any(
+            f.arch and tables.number(f.arch) > newest for f in attempt.faults(package.entry.name)
+        )
+
+
+def _moves_only(name: str, before: Attempt, after: Attempt) -> bool:
+    """To mend a warning, no other package of the user's is moved."""
+    versions = {pin.name: pin.version for pin in after.pins if pin.name != name}
+    return after.errors <= before.errors and all(
+        versions.get(pin.name, pin.version) == pin.version
+        for pin in before.pins
+        if pin.layer == "packages"
+    )

@@ -1,0 +1,196 @@
+"""The packages that come from no index, or that must be compiled: pinning, fetching and reading."""
+
+import re
+import tarfile
+import tomllib
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from imgbuild import catalogue
+from imgbuild.choose.finder import Finder
+from imgbuild.choose.measure import measure_wheel
+from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.fetch import git, pypi, store
+from imgbuild.fetch.download import Remote
+from imgbuild.frameworks.torch import OWN_PACKAGES
+from imgbuild.inspect.readers import undamaged
+from imgbuild.lock.lockfile import UNKNOWN_VERSION, Pin, SourcePin
+from imgbuild.model import Artifact, Cell, Source
+from imgbuild.spec.project.pyproject import Project
+from imgbuild.support import files, secrets
+from imgbuild.support.text import without_credentials
+
+_BUILD_FILES = ("pyproject.toml", "setup.py", "CMakeLists.txt")
+_NOT_SOURCE = re.compile(
+    r"(^|/)(\.[^/]+|build|dist|images/[^/]+/(files|fetched)|site-packages|[^/]+\.egg-info)/"
+)
+
+
+@dataclass(frozen=True)
+class Contents:
+    has_cuda: bool
+    texts: dict[str, str]  # its build files
+
+    @property
+    def uses_framework(self) -> bool:
+        return bool(
+            re.search(r"(import|from) +(torch|tensorflow)\b", self.texts.get("setup.py", ""))
+        )
+
+    @property
+    def build_requirements(self) -> list[str]:
+        """With those that back ends ask for only once they run."""
+        stated = []
+        with suppress(ValueError, KeyError, TypeError):
+            stated = list(tomllib.loads(self.texts["pyproject.toml"])["build-system"]["requires"])
+        usual = ["setuptools", "wheel", "packaging", *["ninja", "psutil"] * self.has_cuda]
+        return [*stated, *usual, *["cmake", "ninja"] * ("CMakeLists.txt" in self.texts)]
+
+
+def contents(path: Path, subdirectory: str | None) -> Contents:
+    def found(names: Sequence[str], top: str, read: Any) -> Contents:
+        home = "".join(f"{part}/" for part in (top, subdirectory) if part)
+        inside = [name.removeprefix(home) for name in names if name.startswith(home)]
+        texts = {n: read(home + n).decode(errors="replace") for n in _BUILD_FILES if n in inside}
+        return Contents(any(n.endswith(".cu") and not _NOT_SOURCE.search(n) for n in inside), texts)
+
+    if path.is_dir():
+        paths = (each for name in ("*.cu", *_BUILD_FILES) for each in path.rglob(name))
+        names = [each.relative_to(path).as_posix() for each in paths if each.is_file()]
+        return found(names, "", lambda name: (path / name).read_bytes())
+    with undamaged(path.name):
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as zipped:
+                return found(zipped.namelist(), zipped.namelist()[0].split("/")[0], zipped.read)
+        with tarfile.open(path) as tar:
+            names = [member.name for member in tar if member.isfile()]
+            return found(names, names[0].split("/")[0], lambda n: tar.extractfile(n).read())  # type: ignore[union-attr]
+
+
+def line(source: Source, kept: Sequence[SourcePin]) -> str:
+    """For uv. A git branch stays at the commit that it was locked at."""
+    address = Path(source.address).as_uri() if source.kind == "path" else source.address
+    for pin in kept:
+        if pin.commit and pin.place == source.place:
+            address = f"git+{git.split(address)[0]}@{pin.commit}"
+    address += f"#subdirectory={source.subdirectory}" * bool(source.subdirectory)
+    extras = f"[{','.join(source.extras)}]" * bool(source.extras)
+    text = f"{source.name}{extras} @ {address}" if source.name else address + extras
+    return text + f" ; {source.marker}" * bool(source.marker)
+
+
+def pinned(cell: Cell, entry: dict[str, Any], scratch: Path) -> SourcePin:
+    """From a package of a pylock.toml that uv wrote in `scratch`."""
+    found = entry.get("vcs") or entry.get("archive") or entry["directory"]
+    pin: dict[str, Any] = {"name": entry["name"], "version": entry.get("version", UNKNOWN_VERSION)}
+    pin |= {"subdirectory": found.get("subdirectory"), "commit": found.get("commit-id")}
+    if "url" not in found:
+        path = (scratch / found["path"]).resolve()
+        own = (s.place for s in cell.all_sources if s.kind == "path" and Path(s.address) == path)
+        if not (place := next(own, None)):
+            message = f"a package depends on {entry['name']} by a path on this machine"
+            raise CellFailed("python-dependency", message, "Name that path under `packages` too.")
+        is_file = {"file": path.name, "sha256": files.sha256(path)} if path.is_file() else {}
+        return SourcePin(kind="path", place=place, **pin, **is_file)
+    url = found["url"]
+    shown = url if "ssh" in urlsplit(url).scheme else secrets.public(url)
+    if "vcs" in entry:
+        own = (
+            s.place
+            for s in cell.all_sources
+            if s.kind == "git" and s.name in (None, entry["name"])
+            if _repository(s.address) == _repository(url)
+            if s.subdirectory == (pin["subdirectory"] or "")
+        )
+        return SourcePin(kind="git", place=next(own, f"git+{shown}"), **pin)
+    file = re.sub(r"[^\w.+!-]|^\W", "_", unquote(urlsplit(url).path.rpartition("/")[2]))
+    own = (s.place for s in cell.all_sources if unquote(s.place) == unquote(shown))
+    return SourcePin(
+        kind="url", place=next(own, shown), file=file, sha256=found["hashes"]["sha256"], **pin
+    )
+
+
+def _repository(address: str) -> str:
+    return without_credentials(git.split(address)[0]).removesuffix(".git")
+
+
+def fetch(cell: Cell, pin: SourcePin, finder: Finder) -> Path:
+    """A file or a folder on this machine."""
+    place = str(pin.place)
+    address = next((s.address for s in cell.all_sources if s.place == place), place)
+    if pin.kind == "path":
+        return (cell.folder / place).resolve()
+    if pin.kind == "git":
+        return git.checkout(git.split(address)[0], str(pin.commit))
+    remote = Remote(
+        source="pypi",
+        name=pin.name,
+        version=pin.version,
+        file=str(pin.file),
+        url=address,
+        sha256=pin.sha256,
+    )
+    if pin.kind == "index" and not store.has(remote):
+        if not (listed := pypi.sdist(pin.name, pin.version, finder.indexes(pin.name))):
+            fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
+            raise Unavailable(f"the index no longer has {pin.file}", fix)
+        remote = replace(remote, url=listed.url)
+    return store.fetch(remote)
+
+
+def to_compile(cell: Cell, pin: Pin, python: str, finder: Finder) -> SourcePin | None:
+    """An index's package, if it needs nvcc or the framework. Any other is built as pip would."""
+    asked = pin.name in cell.from_source
+    if not asked and finder.locked(pin.name, pin.version, pin.sha256, python).file.endswith(".whl"):
+        return None
+    if not (remote := pypi.sdist(pin.name, pin.version, finder.indexes(pin.name))):
+        fix = "Name its git repository under `packages`, or take it out of `from_source`."
+        raise CellFailed("python-dependency", f"{pin.name} {pin.version} has no sdist", fix)
+    path = store.fetch(remote)
+    found = contents(path, None)
+    if not (asked or found.has_cuda or found.uses_framework):
+        return None
+    return SourcePin(
+        name=pin.name, version=pin.version, kind="index", file=path.name, sha256=path.parent.name
+    )
+
+
+def check_git_settings(cell: Cell, pin: SourcePin, finder: Finder, names: Collection[str]) -> None:
+    """uv would take some of a git package's dependencies from the places that the package names.
+
+    `names` were resolved from the row's indexes, with nothing to say that this is right.
+    """
+    file = fetch(cell, pin, finder) / (pin.subdirectory or "") / "pyproject.toml"
+    if file.is_file():
+        project = Project(file)
+        for name in sorted({*project.names_with_sources()} & {*names} - {*OWN_PACKAGES}):
+            if project.source_of(name, ())[0]:
+                raise CellFailed(
+                    "python-dependency",
+                    f"{pin.name} takes {name} from a place of its own, and not from your indexes",
+                    f"Run `uv lock` and name uv.lock under `requirements`, or add {name} to your "
+                    "dependencies with its source.",
+                )
+
+
+def read(cell: Cell, pin: SourcePin, finder: Finder) -> SourcePin:
+    if pin.is_wheel:
+        return pin
+    has_cuda = contents(fetch(cell, pin, finder), pin.subdirectory).has_cuda
+    return pin.model_copy(update={"has_cuda": has_cuda})
+
+
+def entries(cell: Cell, pins: Sequence[SourcePin], finder: Finder) -> Iterator[Artifact]:
+    for pin in pins:
+        if pin.is_wheel:
+            known = catalogue.remembered(pin.name, str(pin.sha256))
+            yield known or measure_wheel(fetch(cell, pin, finder))
+        else:
+            yield Artifact(
+                source="pypi", name=pin.name, version=pin.version, has_cuda_source=pin.has_cuda
+            )

@@ -1,0 +1,164 @@
+"""Running uv's resolver for an image, on any host."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from shutil import rmtree
+
+import uv
+
+from imgbuild.errors import CellFailed, Halt, Unavailable
+from imgbuild.fetch.conda import GLIBC
+from imgbuild.fetch.download import INDEX_FIX
+from imgbuild.fetch.git import GIT_FIX
+from imgbuild.fetch.indexes import Search
+from imgbuild.lock import host_code, uv_config
+from imgbuild.model import Cell, Index
+from imgbuild.support import cancel, files, verbose
+from imgbuild.support.text import clean
+
+# What the builds of a row's folders read when asked for their dependencies, once in each run.
+_files_read: dict[tuple[object, ...], set[Path]] = {}
+_INDEX_TROUBLE = re.compile(
+    r"Failed to (fetch|download)(?! and build)|error sending request|could not be queried"
+    r"|lack of valid authentication|HTTP status|Network connectivity|Hash mismatch"
+    r"|Failed to read `--find-links` URL"
+)
+
+
+@dataclass
+class Resolved:
+    version: str
+    hashes: list[str] = field(default_factory=list)
+    parents: list[str] = field(default_factory=list)
+    address: str = ""
+    index: str = ""  # or the page of links that it is from, without a login
+
+
+@contextmanager
+def resolving(
+    cell: Cell, python: str, cuda: str | None = None, pages: Sequence[Index] = ()
+) -> Iterator["Uv"]:
+    """Asked for its dependencies, setuptools writes into a package's folder. That is undone."""
+    paths = (Path(source.address) for source in cell.all_sources if source.kind == "path")
+    homes = [path for path in paths if path.is_dir()]
+
+    def litter() -> set[Path]:
+        patterns = ("*.egg-info", "*/*.egg-info", ".eggs")
+        return {path for home in homes for pattern in patterns for path in home.glob(pattern)}
+
+    before = litter()
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            tool = Uv(cell, python, Path(folder), cuda or "12.4", pages)
+            tool.ask_folders(homes)
+            yield tool
+        finally:
+            for path in litter() - before:
+                rmtree(path, ignore_errors=True)
+
+
+class Uv:
+    def __init__(
+        self, cell: Cell, python: str, folder: Path, cuda: str, pages: Sequence[Index]
+    ) -> None:
+        self.cell, self.python, self.folder, self.pages = cell, python, folder, pages
+        self.search = Search(cell.own_indexes)
+        self.files_read: set[Path] = set()
+        self.use_indexes()
+        self.env = host_code.environment(cell, folder, cuda)
+        if any(source.kind == "git" for source in cell.all_sources):
+            self.env |= host_code.git_environment()
+        # Metadata built against the stub is valid for one framework version, so each gets a cache.
+        version = "99" if cell.floats else cell.version
+        self.env["UV_CACHE_DIR"] = str(files.cache_dir("uv") / f"{cell.framework}-{version}")
+        self.options = []
+        if stub := host_code.framework_stub(cell, folder, version):
+            self.env |= {"IMGBUILD_STUB_VERSION": version, "IMGBUILD_STUB_CUDA": cuda}
+            self.env["PYTHONPATH"] += f"{os.pathsep}{stub}"
+            line = f"{cell.framework} @ {stub.as_uri()}"
+            self.options.append(f"--build-constraints={self.file('stub.in', [line])}")
+
+    def use_indexes(
+        self, *, with_host_default: bool = False, also_bound: Mapping[str, Index] | None = None
+    ) -> None:
+        order = [*self.pages, *self.search.order(with_host_default=with_host_default)]
+        self.bound = {**(also_bound or {}), **self.search.bound()}
+        self.config = uv_config.write(self.folder, self.cell.uv_settings, order, self.bound)
+
+    def ask_folders(self, folders: Sequence[Path]) -> None:
+        """uv keeps a folder's metadata until its setup.py changes, whatever else that reads."""
+        key = (self.env["UV_CACHE_DIR"], self.cell.build_env, *folders)
+        if folders and key not in _files_read:
+            listed = self.file("folders.in", [folder.as_uri() for folder in folders])
+            self.compile("folders.txt", listed, "--no-deps", "--refresh")
+            _files_read[key] = host_code.files_read(self.folder)
+        self.files_read = _files_read.get(key, set())
+
+    def file(self, name: str, lines: Sequence[str]) -> str:
+        (self.folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        return name
+
+    def pins(
+        self, wanted: Sequence[str], prefer: Sequence[str], *options: str
+    ) -> dict[str, Resolved]:
+        # uv keeps the pins that it finds in its output file, where it can.
+        output, given = self.file("pins.txt", prefer), self.file("row.in", wanted)
+        options += ("--generate-hashes", "--annotation-style=line", "--emit-index-annotation")
+        text = self.compile(output, given, *options)
+        found = {}
+        for entry in re.split(r"\n(?=\w)", text):
+            if head := re.match(r"([\w.-]+)(?:==(\S+)| @ (\S+))", entry):
+                via = re.search(r"# via (.*)", entry)
+                index = re.search(r"# from (\S+)", entry)
+                found[head[1]] = Resolved(
+                    head[2] or "",
+                    re.findall(r"--hash=sha256:(\w+)", entry),
+                    [parent.strip() for parent in via[1].split(",")] if via else [],
+                    head[3] or "",
+                    index[1] if index else "",
+                )
+        return found
+
+    def compile(self, output: str, *arguments: str) -> str:
+        command = [
+            uv.find_uv_bin(),
+            "pip",
+            "compile",
+            f"--config-file={self.config}",
+            "--no-header",
+        ]
+        command += [] if verbose.is_on() else ["--quiet"]
+        command += ["--color=never", "--no-python-downloads", f"--python={sys.executable}"]
+        # The newest patch of a Python is what a lock gets.
+        command += [f"--python-version={self.python}{'.99' * (self.python.count('.') == 1)}"]
+        command += [f"--python-platform=x86_64-manylinux_{GLIBC.replace('.', '_')}", "--no-sources"]
+        command += [*self.options, f"--output-file={output}", *arguments]
+        result = cancel.run(command, self.env, self.folder)
+        if result.returncode == 0:
+            pins = (self.folder / output).read_text(encoding="utf-8")
+            verbose.relay("uv", re.sub(r" \\\n +--hash=\S+", "", pins))
+            return pins
+        said = " ".join(re.sub("[×╰├│─▶]", "", clean(result.stderr)).split())  # noqa: RUF001
+        if "No space left" in said:
+            raise Halt("the disk that holds uv's cache is full", "Free some space and run again.")
+        if "Git operation failed" in said:
+            if "IMGBUILD_FOR_GIT" not in self.env:  # a package's own dependency is in git
+                self.env |= host_code.git_environment()
+                return self.compile(output, *arguments)
+            raise Unavailable(f"a git repository cannot be read: {said[:600]}", GIT_FIX)
+        if _INDEX_TROUBLE.search(said):
+            raise Unavailable(f"the package index failed: {said[:600]}", INDEX_FIX)
+        said = re.sub(r" hint: This usually indicates.*", "", said)
+        lists = " or ".join(("`packages`", *self.cell.files))
+        raise CellFailed(
+            "python-dependency",
+            f"the packages of {self.cell.id} cannot be resolved for Python {self.python}",
+            f"Correct or loosen {lists}, or choose another `python` or `version`.",
+            (said if len(said) < 900 else f"{said[:450]} ... {said[-450:]}",),  # the upshot is last
+        )

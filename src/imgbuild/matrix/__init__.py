@@ -1,1 +1,0 @@
-"""matrix.yaml to cells: load, validate, multiply, exclude and select."""

@@ -1,0 +1,236 @@
+"""One repository of an image registry: its tags, manifests and blobs."""
+
+import hashlib
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import IO, Any, TypeVar
+
+import requests
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
+
+from imgbuild.errors import BadInput, CellFailed, Unavailable
+from imgbuild.oci.connection import Connection
+from imgbuild.oci.logins import split_name
+from imgbuild.support import cancel
+
+_T = TypeVar("_T")
+DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+_OCI_INDEX = "application/vnd.oci.image.index.v1+json"
+_DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
+_ACCEPT = {"Accept": ", ".join([DOCKER_MANIFEST, OCI_MANIFEST, _DOCKER_INDEX, _OCI_INDEX])}
+_MAX_CONFIG = 8 << 20
+_TRIES = 3
+_LONGEST_WAIT = 300  # seconds, of those that a Retry-After asks for
+_LAYER_LIMITS = {"ghcr.io": 10 * 2**30}
+
+
+def digest_of(content: bytes) -> str:
+    return "sha256:" + hashlib.sha256(content).hexdigest()
+
+
+def for_platform(entries: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """An index's entry for Linux on x86-64, or else its first that is an image at all."""
+    images = [e for e in entries if e.get("platform", {}).get("os", "linux") == "linux"]
+    ours = (e for e in images if e.get("platform", {}).get("architecture") == "amd64")
+    return next(ours, next(iter(images), None))
+
+
+@dataclass(frozen=True)
+class RawManifest:
+    """Kept as it came: its bytes are its digest."""
+
+    content: bytes
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.content)
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        return dict(json.loads(self.content))
+
+
+class _Checked(io.RawIOBase):
+    """A blob as a stream, which fails at its end if it does not have its digest."""
+
+    def __init__(self, chunks: Iterator[bytes], digest: str) -> None:
+        self._chunks, self._rest = chunks, memoryview(b"")
+        self._digest, self._hash = digest, hashlib.new(digest.partition(":")[0])
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        cancel.checkpoint()
+        if not self._rest:
+            self._rest = memoryview(next(self._chunks, b""))
+            self._hash.update(self._rest)
+            if not self._rest and not self._digest.endswith(self._hash.hexdigest()):
+                raise ValueError(f"the blob {self._digest} has another digest")
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+class Registry:
+    def __init__(self, name: str) -> None:
+        self.host, self.path, _ = split_name(name)
+        self.name = f"{self.host}/{self.path}"
+        if not re.fullmatch(r"[a-z0-9][a-z0-9._/-]*", self.path):
+            raise BadInput(f"'{name}' is not a repository", "Write one like example.com/team/ml.")
+        self.connection = Connection(self.host, self.path)
+        self._manifests: dict[str, RawManifest] = {}  # by digest: Docker Hub counts each GET
+        self._configs: dict[str, dict[str, Any]] = {}
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except (requests.RequestException, ValueError, KeyError) as error:
+            cancel.checkpoint()
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                fix = "Point SSL_CERT_FILE at a bundle that holds its authority."
+                raise Unavailable(f"{self.host} is not trusted: {error}", fix) from error
+            fix = "Check that the registry is up, has disk space and lets you in; then run again."
+            raise Unavailable(f"the registry {self.host} failed: {error}", fix) from error
+
+    def _retried(self, call: Callable[[], _T], tries: int = _TRIES) -> _T:
+        wait: float = 1 + 2 * (_TRIES - tries)
+        with self._talking():
+            try:
+                return call()
+            except requests.RequestException as error:
+                status = error.response.status_code if error.response is not None else 500
+                if tries == 1 or (status < 500 and status != 429):
+                    raise
+                if error.response is not None and "Retry-After" in error.response.headers:
+                    with suppress(InvalidHeader):
+                        asked = Retry().parse_retry_after(error.response.headers["Retry-After"])
+                        wait = min(max(wait, asked), _LONGEST_WAIT)
+        cancel.requested.wait(wait)
+        cancel.checkpoint()
+        return self._retried(call, tries - 1)
+
+    def _call(self, method: str, address: str, **options: Any) -> requests.Response:
+        reply = self.connection.request(method, address, **options)
+        if not reply.ok and (reply.status_code != 404 or method not in ("GET", "HEAD")):
+            said = f"HTTP status {reply.status_code} {reply.text[:300]}".strip()
+            raise requests.HTTPError(said, response=reply)
+        return reply
+
+    def _read(self, method: str, address: str, **options: Any) -> requests.Response | None:
+        """None if the registry has no such thing."""
+        reply = self._retried(lambda: self._call(method, address, headers=_ACCEPT, **options))
+        return reply if reply.ok else None
+
+    def tags(self) -> list[str]:
+        found: list[str] = []
+        page = "tags/list"
+        while page and (reply := self._read("GET", page)):
+            with self._talking():
+                found += reply.json()["tags"] or []
+            page = reply.links.get("next", {}).get("url", "")
+        return found
+
+    def manifest(self, reference: str) -> RawManifest | None:
+        if reference in self._manifests:
+            return self._manifests[reference]
+        if not (reply := self._read("GET", f"manifests/{reference}")):
+            return None
+        found = RawManifest(reply.content)
+        if reference.startswith("sha256:") and found.digest != reference:
+            raise Unavailable(f"{self.name} gave another manifest for {reference}", "Run again.")
+        return self._manifests.setdefault(found.digest, found)
+
+    def digest(self, reference: str) -> str | None:
+        if not (reply := self._read("HEAD", f"manifests/{reference}")):
+            return None
+        if stated := reply.headers.get("Docker-Content-Digest"):
+            return stated
+        manifest = self.manifest(reference)
+        return manifest.digest if manifest else None
+
+    def put(self, reference: str, manifest: RawManifest, *, replace: bool = True) -> None:
+        """Without `replace`, a tag that exists is left alone."""
+        kind = _OCI_INDEX if "manifests" in manifest.data else OCI_MANIFEST
+        headers = {"Content-Type": manifest.data.get("mediaType", kind)}
+        if not replace:
+            if self.digest(reference):
+                return
+            headers["If-None-Match"] = "*"  # few registries obey it
+        address = f"manifests/{reference}"
+        try:
+            self._retried(
+                lambda: self._call("PUT", address, headers=headers, data=manifest.content)
+            )
+        except Unavailable:
+            if replace or not self.digest(reference):
+                raise
+        self._manifests[manifest.digest] = manifest
+        if replace and self.digest(reference) != manifest.digest:
+            fix = "Check that the tag may be overwritten and no other job moves it; run again."
+            raise Unavailable(f"{self.name}:{reference} does not name {manifest.digest}", fix)
+
+    def image_manifest(self, reference: str) -> dict[str, Any] | None:
+        """An image's manifest, looked up in an index if there is one."""
+        raw = self.manifest(reference)
+        with self._talking():
+            manifest = raw.data if raw else {}
+            if entry := for_platform(manifest.get("manifests", [])):
+                return self.image_manifest(entry["digest"])
+        return manifest if "config" in manifest else None
+
+    def config(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        """An image's architecture, layers, environment and labels."""
+        if "image" not in manifest["config"]["mediaType"]:
+            return {}  # a signature, chart or other artefact
+        digest = manifest["config"]["digest"]
+        if digest not in self._configs:
+            with self.blob(digest) as stream:
+                self._configs[digest] = json.loads(stream.read(_MAX_CONFIG))
+        return self._configs[digest]
+
+    def labels(self, reference: str) -> dict[str, str]:
+        image = self.image_manifest(reference)
+        return dict((image and (self.config(image).get("config") or {}).get("Labels")) or {})
+
+    @contextmanager
+    def blob(self, digest: str) -> Iterator[IO[bytes]]:
+        if not (reply := self._read("GET", f"blobs/{digest}", stream=True)):
+            raise Unavailable(f"{self.name} has lost the blob {digest}", "Push the image again.")
+        with reply, self._talking():
+            stream = io.BufferedReader(_Checked(reply.iter_content(1 << 20), digest), 1 << 20)
+            yield stream
+            while not stream.closed and stream.read(1 << 20):
+                pass
+
+    def has_blob(self, digest: str) -> bool:
+        return self._read("HEAD", f"blobs/{digest}") is not None
+
+    def upload(self, digest: str, content: IO[bytes]) -> None:
+        size, limit = content.seek(0, io.SEEK_END), _LAYER_LIMITS.get(self.host)
+        if limit and size > limit:
+            raise CellFailed(
+                "build-failed",
+                f"a layer has {size / 2**30:.1f} GiB, and {self.host} takes {limit >> 30} at most",
+                "Split the largest `copy` or `run` into several, or use another registry.",
+            )
+
+        def attempt() -> None:
+            headers = {"Content-Type": "application/octet-stream"}
+            place = self._call("POST", "blobs/uploads/").headers["Location"]
+            place = self._call("PATCH", place, headers=headers, data=content).headers["Location"]
+            self._call("PUT", place, params={"digest": digest}, headers=headers)
+
+        self._retried(attempt)
+
+    def create(self) -> None:
+        """Start an upload, which needs the right to push and makes a missing repository."""
+        self._retried(lambda: self._call("POST", "blobs/uploads/"))

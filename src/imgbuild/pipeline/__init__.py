@@ -1,1 +1,0 @@
-"""The flow, for one cell and for a matrix."""

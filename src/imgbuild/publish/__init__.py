@@ -1,1 +1,0 @@
-"""Pushing, promoting and choosing among published tags."""

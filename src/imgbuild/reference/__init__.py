@@ -1,0 +1,1 @@
+"""What is known beforehand of GPUs, drivers, NVIDIA's libraries and packages."""

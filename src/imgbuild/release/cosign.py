@@ -1,0 +1,101 @@
+"""Signing and verifying with cosign and a key pair. No public transparency log is told."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from base64 import b64encode
+from functools import cached_property
+from pathlib import Path
+
+from imgbuild.errors import BadInput, Unavailable
+from imgbuild.oci import connection, logins
+from imgbuild.oci.registry import Registry
+from imgbuild.support import cancel
+from imgbuild.support.text import keep_secret
+
+_UNSIGNED = re.compile("no (matching )?(signatures|attestations)|none of the attestations", re.I)
+_BAD_KEY = re.compile("loading (public )?key|loading verifier|PEM", re.I)
+_GET_IT = "Install it: conda-forge and github.com/sigstore/cosign have it."
+
+
+class Cosign:
+    """`key` is whatever cosign's --key takes: a file, env://NAME or a KMS address."""
+
+    def __init__(self, registry: Registry, key: str) -> None:
+        self.registry = registry
+        if not shutil.which("cosign"):
+            raise BadInput("signatures need cosign, which is not on PATH", _GET_IT)
+        if "://" not in key and not os.path.isfile(key):
+            raise BadInput(f"there is no key file {key}", "`cosign generate-key-pair` makes one.")
+        keep_secret(os.environ.get("COSIGN_PASSWORD"))
+        self.key = key
+        self._public_key = ""
+
+    def _run(self, *arguments: str, sbom: str = "") -> subprocess.CompletedProcess[str]:
+        """cosign is given this registry's login, and no other."""
+        host = self.registry.host
+        login = logins.login_for(host)
+        # Docker's config loader refuses an empty user, which is what an identity token has.
+        login = login and {"username": "<token>", **login}
+        pair = f"{login.get('username', '')}:{login.get('password', '')}"
+        entry = {"auth": b64encode(pair.encode()).decode(), **login} if login else {}
+        known_as = "https://index.docker.io/v1/" if host == "docker.io" else host
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "config.json").write_text(json.dumps({"auths": {known_as: entry}}))
+            Path(folder, "sbom.json").write_text(sbom, encoding="utf-8")
+            env = {"COSIGN_PASSWORD": "", **os.environ, "DOCKER_CONFIG": folder}
+            env["IMGBUILD_PUBLIC_KEY"] = self._public_key
+            if bundle := connection.certificates(host):
+                env["SSL_CERT_FILE"] = bundle
+            predicate = [f"--predicate={folder}/sbom.json"] * bool(sbom)
+            return cancel.run(["cosign", *arguments, *predicate], env, Path.cwd())
+
+    @cached_property
+    def _known_flags(self) -> set[str]:
+        """Found by trying them, since --help hides a flag that is deprecated."""
+        flags = ("--new-bundle-format", "--use-signing-config")
+        return {f for f in flags if self._run("attest", f"{f}=false", "--help").returncode == 0}
+
+    def _on_image(self, command: str, digest: str, *options: str, sbom: str = "") -> str | None:
+        """What went wrong, if anything did."""
+        # From cosign 3 on, the defaults need Sigstore's public services.
+        newer = ["--new-bundle-format", *["--use-signing-config"] * ("verify" not in command)]
+        options += tuple(f"{flag}=false" for flag in newer if flag in self._known_flags)
+        options += ("--allow-http-registry",) * self.registry.connection.url.startswith("http:")
+        done = self._run(command, *options, f"{self.registry.name}@{digest}", sbom=sbom)
+        return _said(done) if done.returncode else None
+
+    def unlock(self) -> "Cosign":
+        """Prove that this is a private key and that its password is right."""
+        done = self._run("public-key", f"--key={self.key}")
+        if done.returncode:
+            fix = "Give the private key, with its password in COSIGN_PASSWORD."
+            raise BadInput(f"cosign cannot sign with {self.key}: {_said(done)}", fix)
+        self._public_key = done.stdout
+        return self
+
+    def sign(self, digest: str, sbom: str) -> None:
+        """The signature comes last, so that a signed image has its SBOM."""
+        options = (f"--key={self.key}", "--yes", "--tlog-upload=false")
+        attest = (*options, "--type=cyclonedx")
+        problem = self._on_image("attest", digest, *attest, sbom=sbom)
+        if problem := problem or self._on_image("sign", digest, *options):
+            fix = "Check the key and the registry, then run again. No tag was moved."
+            raise Unavailable(f"cosign could not sign {digest}: {problem}", fix)
+
+    def verifies(self, digest: str) -> bool:
+        key = "env://IMGBUILD_PUBLIC_KEY" if self._public_key else self.key
+        problem = self._on_image("verify", digest, f"--key={key}", "--insecure-ignore-tlog")
+        if not problem or _UNSIGNED.search(problem):
+            return not problem
+        if _BAD_KEY.search(problem):
+            fix = "Give the publisher's public key, such as cosign.pub."
+            raise BadInput(f"cosign cannot verify with {self.key}: {problem}", fix)
+        raise Unavailable(f"cosign could not verify {digest}: {problem}", "Check the registry.")
+
+
+def _said(done: subprocess.CompletedProcess[str]) -> str:
+    return " ".join(done.stderr.rpartition("error during command execution:")[2].split())[:400]

@@ -1,1 +1,0 @@
-"""A cell to a lock."""

@@ -1,0 +1,1 @@
+"""The last layer of an image, which holds its verdicts and the launcher's settings."""

@@ -1,0 +1,104 @@
+"""What the launcher and the smoke tests are told of the image that they are in."""
+
+from typing import Any
+
+from imgbuild import frameworks
+from imgbuild.audit import locked_packages
+from imgbuild.audit.built import Inspected
+from imgbuild.inspect.elf import DRIVER
+from imgbuild.lock.lockfile import Lock, naming
+from imgbuild.model import Cell, Support
+from imgbuild.reference import sonames, tables
+from imgbuild.seal.decision_table import decision_table
+from imgbuild.verdict.code import assemblers
+from imgbuild.verdict.installed.stack_checks import find_ptxas
+from imgbuild.verdict.judge import worst
+from imgbuild.verdict.judging import Judged
+from imgbuild.verdict.needs import extends
+
+_EVERY_ARCH = (*tables.ARCHS, *tables.LATER_ARCHS)
+
+
+def required_archs(audit: Inspected) -> dict[str, Support]:
+    codes = [each.code for each in audit.packages if each.required and each.code]
+    return worst([code.supports("measured", _EVERY_ARCH) for code in codes]) if codes else {}
+
+
+def launcher(cell: Cell, lock: Lock, audit: Inspected) -> dict[str, Any]:
+    """It uses any GPU that the framework serves. With no framework, the packages decide."""
+    stack = audit.stack
+    libraries = {lib.soname or lib.name for lib in (stack.vendor_libraries if stack else ())}
+    libraries |= {
+        lib.soname or lib.name
+        for lib in audit.tree.libraries()
+        if lib.path.startswith("/opt/cuda/")
+        and (family := sonames.family(lib.name))
+        and (not stack or family in ("cupti", "curand", "nccl"))
+    }
+    archs = stack.code.supports("measured", _EVERY_ARCH) if stack else required_archs(audit)
+    folders = [each.entry.file for each in audit.packages if each.required and each.code]
+    found: dict[str, Any] = {
+        "id": cell.id,
+        **({"table": decision_table(archs, cell.allow_jit)} if archs else {}),
+        "measured": [d.folder for d in stack.install.distributions]
+        if stack
+        else list(filter(None, folders)),
+        "links_driver": bool(stack and stack.linking_driver),
+        "libraries": sorted(libraries),
+        "named": _named(naming(cell, lock.sources), lock),
+        "packages": [
+            _package(cell, each)
+            for each in audit.packages
+            if each.entry.source == "pypi"
+            and not (stack and each.entry.framework == stack.framework.name)
+            if each.code or (not each.bundled and _uses_cuda(each))
+        ],
+    }
+    if stack and frameworks.ALL[cell.framework].xla:
+        ptxas = find_ptxas(stack)
+        found["ptxas"] = ptxas.path if ptxas else None
+    return found
+
+
+def _named(cell: Cell, lock: Lock) -> list[dict[str, Any]]:
+    """The packages that the import test tries."""
+    if lock.npm:
+        names = sorted({text.rpartition("@")[0] for text in cell.packages} - {*cell.optional})
+        versions = (lock.npm["packages"][f"node_modules/{name}"]["version"] for name in names)
+        return [{"name": n, "version": v} for n, v in zip(names, versions, strict=True)]
+    from_conda = sorted({spec.split()[0] for spec in cell.conda} - {*cell.optional})
+    own = {pin.name for pin in lock.sources or () if pin.kind == "path" and not pin.file}
+    return [
+        {"name": name, "is_own": name in own}
+        for name in dict.fromkeys([*locked_packages.named(cell, lock), *from_conda])
+        if not sonames.is_toolkit_wheel(name)
+    ]
+
+
+def _uses_cuda(package: Judged) -> bool:
+    """With no device code, it can still be a framework's extension or the driver's client."""
+    needs = package.needs
+    return bool(needs.cuda or any(DRIVER in lib.needed for lib in needs.loadable)) or any(
+        extends([lib]) for lib in needs.loadable if lib.kind == "module" or package.required
+    )
+
+
+def _package(cell: Cell, package: Judged) -> dict[str, Any]:
+    entry, code = package.entry, package.code
+    verdicts = {arch: code.judge(arch).verdict for arch in _EVERY_ARCH} if code else {}
+    framework = extends(package.needs.loadable)
+    return {
+        "name": entry.name,
+        "modules": entry.modules,
+        "required": package.required,
+        "optional": entry.name in cell.optional,
+        "after": frameworks.ALL[framework].modules[:1] if framework else (),
+        "libraries": []
+        if entry.framework or package.bundled
+        else [lib.path for lib in package.needs.loadable if lib.main or extends([lib])],
+        "links_driver": any(DRIVER in library.needed for library in entry.libraries),
+        "unserved": " ".join(
+            arch for arch, verdict in verdicts.items() if verdict == "unsupported"
+        ),
+        "assembles": bool(assemblers(entry)),
+    }

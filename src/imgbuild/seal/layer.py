@@ -1,0 +1,140 @@
+"""The last layer: the manifest with the launcher's decision table, the null driver, and labels."""
+
+import hashlib
+import json
+import os
+import tarfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from imgbuild import __version__, manifest
+from imgbuild.audit.built import Inspected
+from imgbuild.build.backend import Backend, Listener
+from imgbuild.build.inputs import Recipe
+from imgbuild.engine.client import Engine, ImageInfo
+from imgbuild.engine.containers import Containers
+from imgbuild.errors import CellFailed
+from imgbuild.inspect.tree import NULL_DRIVER
+from imgbuild.lock.lockfile import Lock
+from imgbuild.manifest import Manifest
+from imgbuild.model import Cell
+from imgbuild.reference import tables
+from imgbuild.render.archive import tar_bytes
+from imgbuild.render.dockerfile import word
+from imgbuild.seal import launcher_config
+from imgbuild.seal.null_driver import null_driver
+from imgbuild.support.text import listing, numbers
+from imgbuild.workflow.results import now
+
+_OCI = "org.opencontainers.image."
+
+
+@dataclass(frozen=True)
+class Seal:
+    manifest: Manifest
+    files: dict[str, bytes]
+    labels: dict[str, str]
+
+    def put_on(
+        self, backend: Backend, engine: Engine, image: ImageInfo, listen: Listener
+    ) -> ImageInfo:
+        pairs = " ".join(f"{name}={word(value)}" for name, value in self.labels.items())
+        tar = tar_bytes({path.lstrip("/"): data for path, data in self.files.items()})
+        steps = f"ADD seal.tar /\nLABEL {pairs}\n"
+        return backend.extend(engine, image, steps, {"seal.tar": tar}, listen)
+
+
+def _fingerprint(layers: Sequence[str], image: ImageInfo, labels: Mapping[str, str]) -> str:
+    """Of all that decides what a container does. Podman adds a label of its own to any build."""
+    ours = {k: v for k, v in labels.items() if k not in (manifest.LABEL, "io.buildah.version")}
+    text = json.dumps([list(layers), image.env, image.start, ours], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def is_intact(image: ImageInfo, sealed: Manifest) -> bool:
+    """An image built FROM a sealed one inherits its manifest, and differs in this."""
+    return sealed.fingerprint == _fingerprint(image.layers[:-1], image, image.labels)
+
+
+def read(containers: Containers, image: ImageInfo, cell: Cell) -> Manifest:
+    """The whole manifest of an image that is as imgbuild sealed it for this cell."""
+    sealed = manifest.from_labels(image.labels)
+    if not sealed or sealed.id != cell.id:
+        fix = "Build it with `imgbuild matrix build`, or select its cell with --only."
+        raise CellFailed("unknown-build", f"that image was not sealed as {cell.id}", fix)
+    if not sealed.fingerprint:  # from imgbuild 0.1, whose label is whole
+        return sealed
+    if not is_intact(image, sealed):
+        message = f"that image was built on top of {cell.id}, so it has had no audit"
+        fix = (
+            "Put the change in the matrix and run `imgbuild matrix build`, or use `imgbuild audit`."
+        )
+        raise CellFailed("unknown-build", message, fix)
+    with (
+        containers.created(image.id, ["/never-started"]) as container,
+        containers.files(container, manifest.PATH) as stream,
+        tarfile.open(fileobj=stream, mode="r|") as archive,
+    ):
+        file = archive.extractfile(next(iter(archive)))
+        return (file and manifest.parse(file.read())) or sealed
+
+
+def make(recipe: Recipe, lock: Lock, image: ImageInfo, audit: Inspected) -> Seal:
+    cell = replace(recipe.cell, version=lock.resolved or recipe.cell.version)
+    assessment, components = audit.assessment, audit.components
+    launcher = launcher_config.launcher(cell, lock, audit)
+    digest = next((each.rpartition("@")[2] for each in recipe.base.digests), None)
+    base = manifest.Base(name=recipe.base_name, id=recipe.base.id, digest=digest)
+    labels = _oci_labels(cell, base)
+    later = {
+        arch: support.verdict
+        for arch, support in launcher_config.required_archs(audit).items()
+        if arch not in tables.ARCHS and support.verdict in ("native", "jit")
+    }
+    sealed = Manifest(
+        schema=1,
+        imgbuild=__version__,
+        id=cell.id,
+        framework=cell.framework,
+        version=cell.version,
+        source=recipe.source,
+        recipe=recipe.hash,
+        inputs=recipe.inputs(components),
+        fingerprint=_fingerprint(image.layers, image, image.labels | labels),
+        base=base,
+        targets=cell.archs,
+        allow_jit=cell.allow_jit,
+        stacks=assessment.stacks,
+        archs=assessment.archs,
+        later_archs=" ".join(f"{arch[3:]}:{verdict[0]}" for arch, verdict in later.items()),
+        findings=assessment.findings,
+        packages=assessment.packages,
+        launcher=launcher,
+        components=tuple(components),
+    )
+    calls = (call for library in audit.tree.libraries() for call in library.driver_calls)
+    files = {manifest.PATH: sealed.text().encode(), NULL_DRIVER: null_driver(calls)}
+    if modules := [module for each in launcher["packages"] for module in each["modules"]]:
+        python = "{}.{}".format(*numbers(lock.versions()["python"]))
+        line = f"import imgbuild_guest.hook as hook; hook.install({modules!a})\n"
+        files[f"/opt/conda/lib/python{python}/site-packages/imgbuild_packages.pth"] = line.encode()
+    return Seal(sealed, files, labels | {manifest.LABEL: sealed.label()})
+
+
+def _oci_labels(cell: Cell, base: manifest.Base) -> dict[str, str]:
+    env = os.environ
+    on_github = (
+        "GITHUB_REPOSITORY" in env and f"{env.get('GITHUB_SERVER_URL')}/{env['GITHUB_REPOSITORY']}"
+    )
+    values = {
+        "title": cell.id,
+        "description": f"{cell.framework} {cell.version} for {listing(cell.archs)}, or the CPU",
+        "version": cell.version,
+        "created": now(),
+        "base.name": base.name,
+        "base.digest": base.digest or base.id,
+        "source": on_github or env.get("CI_PROJECT_URL"),
+        "revision": env.get("GITHUB_SHA") or env.get("CI_COMMIT_SHA"),
+    }
+    own = dict(cell.labels)
+    return {_OCI + key: value for key, value in values.items() if value and _OCI + key not in own}

@@ -1,1 +1,0 @@
-"""The package indexes and channels that this host uses."""

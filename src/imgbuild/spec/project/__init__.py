@@ -1,0 +1,1 @@
+"""A project's own dependency files, locks and index settings."""

@@ -1,0 +1,107 @@
+"""A project's pylock.toml, whose versions, hashes and indexes are kept."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.markers import Marker
+from packaging.pylock import Package, Pylock, PylockValidationError
+
+from imgbuild.errors import BadInput
+from imgbuild.inspect.metadata import linux
+from imgbuild.reference import facts
+from imgbuild.reference.pythons import pythons_of
+from imgbuild.spec.project import project_settings
+from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, toml
+from imgbuild.spec.project.stated import Stated
+from imgbuild.support.text import did_you_mean
+
+
+def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str]) -> None:
+    try:
+        lock = Pylock.from_dict(toml(path, MAX_LOCK_BYTES))
+    except PylockValidationError as error:
+        raise BadInput(f"{path.name} is not a lock: {error}", "Export it again.") from None
+    if lock.created_by == "uv" and path.with_name("pyproject.toml").is_file():
+        project_settings.read(Project(path.with_name("pyproject.toml")), stated, [])
+    else:
+        project_settings.read_indexes(path.parent, stated)
+    stated.origin = path.name
+    stated.bound("python", str(lock.requires_python or ""))
+    for names, known in ((extras, lock.extras or ()), (groups, lock.dependency_groups or ())):
+        for name in (name for name in names if name not in known):
+            raise BadInput(f"{path.name} has no extra or group '{name}'", did_you_mean(name, known))
+    chosen = {
+        "extras": frozenset(extras),
+        "dependency_groups": frozenset([*groups, *(lock.default_groups or ())]),
+    }
+    needed = {each.get("name") for package in lock.packages for each in package.dependencies or ()}
+    # pip locks for one Python, and says which only by the wheels that it lists.
+    built = [p.wheels for p in lock.packages if p.wheels and not p.marker]
+    each = (
+        {python for wheel in wheels for python in pythons_of(wheel.filename)} for wheels in built
+    )
+    common = set.intersection(*each) if built and lock.created_by == "pip" else set()
+    if len(common) == 1:
+        stated.bound("python", f"=={common.pop()}.*")
+    foreign, first = [], len(stated.wanted)
+    for package in lock.packages:
+        marker = package.marker
+        if marker and re.search("extras|dependency_groups", str(marker)):
+            if not marker.evaluate({**linux(), **chosen}, context="lock_file"):
+                continue
+            marker = None
+        hashes = [wheel.hashes for wheel in package.wheels or ()]
+        hashes += [package.sdist.hashes] if package.sdist else []
+        if not marker and _is_for_another_platform(package):
+            hashes = []
+            foreign.append(package.name)
+        stated.add(
+            _line(package, marker),
+            path.parent,
+            direct=package.name not in needed and not facts.of(package.name, "0").compiles,
+            hashes=tuple(sorted(file["sha256"] for file in hashes if "sha256" in file)),
+        )
+        if place := package.index or _folder_of(package, path.parent):
+            stated.bind_locked(_line(package, marker), place, path.parent)
+    stated.keep_locked_versions(stated.wanted[first:])
+    if foreign:
+        stated.note(
+            f"it lists no file for x86-64 Linux of {', '.join(foreign)}, so the versions are kept"
+            " and the hashes are the index's. To keep yours, make the lock on Linux"
+        )
+
+
+def _folder_of(package: Package, beside: Path) -> str | None:
+    """Of wheels that were found on the disk."""
+    paths = (beside / wheel.path for wheel in package.wheels or () if wheel.path)
+    return next((str(path.parent) for path in paths if path.is_file()), None)
+
+
+def _is_for_another_platform(package: Package) -> bool:
+    """pip lists only the files that fit the machine it ran on."""
+    if package.sdist or not package.wheels:
+        return False
+    return not any(pythons_of(wheel.filename) for wheel in package.wheels)
+
+
+def _line(package: Package, marker: Marker | None) -> str:
+    fragment = {"subdirectory": getattr(package.vcs or package.archive, "subdirectory", None)}
+    if package.vcs:
+        place = f"{package.vcs.type}+{package.vcs.url}@{package.vcs.commit_id}"
+    elif package.archive:
+        place = package.archive.url or os.path.join(".", package.archive.path or "")
+        fragment["sha256"] = package.archive.hashes.get("sha256")
+    elif package.directory:
+        place = os.path.join(".", package.directory.path, package.directory.subdirectory or "")
+    else:
+        return (
+            package.name
+            + f"=={package.version}" * bool(package.version)
+            + f" ; {marker}" * bool(marker)
+        )
+    options = "&".join(f"{key}={value}" for key, value in fragment.items() if value)
+    return (
+        f"{package.name} @ {place}" + f"#{options}" * bool(options) + f" ; {marker}" * bool(marker)
+    )

@@ -1,0 +1,277 @@
+"""What a row and its dependency files ask for, gathered in one place."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from imgbuild.errors import BadInput
+from imgbuild.frameworks.base import Framework
+from imgbuild.frameworks.torch import OWN_PACKAGES
+from imgbuild.inspect.metadata import linux
+from imgbuild.model import HOST_DEFAULT, Bound, Index, Source
+from imgbuild.spec.project import indexes
+from imgbuild.spec.project.indexes import Declared, IndexList
+from imgbuild.support import secrets
+from imgbuild.support.text import clean
+
+_NPM = re.compile(r"((?:@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*)(?:@([\w .^~<>=|*+-]+))?", re.ASCII)
+_ARCHIVE = re.compile(r"([\w.-]+?)-[0-9][\w.+!-]*\.(whl|zip|tar\.gz|tar\.bz2|tgz)", re.ASCII)
+_LOCATED = re.compile(
+    r"(?:(?P<name>[\w.-]+)\s*(?:\[(?P<before>[^]]*)\])?\s*@\s*(?=[./]|[\w+]+:))?"
+    r"(?P<place>.+?)(?:\[(?P<after>[^]]*)\])?(?:\s*;\s+(?P<marker>.*)|\s+;(?P<close>.*))?"
+)
+_IS_PLACE = re.compile(
+    r"[./~]|[\w+]+://|file:|[^@;=<>]*([/\\]|\.(whl|zip|tar\.gz|tgz)(\[|$))|[^;]*@"
+)
+TORCH_INDEX = re.compile(
+    r"(?:/whl|pytorch-wheels)/(cu[0-9]+|cpu|rocm[0-9.]+|xpu)(/|/torch_stable\.html)?$"
+)
+PYTHONS = [f"3.{minor}" for minor in range(8, 15)]
+
+
+@dataclass
+class Stated:
+    folder: Path  # the matrix's
+    framework: Framework | None  # None while `init` is still finding it
+    has_own_build: bool = False  # the row has `index` or `wheel`, so a +cu118 means that one
+    origin: str = "`packages`"  # of what is being read
+    wanted: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    hashes: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+    from_source: list[str] = field(default_factory=list)
+    only_wheels: list[str] = field(default_factory=list)
+    direct: set[str] = field(default_factory=set)
+    brought: set[str] = field(default_factory=set)
+    indirect_sources: list[Source] = field(default_factory=list)
+    indexes: IndexList = field(default_factory=IndexList)
+    uv_settings: dict[str, Any] = field(default_factory=dict)
+    projects: set[Path] = field(default_factory=set)  # each pyproject.toml whose settings are read
+    locked_projects: set[Path] = field(default_factory=set)  # and each that a lock covers
+    behind: list[tuple[str, str]] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    conda: list[str] = field(default_factory=list)
+    bounds: list[Bound] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    prereleases: bool = False
+
+    def note(self, text: str) -> None:
+        self.notes.append(f"{self.origin}: {text}")
+
+    def bound(self, key: str, specifier: str) -> None:
+        if specifier:
+            self.bounds.append(Bound(key, specifier, self.origin))
+
+    def is_framework(self, name: str) -> bool:
+        framework = self.framework
+        if not framework or not framework.wheel_names or framework.runtime_differs:
+            return False
+        return name in (framework.known_as, f"{framework.known_as}-gpu")
+
+    def add(
+        self,
+        text: str,
+        beside: Path,
+        *,
+        constrains: bool = False,
+        direct: bool = True,
+        hashes: tuple[str, ...] = (),
+    ) -> None:
+        """A requirement, or the path or address of a package."""
+        if _IS_PLACE.match(text):
+            with _reading_address(text):
+                return self._add_source(text, beside, direct)
+        wanted = parse(text)
+        name, applies = canonicalize_name(wanted.name), _applies(wanted.marker)
+        if not self.has_own_build and name in OWN_PACKAGES and (plain := _without_build(wanted)):
+            if any(applies):
+                self.torch_build(str(wanted.specifier).rpartition("+")[2])
+            wanted, hashes = plain, hashes * ("+cu" in text)
+        if all(applies) and self.is_framework(name):
+            self.bound("framework", re.sub(r"\+[\w.]+", "", str(wanted.specifier)))
+        (self.constraints if constrains else self.wanted).append(str(wanted))
+        if not constrains:
+            (self.direct if direct else self.brought).add(name)
+        if hashes:
+            self.hashes.append((str(wanted), hashes))
+        return None
+
+    def torch_build(self, tag: str) -> None:
+        """A build's name on PyTorch's index, such as cu126."""
+        cuda = re.fullmatch("cu([0-9]+)([0-9])", tag)
+        if not self.framework or self.framework.name != "torch":
+            self.note(f"PyTorch's {tag} build is ignored, since the row is not torch's")
+        elif cuda:
+            self.bound("cuda", f"{cuda[1]}.{cuda[2]}")
+        else:
+            self.note(f"PyTorch's {tag} build is ignored: the image has a CUDA one")
+
+    def locate(self, declared: Declared, beside: Path) -> Index:
+        url = secrets.expand(declared.url)
+        return indexes.locate(url, beside, self.folder, name=declared.name, flat=declared.flat)
+
+    def add_index(self, declared: Declared, beside: Path) -> None:
+        """PyTorch's index only chooses the framework's build: its other packages are old."""
+        url, build = declared.url, TORCH_INDEX.search(declared.url)
+        is_torch = self.framework and self.framework.name == "torch" and not self.has_own_build
+        if build and declared.role == "explicit":
+            return
+        if build and (is_torch or build[1] == "cpu"):
+            self.torch_build(build[1])
+        elif re.search(r"(torch_stable|jax_(cuda\w*_)?releases)\.html$", url):
+            self.note("that page of builds is ignored, since the row's `cuda` chooses one")
+        elif build:
+            for name in OWN_PACKAGES[:3]:
+                page = Declared(f"{url.rstrip('/')}/{name}/", flat=True)
+                self.indexes.add(self.locate(page, beside), "extra")
+        else:
+            self.indexes.add(self.locate(declared, beside), declared.role)
+
+    def bind_locked(self, pin: str, url: str, beside: Path) -> None:
+        """Take a package of a project's lock from the index that the lock names for it."""
+        wanted = parse(pin)
+        if TORCH_INDEX.search(url) or not any(_applies(wanted.marker)):
+            return
+        name = canonicalize_name(wanted.name)
+        is_flat = "://" not in url and url != indexes.PYPI and not (beside / url / name).is_dir()
+        index = self.locate(Declared(url, flat=is_flat), beside)
+        if index == HOST_DEFAULT:
+            self.indexes.add(index, "default")
+        else:
+            self.indexes.bind(name, self.indexes.declared_as(index.url) or index)
+
+    def keep_locked_versions(self, pins: list[str]) -> None:
+        """An override has had its effect on a lock. Now it only lets the lock's version through."""
+        locked = {name_of(pin) for pin in pins}
+        overridden = locked & {name_of(text) for text in self.overrides}
+        self.overrides = [text for text in self.overrides if name_of(text) not in locked]
+        self.overrides += (pin for pin in pins if name_of(pin) in overridden)
+
+    def _add_source(self, text: str, beside: Path, direct: bool) -> None:
+        parts = _LOCATED.fullmatch(text)
+        assert parts, "any line matches"
+        place, _, fragment = parts["place"].partition("#")
+        options = {key: values[0] for key, values in parse_qs(fragment).items()}
+        egg, _, egg_extras = options.get("egg", "").rstrip("]").partition("[")
+        marker = parse(f"x;{m}").marker if (m := parts["marker"] or parts["close"]) else None
+        if not any(_applies(marker)):
+            return
+        source = self._locate(place, beside)
+        name = parts["name"] or egg.partition("=")[0] or source.name
+        if name and self.is_framework(canonicalize_name(name)):
+            fix = "Take it out, and give the row's `version` and `cuda`, or your own `wheel`."
+            raise BadInput(f"{name} is the row's framework, so it cannot come from there", fix)
+        extras = re.findall(r"[\w.-]+", parts["before"] or parts["after"] or egg_extras)
+        subdirectory = options.get("subdirectory", "").strip("/")
+        if not re.fullmatch(r"[\w./-]*", subdirectory) or ".." in subdirectory.split("/"):
+            raise BadInput(f"'{subdirectory}' is not a folder inside the package", "Correct it.")
+        name = name and canonicalize_name(parse(name).name)
+        self.sources.append(
+            replace(
+                source,
+                name=name,
+                extras=tuple(sorted(extras)),
+                marker=str(marker or ""),
+                subdirectory=subdirectory,
+            )
+        )
+        if name:
+            (self.direct if direct else self.brought).add(name)
+        if digest := options.get("sha256"):
+            self.hashes.append((name or "", (digest.lower(),)))
+
+    def _locate(self, place: str, beside: Path) -> Source:
+        url = urlsplit(place)
+        named = _ARCHIVE.fullmatch(unquote(url.path).replace("\\", "/").rpartition("/")[2])
+        name = named[1] if named else None
+        if url.scheme.startswith("git+") or url.scheme in ("http", "https"):
+            is_web = url.scheme.endswith(("http", "https"))
+            if is_web:
+                secrets.add_login(place)
+            shown = secrets.public(place) if is_web else place
+            if url.scheme.startswith("git+"):
+                return Source(kind="git", place=shown, address=place)
+            return Source(kind="url", place=shown, address=place, name=name)
+        if len(url.scheme) > 1 and url.scheme != "file":
+            raise BadInput(f"{url.scheme}: addresses are not supported", "Use git+https or a path.")
+        relative = os.path.expanduser(unquote(url.path) if url.scheme == "file" else place)
+        paths = [(home / relative.replace("\\", "/")).resolve() for home in (beside, self.folder)]
+        if not (path := next(filter(Path.exists, paths), None)):
+            fix = "A relative path starts at the folder of the file that names it."
+            raise BadInput(f"there is no file or folder '{place}'", fix)
+        if path.is_dir():
+            name = _name_in(path, place)
+        elif not name:
+            raise BadInput(
+                f"'{place}' is not a wheel or an sdist", "Keep the name that its build gave."
+            )
+        shown = Path(os.path.relpath(path, self.folder.resolve())).as_posix()
+        return Source(kind="path", place=shown, address=str(path), name=name)
+
+
+@contextmanager
+def _reading_address(text: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        raise BadInput(f"'{clean(text)}' is not a path or an address", "Correct it.") from error
+
+
+def parse(text: str) -> Requirement:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        fix = 'Write one like pandas or "pandas>=2,<3"; in a [list], commas need the quotes.'
+        raise BadInput(f"'{text}' is not a package requirement", fix) from None
+
+
+def name_of(text: str) -> str:
+    return canonicalize_name(parse(text).name)
+
+
+def allowed_pythons(specifier: str) -> list[str]:
+    return [python for python in PYTHONS if f"{python}.99" in SpecifierSet(specifier)]
+
+
+def environment(python: str, extra: str = "") -> dict[str, str]:
+    """What markers see in an image, which has the newest patch of its Python."""
+    return {**linux(python), "python_full_version": f"{python}.99", "extra": extra}
+
+
+def _applies(marker: Marker | None) -> list[bool]:
+    """In an image, for each Python that it may have."""
+    return [not marker or marker.evaluate({**linux(python), "extra": ""}) for python in PYTHONS]
+
+
+def _without_build(wanted: Requirement) -> Requirement | None:
+    plain = re.sub(r"\+(cu[0-9]+|cpu|rocm|xpu)[\w.]*", "", str(wanted))
+    return Requirement(plain) if plain != str(wanted) else None
+
+
+def _name_in(folder: Path, place: str) -> str | None:
+    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        fix = "Give it one. To put plain files in the image, use `copy`."
+        raise BadInput(f"'{place}' has no pyproject.toml or setup.py", fix)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        text = (folder / "pyproject.toml").read_text(encoding="utf-8-sig")
+        return str(tomllib.loads(text)["project"]["name"])
+    return None
+
+
+def npm_requirement(text: str) -> str:
+    match = _NPM.fullmatch(text)
+    if not match:
+        raise BadInput(f"'{text}' is not an npm package", "Write one like express or express@4.")
+    return f"{match[1]}@{match[2] or '*'}"

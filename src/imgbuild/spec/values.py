@@ -1,0 +1,210 @@
+"""The kinds of value in a matrix: how each is normalised, and what is refused."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+
+from imgbuild import frameworks
+from imgbuild.errors import BadInput
+from imgbuild.reference.cards import parse_arch
+from imgbuild.support.text import did_you_mean
+
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_REPOSITORY = (
+    rf"(?=.{{1,255}}(?:$|[:@]))(?:[A-Za-z0-9.-]+(?::[0-9]+)?/(?<=[^A-Z]/))?{_PART}(?:/{_PART})*"
+)
+_SCALAR = {"type": ["string", "number", "boolean"]}
+_SCALARS = WithJsonSchema({"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]})
+
+
+def _check(function: Callable[[str], Any]) -> AfterValidator:
+    def validate(value: str) -> Any:
+        try:
+            return function(value)
+        except BadInput as error:
+            raise ValueError(error) from error
+
+    return AfterValidator(validate)
+
+
+def _shaped(pattern: str, what: str, fix: str) -> AfterValidator:
+    def validate(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise BadInput(f"{value!r} is not {what}", fix)
+        return value
+
+    return _check(validate)
+
+
+def _one_line(value: str) -> str:
+    if re.search("[\x00-\x1f\x7f-\x9f\u2028\u2029]", value):
+        raise BadInput(f"{value!r} holds a line break or a control character", "Remove it.")
+    return value
+
+
+def _filled(value: str) -> str:
+    if not value.strip():
+        raise BadInput("the value is empty", "Give one, or remove the key.")
+    return value.strip()
+
+
+def framework_name(value: str) -> str:
+    name = frameworks.ALIASES.get(value.lower(), value.lower())
+    if name not in frameworks.ALL:
+        raise BadInput(f"'{value}' is not a known framework", did_you_mean(value, frameworks.ALL))
+    return name
+
+
+def exact_version(value: str) -> str:
+    try:
+        version = Version(value)
+    except InvalidVersion:
+        fix = "Write one like 2.15.1, 2.15.* or latest, or several in a list: [2.15.1, 2.16.2]."
+        raise BadInput(f"'{value}' is not an exact version", fix) from None
+    if version.local or version.epoch:
+        fix = f"Write {version.base_version}, and choose the build with `cuda`, `index` or `wheel`."
+        raise BadInput(f"'{value}' cannot be part of an image's tag", fix)
+    return str(version)
+
+
+def version_choice(value: str) -> str:
+    if value.lower() == "latest":
+        return "latest"
+    prefix = re.fullmatch(r"([0-9]+(?:\.[0-9]+)*)\.[*xX]", value)
+    return f"{prefix[1]}.*" if prefix else exact_version(value)
+
+
+def _gpu(value: str) -> str:
+    """Kept as it was typed, since a name can tell more than its architecture."""
+    parse_arch(value)
+    return value
+
+
+def _port(value: str) -> str:
+    match = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?(/(tcp|udp|sctp))?", value.lower())
+    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 65536:
+        fix = "Write one like 8000 or 53/udp. The host's port is for `docker run -p`."
+        raise BadInput(f"{value!r} is not a port", fix)
+    return value.lower()
+
+
+def _stripped(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _split_commas(value: Any) -> Any:
+    if not isinstance(value, str | list):
+        return value
+    parts = (v.split(",") if isinstance(v, str) else [v] for v in _as_list(value))
+    return [part for group in parts for part in group]
+
+
+def _not_empty(values: list[str]) -> list[str]:
+    if not values:
+        raise ValueError(BadInput("the list is empty", "Give at least one value."))
+    return list(dict.fromkeys(values))
+
+
+Line = Annotated[str, _check(_one_line), WithJsonSchema(_SCALAR)]
+Word = Annotated[str, _check(_filled), _check(_one_line), WithJsonSchema(_SCALAR)]
+Script = Annotated[str, _check(_filled), _shaped(r"[^\x00]*", "a command", "Remove the NUL.")]
+Words = Annotated[list[Word], BeforeValidator(_as_list), _SCALARS]
+Scripts = Annotated[list[Script], BeforeValidator(_as_list), _SCALARS]
+
+
+def _several(kind: Any) -> Any:
+    return Annotated[
+        list[kind], BeforeValidator(_split_commas), AfterValidator(_not_empty), _SCALARS
+    ]
+
+
+def _choices(pattern: str, example: str) -> Any:
+    shape = _shaped(f"auto|{pattern}", "a version", f"Write one like {example}, or auto.")
+    return _several(Annotated[Word, AfterValidator(str.lower), shape])
+
+
+Archs: Any = _several(Annotated[Word, _check(_gpu)])
+Releases: Any = _several(Annotated[Word, _check(version_choice)])
+Cudas: Any = _choices(r"\d+(\.\d+){0,2}", "12.4")
+Cudnns: Any = _choices(r"\d+(\.\d+){0,3}", "8.9")
+Pythons: Any = _choices(r"\d\.\d+(\.\d+)?", "3.11")
+FrameworkName = Annotated[
+    Word, _check(framework_name), WithJsonSchema({"enum": [*frameworks.ALL, *frameworks.ALIASES]})
+]
+Driver = Annotated[Word, _shaped(r"\d{3,4}(\.\d+){0,2}", "a driver version", "Write one like 535.")]
+Name = Annotated[
+    Word, _shaped(r"\w[\w.-]*", "usable in a tag", "Use letters, digits, dots, _ and - only.")
+]
+Repository = Annotated[
+    Word,
+    _shaped(
+        _REPOSITORY,
+        "a repository",
+        "Write one like registry.example.com/team/ml: lower case, no tag, 255 characters at most.",
+    ),
+]
+ImageName = Annotated[
+    Word,
+    _shaped(
+        rf"{_REPOSITORY}(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?",
+        "an image's name",
+        "Write one like debian:bookworm-slim.",
+    ),
+]
+AptPackage = Annotated[
+    Word,
+    _shaped(
+        r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?(=[\w.+:~*-]+)?",
+        "a Debian package",
+        "List one name to an item, such as git or git=1:2.39.*.",
+    ),
+]
+AptPackages = Annotated[list[AptPackage], BeforeValidator(_split_commas), _SCALARS]
+PackageName = Annotated[
+    Word,
+    _shaped(r"[A-Za-z0-9][\w.-]*", "a package's name", "List names alone, with no version."),
+    AfterValidator(lambda name: str(canonicalize_name(name))),
+]
+PackageNames = Annotated[list[PackageName], BeforeValidator(_split_commas), _SCALARS]
+Variable = Annotated[
+    str, _shaped(r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and _ only.")
+]
+LabelName = Annotated[
+    str,
+    _shaped(
+        r"(?!imgbuild\.)\w[\w./-]*",
+        "a label's name",
+        "Use letters, digits and . / _ - only; names under imgbuild. are taken.",
+    ),
+]
+User = Annotated[
+    Word,
+    _shaped(r"\w[\w.-]*(:\w[\w.-]*)?", "a user", "Write a name or number, with :group if needed."),
+]
+ImagePath = Annotated[Word, _shaped("/.*", "an absolute path", "Start it with /.")]
+Index = Annotated[
+    Word,
+    _shaped(r"https?://[!-~]+", "an index's address", "Write one like https://example.com/simple."),
+]
+Variables = Annotated[
+    list[Annotated[Variable, BeforeValidator(_stripped)]], BeforeValidator(_split_commas), _SCALARS
+]
+Port = Annotated[Word, _check(_port)]
+Ports = Annotated[list[Port], BeforeValidator(_split_commas), _SCALARS]
+Volume = Annotated[
+    ImagePath,
+    _shaped(
+        r"(?!/*(opt(/+(conda|cuda|imgbuild|compiler)(/.*)?)?|usr(/+(local|lib|bin))?)?/*$)[^:]+",
+        "a folder that can be a volume",
+        "Name one that holds no libraries, such as /data. Its host side is for `docker run -v`.",
+    ),
+]
+Volumes = Annotated[list[Volume], BeforeValidator(_as_list), _SCALARS]

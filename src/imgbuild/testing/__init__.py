@@ -1,0 +1,1 @@
+"""Running the tests of a sealed image."""

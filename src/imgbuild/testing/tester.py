@@ -1,0 +1,193 @@
+"""Testing a sealed image: with no GPU request, then with one where the engine has GPUs."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+from imgbuild import frameworks
+from imgbuild.diagnose.logs import explain_text
+from imgbuild.engine.containers import Containers, GpuRequest, Outcome
+from imgbuild.errors import Unavailable
+from imgbuild.manifest import Manifest
+from imgbuild.model import Cell, Device, Finding, TestResult, Trial
+from imgbuild.render.dockerfile import LAUNCHER
+from imgbuild.support.limits import timeout
+from imgbuild.support.text import clean, listing
+from imgbuild.testing import import_test, start_test
+
+Mode = Literal["auto", "gpu", "cpu"]
+NO_GPUS = "the engine has no GPUs"
+_NOBODY = "12345:12345"  # images promise to work as any user on a read-only root
+
+
+def require_gpus(request: GpuRequest | None, mode: Mode) -> None:
+    if mode == "gpu" and not request:
+        fix = "Use --device auto, or a host where `imgbuild doctor` finds one; Podman needs 5.4."
+        raise Unavailable(f"GPU tests were asked for, and {NO_GPUS}", fix)
+
+
+def _document(outcome: Outcome) -> dict[str, Any]:
+    try:
+        return dict(json.loads(outcome.out.splitlines()[-1]))
+    except (IndexError, ValueError, TypeError):
+        return {}
+
+
+def _ending(outcome: Outcome) -> str:
+    if outcome.status is None:
+        return f"it did not finish in {timeout('TEST')} s (IMGBUILD_TEST_TIMEOUT)"
+    last = clean(outcome.err or outcome.out).strip().splitlines()[-1:]
+    return ": ".join([f"exit status {outcome.status}", *last])[:500]
+
+
+class Tester:
+    def __init__(
+        self,
+        containers: Containers,
+        cell: Cell,
+        image: str,
+        sealed: Manifest,
+        log: Callable[[str], object],
+    ) -> None:
+        self.containers, self.cell, self.image, self.log = containers, cell, image, log
+        self.names = frameworks.ALL[cell.framework].tests or ("packages",)
+        self.has_named_packages = bool(sealed.launcher.get("named"))
+        self.explained: dict[TestResult, Finding | None] = {}  # tests with findings of their own
+        self.failed_output: list[str] = []
+        self.really_tested: set[str] = set()
+
+    def test(self, mode: Mode, network: str | None, before: Trial) -> Trial:
+        """What an earlier run showed on other GPUs is kept."""
+        request = None if mode == "cpu" else self.containers.gpu_request(self.image)
+        require_gpus(request, mode)
+        tests = [*self._smoke("cpu"), *self._imports(), *self._start(), *self._own(network)]
+        if request:
+            tests += self._on_gpus(request, mode)
+        else:
+            tests += self._every("gpu", "skipped", NO_GPUS if mode == "auto" else "--device cpu")
+        ran = {test.arch for test in tests if test.arch}
+        earlier = [
+            t for t in before.tests if t.arch and t.arch not in ran and t.status != "skipped"
+        ]
+        if earlier:
+            tests = [t for t in tests if t.device == "cpu" or t.status != "skipped"] + earlier
+        failed = [test for test in tests if test.status == "failed" and test not in self.explained]
+        return Trial(
+            tests=tuple(tests),
+            findings=(*self._findings(failed), *filter(None, self.explained.values())),
+            on_gpus=(before.on_gpus - ran) | self.really_tested,
+        )
+
+    def _run(self, command: list[str], **options: Any) -> Outcome:
+        if self.cell.entrypoint:  # the launcher is kept, and the user's program left out
+            outcome = self.containers.run(self.image, [*LAUNCHER, *command], **options)
+        else:
+            outcome = self.containers.run(self.image, command, as_user_would=True, **options)
+        self.log(f"$ {' '.join(command)}\n{outcome.err}{outcome.out}")
+        if outcome.status != 0:
+            self.failed_output.append(outcome.err + outcome.out)
+        return outcome
+
+    def _every(self, device: Device, status: Any, detail: str, **gpu: str) -> list[TestResult]:
+        return [
+            TestResult(
+                name=name,
+                device=device,
+                status=status,
+                stack=self.cell.framework,
+                detail=detail,
+                **gpu,
+            )
+            for name in self.names
+        ]
+
+    def _smoke(
+        self, device: Device, request: GpuRequest | None = None, gpu: Any = None
+    ) -> list[TestResult]:
+        env = (
+            {"IMGBUILD_DEVICE": "gpu", "CUDA_VISIBLE_DEVICES": gpu["item"]}
+            if gpu
+            else {"IMGBUILD_DEVICE": "auto"}
+        )
+        command = ["/usr/local/bin/imgbuild-smoke", "--json"]
+        outcome = self._run(command, env=env, user=_NOBODY, read_only=True, gpus=request)
+        report = _document(outcome)
+        if not report or (report["ok"] and outcome.status != 0):
+            named = {"gpu": gpu["name"], "arch": gpu["arch"]} if gpu else {}
+            return self._every(device, "failed", _ending(outcome), **named)
+        tests = [TestResult(stack=self.cell.framework, **test) for test in report["tests"]]
+        ran = any(test.device == "gpu" and test.status == "passed" for test in tests)
+        if gpu and ran and report["ok"] and report["device_node"]:  # a stand-in driver has none
+            self.really_tested.add(gpu["arch"])
+        if not gpu:
+            return tests
+        # The tests that need no GPU have run already. With one, a package can load other libraries.
+        return [
+            replace(test, device="gpu", gpu=gpu["name"], arch=gpu["arch"])
+            for test in tests
+            if test.device == "gpu" or test.status == "failed"
+        ]
+
+    def _imports(self) -> list[TestResult]:
+        if not self.has_named_packages:
+            return []
+        outcome = self._run(import_test.COMMAND, env={"IMGBUILD_DEVICE": "auto"})
+        if not (report := _document(outcome)):
+            return [replace(self._every("cpu", "failed", _ending(outcome))[0], name="imports")]
+        results = dict(import_test.results(self.cell, report))
+        self.explained |= results
+        return list(results)
+
+    def _start(self) -> list[TestResult]:
+        if not start_test.is_wanted(self.cell):
+            return []
+        test, finding = start_test.run(self.containers, self.cell, self.image, self.log)
+        self.explained[test] = finding
+        return [test]
+
+    def _own(self, network: str | None) -> Iterator[TestResult]:
+        for script in self.cell.tests:
+            command = ["/bin/sh", "-ec", script]
+            outcome = self._run(command, env={"IMGBUILD_DEVICE": "auto"}, network=network)
+            yield TestResult(
+                name=script,
+                device="cpu",
+                status="passed" if outcome.status == 0 else "failed",
+                stack=self.cell.framework,
+                detail=None if outcome.status == 0 else _ending(outcome),
+            )
+
+    def _on_gpus(self, request: GpuRequest, mode: Mode) -> list[TestResult]:
+        """A start that succeeds proves nothing, so the container says which GPUs it has."""
+        command = ["/usr/local/bin/imgbuild-doctor", "--json"]
+        outcome = self._run(command, env={"IMGBUILD_DEVICE": "auto"}, gpus=request)
+        report = _document(outcome)
+        if not report:
+            return self._every("gpu", "failed", _ending(outcome))
+        served = {gpu["arch"]: gpu for gpu in reversed(report["gpus"]) if not gpu.get("refusal")}
+        if served:
+            return [test for gpu in served.values() for test in self._smoke("gpu", request, gpu)]
+        if mode == "gpu" and not report["gpus"]:
+            raise Unavailable(
+                f"GPU tests were asked for, but {report['reason']}", "Run `imgbuild doctor`."
+            )
+        return self._every("gpu", "failed" if mode == "gpu" else "skipped", report["reason"])
+
+    def _findings(self, failed: list[TestResult]) -> Iterator[Finding]:
+        if failed:
+            yield Finding(
+                cause="smoke-failed",
+                severity="error",
+                message=f"{self.cell.id} failed {listing(dict.fromkeys(t.name for t in failed))}",
+                evidence=tuple(
+                    dict.fromkeys(f"on the {t.device.upper()}: {t.detail}"[:400] for t in failed)
+                ),
+                fix=f"See .imgbuild/logs/{self.cell.id}.log, or try it with "
+                f"`imgbuild run {self.image.rpartition(':')[2][:12]} bash`.",
+            )
+            explained = explain_text("\n".join(self.failed_output))
+            # With no GPU request the driver is absent on purpose.
+            yield from (
+                f for f in explained if f.severity == "error" and f.cause != "driver-not-mounted"
+            )

@@ -1,0 +1,1 @@
+"""Facts to verdicts and findings. Nothing here reads a file or the network."""

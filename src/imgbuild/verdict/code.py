@@ -1,0 +1,143 @@
+"""A package's libraries to the code that its verdicts come from."""
+
+from collections.abc import Sequence
+
+from imgbuild.inspect.tree import NOT_ELF
+from imgbuild.model import Artifact, Library
+from imgbuild.reference import facts, sonames, tables
+from imgbuild.support.text import agree, listing, numbers
+from imgbuild.verdict.judge import Code, Judgement
+from imgbuild.verdict.kernels import BuiltIn, Compiled, OneOf, is_vendor_decider
+from imgbuild.verdict.needs import Needs, Surroundings
+from imgbuild.verdict.parts import Parts, cuda_in_name
+
+_FEW = 8  # fatbins: a package that calls NVRTC and has no more than this compiles the rest
+
+
+def _damage(libraries: Sequence[Library]) -> list[str]:
+    return [
+        f"{library.path} is damaged: {library.damage}" for library in libraries if library.damage
+    ]
+
+
+def of_framework(package: Artifact, vendor: Sequence[Library], gaps: Sequence[str] = ()) -> BuiltIn:
+    """Its library with the most fatbins is the main one."""
+    own = package.libraries
+    coded = [library for library in own if library.main]
+    if not coded and any(library.other for library in own):
+        gaps = [*gaps, "its device code is all outside .nv_fatbin"]
+    candidates = (library for library in coded if not is_vendor_decider(library))
+    return BuiltIn(
+        name=package.framework,
+        version=package.version,
+        cuda=package.built_for.cuda,
+        main=max(candidates, key=lambda library: len(library.main), default=None),
+        others=[*coded, *vendor] if coded else [],
+        gaps=[*_damage([*own, *vendor]), *gaps],
+    )
+
+
+def of_toolkit(libraries: Sequence[Library]) -> BuiltIn:
+    """NVIDIA's libraries alone: cuBLAS and cuDNN decide where they are present, or the largest."""
+    coded, gaps = [library for library in libraries if library.main], _damage(libraries)
+    # cuFFT keeps its code in .data, and a stub in .nv_fatbin that must not decide.
+    real = [lib for lib in coded if len(lib.main) > 1 or len(lib.other) < 100]
+    real = [lib for lib in real if not lib.name.startswith("libcufftw")]
+    if not real and (coded or any(library.other for library in libraries)):
+        gaps.append("its device code is outside .nv_fatbin, where the verdict rule does not reach")
+    largest = max(real, key=lambda library: len(library.main), default=None)
+    return BuiltIn(
+        name=None,
+        version=None,
+        cuda=sonames.cuda_of(n for lib in libraries for n in (*lib.needed, lib.soname or "")),
+        main=None if any(map(is_vendor_decider, real)) else largest,
+        others=real,
+        gaps=gaps,
+    )
+
+
+def _own(package: Artifact) -> list[Library]:
+    return [library for library in package.libraries if not sonames.VENDORS.match(library.name)]
+
+
+def assemblers(package: Artifact) -> list[str]:
+    """The CUDA releases of the copies of ptxas that it brings in place of kernels."""
+    if package.source == "files" or any(library.main for library in _own(package)):
+        return []
+    return [library.version for library in package.libraries if library.version]
+
+
+def compiles(package: Artifact) -> bool:
+    own = _own(package)
+    calls_nvrtc = any(sonames.family(name) == "nvrtc" for lib in own for name in lib.opens)
+    few = sum(len(library.main) for library in own) <= _FEW
+    return bool(assemblers(package)) or (calls_nvrtc and few and not package.framework)
+
+
+def _cuda(package: Artifact, main: Library) -> str | None:
+    """From the libraries that it names, or else from its PTX or its newest target."""
+    named = (name for lib in _own(package) for name in (*lib.needed, *lib.opens))
+    stated = sonames.cuda_of((*main.needed, *main.opens)) or cuda_in_name(main)
+    if stated := package.built_for.cuda or stated or sonames.cuda_of(named):
+        return stated
+    if isas := [isa for fatbin, _ in main.main.groups for _, isa in fatbin.ptx]:
+        return tables.cuda_of_ptx(max(isas, key=numbers))
+    # Its targets bound its toolkit from both sides, which may leave one major.
+    gpus = [tables.gpu(f"sm_{target.rstrip('af')}") for target in main.main.sass()]
+    fitting = [each for each in tables.TOOLKITS if all(gpu.compiled_by(each) for gpu in gpus)]
+    return fitting[0] if len({numbers(each)[0] for each in fitting}) == 1 else None
+
+
+def _compiled(package: Artifact, needs: Needs, around: Surroundings) -> Code:
+    row = facts.of(package.name, package.version)
+    oldest = (row.oldest, row.source) if row.oldest else None
+    if releases := assemblers(package):
+        return Compiled("ptxas", releases, oldest)
+    name = next((name for name in needs.opened if sonames.family(name) == "nvrtc"), "")
+    if release := around.nvrtc(name):
+        return Compiled("NVRTC", [release], oldest)
+    possible = [each for each in tables.TOOLKITS if agree(each, sonames.major(name))]
+    doubt = Judgement(
+        verdict="unknown",
+        why=("the NVRTC that is installed beside it decides",),
+        fix="Audit the environment or image that holds both.",
+    )
+    return OneOf([Compiled("NVRTC", [each], oldest) for each in possible or tables.TOOLKITS], doubt)
+
+
+def of_package(
+    package: Artifact, parts: Parts, needs: Needs, around: Surroundings, *, named: bool
+) -> Code | None:
+    """None if it is no GPU package."""
+    if compiles(package):
+        return _compiled(package, needs, around)
+    own = _own(package)
+    gaps = _damage([lib for lib in own if lib.damage != NOT_ELF or all(e.damage for e in own)])
+    if not parts.mains and not parts.cudas and any(library.other for library in own):
+        gaps.append("its device code is outside .nv_fatbin, where the verdict rule does not reach")
+    elif not parts.mains and not parts.cudas and not (gaps and named):
+        return None
+    vendor = [
+        *around.vendor_code(package, needs.cuda),
+        *filter(is_vendor_decider, package.libraries),
+    ]
+    mains: Sequence[Library | None] = [*parts.mains] or [None]
+    options = [
+        BuiltIn(
+            name=package.framework or package.name,
+            version=package.version,
+            cuda=_cuda(package, main) if main else None,
+            main=main,
+            others=[*parts.others, *vendor] if main else [],
+            accelerators=parts.accelerators,
+            gaps=gaps,
+        )
+        for main in mains
+    ]
+    fix = (
+        f"Audit it beside its framework. It has builds for CUDA {listing(parts.cudas)}."
+        if parts.cudas
+        else "Try it on that GPU. If it works there, name it under `optional`."
+    )
+    doubt = Judgement(verdict="unknown", why=(parts.doubt,), fix=fix) if parts.doubt else None
+    return OneOf(options, doubt)

@@ -1,0 +1,98 @@
+"""A file tree to its packages. A measured wheel and an audited image both come here."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from imgbuild import frameworks
+from imgbuild.frameworks.base import Framework, Install
+from imgbuild.inspect import records
+from imgbuild.inspect.metadata import Distribution, distributions
+from imgbuild.inspect.tree import Tree
+from imgbuild.model import Artifact, Library
+from imgbuild.reference import sonames
+from imgbuild.support import sets
+
+LOOSE = "(loose files)"
+
+
+def _record(tree: Tree, path: str) -> records.Record:
+    text = tree.files.get(path)
+    return records.parse(text if isinstance(text, str) else "")
+
+
+def _of_distribution(tree: Tree, distribution: Distribution) -> Artifact:
+    record = _record(tree, f"{distribution.folder}/RECORD")
+    required = distribution.requires()
+    return Artifact(
+        source="pypi",
+        name=distribution.name,
+        version=distribution.version,
+        file=distribution.folder,
+        whole=True,
+        modules=record.modules,
+        claims=record.claims,
+        depends=tuple(sorted({str(r) for r in required if not sonames.is_cuda_package(r.name)})),
+    )
+
+
+def of_framework(framework: Framework, install: Install) -> Artifact:
+    parts = [_of_distribution(install.tree, each) for each in install.distributions]
+    parts = [p for p in parts if p.name != framework.cpu_wheel] or parts
+    return Artifact(
+        source="pypi" if parts else "files",
+        name=parts[0].name if len(parts) == 1 else framework.name,
+        version=parts[0].version if parts else "",
+        framework=framework.name,
+        whole=True,
+        modules=tuple(
+            module for module in framework.modules if parts and module in parts[0].modules
+        ),
+        claims=parts[0].claims if len(parts) == 1 else (),
+        depends=tuple(each for part in parts for each in part.depends),
+        needs=tuple(framework.needs(install)),
+        built_for=framework.built_for(install),
+        libraries=tuple(install.libraries),
+    )
+
+
+def _owners(tree: Tree, python: Sequence[Distribution]) -> Iterator[tuple[Artifact, str, str]]:
+    """Each package, the folder that its paths start at, and its paths. Python's come last."""
+    for path, text in tree.texts(r"/conda-meta/[^/]+-[^/]+-[^/]+\.json$"):
+        prefix, _, file = path.rpartition("/conda-meta/")
+        name, version, _ = file.rsplit("-", 2)
+        entry = Artifact(source="conda", name=name, version=version, file=path, whole=True)
+        yield entry, prefix, records.parse(text).owns
+    for each in python:
+        yield _of_distribution(tree, each), each.root, _record(tree, f"{each.folder}/RECORD").owns
+
+
+def entries(tree: Tree) -> list[Artifact]:
+    """Frameworks first. The ELF files that no record names form one more package."""
+    installs = frameworks.find_installs(tree)
+    taken = {library.path for _, install in installs for library in install.libraries}
+    claimed = [
+        each
+        for framework, install in installs
+        for each in install.distributions
+        if each.name != framework.cpu_wheel or len(install.distributions) == 1
+    ]
+    python = [each for each in distributions(tree) if each not in claimed]
+    packages = []
+    owner: dict[tuple[str, int], int] = {}
+    for number, (entry, root, owns) in enumerate(_owners(tree, python)):
+        packages.append(entry)
+        owner |= {(root, key): number for key in sets.unpack(owns)}
+    roots = {root for root, _ in owner}
+    loose = 0 if tree.kind == "package" and len(packages) == 1 else len(packages)
+    packages.append(Artifact(source="files", name=LOOSE, version="", whole=True))
+    held: dict[int, list[Library]] = defaultdict(list)
+    for library in tree.libraries():
+        if library.path not in taken:
+            path = library.path
+            keys = ((r, sets.key(path[len(r) + 1 :])) for r in roots if path.startswith(f"{r}/"))
+            held[max((owner[key] for key in keys if key in owner), default=loose)].append(library)
+    found = [replace(entry, libraries=tuple(held[n])) for n, entry in enumerate(packages)]
+    return [of_framework(*each) for each in installs] + [
+        entry for entry in found if entry.libraries or entry.source == "pypi"
+    ]

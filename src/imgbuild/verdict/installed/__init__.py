@@ -1,0 +1,1 @@
+"""The verdicts on a tree of installed files, such as an image or an environment."""

@@ -1,0 +1,161 @@
+"""A tree to verdicts and findings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from imgbuild import frameworks
+from imgbuild.errors import BadInput
+from imgbuild.inspect.elf import DRIVER
+from imgbuild.inspect.loader import Loader
+from imgbuild.inspect.tree import Tree
+from imgbuild.model import Artifact, Assessment, Finding, Library
+from imgbuild.reference import sonames, tables
+from imgbuild.support.text import did_you_mean
+from imgbuild.verdict import code, judging
+from imgbuild.verdict.entries import LOOSE, entries
+from imgbuild.verdict.installed.in_tree import InTree
+from imgbuild.verdict.installed.stack import FoundStack
+from imgbuild.verdict.installed.stack_checks import check_stack
+from imgbuild.verdict.installed.system_checks import check_system
+from imgbuild.verdict.judge import Demands, platform_findings
+from imgbuild.verdict.judging import Judged
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    assessment: Assessment
+    stacks: list[FoundStack]
+    packages: list[Judged]
+    libraries: list[Library]  # those with device code
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What an image of our own was made to be."""
+
+    framework: str
+    cuda: str | None
+
+
+def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = None) -> Audit:
+    """With no `intent`, every framework in the tree is required."""
+    loader = Loader(tree)
+    stacks = [FoundStack(loader, *found) for found in frameworks.find_installs(tree)]
+    every = entries(tree)
+    findings: list[Finding] = []
+    deciding: list[Judged] = []
+    others = [entry for entry in every[len(stacks) :] if not sonames.is_toolkit_wheel(entry.name)]
+    for stack in stacks:
+        has_code = bool(stack.code.deciders or stack.code.gaps)
+        if intent and stack.framework.name != intent.framework:
+            others.append(stack.entry)
+            continue
+        # A CPU build beside a GPU build is a finding, and says nothing about any GPU.
+        essential = bool(intent) or not any(
+            other.code.deciders for other in stacks if other is not stack
+        )
+        judged = judging.framework(stack.entry, stack.code, stack.subject, demands)
+        checked = list(check_stack(stack, demands.archs, essential=essential))
+        findings += (replace(finding, package=stack.entry.name) for finding in checked)
+        deciding += [judged] * has_code
+        others = [entry for entry in others if entry.name != stack.framework.cpu_wheel]
+    if not intent:
+        _refuse_absent(demands, every, subject)
+    if tree.kind == "package":
+        others = [replace(e, name=subject) if e.name == LOOSE else e for e in others]
+    cudas = (each.entry.built_for.cuda for each in deciding)
+    cuda = next(filter(None, cudas), intent.cuda if intent else None)
+    found = judging.judge(deciding, others, InTree(loader, stacks), demands, "measured", cuda)
+    assessment = found.assessment
+    if not intent and not any(package.required for package in assessment.packages):
+        rest = _without_packages(tree, subject, demands, has_stack=bool(stacks))
+        assessment = replace(assessment, archs=rest.archs)
+        findings += rest.findings
+    elif not intent and not deciding:  # its GPU work is a package's, beside a CPU framework
+        findings = [
+            replace(f, severity="warning") if f.cause == "cpu-only-build" else f for f in findings
+        ]
+    findings += assessment.findings
+    if not demands.archs:
+        findings += _all_unknown(found.packages)
+    findings += platform_findings(subject, tree.platform, demands)
+    if tree.kind != "package":
+        drivers = [stack.loaded[DRIVER] for stack in stacks if DRIVER in stack.loaded]
+        findings += check_system(loader, drivers, demands.driver)
+    if tree.kind == "image" and not intent:
+        findings += _compiler(loader, found.packages)
+    shown = [
+        s for s in stacks if not intent or s.framework.name == intent.framework or s.code.deciders
+    ]
+    return Audit(
+        assessment=replace(
+            assessment,
+            stacks=tuple(stack.stack() for stack in shown),
+            findings=tuple(dict.fromkeys(findings)),
+        ),
+        stacks=stacks,
+        packages=found.packages,
+        libraries=[library for library in tree.libraries() if library.main or library.other],
+    )
+
+
+def _refuse_absent(demands: Demands, every: list[Artifact], subject: str) -> None:
+    names = {name for entry in every for name in (entry.name, entry.framework) if name}
+    for name in sorted(demands.required - names):
+        raise BadInput(f"{subject} holds no package {name}", did_you_mean(name, names))
+
+
+def _without_packages(tree: Tree, subject: str, demands: Demands, *, has_stack: bool) -> Assessment:
+    """NVIDIA's libraries alone, or nothing for a GPU at all."""
+    found = code.of_toolkit([] if has_stack else tree.libraries())
+    if not has_stack and not found.deciders and not found.gaps and _calls_cuda(tree):
+        found.gaps = ("it holds no kernels, but opens CUDA, so it may make them at run time",)
+    findings = list(found.findings(subject, demands)) if found.deciders or found.gaps else []
+    if found.gaps and not demands.archs:
+        findings.append(_unknown(subject, found.gaps))
+    if not (found.deciders or found.gaps or has_stack):
+        message, fix = f"{subject} holds no GPU code", "Install a CUDA build of a framework in it."
+        findings.append(Finding(cause="cpu-only-build", severity="error", message=message, fix=fix))
+    archs = found.supports("measured", tables.including(demands.archs))
+    return Assessment(archs=archs, findings=tuple(findings))
+
+
+def _calls_cuda(tree: Tree) -> bool:
+    named = (name for library in tree.libraries() for name in (*library.needed, *library.opens))
+    return tree.kind == "package" and any(n == DRIVER or sonames.family(n) for n in named)
+
+
+def _unknown(subject: str, why: tuple[str, ...]) -> Finding:
+    return Finding(
+        cause="unknown-build",
+        severity="error",
+        message=f"which GPUs {subject} serves is unknown",
+        evidence=why,
+        fix="If a file is damaged or stripped, install a whole copy. Otherwise try it on a GPU.",
+    )
+
+
+def _all_unknown(packages: list[Judged]) -> Iterator[Finding]:
+    """With targets, each target's finding says this. With none it must still not pass."""
+    for each in packages:
+        if each.required and each.code:
+            judged = list(map(each.code.judge, tables.DESKTOP_ARCHS))
+            doubts = [found.why for found in judged if found.verdict == "unknown"]
+            if doubts and not any(found.verdict in ("native", "jit") for found in judged):
+                yield replace(_unknown(each.entry.name, doubts[0]), package=each.entry.name)
+
+
+def _compiler(loader: Loader, packages: list[Judged]) -> Iterator[Finding]:
+    env = loader.tree.env
+    folders = env.get("PATH", "/usr/bin").split(":")
+    places = (f"{folder}/{name}" for folder in folders for name in ("gcc", "cc", "clang"))
+    if "CC" not in env and not any(map(loader.library, places)):
+        for each in packages:
+            if code.assemblers(each.entry):
+                yield Finding(
+                    cause="compiler-missing",
+                    severity="warning",
+                    message=f"{each.entry.name} needs a C compiler at run time, and PATH has none",
+                    fix="Install gcc, g++ and Python's headers, or build the image with imgbuild.",
+                    package=each.entry.name,
+                )

@@ -1,0 +1,90 @@
+"""What surrounds a package in a tree."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from imgbuild import frameworks
+from imgbuild.inspect.loader import Loader
+from imgbuild.inspect.metadata import distributions
+from imgbuild.model import Artifact, Library
+from imgbuild.reference import sonames
+from imgbuild.support import sets
+from imgbuild.verdict.installed.stack import FoundStack
+from imgbuild.verdict.kernels import is_vendor_decider
+from imgbuild.verdict.needs import Presence
+
+
+def _environment(path: str) -> str:
+    return re.split("/lib/python|/(?:site|dist)-packages/", path)[0]
+
+
+class InTree:
+    def __init__(self, loader: Loader, stacks: Sequence[FoundStack]) -> None:
+        self.loader, self.tree, self.stacks = loader, loader.tree, stacks
+        markers = self.tree.texts(r"\.dist-info/INSTALLER$|-packages/[^/]+/METADATA$|/conda-meta/")
+        # A wheel, even unpacked, is only a part.
+        self.installed = self.tree.kind == "image" or (
+            self.tree.kind == "folder" and any(True for _ in markers)
+        )
+        self._exports: dict[str, set[int]] = {}
+        self._chosen: dict[tuple[str, str], Library] = {}
+
+    def find(self, package: Artifact, library: Library, name: str) -> Presence:
+        if not self.installed:
+            return "unknown"
+        preloaded = (
+            stack.loaded.get(name) for stack in self.stacks if self._is_beside(stack, library)
+        )
+        if found := self.loader.find_for(library, name) or next(filter(None, preloaded), None):
+            self._chosen[package.name, name] = found
+            return "found"
+        is_cuda = sonames.family(name)
+        # Python code often loads a library of its own environment by its path.
+        home = _environment(library.path) + "/" if "-packages/" in library.path else "/"
+        for path in self.loader.anywhere(name):
+            if (
+                path.startswith(home)
+                and "/stubs/" not in path
+                and (found := self.loader.library(path))
+            ):
+                self._chosen[package.name, name] = found
+                return "astray" if is_cuda else "found"
+        of_framework = any(re.match(each.linked_as, name) for each in frameworks.ALL.values())
+        return "absent" if self.tree.kind == "image" or is_cuda or of_framework else "found"
+
+    def _is_beside(self, stack: FoundStack, library: Library) -> bool:
+        return _environment(stack.install.root + "/") == _environment(library.path)
+
+    def instead_of(self, name: str) -> str | None:
+        others = self.loader.anywhere(f"lib{sonames.family(name)}.so")
+        majors = {sonames.major(path) for path in others} - {"", sonames.major(name)}
+        return f"lib{sonames.family(name)}.so.{max(majors)}" if majors else None
+
+    def vendor_code(self, package: Artifact, names: Sequence[str]) -> list[Library]:
+        found = filter(None, (self._chosen.get((package.name, name)) for name in names))
+        return list(filter(is_vendor_decider, self.loader.with_parts(found)))
+
+    def nvrtc(self, name: str) -> str | None:
+        """Its soname tells only the major. The library of built-ins beside it tells the minor."""
+        for library in (lib for (_, each), lib in self._chosen.items() if each == name):
+            folder = posixpath.dirname(library.path)
+            for path in self.loader.anywhere("libnvrtc-builtins.so"):
+                if path.startswith(f"{folder}/") and "." in (sonames.version(path) or ""):
+                    return ".".join(str(sonames.version(path)).split(".")[:2])
+            for each in distributions(self.tree):
+                if sonames.is_wheel_of(each.name, "nvrtc") and library.path.startswith(each.root):
+                    return ".".join(each.version.split(".")[:2])
+        return None
+
+    def exports(self, package: Artifact, framework: str) -> set[int] | None:
+        home = _environment(package.libraries[0].path)
+        if not any(
+            stack.framework.name == framework and self._is_beside(stack, package.libraries[0])
+            for stack in self.stacks
+        ):
+            return None
+        if home not in self._exports:
+            inside = (lib for lib in self.tree.libraries() if lib.path.startswith(home))
+            self._exports[home] = {key for lib in inside for key in sets.unpack(lib.exports)}
+        return self._exports[home]

@@ -1,0 +1,91 @@
+"""What can be wrong with an image or folder as a whole."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from imgbuild.inspect.elf import DRIVER
+from imgbuild.inspect.loader import Loader
+from imgbuild.inspect.tree import Tree
+from imgbuild.model import Finding, Library
+from imgbuild.reference import sonames, tables
+from imgbuild.support.text import numbers
+
+
+def check_system(
+    loader: Loader, loaded_drivers: list[Library], driver: str | None
+) -> Iterator[Finding]:
+    yield from _shadows(loader, loaded_drivers)
+    yield from _duplicates(loader.tree)
+    yield from _start_conditions(loader.tree, driver)
+
+
+def _shadows(loader: Loader, loaded: list[Library]) -> Iterator[Finding]:
+    """The driver must come from the host. Any copy that the loader can reach may beat it."""
+    reachable = {
+        library.path for library in (*loaded, loader.find(DRIVER)) if library and not library.damage
+    }
+    for path in sorted(reachable):
+        yield Finding(
+            cause="driver-library-mismatch",
+            severity="error",
+            message="a libcuda.so.1 on the loader's path would shadow the host's driver",
+            evidence=(path,),
+            fix="Remove it, or take its folder off LD_LIBRARY_PATH and /etc/ld.so.conf.d.",
+        )
+    compat = loader.library(f"/usr/local/cuda/compat/{DRIVER}")
+    if compat and compat.path not in reachable:
+        yield Finding(
+            cause="driver-library-mismatch",
+            severity="warning",
+            message="the container toolkit may switch to a compat libcuda, which fails on GeForce",
+            evidence=(compat.path,),
+            fix="Remove /usr/local/cuda/compat, unless every host has data-centre GPUs.",
+        )
+
+
+def _duplicates(tree: Tree) -> Iterator[Finding]:
+    copies = defaultdict(list)
+    for library in tree.libraries():
+        name = library.soname or library.name
+        # Triton brings a private CUPTI, wheels rename their own copies, and stubs are for linking.
+        private = not re.fullmatch(rf"{re.escape(name)}[.0-9]*", library.name) or "-" in name
+        if (
+            sonames.family(name) not in (None, "cupti")
+            and "/stubs/" not in library.path
+            and not private
+        ):
+            copies[name].append(library.path)
+    for name, paths in copies.items():
+        # A wheel cannot hold links, so some have one file under several names side by side.
+        distinct = {tree.same.get(path, path) for path in paths}
+        if len({path.rpartition("/")[0] for path in distinct}) > 1:
+            is_cudnn = sonames.family(name) == "cudnn"
+            yield Finding(
+                cause="cudnn-mismatch" if is_cudnn else "cuda-library-mismatch",
+                severity="warning",
+                message=f"{name} is present " + ("twice" if len(paths) == 2 else "many times"),
+                evidence=tuple(paths),
+                fix="Keep one: which is loaded depends on search paths and the order of imports.",
+            )
+
+
+def _start_conditions(tree: Tree, driver: str | None) -> Iterator[Finding]:
+    env = tree.env
+    if env.get("NVIDIA_DISABLE_REQUIRE", "").lower() in ("1", "true"):
+        return
+    conditions = {k: v for k, v in env.items() if k.startswith("NVIDIA_REQUIRE_") and v}
+    if env.get("CUDA_VERSION") and "NVIDIA_REQUIRE_CUDA" not in env:
+        conditions["CUDA_VERSION"] = f"cuda>={env['CUDA_VERSION']}"  # the toolkit adds this itself
+    for name, condition in conditions.items():
+        # Spaces part alternatives, so only a lone condition is certain to refuse a driver.
+        needs = re.fullmatch(r"cuda>=([0-9]+\.[0-9]+)[0-9.]*", condition)
+        refused = driver and needs and numbers(tables.driver_level(driver)) < numbers(needs[1])
+        yield Finding(
+            cause="driver-too-old",
+            severity="error" if refused else "warning",
+            message=f"{name} stops the container from starting on "
+            + (f"driver {driver}" if refused else "older drivers, even ones that could run it"),
+            evidence=(f"{name}={env[name][:100]}",),
+            fix=f"Unset {name}, or set NVIDIA_DISABLE_REQUIRE=true.",
+        )

@@ -1,0 +1,169 @@
+"""What a package needs from outside itself, and whether the image has it."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from imgbuild import frameworks
+from imgbuild.model import Artifact, Library
+from imgbuild.reference import sonames
+from imgbuild.support import sets
+from imgbuild.support.text import numbers
+from imgbuild.verdict.parts import Parts, shape
+
+# `astray` is present, but off the loader's path. Of `unknown`, only a build can tell.
+Presence = Literal["found", "astray", "absent", "unknown"]
+
+
+class Surroundings(Protocol):
+    """The rest of an image: its files for an audit, and its lock for a check."""
+
+    @property
+    def installed(self) -> bool:
+        """False for a lone wheel, whose needs are expected to come from elsewhere."""
+
+    def find(self, package: Artifact, library: Library, name: str) -> Presence: ...
+
+    def instead_of(self, name: str) -> str | None:
+        """What the image has of that CUDA library's family, as a soname."""
+
+    def vendor_code(self, package: Artifact, names: Sequence[str]) -> list[Library]:
+        """The cuBLAS and cuDNN that those names would load."""
+
+    def nvrtc(self, name: str) -> str | None:
+        """The CUDA release of the installed NVRTC of that name."""
+
+    def exports(self, package: Artifact, framework: str) -> set[int] | None:
+        """The symbols of a framework and its extensions, or None if they are not to be had."""
+
+
+@dataclass(kw_only=True)
+class Needs:
+    """Of the libraries that a package cannot do without."""
+
+    linked: dict[str, Presence] = field(default_factory=dict)
+    by_module: set[str] = field(default_factory=set)  # those that a Python module links
+    opened: dict[str, Presence] = field(default_factory=dict)
+    symbols: dict[str, int] = field(default_factory=dict)  # how many each library lacks
+    side_symbols: dict[str, int] = field(default_factory=dict)  # and each that is not essential
+    loadable: list[Library] = field(default_factory=list)  # all of its libraries that should load
+
+    def having(self, presence: Presence) -> list[str]:
+        return [name for name, each in (self.opened | self.linked).items() if each == presence]
+
+    @property
+    def cuda(self) -> list[str]:
+        return sorted(filter(sonames.family, self.opened | self.linked))
+
+
+def extends(libraries: Iterable[Library]) -> str | None:
+    """The framework that they link."""
+    needed = {name for library in libraries for name in library.needed}
+    for framework in frameworks.ALL.values():
+        if any(re.match(framework.linked_as, name) for name in needed):
+            return framework.runtime
+    return None
+
+
+class _Reader:
+    def __init__(self, package: Artifact, around: Surroundings) -> None:
+        self.package, self.around = package, around
+        self.own = {name: lib for lib in package.libraries for name in (lib.name, lib.soname)}
+        self._found: dict[tuple[str, str], Presence] = {}
+
+    def closure(self, root: Library) -> list[Library]:
+        queue = [root]
+        for library in queue:
+            inner = filter(None, map(self.own.get, library.needed))
+            queue += [each for each in inner if each not in queue]
+        return queue
+
+    def presence(self, library: Library, name: str) -> Presence:
+        if (key := (library.path, name)) not in self._found:
+            self._found[key] = self.around.find(self.package, library, name)
+        return self._found[key]
+
+    def linked(self, root: Library) -> dict[str, Presence]:
+        found: dict[str, Presence] = {}
+        for library in self.closure(root):  # once loaded, a name serves those that come later
+            for name in library.needed:
+                if name not in self.own and name not in found and not sonames.FROM_HOST.match(name):
+                    found[name] = self.presence(library, name)
+        return found
+
+    def opened(self, roots: Iterable[Library], families: Sequence[str]) -> dict[str, Presence]:
+        """Names that differ only in their version are alternatives, and any one will do."""
+        groups: dict[str, dict[str, Presence]] = defaultdict(dict)
+        for library in (each for root in roots for each in self.closure(root)):
+            # NVIDIA's own libraries name many that they do not need. cuDNN's parts it does need.
+            ours = not sonames.VENDORS.match(library.name)
+            for name in library.opens:
+                is_part = name.startswith("libcudnn_") and "_train" not in name
+                if sonames.family(name) in families and (ours or is_part) and name not in self.own:
+                    groups[name.partition(".so")[0]][name] = self.presence(library, name)
+        best = (
+            max(group.items(), key=lambda item: (item[1] != "absent", numbers(item[0])))
+            for group in groups.values()
+        )
+        return dict(best)
+
+    def lacking(self, root: Library) -> int:
+        libraries = [library for library in self.closure(root) if library.imports]
+        framework = libraries and extends(self.closure(root))
+        exports = self.around.exports(self.package, framework) if framework else None
+        if exports is None:
+            return 0
+        own = {key for library in self.package.libraries for key in sets.unpack(library.exports)}
+        return len({key for lib in libraries for key in sets.unpack(lib.imports)} - own - exports)
+
+
+def read(
+    package: Artifact, parts: Parts, around: Surroundings, *, named: bool, compiles: bool
+) -> Needs:
+    """Its main library must load, and so must one of its Python modules at least."""
+    reader, needs = _Reader(package, around), Needs()
+    usable = [
+        library
+        for library in package.libraries
+        if library.kind in ("library", "module") and library.path not in parts.unused
+        if library.platform == (parts.mains or [library])[0].platform != "linux/other"
+        if not library.damage and not sonames.VENDORS.match(library.name)
+    ]
+    links = {library.path: reader.linked(library) for library in (*usable, *parts.mains)}
+
+    def faults(library: Library) -> int:
+        return sum(presence == "absent" for presence in links[library.path].values())
+
+    entries = [lib for lib in usable if lib.kind == "module"]
+    counts = Counter(map(shape, usable))
+    certain = [lib for lib in usable if counts[shape(lib)] == 1]
+    if not entries and not parts.mains and (named or extends(certain)):
+        inner = {name for library in usable for name in library.needed}
+        entries = [lib for lib in usable if lib.name not in inner and lib.soname not in inner]
+    essential = [min(group, key=faults) for group in (parts.mains, entries) if group]
+    if parts.doubt and parts.cudas:
+        essential = []  # which of its builds is loaded is not known
+    for library in essential:
+        needs.linked |= links[library.path]
+        needs.by_module |= links[library.path].keys() if library.kind == "module" else set()
+    if parts.mains and essential:
+        needs.opened = reader.opened(essential[:1], (*sonames.CORE, "cudnn"))
+    if compiles:
+        needs.opened |= reader.opened(usable, ["nvrtc"])
+    for name in package.needs if essential else ():  # a framework knows what it opens
+        needs.opened[name] = reader.presence(essential[0], name)
+    if "absent" not in needs.linked.values():
+        lacking = {lib.path: reader.lacking(lib) for lib in usable if not faults(lib)}
+        needs.loadable = [lib for lib in usable if lacking.get(lib.path) == 0]
+        broken = {lib.name: lacking[lib.path] for lib in usable if lacking.get(lib.path)}
+        groups = (group for group in (parts.mains, entries) if group)
+        fatal = any(all(lib not in needs.loadable for lib in group) for group in groups)
+        if fatal:
+            needs.symbols = broken
+        else:
+            needs.side_symbols = {
+                lib.name: broken[lib.name] for lib in certain if lib.name in broken
+            }
+    return needs

@@ -1,0 +1,117 @@
+"""Telling a package's main library from its accelerators and its alternatives.
+
+docs/verdicts.md states the rule. Neither "the largest" nor "the widest" is right.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from imgbuild.model import Artifact, Library
+from imgbuild.reference import facts, sonames
+from imgbuild.support.text import agree, numbers
+from imgbuild.verdict.rule import generations
+
+_FOR_CUDA = re.compile(r"(?<![a-z])cu(?:da)?[_-]?(1[0-9]|9)[._]?([0-9])?(?![0-9])")
+_FOR_GPU = re.compile(r"(?<![a-z])sm[_-]?[0-9]{2,3}[af]?(?![0-9])")
+
+
+@dataclass(kw_only=True)
+class Parts:
+    mains: list[Library] = field(default_factory=list)  # one of these is what runs
+    doubt: str = ""  # why it is not known which; with none, the package takes the best for the GPU
+    others: list[Library] = field(default_factory=list)  # some of its operations need these
+    accelerators: list[Library] = field(default_factory=list)
+    unused: set[str] = field(default_factory=set)  # the paths of builds for other CUDAs
+    cudas: list[str] = field(default_factory=list)  # that it has a build for, if it has several
+
+
+def cuda_in_name(library: Library) -> str | None:
+    """Only the last two parts of a path count: a whole environment may be named for a CUDA."""
+    match = _FOR_CUDA.findall("/".join(library.path.split("/")[-2:]))
+    return ".".join(filter(None, match[-1])) if match else None
+
+
+def split(package: Artifact, cuda: str | None) -> Parts:
+    """`cuda` is the framework's, where there is one."""
+    coded = [lib for lib in package.libraries if lib.main and not sonames.VENDORS.match(lib.name)]
+    coded = [lib for lib in coded if lib.kind != "cubin"] or coded
+    builds: dict[str, list[Library]] = defaultdict(list)
+    for library in coded:
+        builds[cuda_in_name(library) or ""].append(library)
+    shared = builds.pop("", [])
+    if len(builds) < 2:
+        return _among(package, coded)
+    cudas = sorted(builds, key=numbers)
+    if not cuda:
+        mains = [lib for each in cudas for lib in _among(package, builds[each] + shared).mains]
+        doubt = "it has a build for each of several CUDAs, and the framework's picks one"
+        return Parts(mains=mains, doubt=doubt, cudas=cudas)
+    chosen = [each for each in cudas if agree(each, cuda)][-1:]
+    if not chosen and facts.of(package.name, package.version).nearest_cuda:
+        near = [each for each in cudas if numbers(each)[0] == numbers(cuda)[0]]
+        chosen = [each for each in near if numbers(each) < numbers(cuda)][-1:] or near[:1]
+    parts = _among(package, builds[chosen[0]] + shared) if chosen else Parts()
+    if chosen and not shared:  # variants of one build, for GPUs with and without some feature
+        stem = min((lib.name.split(".")[0] for lib in builds[chosen[0]]), key=len)
+        if all(lib.name.startswith(stem) for lib in builds[chosen[0]]):
+            parts = Parts(mains=builds[chosen[0]])
+    parts.unused = {lib.path for each in cudas if each not in chosen for lib in builds[each]}
+    parts.cudas = cudas
+    return parts
+
+
+def _is_named(library: Library, package: Artifact) -> bool:
+    stem = re.sub(r"^lib|^_(?!C)|(-[0-9a-f]{8})?\..*", "", library.name)
+    names = {*package.modules, package.name.replace("-", "_")}
+    return stem in names or bool(re.fullmatch(r"_C(_stable\w*)?", stem))
+
+
+def shape(library: Library) -> str:
+    """Libraries whose names differ only in a number are builds that a package chooses among."""
+    return re.sub("[0-9]+", "0", library.name.partition(".so")[0])
+
+
+def _is_tuned(library: Library) -> bool:
+    return all(target.endswith(("a", "f")) for target in library.main.sass() or [""])
+
+
+def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
+    if not coded:
+        return Parts()
+    if coded[0].kind == "cubin":
+        return Parts(mains=list({library.main: library for library in coded}.values()))
+
+    def siblings(library: Library) -> list[Library]:
+        """Itself, built for other GPUs or for other releases of something that it links."""
+        return [
+            other
+            for other in coded
+            if _FOR_GPU.sub("sm", other.path) == _FOR_GPU.sub("sm", library.path)
+            or (other.main == library.main and shape(other) == shape(library))
+        ]
+
+    def width(library: Library) -> int:
+        return len(set[int]().union(*(generations(each.main) for each in siblings(library))))
+
+    def size(library: Library) -> int:
+        return len(library.main)
+
+    widest = max(map(width, coded))
+    narrow = [lib for lib in coded if (width(lib) <= 2 or _is_tuned(lib)) and width(lib) < widest]
+    general = [lib for lib in coded if lib not in narrow]
+    named = [lib for lib in coded if _is_named(lib, package)]
+    main = max([lib for lib in named if lib in general] or named or general, key=size)
+    parts = Parts(mains=siblings(main))
+    # A library for two generations that dwarfs all the rest may be the package itself.
+    rival = max(narrow, key=size, default=main)
+    tuned = any(target.endswith(("a", "f")) for target in rival.main.sass())
+    if not named and not tuned and width(rival) == 2 and size(rival) > 10 * size(main):
+        parts.mains = [main, rival]
+        parts.doubt = f"the files do not tell whether {rival.name} is optional"
+    parts.others = [
+        lib for lib in general if lib not in parts.mains and not _FOR_GPU.search(lib.path)
+    ]
+    parts.accelerators = [lib for lib in narrow if lib not in parts.mains]
+    return parts

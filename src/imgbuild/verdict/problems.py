@@ -1,0 +1,157 @@
+"""What stops a package from loading, as findings."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from imgbuild import frameworks
+from imgbuild.model import Artifact, Finding, Severity
+from imgbuild.reference import facts, sonames
+from imgbuild.support import sets
+from imgbuild.support.text import listing, numbers
+from imgbuild.verdict.needs import Needs, Surroundings, extends
+
+# The causes that another release of a package may mend.
+MENDABLE = (
+    *("no-kernel-for-gpu", "slow-ptx-jit", "driver-too-old"),
+    *("cuda-library-mismatch", "cudnn-mismatch", "python-dependency"),
+)
+
+
+def row_fix(finding: Finding) -> tuple[str, list[str]] | None:
+    """The key and values to add, for an error that no release of the framework has a part in."""
+    fix = re.match(r"(?:Add|Keep one: add) `(apt|without): \[(.*?)\]`", finding.fix or "")
+    return (fix[1], fix[2].split(", ")) if fix else None
+
+
+def subject(package: Artifact) -> str:
+    return f"{package.name} {package.version}".strip()
+
+
+def of_needs(
+    package: Artifact, needs: Needs, around: Surroundings, *, required: bool, optional: bool
+) -> Iterator[Finding]:
+    """A library that it only opens later stops its GPU work, and not its import."""
+    who = subject(package)
+    fatal: Severity = "warning" if optional else "error"
+    absent = needs.having("absent")
+    cuda = [name for name in absent if sonames.family(name)]
+    framework = extends(package.libraries)
+    pattern = frameworks.ALL[framework].linked_as if framework else "(?!)"
+    ours = [name for name in absent if re.match(pattern, name)]
+    for is_cudnn, group in itertools.groupby(sorted(cuda, key=_is_cudnn), _is_cudnn):
+        names = list(group)
+        other = next(filter(None, map(around.instead_of, names)), None)
+        major = numbers(sonames.cuda_of(needs.cuda) or "12")[0]
+        wheels = {sonames.wheel_name(sonames.WHEELS[str(sonames.family(n))], major) for n in names}
+        yield Finding(
+            cause="cudnn-mismatch" if is_cudnn else "cuda-library-mismatch",
+            severity=fatal if required or needs.linked.keys() & names else "warning",
+            message=f"{who} needs {listing(names[:3])}, which the image lacks",
+            evidence=(f"the image has {other} instead",) * bool(other),
+            fix=f"Use a release of {package.name} that was built for {other}."
+            if other
+            else f"Install {listing(sorted(wheels))}; `imgbuild matrix lock` adds such libraries.",
+        )
+    if ours:
+        yield Finding(
+            cause="python-dependency",
+            severity=fatal,
+            message=f"{who} needs {listing(ours)}, which no {framework} in the image has",
+            fix=f"Install the CUDA build of {framework} that it was made for.",
+        )
+    if system := [name for name in absent if name not in (*cuda, *ours)]:
+        # A dependency's Python may do without a plain library, and the smoke test then tells.
+        is_certain = required or needs.by_module.intersection(system)
+        yield _system(package, system, fatal if is_certain else "warning", "which the image lacks")
+    if doubtful := [name for name in needs.having("unknown") if facts.apt_for([name])]:
+        yield _system(package, doubtful, "info", "which only a build can find or miss")
+    if astray := needs.having("astray"):
+        yield Finding(
+            cause="cudnn-mismatch" if all(map(_is_cudnn, astray)) else "cuda-library-mismatch",
+            severity="warning",
+            message=f"{who} needs {listing(astray[:3])}, found off the loader's path",
+            fix="Unless the package loads it itself, add its folder to LD_LIBRARY_PATH.",
+        )
+    if lacking := needs.symbols or needs.side_symbols:
+        yield Finding(
+            cause="python-dependency",
+            severity=fatal if needs.symbols else "warning",
+            message="a part of " * (not needs.symbols) + f"{who} was built for another {framework}",
+            evidence=tuple(
+                f"{name} needs {count} of its symbols that this one lacks"
+                for name, count in list(lacking.items())[:3]
+            ),
+            fix=f"Use the release of {package.name} that was built for this {framework}.",
+        )
+
+
+def _is_cudnn(name: str) -> bool:
+    return sonames.family(name) == "cudnn"
+
+
+def _system(package: Artifact, names: list[str], severity: Severity, ending: str) -> Finding:
+    apt, instead = facts.apt_for(names), facts.of(package.name, package.version).instead
+    ways = [
+        f"Add `apt: [{', '.join(apt)}]`" if apt else "Add the Debian package that has it to `apt`",
+        *[f"use {instead}, with `without: [{package.name}]`"] * bool(instead),
+    ]
+    return Finding(
+        cause="system-library-missing",
+        severity=severity,
+        message=f"{subject(package)} needs {listing(sorted(names))}, {ending}",
+        fix=f"{', or '.join(ways)}. If nothing imports it, name it under `optional`.",
+    )
+
+
+def no_build(package: Artifact, cudas: Sequence[str], cuda: str, severity: Severity) -> Finding:
+    return Finding(
+        cause="cuda-library-mismatch",
+        severity=severity,
+        message=f"{subject(package)} has no library for CUDA {cuda}, which the framework uses",
+        evidence=(f"it has one for each of CUDA {listing(cudas)}",),
+        fix=f"Use a release of {package.name} that has one.",
+    )
+
+
+def overwriting(packages: Sequence[Artifact]) -> Iterator[tuple[Artifact, Artifact, str]]:
+    """Pairs that install different code at one path, with the folder where they do."""
+    by_folder: dict[tuple[str, str], list[tuple[Artifact, str]]] = defaultdict(list)
+    for package in packages:
+        site = package.file.rpartition("/")[0]
+        for top, packed in package.claims:
+            by_folder[site, top].append((package, packed))
+
+    def is_chief(package: Artifact, packed: str) -> bool:
+        """Two packages may each ship a stray file of one name, which neither imports."""
+        return len(packed) == max(len(each) for _, each in package.claims)
+
+    for (_, top), claims in by_folder.items():
+        for (one, ours), (other, theirs) in itertools.combinations(claims, 2):
+            a, b = (
+                dict(zip(k[::2], k[1::2], strict=True)) for k in map(sets.unpack, (ours, theirs))
+            )
+            matters = one.name != other.name and (is_chief(one, ours) or is_chief(other, theirs))
+            if matters and any(a[path] != b[path] for path in a.keys() & b.keys()):
+                yield one, other, top
+
+
+def overwrite(keep: Artifact, drop: Artifact, folder: str) -> Finding:
+    return Finding(
+        cause="cpu-only-build" if keep.framework else "python-dependency",
+        severity="error",
+        message=f"{keep.name} and {drop.name} overwrite each other's files",
+        evidence=(f"both install {folder}, and which is left depends on their order",),
+        fix=f"Keep one: add `without: [{drop.name}]`.",
+        package=drop.name,
+    )
+
+
+def nothing_to_judge(cell: str) -> Finding:
+    return Finding(
+        cause="unknown-build",
+        severity="warning",
+        message=f"which GPUs {cell} serves is unknown: no package has GPU code that can be read",
+        fix="Name its GPU packages under `packages`.",
+    )

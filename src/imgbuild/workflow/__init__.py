@@ -1,0 +1,1 @@
+"""The order of the steps for each command, and the records that they leave."""

@@ -1,0 +1,72 @@
+"""A `docker buildx bake` file, so that BuildKit can do the building."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from imgbuild.build.inputs import Bases
+from imgbuild.engine.client import Engine
+from imgbuild.model import Cell, CellResult
+from imgbuild.release import tags
+from imgbuild.render.context import BUILDKIT_FILE
+from imgbuild.spec.expand import Matrix
+from imgbuild.support import files
+from imgbuild.workflow import outputs
+from imgbuild.workflow.prepare import Preparer
+
+_SETTINGS = "IMGBUILD_BUILD_SETTINGS"
+
+
+class Baker:
+    def __init__(
+        self,
+        matrix: Matrix,
+        preparer: Preparer,
+        output: Path,
+        base: str | None,
+        network: str | None,
+    ) -> None:
+        self.matrix, self.preparer, self.output = matrix, preparer, output
+        self.base, self.network = base, network
+        self.bases = Bases()
+        outputs.check_replaceable([output], "--out")
+        preparer.workspace.note_generated(output)
+        self.targets: dict[str, dict[str, Any]] = {}
+
+    def add(self, cell: Cell) -> CellResult:
+        prepared = self.preparer.prepare(cell, base=self.base)
+        place = self.preparer.workspace.folder(cell)
+        self.preparer.write(prepared)
+        engine = Engine()
+        recipe = self.bases.recipe(engine, cell, prepared.context, self.base)
+        # The containerd store gives a digest even to an image that was never in a registry.
+        pinned = (
+            d for d in recipe.base.digests if not engine.has_containerd or engine.registry_has(d)
+        )
+        network = engine.network(self.network)
+        name = re.sub(r"[^\w-]", "_", cell.id)
+        while name in self.targets:
+            name += "_"
+        # The hash in the tag is how `build --baked` knows that the image is the current one.
+        self.targets[name] = {
+            "context": os.path.relpath(place, self.output.parent).replace("${", "$${"),
+            "tags": [f"{self.matrix.repository}:{tags.unsealed(cell, recipe.hash)}"],
+            "platforms": ["linux/amd64"],
+            "dockerfile": BUILDKIT_FILE,
+            "args": {"BASE": next(pinned, recipe.base_name)},
+            "secret": [
+                f"id=imgbuild,env={_SETTINGS}",
+                *(f"id=user-{n},env={n}" for n in cell.secrets),
+            ],
+            **({"network": network} if network else {}),
+        }
+        return prepared.result()
+
+    def write(self) -> None:
+        document = {
+            "group": {"default": {"targets": list(self.targets)}},
+            "target": self.targets,
+        }
+        files.write(self.output, json.dumps(document, indent=2) + "\n")

@@ -1,0 +1,96 @@
+"""`imgbuild init`: a matrix for a project, checked, and given what its packages need."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from imgbuild.choose.propose import passes, releases
+from imgbuild.diagnose.host import local_gpus
+from imgbuild.lock import python
+from imgbuild.model import Cell
+from imgbuild.reference.tables import number
+from imgbuild.render import leaks
+from imgbuild.render.user_files import Chooser
+from imgbuild.spec import starter
+from imgbuild.spec.expand import load
+from imgbuild.spec.schema import json_schema
+from imgbuild.spec.starter import Starter
+from imgbuild.support import files
+from imgbuild.support.text import agree
+from imgbuild.verdict.problems import row_fix
+from imgbuild.workflow import outputs
+from imgbuild.workflow.schedule import Outcome
+from imgbuild.workflow.workspace import Workspace
+
+_SCHEMA_FILES = ("matrix.schema.json", "imgbuild.schema.json")
+_ARCHS = "the GPUs that every image must serve; names such as RTX 3090 work too"
+_OWN_ARCHS = "this host's GPUs; add all that the image must serve"
+_NOT_INSTALLED = ("tests", "test", "scripts", "tools", "examples", "configs", "benchmarks")
+
+
+def write(file: Path, check: Callable[[Path], Outcome]) -> tuple[Starter, Outcome]:
+    row = starter.for_folder(file.absolute().parent, lambda each: _installed_by(each, file))
+    if row.is_package:
+        row = replace(row, copy=_without_sources(row.folder))
+    schemas = (file.with_name(name) for name in _SCHEMA_FILES)
+    schema = next((path for path in schemas if not path.exists() or outputs.is_ours(path)), None)
+    if schema:
+        files.write(schema, json_schema())
+    archs, is_own = _archs(row)
+    added: dict[str, list[str]] = {}
+    written, outcome = "", Outcome([])
+    why = _OWN_ARCHS if is_own else _ARCHS
+    while (text := row.text(schema.name if schema else None, archs, why, added)) != written:
+        written = text
+        files.write(file, text)
+        outcome = check(file) if row.file or row.is_package else Outcome([])
+        errors = [f for cell in outcome.results for f in cell.findings if f.severity == "error"]
+        for key, values in filter(None, map(row_fix, errors)):
+            added[key] = sorted({*added.get(key, ()), *values})
+        if not is_own:
+            archs = [arch for arch in archs if all(f.arch != arch for f in errors)] or archs
+    return row, outcome
+
+
+def _installed_by(row: Starter, file: Path) -> set[str]:
+    """Raises `Unavailable` rather than guess that a project has no framework."""
+    files.write(file, row.text(None, ["sm_75"], "", {}))
+    try:
+        (cell,) = load(file).cells
+    finally:
+        file.unlink()
+    return python.names_needed(cell)
+
+
+def _without_sources(folder: Path) -> tuple[str, ...]:
+    """What to copy beside an installed package, whose sources would be imported in its place."""
+    sources = {path.parent.name for path in folder.glob("*/__init__.py")} - {*_NOT_INSTALLED}
+    if not sources:
+        return (".",)
+    tree = Chooser(folder, Workspace(folder).generated()).package("files/0", folder)
+    top = {name: entry for name, entry in tree.items() if name.count("/") == 2}
+    # A file that `copy` names by itself is shipped, even if it is a secret.
+    secret = leaks.untracked_secrets(Cell(id="", framework="", version="", archs=()), top)
+    names = (
+        entry.path.name for name, entry in top.items() if name not in secret and not entry.is_link
+    )
+    return tuple(name for name in names if name not in sources and not name.startswith("."))
+
+
+def _archs(row: Starter) -> tuple[list[str], bool]:
+    """This host's GPUs, or else two common ones that the project's framework can serve."""
+    if own := sorted({gpu.arch for gpu in local_gpus().gpus if gpu.arch}, key=number):
+        return own, True
+    bounds = row.stated().bounds
+    wanted = SpecifierSet(",".join(b.specifier for b in bounds if b.key == "framework"))
+    known = releases(row.framework)
+    series = re.findall(r"==([0-9]+\.[0-9]+)", str(wanted))
+    near = [each for each in known if each in wanted or any(agree(each, s) for s in series)]
+    for archs in (("sm_75", "sm_86"), ("sm_75",), ("sm_70",), ("sm_61",)):
+        cells = (Cell(id="", framework=row.framework, version=v, archs=archs) for v in near)
+        if not near or any(map(passes, reversed(list(cells)))):
+            break
+    return list(archs), False

@@ -1,0 +1,61 @@
+"""Each cell's latest run record, as it stands against today's files."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from imgbuild.build.inputs import source_hash
+from imgbuild.errors import BadInput, CellFailed
+from imgbuild.model import Cell, CellResult
+from imgbuild.workflow.prepare import Preparer
+from imgbuild.workflow.results import now, result, row_key, stale
+from imgbuild.workflow.schedule import Outcome
+from imgbuild.workflow.workspace import Workspace, read_record
+
+_STATE = ("cells", "runs", "logs", ".gitignore")
+
+
+def merged(workspace: Workspace, cells: Sequence[Cell], others: Sequence[Path]) -> list[CellResult]:
+    """The newest of each, from here and from the folders of other jobs."""
+    for folder in others:
+        if not folder.is_dir():
+            raise BadInput(f"{folder} is not a folder", "Name one that holds run records.")
+    # CI unpacks other jobs' state into the checkout, where `copy` would take it for an input.
+    theirs = [path.parent.parent for folder in others for path in folder.rglob("cells/*.json")]
+    if theirs:
+        workspace.note_generated(*(state / name for state in theirs for name in _STATE))
+    paths = (p for folder in (workspace.state, *others) for p in folder.rglob("cells/*.json"))
+    records = sorted(map(read_record, paths), key=lambda record: record.finished or "")
+    newest = {record.id: record for record in records}
+    return [
+        _standing(workspace, cell, newest[cell.id])
+        if cell.id in newest
+        else result(cell, "skipped", "no run record")
+        for cell in cells
+    ]
+
+
+def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResult:
+    # A record of imgbuild 0.1 has no hashes of this kind, so only its targets can be compared.
+    if record.targets != cell.archs or record.row not in (None, row_key(cell)):
+        return stale(record, "its row has changed")
+    if record.status in ("failed", "error"):
+        return record
+    if record.withdrawn:
+        return stale(record, "withdrawn by a rollback")
+    try:
+        if record.source and record.source != source_hash(cell, Preparer(workspace).context(cell)):
+            return stale(record, "its lock or files have changed")
+    except CellFailed:
+        return stale(record, "its lock is not here")
+    return record
+
+
+def recorded(workspace: Workspace, outcome: Outcome) -> Outcome:
+    """Save the cells that did not pass, for reports. Those that did were saved with their tag."""
+    for each in outcome.results:
+        if each.status != "passed":
+            with suppress(OSError):  # a full disk is already the run's error
+                workspace.save(replace(each, finished=now()))
+    return outcome

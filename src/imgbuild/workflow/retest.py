@@ -1,0 +1,101 @@
+"""`matrix test` for one cell: an image that was built before, here or elsewhere."""
+
+from dataclasses import dataclass, replace
+
+from imgbuild.build.inputs import source_hash
+from imgbuild.engine import transfer
+from imgbuild.engine.client import Engine, ImageInfo
+from imgbuild.engine.containers import Containers
+from imgbuild.errors import CellFailed
+from imgbuild.model import Cell, CellResult, Finding, Image, Trial
+from imgbuild.release import tags
+from imgbuild.seal import layer as seal
+from imgbuild.spec.expand import Matrix
+from imgbuild.testing.tester import Mode, Tester
+from imgbuild.workflow.prepare import Preparer
+from imgbuild.workflow.publish import current_recipe, pushed_image
+from imgbuild.workflow.results import now, origin_of, result, stale
+from imgbuild.workflow.schedule import Progress
+from imgbuild.workflow.workspace import Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retester:
+    matrix: Matrix
+    workspace: Workspace
+    progress: Progress
+    base: str | None
+    mode: Mode
+    network: str | None
+    candidate: bool  # test what was pushed for today's inputs
+    name: str | None  # or this image, whatever it was made from
+
+    def test(self, cell: Cell) -> CellResult:
+        engine = Engine()
+        pushed = self._pushed(engine, cell) if self.candidate else None
+        name = f"{self.matrix.repository}@{pushed.digest}" if pushed else self.name
+        image = self._fetch(engine, cell, name)
+        containers = Containers(engine, self.workspace.key)
+        sealed = seal.read(containers, image, cell)
+        current = self._source(cell) == sealed.source
+        if not current and not self.name:
+            return _stale_image(cell)
+        record = self.workspace.record(image.id)
+        known = pushed or (record.image if record else Image())
+        digest = name.rpartition("@")[2] if name and "@" in name else known.digest
+        self.progress(cell.id, "testing")
+        with self.workspace.log(cell, "a") as log:
+            tester = Tester(containers, cell, image.id, sealed, log)
+            network = engine.network(self.network)
+            trial = tester.test(self.mode, network, record.trial if record else Trial())
+        found = result(
+            cell,
+            assessment=sealed.assessment,
+            resolved=sealed.version,
+            origin=origin_of(sealed, sealed.source, record.base if record else self.base),
+            image=Image(
+                id=image.id, size=engine.unpacked_size(image), tags=known.tags, digest=digest
+            ),
+            trial=trial,
+        )
+        found = replace(found, finished=now(), withdrawn=bool(record and record.withdrawn))
+        if current:
+            self.workspace.save(found)
+        if found.status == "passed" and (found.withdrawn or not current):
+            return stale(found, "withdrawn by a rollback" if current else "made from other inputs")
+        return found
+
+    def _source(self, cell: Cell) -> str | None:
+        try:
+            return source_hash(cell, Preparer(self.workspace).context(cell))
+        except CellFailed:
+            return None
+
+    def _pushed(self, engine: Engine, cell: Cell) -> Image:
+        recipe = current_recipe(engine, self.workspace, cell, self.base)
+        registry = tags.registry_of(self.matrix)
+        shelf = tags.shelf(registry, cell.id)
+        if not (inputs := tags.inputs_of(registry, shelf, recipe.hash)):
+            fix = "Run `imgbuild matrix publish --require-gpu` where it was built."
+            message = f"no image of {cell.id} with these inputs is pushed"
+            raise CellFailed("build-failed", message, fix)
+        return pushed_image(self.matrix.repository, shelf, shelf.dated(inputs)[0])
+
+    def _fetch(self, engine: Engine, cell: Cell, name: str | None) -> ImageInfo:
+        if image := engine.image(name or self.matrix.tag(cell)):
+            return image
+        if not name:
+            fix = "Run `imgbuild matrix build`."
+            raise CellFailed("build-failed", f"{cell.id} is not built", fix)
+        self.progress(cell.id, f"pulling {name}")
+        return transfer.pull(engine, name)
+
+
+def _stale_image(cell: Cell) -> CellResult:
+    finding = Finding(
+        cause="lock-stale",
+        severity="error",
+        message=f"the image of {cell.id} is stale: its row, lock or files have changed since",
+        fix="Run `imgbuild matrix build`, or test the old image with --image.",
+    )
+    return result(cell, "failed", "stale: made from other inputs", findings=[finding])

@@ -1,0 +1,87 @@
+"""Running one piece of work for each cell, so that one cell's failure does not stop the others."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from imgbuild.errors import CellFailed, Halt, ImgbuildError, Interrupted, from_os_error, internal
+from imgbuild.model import Cell, CellResult, Finding
+from imgbuild.support import cancel
+from imgbuild.workflow.results import Refused, result
+
+_GRACE = 5  # seconds that cancelled work has to clean up
+# Held while a cell's files and tag change together, and from then on by an interrupted run.
+committing = threading.Lock()
+
+Progress = Callable[[str, str], object]  # a cell's id, and what it is doing
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: list[CellResult]
+    error: ImgbuildError | None = None  # the gravest that was not a cell's own fault
+
+    @property
+    def status(self) -> int:
+        failed = any(result.status == "failed" for result in self.results)
+        return self.error.status if self.error else int(failed)
+
+
+def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: int = 1) -> Outcome:
+    queue = deque(cells)
+    done: dict[str, CellResult] = {}
+    errors: list[ImgbuildError] = []
+
+    def worker(finished: threading.Event) -> None:
+        while not cancel.requested.is_set() and not any(isinstance(e, Halt) for e in errors):
+            try:
+                cell = queue.popleft()
+            except IndexError:
+                break
+            done[cell.id] = _attempt(cell, work, errors)
+        finished.set()
+
+    # Daemons, because a call to a frozen engine cannot be interrupted.
+    ends = [threading.Event() for _ in range(min(jobs, len(cells)))]
+    try:
+        for end in ends:
+            threading.Thread(target=worker, args=(end,), daemon=True).start()
+        for end in ends:
+            while not end.wait(0.2):  # a signal that reaches a worker does not wake this thread
+                pass
+    except KeyboardInterrupt:
+        threading.Thread(target=cancel.request, daemon=True).start()
+        deadline = time.monotonic() + _GRACE
+        for end in ends:
+            end.wait(max(0, deadline - time.monotonic()))
+        committing.acquire(timeout=2)
+        errors.append(Interrupted())
+    gravest = max(errors, key=lambda e: (e.status == 130, e.status == 2, e.status), default=None)
+    note = "interrupted" if isinstance(gravest, Interrupted) else "not started"
+    return Outcome([done.get(c.id) or result(c, "skipped", note) for c in cells], gravest)
+
+
+def _attempt(
+    cell: Cell, work: Callable[[Cell], CellResult], errors: list[ImgbuildError]
+) -> CellResult:
+    try:
+        return work(cell)
+    except Refused as refusal:
+        return refusal.result
+    except CellFailed as failure:
+        return result(cell, "failed", findings=(failure.finding,))
+    except ImgbuildError as error:
+        problem = error
+    except OSError as error:
+        problem = from_os_error(error)
+    except Exception as error:
+        problem = internal(error)
+    if cancel.requested.is_set():
+        return result(cell, "skipped", "interrupted")
+    errors.append(problem)
+    finding = Finding(
+        cause="build-failed", severity="error", message=problem.message, fix=problem.fix
+    )
+    return result(cell, "error", findings=(finding,))

@@ -1,0 +1,76 @@
+"""A build's events to its log and progress, and its failure to a finding."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from imgbuild.build.backend import Began, BuildError, Listener, Made, Said
+from imgbuild.diagnose.logs import explain_text
+from imgbuild.engine.client import Engine
+from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.fetch.download import INDEX_FIX
+from imgbuild.model import Cell, Finding
+from imgbuild.workflow.results import Refused, result
+from imgbuild.workflow.schedule import Progress
+from imgbuild.workflow.workspace import Workspace
+
+_INDEX_TROUBLE = re.compile(
+    "Failed to (fetch|download)(?! and build)|error sending request|Download error|HTTP status"
+    "|could not be queried|lack of valid authentication|Temporary failure resolving"
+    "|Hash mismatch|SHA256 (sum )?doesn't match|Failed to extract|incorrect download"
+    "|ECONN|ETIMEDOUT|ENOTFOUND|EAI_AGAIN|EINTEGRITY",
+    re.I,
+)
+_COMPILED = re.compile(r"\[([0-9]+)/([0-9]+)\] \S*(nvcc|[cg]\+\+|gcc|Building)")
+
+
+@contextmanager
+def watched(
+    engine: Engine,
+    workspace: Workspace,
+    cell: Cell,
+    log: Callable[[str], object],
+    progress: Progress,
+) -> Iterator[Listener]:
+    def listen(event: Said | Began | Made) -> None:
+        if isinstance(event, Said):
+            log(event.line)
+            if count := _COMPILED.search(event.line):
+                progress(cell.id, f"compiled {count[1]} of {count[2]}")
+        elif isinstance(event, Began):
+            progress(cell.id, f"building: {event.step}")
+        else:
+            workspace.note_made(event.name)
+
+    try:
+        yield listen
+    except BuildError as error:
+        if not engine.answers():  # what a builder says then can read like any failed step
+            raise engine.gone() from error
+        raise _failure(cell, error) from error
+
+
+def _failure(cell: Cell, error: BuildError) -> Exception:
+    said = [line.strip() for line in error.tail if line.strip() and not line.startswith("step: ")]
+    place = f"The whole log is .imgbuild/logs/{cell.id}.log."
+    for line in (line for line in said if line.startswith("imgbuild-fails: ")):
+        cause, message, fix = line.removeprefix("imgbuild-fails: ").split(" | ", 2)
+        why = (each.partition(" ")[2] for each in said if each.startswith("imgbuild-why: "))
+        return CellFailed(cause, message, f"{fix} {place}", tuple(why))
+    is_users = error.step and error.step.command[0] == "run"
+    trouble = [line for line in said if _INDEX_TROUBLE.search(line)]
+    if trouble and not is_users and not any("Failed to build" in line for line in said):
+        detail = " ".join(said[said.index(trouble[0]) :][:8])[:600]
+        return Unavailable(
+            f"an index failed while {cell.id} was built: {detail}", f"{INDEX_FIX} {place}"
+        )
+    step = f"the step `{error.step}` failed" if error.step else error.message
+    finding = Finding(
+        cause="build-failed",
+        severity="error",
+        message=f"{cell.id} did not build",
+        evidence=tuple(dict.fromkeys([step, *said[-6:]])),
+        fix=f"Correct that step. {place}",
+    )
+    explained = [f for f in explain_text("\n".join(said)) if f.severity == "error"]
+    return Refused(result(cell, findings=(finding, *explained)))

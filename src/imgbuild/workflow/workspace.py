@@ -1,0 +1,131 @@
+"""What imgbuild keeps beside a matrix: `images/`, and run records and logs in `.imgbuild/`."""
+
+import hashlib
+import json
+import os
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
+
+from imgbuild.errors import BadInput, Unavailable
+from imgbuild.model import Cell, CellResult
+from imgbuild.support import files, verbose
+from imgbuild.support.text import clean
+from imgbuild.workflow import outputs
+
+RECORD_SCHEMA = 1
+RESULT = TypeAdapter(CellResult)
+
+
+def read_record(path: Path) -> CellResult:
+    try:
+        data = json.loads(path.read_bytes())
+        if data["schema"] != RECORD_SCHEMA:
+            raise BadInput(f"{path} is from a newer imgbuild", "Upgrade imgbuild.")
+        return RESULT.validate_python(data)
+    except (ValueError, KeyError, TypeError) as error:
+        raise BadInput(f"{path} is not a run record", "Delete it, and build again.") from error
+
+
+class Workspace:
+    def __init__(self, folder: Path, cells: Iterable[Cell] = ()) -> None:
+        self.images = folder / "images"
+        self._ids = [cell.id for cell in cells]
+        self.state = folder / ".imgbuild"
+        place = f"{socket.gethostname()}:{folder.resolve()}"
+        self.key = hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
+
+    def folder(self, cell: Cell) -> Path:
+        return self.images / cell.id
+
+    @contextmanager
+    def log(self, cell: Cell, mode: str) -> Iterator[Callable[[str], object]]:
+        (self.state / "logs").mkdir(parents=True, exist_ok=True)
+        with open(self.state / "logs" / f"{cell.id}.log", mode, 1, "utf-8") as file:
+
+            def write(text: str) -> None:
+                file.write(clean(text).rstrip("\n") + "\n")
+                verbose.relay(cell.id, text)
+
+            yield write
+
+    def _make_state(self) -> None:
+        if not (self.state / ".gitignore").exists():
+            files.write(self.state / ".gitignore", "*\n")
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """The kernel frees the lock if its holder is killed."""
+        holder = self.state / "holder"
+        self._make_state()
+        lock = FileLock(self.state / "lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            who = holder.read_text(encoding="utf-8") if holder.exists() else "just started"
+            message = f"another imgbuild ({who}) is using {self.state.parent}"
+            raise Unavailable(message, "Wait for it, or stop it.") from None
+        try:
+            files.write(holder, f"process {os.getpid()} on {socket.gethostname()}")
+            yield
+        finally:
+            lock.release()
+
+    def save(self, record: CellResult) -> None:
+        """Keep a result as the cell's latest, and under its image's ID if it has one."""
+        data = {"schema": RECORD_SCHEMA, **RESULT.dump_python(record, mode="json")}
+        paths = [self.state / "cells" / f"{record.id}.json"]
+        if record.image.id:
+            paths.append(self._run(record.image.id))
+        files.write_all(dict.fromkeys(paths, json.dumps(data, indent=1).encode()))
+
+    def _run(self, image: str) -> Path:
+        return self.state / "runs" / f"{image.rpartition(':')[2]}.json"
+
+    def record(self, image: str) -> CellResult | None:
+        return read_record(self._run(image)) if self._run(image).exists() else None
+
+    def latest(self, cell: Cell) -> CellResult | None:
+        path = self.state / "cells" / f"{cell.id}.json"
+        return read_record(path) if path.exists() else None
+
+    def _noted(self) -> set[str]:
+        return set(files.cached(self.state / "outputs.json", json.loads) or ())
+
+    def generated(self) -> set[Path]:
+        """What imgbuild writes near the matrix, and so what `copy` never takes."""
+        home = self.state.parent.resolve()
+        noted = self._noted()
+        usual = filter(outputs.is_ours, (home / "docker-bake.json", *home.glob("*.schema.json")))
+        locks = filter(outputs.is_ours, self.images.glob("*/lock.json"))
+        cells = [*(lock.parent for lock in locks), *(self.images / id_ for id_ in self._ids)]
+        return {path.resolve() for path in (*usual, *cells, *(home / name for name in noted))}
+
+    def note_generated(self, *paths: Path) -> None:
+        home = self.state.parent.resolve()
+        names = sorted({*self._noted(), *(os.path.relpath(p.resolve(), home) for p in paths)})
+        self._make_state()
+        files.write(self.state / "outputs.json", json.dumps(names))
+
+    def note_made(self, name: str) -> None:
+        """Remember an image or a step's key as ours. Labels cannot tell: images inherit them."""
+        (self.state / "made").mkdir(exist_ok=True)
+        (self.state / "made" / name.rpartition(":")[2][:12]).touch()
+
+    def note_keys(self, image: str, keys: list[str]) -> None:
+        """The steps in BuildKit's cache that an image was built from."""
+        files.write(self.state / "made" / image.rpartition(":")[2][:12], " ".join(keys))
+
+    def keys_of(self, image: str) -> list[str]:
+        return (self.state / "made" / image).read_text(encoding="utf-8").split()
+
+    def made(self) -> list[str]:
+        return sorted(path.name for path in self.state.glob("made/*"))
+
+    def forget(self, image: str) -> None:
+        for path in (self.state / "made" / image, *self.state.glob(f"runs/{image}*.json")):
+            path.unlink(missing_ok=True)
