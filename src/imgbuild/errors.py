@@ -1,8 +1,6 @@
 """Errors that end in a message and an exit status, never in a traceback."""
 
 import errno
-import traceback
-from pathlib import Path
 
 from imgbuild.model import Finding
 
@@ -55,10 +53,3 @@ def from_os_error(error: OSError) -> Unavailable:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Halt(f"the disk that holds {place} is full", "Free some space and run again.")
     return Unavailable(f"cannot use {place}: {error.strerror or error}", "Fix that and run again.")
-
-
-def internal(error: Exception) -> ImgbuildError:
-    frames = traceback.extract_tb(error.__traceback__)
-    last = [frame for frame in frames if "imgbuild" in Path(frame.filename).parts][-1]
-    place = f"{Path(last.filename).name}:{last.lineno}"
-    return ImgbuildError(f"internal error at {place}: {error!r}", "Please report it.")

@@ -39,7 +39,7 @@ def test_we_take_the_files_that_buildkit_takes(has_buildkit, tmp_path):
     chance = random.Random(21)
 
     def line():
-        return "!" * (chance.random() < 0.3) + "".join(
+        return ("!" if chance.random() < 0.3 else "") + "".join(
             chance.choices(PIECES, k=chance.randint(1, 4))
         )
 

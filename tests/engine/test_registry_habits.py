@@ -15,7 +15,8 @@ from imgbuild.engine.client import Engine
 from imgbuild.errors import CellFailed
 from imgbuild.oci import connection
 from imgbuild.oci import registry as registries
-from imgbuild.oci.registry import OCI_MANIFEST, RawManifest, Registry, digest_of
+from imgbuild.oci.image import digest_of
+from imgbuild.oci.registry import OCI_MANIFEST, RawManifest, Registry
 from imgbuild.release.cosign import Cosign
 from support.proxy import Proxy
 from support.servers import PASSWORD, USER, certify

@@ -120,7 +120,7 @@ def test_a_package_that_fails_only_where_there_is_a_gpu(project, tmp_path):
     project.rows({"packages": [wheel.name], "copy": {"driver": "/standin"}})
     (cell,) = load(project.folder / "matrix.yaml").cells
     image = project.run("build").cell["image"]["id"]
-    sealed = seal.read(Containers(Engine()), Engine().image(image), cell)
+    sealed = seal.read(Containers(Engine()), Engine().image(image), cell.id)
     runner = tester.Tester(Containers(Engine()), cell, image, sealed, print)
     run = runner._run
     runner._run = lambda command, **options: run(command, **options | {"env": options["env"] | env})

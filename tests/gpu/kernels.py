@@ -34,7 +34,8 @@ def mixes(arch):
     targets = [
         f"{n}{suffix}"
         for n in sorted(near)
-        for suffix in ("", *["a"] * (n >= 90), *["f"] * (n >= 100 and 103 in known))
+        for suffix in ("", "a", "f")
+        if {"": True, "a": n >= 90, "f": n >= 100 and 103 in known}[suffix]
     ]
     found = [pair for t in targets for pair in (((t,), ()), ((), (t,)), ((t,), (t,)))]
     return [*found, ((targets[0], targets[-1]), ()), ((targets[-1],), (targets[0],))]

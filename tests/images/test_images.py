@@ -35,8 +35,8 @@ def check_image(project, driver, unserved="35"):
     assert verdicts(predicted) == verdicts(cell)
     statuses = {test["name"]: test["status"] for test in cell["tests"] if test["device"] == "cpu"}
     names = [f"load {p['name']}" for p in cell["packages"][1:] if p["required"]]
-    names += ["conv2d", "embedding"] * (cell["framework"] != "cuda")
-    names += ["triton", "torch-compile"] * (cell["framework"] == "torch")
+    names += ["conv2d", "embedding"] if cell["framework"] != "cuda" else []
+    names += ["triton", "torch-compile"] if cell["framework"] == "torch" else []
     assert {statuses[name] for name in (*names, "cuda-libraries")} == {"passed"}
     with shell(cell["image"]["id"], driver) as run:
         for world, lines in (({}, 0), ({"gpus": unserved}, 1), ({"fault": "crash"}, 1)):

@@ -58,7 +58,7 @@ def test_check_and_audit_give_the_reported_outcome(tmp_path, stack, package, hos
     install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python-version=3.10"]
     install += [f"--python={sys.executable}", f"--target={site}", "--no-cache"]
     subprocess.run([*install, *wanted], check=True)
-    options = [f"--arch={gpu}", f"--require={name}", *[f"--driver={driver}"] * bool(driver)]
+    options = [f"--arch={gpu}", f"--require={name}", *([f"--driver={driver}"] if driver else [])]
     found = imgbuild("audit", site, *options, "--json", env=NO_ENGINE, expect=None).json
     subprocess.run(["rm", "-r", site], check=True)
     assert about(found, name) == expected, json.dumps(found["findings"])

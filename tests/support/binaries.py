@@ -6,6 +6,7 @@ import struct
 import subprocess
 import tempfile
 import zipfile
+from functools import cache
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -38,13 +39,18 @@ def library(code=b"", *, source="", soname=None, needed=(), runpath=None, sectio
                     f'\n__asm__(".section {section},\\"a\\"\\n.incbin \\"{number}.bin\\"\\n.text");'
                 )
         (folder / "a.c").write_text(source + "\n")
-        options = [f"-Wl,-soname,{soname}"] * bool(soname)
-        options += [f"-Wl,--enable-new-dtags,-rpath,{runpath}"] * bool(runpath)
+        options = [f"-Wl,-soname,{soname}"] if soname else []
+        options += [f"-Wl,--enable-new-dtags,-rpath,{runpath}"] if runpath else []
         for each in needed:
-            (folder / each).write_bytes(library(soname=each))
+            (folder / each).write_bytes(_stub(each))
         command = ["gcc", "-shared", "-fPIC", "a.c", "-o", "out", "-Wl,--no-as-needed"]
         subprocess.run([*command, *options, *needed], cwd=folder, check=True)
         return (folder / "out").read_bytes()
+
+
+@cache
+def _stub(soname):
+    return library(soname=soname)
 
 
 def wheel(folder, name, version, files, requires=()):

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import yaml
 
+from support import forked
+
 ROOT = Path(__file__).parents[2]
 NOWHERE = "http://127.0.0.1:9"  # the discard port: nothing listens
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
@@ -47,6 +49,7 @@ def causes(holder, severity="error"):
 
 
 def start(*arguments, cwd=None, env=None):
+    """A new Python, for tests that signal it or watch it run."""
     return subprocess.Popen(
         [sys.executable, "-m", "imgbuild", *map(str, arguments)],
         cwd=cwd,
@@ -63,13 +66,21 @@ def finish(process, expect=None, stdin=None, timeout=1500):
         out, err = process.communicate(stdin, timeout=timeout)
     finally:
         process.kill()
+    return _checked(process.returncode, out, err, expect)
+
+
+def _checked(status, out, err, expect):
     assert "Traceback" not in err and "internal error" not in out + err, out + err
-    assert expect is None or process.returncode == expect, out + err
-    return Done(process.returncode, out, err)
+    assert expect is None or status == expect, out + err
+    return Done(status, out, err)
 
 
 def imgbuild(*arguments, cwd=None, env=None, expect=0, stdin=None):
-    return finish(start(*arguments, cwd=cwd, env=env), expect, stdin)
+    env = env or {}
+    if any(name.startswith(("PYTHON", "LC_", "LANG")) for name in env):  # read as Python starts
+        return finish(start(*arguments, cwd=cwd, env=env), expect, stdin)
+    done = forked.run(list(map(str, arguments)), cwd, {**os.environ, **env}, stdin, timeout=1500)
+    return _checked(*done, expect)
 
 
 def wait_until(condition, seconds=120):
@@ -98,7 +109,10 @@ class Project:
         return start("matrix", command, "--json", *options, cwd=self.folder, env=env)
 
     def run(self, command, *options, expect=0, env=None):
-        return finish(self.start(command, *options, env=env), expect)
+        env = {**self.env, **(env or {})}
+        return imgbuild(
+            "matrix", command, "--json", *options, cwd=self.folder, env=env, expect=expect
+        )
 
     def write(self, files):
         for name, text in files.items():

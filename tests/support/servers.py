@@ -46,7 +46,7 @@ class Index(ThreadingHTTPServer):
         self.asked, self.released = [], threading.Event()
         login = f"{USER}:{password}@" if password else ""
         self.url = f"http://{login}127.0.0.1:{self.server_port}/simple"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
         self.released.set()
@@ -79,10 +79,8 @@ class _IndexHandler(BaseHTTPRequestHandler):
         else:
             for file in index.folder.glob("*-*"):
                 if canonicalize_name(file.name.split("-")[0]) == name:
-                    digest = (
-                        f"#sha256={hashlib.sha256(file.read_bytes()).hexdigest()}"
-                        * index.states_hashes
-                    )
+                    digest = hashlib.sha256(file.read_bytes()).hexdigest()
+                    digest = f"#sha256={digest}" if index.states_hashes else ""
                     body += f'<a href="/files/{requests.utils.quote(file.name)}{digest}">{file.name}</a>'.encode()
             status = 200 if body else index.if_absent
         with suppress(ConnectionError):

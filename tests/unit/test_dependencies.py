@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
-from imgbuild.lock.lockfile import row_hash
+from imgbuild.lock.row_hash import row_hash
 from imgbuild.spec.expand import load
 from imgbuild.spec.project import environment, requirements
 from imgbuild.spec.project.stated import Stated
@@ -65,7 +65,7 @@ def read(tmp_path):
 
 
 def places(cell):
-    return {(s.name, s.kind, s.place, s.subdirectory) for s in cell.sources}
+    return {(s.name, s.kind, s.place, s.subdirectory) for s in cell.requirements.packages.sources}
 
 
 def test_pips_options(read, tmp_path, monkeypatch):
@@ -86,22 +86,30 @@ def test_pips_options(read, tmp_path, monkeypatch):
         win @ https://example.com/win-1.0-py3-none-any.whl ; os_name == "nt"
         """,
     )
-    assert (cell.id, cell.cuda, cell.from_source) == ("torch-2.6.0", "11.8", ("kernels",))
+    assert (cell.id, cell.requirements.cuda, cell.requirements.packages.from_source) == (
+        "torch-2.6.0",
+        "11.8",
+        ("kernels",),
+    )
     assert places(cell) == {
         (None, "path", "my lib", ""),
         ("some-lib", "git", "git+https://example.com/a/b.git@v1", "py"),
         ("other", "url", "https://example.com/other-1.0-py3-none-any.whl", ""),
     }
-    assert [source.extras for source in cell.sources] == [("fast",), (), ("x",)]
-    assert [bound.specifier for bound in cell.demanded("framework")] == ["==2.6.0"]
-    assert [(index.public, index.flat) for index in cell.indexes.searched] == [
+    assert [source.extras for source in cell.requirements.packages.sources] == [
+        ("fast",),
+        (),
+        ("x",),
+    ]
+    assert [bound.specifier for bound in cell.requirements.bounds_on("framework")] == ["==2.6.0"]
+    assert [(index.public, index.flat) for index in cell.requirements.project.indexes.searched] == [
         ("https://example.com/simple", False),
         ("https://example.com/links.html", True),
     ]
     assert PASSWORD not in repr(cell)
-    assert "r.txt, line 4: --prefer-binary is ignored" in cell.notes
+    assert "r.txt, line 4: --prefer-binary is ignored" in cell.requirements.project.notes
     monkeypatch.setenv("TOKEN", "another-login")
-    assert row_hash(load(tmp_path / "matrix.yaml").cells[0]) == row_hash(cell)
+    assert hash_of(load(tmp_path / "matrix.yaml").cells[0]) == hash_of(cell)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +147,7 @@ def test_what_cannot_be_honoured_is_refused(read, name, text, words):
 def test_a_pyproject(read, tmp_path):
     binaries.package_folder(tmp_path / "own", "own")
     cell = read("pyproject.toml", PYPROJECT, extras=["all"], groups=["dev"])
-    assert [text.split(";")[0] for text in cell.packages] == [
+    assert [text.split(";")[0] for text in cell.requirements.packages.named] == [
         "colorama",
         "peft",
         "pytest",
@@ -150,7 +158,11 @@ def test_a_pyproject(read, tmp_path):
         ("lib", "git", "git+https://example.com/lib.git@v1", "python"),
         ("own", "path", "own", ""),
     }
-    assert (cell.cuda, cell.overrides, cell.indexes.every) == ("12.6", ("numpy<2",), [])
+    assert (
+        cell.requirements.cuda,
+        cell.requirements.packages.overrides,
+        cell.requirements.project.indexes.every,
+    ) == ("12.6", ("numpy<2",), [])
     with pytest.raises(BadInput, match="Did you mean train"):
         read("pyproject.toml", PYPROJECT, extras=["trian"])
 
@@ -158,16 +170,20 @@ def test_a_pyproject(read, tmp_path):
 def test_a_conda_environment(read, tmp_path):
     (tmp_path / "more.txt").write_text("six")
     cell = read("environment.yml", ENVIRONMENT)
-    assert cell.packages == ("einops==0.8.0", "six", "torchvision")
+    assert cell.requirements.packages.named == ("einops==0.8.0", "six", "torchvision")
     assert (
-        cell.conda == ("ffmpeg >=6,<=8", "numpy ==1.26.*") and "numpy==1.26.*" in cell.constraints
+        cell.requirements.packages.conda == ("ffmpeg >=6,<=8", "numpy ==1.26.*")
+        and "numpy==1.26.*" in cell.requirements.packages.constraints
     )
-    assert [bound[:2] for bound in cell.bounds] == [
+    assert [bound[:2] for bound in cell.requirements.project.bounds] == [
         ("python", "==3.10.*"),
         ("framework", "==2.6.0.*"),
         ("cuda", "12.4"),
     ]
-    assert "environment.yml, line 6: pytorch is taken as the row's framework" in cell.notes
+    assert (
+        "environment.yml, line 6: pytorch is taken as the row's framework"
+        in cell.requirements.project.notes
+    )
 
 
 @pytest.mark.parametrize("pip", ["pip: peft", "pip: [peft]", "pip: |\n    # ours\n    peft"])
@@ -180,8 +196,11 @@ dependencies:
 variables: {{HF_HOME: /models, MODE: file}}
 """
     cell = read("environment.yml", text, env={"MODE": "row"})
-    assert (cell.packages, cell.conda) == (("cuda-python==12.6.*", "peft"), ("libcurl",))
-    assert cell.env == (("HF_HOME", "/models"), ("MODE", "row"))
+    assert (cell.requirements.packages.named, cell.requirements.packages.conda) == (
+        ("cuda-python==12.6.*", "peft"),
+        ("libcurl",),
+    )
+    assert cell.config.env == (("HF_HOME", "/models"), ("MODE", "row"))
 
 
 @pytest.mark.parametrize(
@@ -212,8 +231,8 @@ def test_a_users_lock_keeps_its_versions(tmp_path, name):
     binaries.wheel(tmp_path, "second", "2", {})
     Project(tmp_path).rows({**ROW, "requirements": [name]})
     (cell,) = load(tmp_path / "matrix.yaml").cells
-    assert cell.packages == ("first==1", "second==1")
-    assert name != "uv.lock" or cell.brought == ("second",)
+    assert cell.requirements.packages.named == ("first==1", "second==1")
+    assert name != "uv.lock" or cell.requirements.packages.transitive == ("second",)
 
 
 def test_pips_lock_is_for_one_python(read):
@@ -304,3 +323,7 @@ def test_any_line_is_read_or_refused(tmp_path_factory, line):
             reader()
         except BadInput as refusal:
             assert refusal.message and refusal.fix
+
+
+def hash_of(cell):
+    return row_hash(cell.requirements, cell.targets)

@@ -35,8 +35,8 @@ class World:
     let_through: set = field(default_factory=set)
     day: int = 20260101
 
-    def shelf(self):
-        return decide.Shelf(
+    def history(self):
+        return decide.TagHistory(
             id=CELL, tags=dict(self.tags), sealed_at=str, keeps_history=lambda _: True
         )
 
@@ -50,7 +50,7 @@ class World:
             self.tags[action.tag] = action.digest
         if live := self.tags.get(CELL):
             assert self.images[live].passed, "what failed went live"
-            assert live in self.let_through, "what was held went live"
+            assert live in self.was_live, "what was held went live"
 
     def edit(self, runner):
         runner.inputs = f"{self.random.randrange(5):012}"
@@ -97,7 +97,7 @@ class World:
                 image = self.images[shelf.tags[decision.dated]]
                 assert image.inputs == inputs and (image.gpu_tested or not gate)
                 assert not shelf.withdrawn(decision.dated)
-                self.let_through.add(image.digest)
+                self.was_live.add(image.digest)
             for action in decision.actions:
                 yield
                 if isinstance(action, decide.Upload):

@@ -125,7 +125,10 @@ def test_requirements_files(matrix, tmp_path, encoding):
     (tmp_path / "more.txt").write_text("six\n-r r.txt\n")
     (tmp_path / "caps.txt").write_text("numpy<2")
     (cell,) = matrix(ROW + "    requirements: r.txt").cells
-    assert (cell.packages, cell.constraints) == (("six", "tqdm==4.66"), ("numpy<2",))
+    assert (cell.requirements.packages.named, cell.requirements.packages.constraints) == (
+        ("six", "tqdm==4.66"),
+        ("numpy<2",),
+    )
 
 
 def test_bad_input_is_one_document_and_status_2(tmp_path):

@@ -35,7 +35,7 @@ RECORD = model.CellResult(
         ),
         model.TestResult(name="conv2d", device="gpu", status="skipped", stack="torch"),
     ),
-    image=model.Image(
+    image=model.ImageRef(
         id="sha256:ab", tags=("example.com/ml:a-2.6.0",), digest="sha256:cd", size=5_000_000_000
     ),
     labels={"note": NASTY},
@@ -91,8 +91,8 @@ def test_the_page_in_a_browser(report, tmp_path):
     options = (
         "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     )
-    options += " --disable-component-update --disable-sync --dump-dom" + " --no-sandbox" * (
-        os.geteuid() == 0
+    options += " --disable-component-update --disable-sync --dump-dom" + (
+        " --no-sandbox" if os.geteuid() == 0 else ""
     )
     address = (tmp_path / "out/index.html").as_uri() + "?card=nvidia%20a10"
     command = ["chromium", *options.split(), f"--user-data-dir={tmp_path}/profile", address]

@@ -9,6 +9,7 @@ import pytest
 from imgbuild import manifest
 from imgbuild.build import inputs
 from imgbuild.lock import lockfile
+from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Component
 from imgbuild.spec.expand import load
 from imgbuild.workflow.results import row_key
@@ -34,27 +35,29 @@ def build_inputs(cell, monkeypatch):
     monkeypatch.setattr(inputs, "__version__", "0.2.0")
     source = inputs.source_hash(cell, SimpleNamespace(digests={"Dockerfile": "0" * 64}))
     base = SimpleNamespace(layers=("sha256:0",), env={"PATH": "/bin"})
-    return inputs.Recipe(cell=cell, source=source, base=base, override=None)
+    return inputs.BuildInputs(cell=cell, source=source, base=base, override=None)
 
 
 @pytest.mark.parametrize("sample", HASHES)
 def test_a_stored_lock_is_current_and_is_written_back_unchanged(sample):
     stored = lockfile.read(STORED / sample)
-    assert lockfile.is_current(stored, cell_of(sample))
+    cell = cell_of(sample)
+    assert is_current(stored, cell.requirements, cell.targets)
     assert stored.text() == (STORED / sample / "lock.json").read_text()
 
 
 @pytest.mark.parametrize("sample", HASHES)
 def test_the_hashes_in_records_and_tags_are_what_they_were(sample, monkeypatch):
     made_from = build_inputs(cell_of(sample), monkeypatch)
-    assert (row_key(cell_of(sample)), made_from.source, made_from.hash) == HASHES[sample]
-    assert made_from.inputs([]) == made_from.hash
+    assert (row_key(cell_of(sample)), made_from.source, made_from.recipe) == HASHES[sample]
+    assert made_from.full_hash([]) == made_from.recipe
 
 
 def test_the_hash_of_inputs_with_debian_packages_is_what_it_was(monkeypatch):
     made_from = build_inputs(cell_of("54e0bfd"), monkeypatch)
-    with_apt = replace(made_from, cell=replace(made_from.cell, apt=("git",)))
-    assert with_apt.inputs([Component(kind="deb", name="git", version="1")]) == "9c8c162ce16e"
+    wanted = replace(made_from.cell.requirements, apt=("git",))
+    with_apt = replace(made_from, cell=replace(made_from.cell, requirements=wanted))
+    assert with_apt.full_hash([Component(kind="deb", name="git", version="1")]) == "9c8c162ce16e"
 
 
 @pytest.mark.parametrize("sample", ["", "54e0bfd"])

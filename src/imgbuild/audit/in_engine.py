@@ -10,7 +10,7 @@ from typing import IO
 from pydantic import TypeAdapter
 
 from imgbuild import __version__
-from imgbuild.engine.client import ImageInfo
+from imgbuild.engine.client import EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.inspect import patterns
 from imgbuild.inspect.readers import Budget, add_tar, undamaged
@@ -39,15 +39,15 @@ class _CannotSkim(Exception):
     pass
 
 
-def _empty(image: ImageInfo) -> Tree:
-    return Tree("image", env=image.env, stated_platform=f"linux/{image.architecture}")
+def _empty(image: EngineImage) -> Tree:
+    return Tree("image", env=image.env, stated_platform=image.platform)
 
 
-def read_image(containers: Containers, image: ImageInfo) -> Tree:
-    """Any image. Its container is made but never started, so none of its code runs."""
+def read_image(containers: Containers, image: EngineImage) -> Tree:
+    """Read any image. Its container is made but never started, so none of its code runs."""
     tree = _empty(image)
     with (
-        containers.created(image.id, ["/never-started"]) as container,
+        containers.created(image.id, ["/never-started"], platform=image.platform) as container,
         containers.files(container) as stream,
         undamaged(image.id),
     ):
@@ -55,7 +55,7 @@ def read_image(containers: Containers, image: ImageInfo) -> Tree:
     return tree.drop_caches()
 
 
-def read_built_image(containers: Containers, image: ImageInfo) -> Tree:
+def read_built_image(containers: Containers, image: EngineImage) -> Tree:
     """The same tree for an image of our own, reading only files that were not read before.
 
     A file keeps its inode and change time for as long as its layer lives in an engine, so these
@@ -67,7 +67,7 @@ def read_built_image(containers: Containers, image: ImageInfo) -> Tree:
         return read_image(containers, image)
 
 
-def _skimmed(containers: Containers, image: ImageInfo) -> Tree:
+def _skimmed(containers: Containers, image: EngineImage) -> Tree:
     with _skim(containers, image, []) as listed:
         rows = sorted(json.load(listed))
     tree = _empty(image)
@@ -98,7 +98,7 @@ def _skimmed(containers: Containers, image: ImageInfo) -> Tree:
 
 
 @contextmanager
-def _skim(containers: Containers, image: ImageInfo, paths: list[str]) -> Iterator[IO[bytes]]:
+def _skim(containers: Containers, image: EngineImage, paths: list[str]) -> Iterator[IO[bytes]]:
     if not all(path.isprintable() for path in paths):
         raise _CannotSkim
     command = [*_SKIM, json.dumps(PATTERNS), _PACKED, *paths]

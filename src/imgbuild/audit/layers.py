@@ -8,24 +8,20 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Any
 
-from imgbuild.engine.client import parse_env
 from imgbuild.errors import BadInput
 from imgbuild.inspect.readers import Budget, add_tar, undamaged, unpacked
 from imgbuild.inspect.tree import Tree
-from imgbuild.oci.registry import for_platform
+from imgbuild.model import Platform
+from imgbuild.oci.image import Image, entry_for
 
 Opener = Callable[[str], AbstractContextManager[IO[bytes]]]
 _MAX_DOCUMENT = 8 << 20
 
 
 def read_layers(
-    name: str, config: dict[str, Any], layers: Iterable[str], opener: Opener, budget: Budget
+    name: str, image: Image, layers: Iterable[str], opener: Opener, budget: Budget
 ) -> Tree:
-    tree = Tree(
-        "image",
-        env=parse_env((config.get("config") or {}).get("Env")),
-        stated_platform=config.get("architecture") and f"linux/{config['architecture']}",
-    )
+    tree = Tree("image", env=image.env, stated_platform=image.platform)
     for layer in layers:
         added = Tree("image")
         with opener(layer) as packed, undamaged(f"a layer of {name}"):
@@ -37,8 +33,8 @@ def read_layers(
     return tree.drop_caches()
 
 
-def read_saved(path: Path) -> Tree | None:
-    """None if it is neither an archive nor a layout of an image."""
+def read_saved(path: Path, platform: Platform) -> Tree | None:
+    """Read a `docker save` archive or an OCI layout. Return None for anything else."""
     if path.is_dir():
 
         def in_folder(name: str) -> IO[bytes]:
@@ -47,7 +43,7 @@ def read_saved(path: Path) -> Tree | None:
             return (path / name).open("rb")
 
         names = {name for name in ("oci-layout", "repositories") if (path / name).is_file()}
-        return _read(str(path), in_folder, "oci-layout" in names) if names else None
+        return _read(str(path), platform, in_folder, "oci-layout" in names) if names else None
     if not path.is_file() or path.name.endswith((".whl", ".conda", ".tar.bz2")):
         return None
     with undamaged(str(path)):
@@ -63,10 +59,10 @@ def read_saved(path: Path) -> Tree | None:
 
             if not members.keys() & {"manifest.json", "oci-layout"}:
                 return None
-            return _read(str(path), in_archive, "manifest.json" not in members)
+            return _read(str(path), platform, in_archive, "manifest.json" not in members)
 
 
-def _read(name: str, opener: Opener, is_oci: bool) -> Tree:
+def _read(name: str, platform: Platform, opener: Opener, is_oci: bool) -> Tree:
     def document(path: str) -> Any:
         with opener(path) as file:
             return json.loads(file.read(_MAX_DOCUMENT))
@@ -86,13 +82,13 @@ def _read(name: str, opener: Opener, is_oci: bool) -> Tree:
                 or {""}
             )
             for _ in range(3):  # a layout's index may name the image's own
-                if entry := for_platform(manifest.get("manifests", [])):
+                if entry := entry_for(platform, manifest.get("manifests", [])):
                     manifest = document(blob(entry))
             config, layers = blob(manifest["config"]), list(map(blob, manifest["layers"]))
         else:
             listed = document("manifest.json")
             only({each["Config"] for each in listed})
             config, layers = listed[0]["Config"], listed[0]["Layers"]
-        return read_layers(name, document(config), layers, opener, Budget(name))
+        return read_layers(name, Image.parse(document(config)), layers, opener, Budget(name))
     except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
         raise BadInput(f"{name} is not a whole image: {error!r}", "Save it again.") from error

@@ -7,13 +7,13 @@ from dataclasses import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from imgbuild.choose.build import demands
 from imgbuild.inspect import records
 from imgbuild.inspect.metadata import Distribution, distributions, linux
 from imgbuild.inspect.tree import Tree
 from imgbuild.lock.lockfile import UNKNOWN_VERSION, Lock
-from imgbuild.model import Cell, Component, Finding
+from imgbuild.model import Component, Finding, Requirements
 from imgbuild.support import sets
+from imgbuild.verdict.judging import required_names
 
 _MOVE_IT = "Take that out of `run` or `copy`, and name the version that you want under `packages`."
 
@@ -33,27 +33,29 @@ def _is_version(found: str, locked: str) -> bool:
     return locked == UNKNOWN_VERSION or canonicalize_version(found) == canonicalize_version(locked)
 
 
-def named(cell: Cell, lock: Lock) -> dict[str, str]:
+def named(wanted: Requirements, lock: Lock) -> dict[str, str]:
     """The locked Python packages that the row names and needs, with their versions."""
-    required = demands(cell).required
+    required = required_names(wanted)
     every = {pin.name: pin.version for pin in lock.pypi}
     every |= {pin.name: pin.version for pin in lock.sources or ()}
     return {name: version for name, version in every.items() if name in required}
 
 
-def findings(cell: Cell, lock: Lock, tree: Tree, present: Sequence[Component]) -> Iterator[Finding]:
+def findings(
+    wanted: Requirements, lock: Lock, tree: Tree, present: Sequence[Component]
+) -> Iterator[Finding]:
     installed = _installed(tree)
-    wanted = named(cell, lock) | {p.name: p.version for p in lock.pypi if p.layer == "framework"}
-    for name, version in wanted.items():
+    locked = named(wanted, lock) | {p.name: p.version for p in lock.pypi if p.layer == "framework"}
+    for name, version in locked.items():
         found = [each.version for each in installed if each.name == name]
         if not found or not all(_is_version(each, version) for each in found):
             yield _changed(name, version, found)
-    asked = {spec.split()[0] for spec in cell.conda} - {*cell.optional}
+    asked = {spec.split()[0] for spec in wanted.packages.conda} - {*wanted.packages.optional}
     for pin in (pin for pin in lock.conda if pin.layer == "python" and pin.name in asked):
         found = [c.version for c in present if c.kind == "conda" and c.name == pin.name]
         if found != [pin.version]:
             yield _changed(pin.name, pin.version, found)
-    yield from _unlocked(cell, lock, installed)
+    yield from _unlocked(wanted, lock, installed)
 
 
 def _changed(name: str, version: str, found: list[str]) -> Finding:
@@ -68,20 +70,20 @@ def _changed(name: str, version: str, found: list[str]) -> Finding:
     )
 
 
-def _unlocked(cell: Cell, lock: Lock, installed: list[Distribution]) -> Iterator[Finding]:
+def _unlocked(wanted: Requirements, lock: Lock, installed: list[Distribution]) -> Iterator[Finding]:
     """What a folder's package asks for once it is built, and the lock has never heard of."""
     folders = {pin.name for pin in lock.sources or () if pin.kind == "path" and not pin.file}
-    known = {each.name for each in installed} | {*cell.without, *lock.versions()}
-    if cell.overrides or "-dependencies" in cell.uv_settings:
+    known = {each.name for each in installed} | {*wanted.packages.without, *lock.versions()}
+    if wanted.packages.overrides or "-dependencies" in wanted.project.uv_settings:
         return  # an override can take a requirement away
     python = ".".join(lock.versions()["python"].split(".")[:2])
     for each in (each for each in installed if each.name in folders):
-        for wanted in _requirements(each, python):
-            if canonicalize_name(wanted.name) not in known:
+        for needed in _requirements(each, python):
+            if canonicalize_name(needed.name) not in known:
                 yield Finding(
                     cause="lock-stale",
                     severity="error",
-                    message=f"{each.name} needs {wanted.name}, which the lock lacks",
+                    message=f"{each.name} needs {needed.name}, which the lock lacks",
                     fix="Run `imgbuild matrix lock --upgrade`.",
                     package=each.name,
                 )
@@ -90,9 +92,9 @@ def _unlocked(cell: Cell, lock: Lock, installed: list[Distribution]) -> Iterator
 def _requirements(distribution: Distribution, python: str) -> Iterator[Requirement]:
     for text in distribution.requirements:
         with suppress(InvalidRequirement):
-            wanted = Requirement(text)
-            if not wanted.marker or wanted.marker.evaluate({**linux(python), "extra": ""}):
-                yield wanted
+            needed = Requirement(text)
+            if not needed.marker or needed.marker.evaluate({**linux(python), "extra": ""}):
+                yield needed
 
 
 def with_hashes(lock: Lock, tree: Tree, present: Sequence[Component]) -> Iterator[Component]:

@@ -11,30 +11,32 @@ from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput, Halt, Unavailable
 from imgbuild.inspect.readers import Budget, read_path
 from imgbuild.inspect.tree import Tree
+from imgbuild.model import Platform
 from imgbuild.oci.logins import split_name
 from imgbuild.oci.registry import Registry
 
 
-def read_target(target: str) -> Tree:
+def read_target(target: str, platform: Platform) -> Tree:
+    """Of an image for several platforms, the one for `platform` is read."""
     path = Path(target)
     if path.exists():
-        return read_saved(path) or read_path(path)
+        return read_saved(path, platform) or read_path(path)
     if re.search(r"^[./~]|\.(whl|conda|bz2|tar|tar\.gz|tgz|so[.0-9]*)$|[^\w.:/@-]", target):
         raise BadInput(f"there is no file or folder {target}", "Check the path.")
     engine = None
     with suppress(Halt):  # a registry can be read without one
         engine = Engine()
-    if engine and (image := engine.image(target)):
+    if engine and (image := engine.image(target, platform)):
         return read_image(Containers(engine), image)
-    return _read_remote(target)
+    return _read_remote(target, platform)
 
 
-def _read_remote(name: str) -> Tree:
+def _read_remote(name: str, platform: Platform) -> Tree:
     """Stream the layers in order. Nothing is pulled into an engine or kept on disk."""
     registry = Registry(name)
     reference = split_name(name)[2] or "latest"
     try:
-        manifest = registry.image_manifest(reference)
+        manifest = registry.image_manifest(reference, platform)
     except Unavailable as error:
         raise Unavailable(
             f"{name} is no path or local image, and {error.message}", error.fix
@@ -45,4 +47,4 @@ def _read_remote(name: str) -> Tree:
         )
     budget = Budget(name, sum(layer["size"] for layer in manifest["layers"]))
     layers = [layer["digest"] for layer in manifest["layers"]]
-    return read_layers(name, registry.config(manifest), layers, registry.blob, budget)
+    return read_layers(name, registry.image(manifest), layers, registry.blob, budget)

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from imgbuild.engine.client import Engine, ImageInfo
+from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.errors import Halt, ImgbuildError
 from imgbuild.fetch import store
 from imgbuild.model import Cell
@@ -22,23 +22,23 @@ Entries = Mapping[str, bytes | UserFile]
 
 
 @dataclass(frozen=True)
-class Said:
+class Output:
     line: str
 
 
 @dataclass(frozen=True)
-class Began:
+class StepStarted:
     step: Step
 
 
 @dataclass(frozen=True)
-class Made:
+class Created:
     """An image, or a key in the builder's cache, that was not there before."""
 
     name: str
 
 
-Listener = Callable[[Said | Began | Made], object]
+Listener = Callable[[Output | StepStarted | Created], object]
 
 
 class BuildError(ImgbuildError):
@@ -51,26 +51,27 @@ class BuildError(ImgbuildError):
 class Job:
     cell: Cell
     context: Context
-    python: str
-    base: ImageInfo
-    salt: str  # a hash of all beyond the context that its first step depends on
+    base: EngineImage
+    salt: str  # stands for all that the first step depends on outside the context
     arguments: Mapping[str, str]
     network: str | None
     use_cache: bool
     fetched: Mapping[str, UserFile]
-    settings: str = field(repr=False)  # the host's, packed
+    settings: str = field(repr=False)  # the host's indexes and proxies, packed
     secrets: Mapping[str, str] = field(repr=False)
-    cuda_from: ImageInfo | None
+    cuda_from: EngineImage | None
 
     @property
     def entries(self) -> dict[str, bytes | UserFile]:
         entries: dict[str, bytes | UserFile] = {**self.context.generated, **self.context.user_files}
         return entries | {**self.fetched, **host.installers()}
 
-    def held(self, step: Step) -> dict[str, UserFile]:
+    def prefetched(self, step: Step) -> dict[str, UserFile]:
         """The step's wheels that this machine has downloaded already, each under its hash."""
-        python = "3.12" if step.command[0] == "cuda-wheels" else self.python
-        paths = (store.held(pin.sha256, python) for pin in step.pins if not pin.file)
+        python = (
+            "3.12" if step.command[0] == "cuda-wheels" else self.context.lock.versions()["python"]
+        )
+        paths = (store.wheel_for(pin.sha256, python) for pin in step.pins if not pin.file)
         return {f"{p.parent.name}/{p.name}": UserFile.plain(p) for p in paths if p}
 
     def step_in(self, instruction: str) -> Step | None:
@@ -87,16 +88,16 @@ class Backend(Protocol):
 
     def built(
         self, engine: Engine, job: Job, listen: Listener
-    ) -> AbstractContextManager[ImageInfo]:
-        """An image that lasts for the block at least."""
+    ) -> AbstractContextManager[EngineImage]:
+        """Build the image. It may be removed after the block."""
 
     def extend(
-        self, engine: Engine, parent: ImageInfo, steps: str, entries: Entries, listen: Listener
-    ) -> ImageInfo:
+        self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
+    ) -> EngineImage:
         """An untagged image: the parent's very layers, and these instructions."""
 
     def keys(self, job: Job) -> list[str]:
-        """What the job uses of a cache that is apart from images."""
+        """The job's keys in the builder's cache, if that is kept apart from its images."""
 
 
 def too_long() -> Halt:

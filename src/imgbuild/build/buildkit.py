@@ -10,24 +10,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from imgbuild.build.backend import (
-    Began,
+    Created,
     Entries,
     Job,
     Listener,
-    Made,
-    Said,
+    Output,
+    StepStarted,
     ran_out_of_space,
 )
 from imgbuild.build.buildx import Follower, watch, written
-from imgbuild.engine.client import Engine, ImageInfo, disk_full
+from imgbuild.engine.client import Engine, EngineImage, disk_full
 from imgbuild.errors import ImgbuildError, Unavailable
+from imgbuild.model import IMAGE_PLATFORM
 from imgbuild.render.dockerfile import CACHE_MOUNT, Dialect, dockerfile, step_keys
 from imgbuild.render.plan import Step
 from imgbuild.support import files
 
 # BuildKit takes a parent only by name. No registry can answer for this one.
 SCRATCH = "imgbuild.invalid/unsealed"
-# Layers are packed once, when they are published. On the containerd store gzip would be the build.
+# Layers are packed once, when they are published. Packing here would dominate the build.
 _UNPACKED = "type=image,compression=uncompressed,oci-mediatypes=true"
 _TRIES = 3
 _HOLD = f"""FROM {{}}
@@ -47,30 +48,32 @@ class BuildKit:
         self._sending = threading.Lock()
 
     def _keys(self, job: Job) -> dict[str, str]:
-        return step_keys(job.context.plan, job.context.digests, job.salt, apart=True)
+        return step_keys(job.context.plan, job.context.digests, job.salt, in_stages=True)
 
     def keys(self, job: Job) -> list[str]:
         return list(self._keys(job).values())
 
     @contextmanager
-    def built(self, engine: Engine, job: Job, listen: Listener) -> Iterator[ImageInfo]:
+    def built(self, engine: Engine, job: Job, listen: Listener) -> Iterator[EngineImage]:
         context, keys = job.context, self._keys(job)
         base = self._name_of(engine, job.base)
-        self._send_held(engine, job, base)
+        self._send_prefetched(engine, job, base)
         entries = job.entries
         dialect = Dialect(buildkit=True, keys=keys)
         entries["Dockerfile"] = dockerfile(job.cell, context.plan, dialect).encode()
         name = f"{SCRATCH}:{self.owner}-{uuid.uuid4().hex[:12]}"
-        options = [f"--tag={name}", *["--no-cache"] * (not job.use_cache)]
+        options = [f"--tag={name}"] if job.use_cache else [f"--tag={name}", "--no-cache"]
         options += (f"--build-arg={k}={v}" for k, v in {"BASE": base, **job.arguments}.items())
-        options += [f"--network={job.network}"] * (job.network in ("host", "none"))
-        options += ["--allow=network.host"] * (job.network == "host")
+        if job.network == "host":
+            options += ["--network=host", "--allow=network.host"]
+        elif job.network == "none":
+            options.append("--network=none")
         secrets = {"imgbuild": job.settings} | {f"user-{k}": v for k, v in job.secrets.items()}
         if job.cuda_from:
             options.append(f"--build-arg=CUDA_FROM={self._name_of(engine, job.cuda_from)}")
 
         def on_step(step: Step, ran: bool) -> None:
-            listen(Made(keys[step.name]) if ran else Began(step))
+            listen(Created(keys[step.name]) if ran else StepStarted(step))
 
         follower = Follower(listen, job.step_in, on_step)
         self._run(engine, "image", entries, options, follower, secrets)
@@ -82,8 +85,8 @@ class BuildKit:
                 Engine().remove(name)
 
     def extend(
-        self, engine: Engine, parent: ImageInfo, steps: str, entries: Entries, listen: Listener
-    ) -> ImageInfo:
+        self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
+    ) -> EngineImage:
         entries = {
             **entries,
             "Dockerfile": f"FROM {self._name_of(engine, parent)}\n{steps}".encode(),
@@ -93,20 +96,22 @@ class BuildKit:
         digests = (said.get(f"containerimage.{key}") for key in ("digest", "config.digest"))
         found = (engine.image(digest) for digest in digests if digest)
         image = _descendant(next(filter(None, found), None), parent)
-        listen(Made(image.id))
+        listen(Created(image.id))
         return image
 
-    def _name_of(self, engine: Engine, base: ImageInfo) -> str:
+    def _name_of(self, engine: Engine, base: EngineImage) -> str:
         if names := (*base.tags, *base.digests):
             return names[0]
         engine.tag(base.id, "imgbuild.invalid/base", base.id[7:19])  # untagging would delete it
         return f"imgbuild.invalid/base:{base.id[7:19]}"
 
-    def _send_held(self, engine: Engine, job: Job, base: str) -> None:
-        """Into the cache mount, by a build of its own, so that no step's key depends on them."""
+    def _send_prefetched(self, engine: Engine, job: Job, base: str) -> None:
+        """Put downloaded wheels in the cache mount. A separate build keeps them out of keys."""
         sent = f"sent-to-{engine.identity}"
         with self._sending:
-            every = (pair for step in job.context.plan.steps for pair in job.held(step).items())
+            every = (
+                pair for step in job.context.plan.steps for pair in job.prefetched(step).items()
+            )
             held = {f"held/{n}": f for n, f in every if not f.path.with_name(sent).exists()}
             if held:
                 entries: Entries = {**held, "Dockerfile": _HOLD.format(base).encode()}
@@ -133,7 +138,7 @@ class BuildKit:
             options = [*options, f"--output={_UNPACKED}" if engine.has_containerd else "--load"]
         with written(kind, entries) as place:
             said = place.with_name("metadata.json")
-            command = [*self.program, "build", "--progress=plain", "--platform=linux/amd64"]
+            command = [*self.program, "build", "--progress=rawjson", f"--platform={IMAGE_PLATFORM}"]
             _solve(engine, [*command, f"--metadata-file={said}", *options, place], env, follower)
             return dict(files.cached(said, json.loads) or {})
 
@@ -144,7 +149,7 @@ def _solve(
     for attempt in range(_TRIES):
         if attempt:
             follower = follower.anew()
-            follower.listen(Said("imgbuild: BuildKit lost part of its cache; building again"))
+            follower.listen(Output("imgbuild: BuildKit lost part of its cache; building again"))
         if not watch(engine, command, env, follower):
             return
         error = follower.failure()
@@ -159,8 +164,8 @@ def _solve(
     )
 
 
-def _descendant(image: ImageInfo | None, parent: ImageInfo) -> ImageInfo:
-    """A name can move, so the layers are compared."""
+def _descendant(image: EngineImage | None, parent: EngineImage) -> EngineImage:
+    """Check that an image was built on `parent`. A tag may have moved, so layers decide."""
     if not image or image.layers[: len(parent.layers)] != parent.layers:
         raise Unavailable("an image was removed or replaced during the build", "Run again.")
     return image

@@ -1,6 +1,8 @@
 """Running buildx: the folder that it is given, its process, and what it prints."""
 
+import base64
 import hashlib
+import json
 import os
 import re
 import subprocess
@@ -8,18 +10,15 @@ import tempfile
 import threading
 import time
 import uuid
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-from imgbuild.build.backend import (
-    BuildError,
-    Entries,
-    Listener,
-    Said,
-    too_long,
-)
+from imgbuild.build.backend import BuildError, Entries, Listener, Output, too_long
 from imgbuild.engine.client import Engine
 from imgbuild.render import folder
 from imgbuild.render.archive import EPOCH
@@ -28,7 +27,6 @@ from imgbuild.support import cancel, files
 from imgbuild.support.limits import deadline, timeout
 from imgbuild.support.text import clean
 
-_LINE = re.compile(r"#([0-9]+) (?:[0-9]+\.[0-9]+ (.*)|(.*))")
 # A missing file, image or secret is "not found" too, but under its own name.
 _LOST = re.compile(
     r"(failed to solve:|desc =|Internal:|failed to load cache:|(dead|deleted) record \S+:"
@@ -36,8 +34,18 @@ _LOST = re.compile(
 )
 
 
+@dataclass
+class _Vertex:
+    """One instruction of a Dockerfile, as BuildKit runs it."""
+
+    number: int
+    step: Step | None
+    tail: deque[str] = field(default_factory=lambda: deque(maxlen=200))
+    unfinished_line: bytes = b""
+
+
 class Follower:
-    """Reads buildx's plain progress, in which the lines of several steps are mixed by number."""
+    """Turns the output of `--progress=rawjson` into events. Steps may run at the same time."""
 
     def __init__(
         self,
@@ -46,27 +54,51 @@ class Follower:
         on_step: Callable[[Step, bool], object] = lambda *_: None,
     ) -> None:
         self.listen, self.step_in, self.on_step = listen, step_in, on_step
-        self.steps: dict[str, Step | None] = {}
-        self.tails: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=200))
-        self.failed, self.error = "", ""
+        self.vertices: dict[str, _Vertex] = {}
+        self.failed: _Vertex | None = None
+        self.error = self._document = ""
 
     def read(self, line: str) -> None:
-        if line:
-            self.listen(Said(line))
-        if not (match := _LINE.fullmatch(line)):
+        """Early versions indent the JSON and capitalise its keys. buildx's errors are not JSON."""
+        if self._document or line == "{" or line.startswith('{"'):
+            self._document += line
+            if line.endswith("}") and not line.startswith(" "):
+                text, self._document = self._document, ""
+                self._update(json.loads(text, object_hook=lambda d: {k.lower(): d[k] for k in d}))
+        elif line := clean(line):
+            self.listen(Output(line))
             self.error = line if line.upper().startswith("ERROR") else self.error or line
-            return
-        number, output, status = match.groups()
-        if number not in self.steps:
-            self.steps[number] = self.step_in(status or "")
-        elif output is not None:
-            if number not in self.tails and (step := self.steps[number]):
-                self.on_step(step, False)
-            self.tails[number].append(output)
-        elif status.startswith("DONE") and (step := self.steps[number]):
-            self.on_step(step, True)
-        elif status.startswith("ERROR") and not self.failed and "canceled" not in status:
-            self.failed = number
+
+    def _update(self, status: dict[str, Any]) -> None:
+        started = [each for each in status.get("vertexes") or () if each.get("started")]
+        for each in (each for each in started if each["digest"] not in self.vertices):
+            vertex = _Vertex(len(self.vertices) + 1, self.step_in(each["name"]))
+            self._say(self.vertices.setdefault(each["digest"], vertex), each["name"])
+        for log in (log for log in status.get("logs") or () if log["vertex"] in self.vertices):
+            self._output(self.vertices[log["vertex"]], base64.b64decode(log.get("data") or ""))
+        for each in (each for each in started if each.get("completed")):
+            vertex, error = self.vertices[each["digest"]], each.get("error")
+            self._output(vertex, b"\n")
+            began, ended = (datetime.fromisoformat(each[key]) for key in ("started", "completed"))
+            done = (
+                "CACHED" if each.get("cached") else f"DONE {(ended - began).total_seconds():.1f}s"
+            )
+            self._say(vertex, f"ERROR: {error}" if error else done)
+            if error and not self.failed and "canceled" not in error:
+                self.failed = vertex
+            elif vertex.step and not (error or each.get("cached")):
+                self.on_step(vertex.step, True)
+
+    def _output(self, vertex: _Vertex, data: bytes) -> None:
+        *lines, vertex.unfinished_line = re.split(b"[\r\n]", vertex.unfinished_line + data)
+        for line in filter(None, (clean(each.decode(errors="replace")).rstrip() for each in lines)):
+            if vertex.step and not vertex.tail:
+                self.on_step(vertex.step, False)
+            vertex.tail.append(line)
+            self._say(vertex, line)
+
+    def _say(self, vertex: _Vertex, text: str) -> None:
+        self.listen(Output(f"#{vertex.number} {clean(text)}"))
 
     @property
     def lost_cache(self) -> bool:
@@ -77,11 +109,12 @@ class Follower:
         return bool(_LOST.search(self.error))
 
     def anew(self) -> "Follower":
-        """For another run, which numbers its steps afresh."""
+        """A follower for another run of the same build."""
         return Follower(self.listen, self.step_in, self.on_step)
 
     def failure(self) -> BuildError:
-        return BuildError(self.error, list(self.tails[self.failed]), self.steps.get(self.failed))
+        failed = self.failed or _Vertex(0, None)
+        return BuildError(self.error, list(failed.tail), failed.step)
 
 
 @contextmanager
@@ -117,7 +150,7 @@ def written(kind: str, entries: Entries) -> Iterator[Path]:
 def watch(
     engine: Engine, command: Sequence[str | Path], env: Mapping[str, str], follower: Follower
 ) -> int:
-    """Killing buildx ends its session, and with that the build."""
+    """Run buildx, and return its exit status. Killing it ends the build too."""
     process = subprocess.Popen(
         command,
         env=env,
@@ -143,13 +176,9 @@ def watch(
         try:
             with cancel.stopped_by(kill), deadline("BUILD", kill) as expired:
                 assert process.stdout
-                pending = b""
-                while chunk := os.read(process.stdout.fileno(), 1 << 16):
-                    heard = time.monotonic()  # a progress bar may never end its line
-                    *lines, pending = re.split(b"[\r\n]", pending + chunk)
-                    for line in lines:
-                        follower.read(clean(line.decode(errors="replace")).rstrip())
-                follower.read(clean(pending.decode(errors="replace")).rstrip())
+                for line in process.stdout:
+                    heard = time.monotonic()
+                    follower.read(line.decode(errors="replace").rstrip())
                 process.wait()
         finally:
             ended.set()

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 from contextlib import suppress
 from typing import Literal
@@ -12,6 +11,7 @@ from imgbuild.build.buildkit import BuildKit
 from imgbuild.build.classic import Classic
 from imgbuild.engine.client import Engine, context_name
 from imgbuild.errors import BadInput
+from imgbuild.model import IMAGE_PLATFORM
 from imgbuild.support.limits import timeout
 
 Name = Literal["auto", "buildkit", "classic"]
@@ -25,7 +25,7 @@ def choose(wanted: Name, engine: Engine, network: str | None, owner: str) -> Bac
         except BadInput:
             if wanted == "buildkit":
                 raise
-    if engine.has_containerd and engine.info.get("Architecture") != "x86_64":
+    if engine.has_containerd and engine.platform != IMAGE_PLATFORM:
         message = "on this engine the classic builder cannot build for x86-64"
         raise BadInput(message, f"{_INSTALL}, and leave --builder out.")
     return Classic()
@@ -44,15 +44,17 @@ def _buildkit(engine: Engine, network: str | None, owner: str) -> BuildKit:
     env = {"BUILDX_BUILDER": context_name(), "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
     env |= {"BUILDX_GIT_INFO": "0", "BUILDX_METADATA_PROVENANCE": "disabled"}
     for program in (["docker", "buildx"], ["docker-buildx"]):
-        with suppress(subprocess.TimeoutExpired):
-            if shutil.which(program[0]):
-                said = subprocess.run(
-                    [*program, "inspect"],
-                    env=os.environ | env,
-                    capture_output=True,
-                    text=True,
-                    timeout=3 * timeout("CONNECT"),
-                ).stdout
-                if re.search(r"Driver: +docker\n(?s:.*)Status: +running", said):
-                    return BuildKit(program, env, owner)
+        if re.search(r"Driver: +docker\n(?s:.*)Status: +running", _ask([*program, "inspect"], env)):
+            if re.search(r" v?0\.([1-9]|1[0-2])\.", _ask([*program, "version"], env)):
+                raise refuse("buildx is older than 0.13", "Upgrade buildx")
+            return BuildKit(program, env, owner)
     raise refuse("no `docker buildx` works with this engine", _INSTALL)
+
+
+def _ask(command: list[str], env: dict[str, str]) -> str:
+    with suppress(subprocess.TimeoutExpired, FileNotFoundError):
+        seconds, env = 3 * timeout("CONNECT"), os.environ | env
+        return subprocess.run(
+            command, env=env, capture_output=True, timeout=seconds
+        ).stdout.decode()
+    return ""

@@ -9,18 +9,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from imgbuild.build.backend import (
-    Began,
     BuildError,
+    Created,
     Entries,
     Job,
     Listener,
-    Made,
-    Said,
+    Output,
+    StepStarted,
     ran_out_of_space,
     too_long,
 )
 from imgbuild.engine.build import Refusal, building
-from imgbuild.engine.client import Engine, ImageInfo, disk_full, stream_error
+from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.render import archive, host
 from imgbuild.render.dockerfile import Dialect, dockerfile, step_keys
@@ -41,27 +41,31 @@ class Classic:
         self._lock = threading.Lock()
 
     @contextmanager
-    def built(self, engine: Engine, job: Job, listen: Listener) -> Iterator[ImageInfo]:
-        """It stays afterwards, since its steps are the builder's cache."""
+    def built(self, engine: Engine, job: Job, listen: Listener) -> Iterator[EngineImage]:
+        """The image is kept afterwards, since its steps are this builder's cache."""
         if job.secrets:
             message = (
                 f"{job.cell.id} has `secrets`, which the classic builder would leave in its history"
             )
             raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
         context, steps = job.context, job.context.plan.steps
-        held = {f"files/held/{s.name}/{n}": file for s in steps for n, file in job.held(s).items()}
-        dialect = Dialect(buildkit=False, held=frozenset(name.split("/")[2] for name in held))
-        entries = job.entries | held
+        prefetched = {
+            f"files/held/{s.name}/{n}": file for s in steps for n, file in job.prefetched(s).items()
+        }
+        dialect = Dialect(
+            buildkit=False, prefetched=frozenset(name.split("/")[2] for name in prefetched)
+        )
+        entries = job.entries | prefetched
         entries["Dockerfile"] = dockerfile(job.cell, context.plan, dialect).encode()
         settings = {host.SETTINGS_ARGUMENT: job.settings}
         settings |= {"CUDA_FROM": job.cuda_from.id} if job.cuda_from else {}
-        keys = step_keys(context.plan, context.digests, job.salt, apart=False)
-        with self._turn([keys[step.name] for step in steps] * job.use_cache) as finished:
+        keys = step_keys(context.plan, context.digests, job.salt, in_stages=False)
+        with self._turn([keys[step.name] for step in steps if job.use_cache]) as finished:
 
             def on_instruction(text: str) -> Step | None:
                 if step := job.step_in(text):
                     finished(steps.index(step) if step in steps else len(steps))
-                    listen(Began(step))
+                    listen(StepStarted(step))
                 return step
 
             image = _run(
@@ -76,8 +80,8 @@ class Classic:
         yield image
 
     def extend(
-        self, engine: Engine, parent: ImageInfo, steps: str, entries: Entries, listen: Listener
-    ) -> ImageInfo:
+        self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
+    ) -> EngineImage:
         text = f"FROM {parent.id}\n{steps}".encode()
         return _run(engine, {**entries, "Dockerfile": text}, listen, lambda _: None)
 
@@ -115,7 +119,7 @@ def _run(
     listen: Listener,
     on_instruction: Callable[[str], Step | None],
     **options: Any,
-) -> ImageInfo:
+) -> EngineImage:
     with tempfile.SpooledTemporaryFile(_CONTEXT_IN_MEMORY) as tar:
         archive.write_tar(entries, tar)
         tar.seek(0)
@@ -140,9 +144,10 @@ def _follow(
     begun: list[tuple[str, deque[str], Step | None]] = []
     for event in events:
         error = stream_error(event)
-        *lines, partial = re.split("[\r\n]", partial + event.get("stream", "") + "\n" * bool(error))
+        text = partial + event.get("stream", "") + ("\n" if error else "")
+        *lines, partial = re.split("[\r\n]", text)
         for line in filter(str.strip, map(clean, lines)):
-            listen(Said(line))
+            listen(Output(line))
             if instruction := _INSTRUCTION.fullmatch(line):
                 tail = deque(maxlen=200)
                 image = None  # an earlier stage's ID is not the result
@@ -153,9 +158,9 @@ def _follow(
             elif (note[1] or "").startswith("Using cache"):
                 ours = False
             elif ours and re.fullmatch("[0-9a-f]{12}", note[1] or ""):
-                listen(Made(note[1]))
+                listen(Created(note[1]))
         if error:
-            listen(Said(error))
+            listen(Output(error))
             # Podman may begin the next stage before it says which instruction failed.
             named = (each[1:] for each in reversed(begun) if each[0] in _letters(error))
             tail, step = next(named, (tail, step))

@@ -13,16 +13,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from imgbuild import __version__
-from imgbuild.choose.build import demands
 from imgbuild.engine import transfer
-from imgbuild.engine.client import Engine, ImageInfo
+from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput
 from imgbuild.manifest import SHARED_DIGITS
-from imgbuild.model import Cell, Component
+from imgbuild.model import Cell, Component, Platform
 from imgbuild.render import host
 from imgbuild.render.context import Context
 from imgbuild.render.plan import VENDOR
+from imgbuild.verdict.judging import required_names
 
 _SIMULATE = r"""set -e
 source <(printf %s "$0") /tmp/settings /etc/ssl/certs/ca-certificates.crt
@@ -42,45 +42,50 @@ def debian_hash(installed: Iterable[Component]) -> str:
 
 
 def source_hash(cell: Cell, context: Context) -> str:
-    gates: list[object] = [cell.id, cell.archs, cell.driver, cell.allow_jit, cell.tests]
-    gates += [cell.optional, sorted(demands(cell).required)]
-    if cell.skips_start_test:
+    targets, config, wanted = cell.targets, cell.config, cell.requirements
+    # What decides whether an image passes, and is in none of the rendered files.
+    gates: list[object] = [cell.id, targets.archs, targets.driver, targets.allow_jit, config.tests]
+    gates += [wanted.packages.optional, sorted(required_names(wanted))]
+    if not config.start_test:
         gates.append("start_test: false")
     return _hash(__version__, sorted(context.digests.items()), gates)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class BuildInputs:
     cell: Cell
     source: str
-    base: ImageInfo
+    base: EngineImage
     override: str | None  # --base
-    cuda_from: ImageInfo | None = None
+    cuda_from: EngineImage | None = None
 
     @property
     def base_name(self) -> str:
-        return self.override or self.cell.base
+        return self.override or self.cell.requirements.base
 
     @property
     def base_content(self) -> str:
-        """Not its ID: engines of different kinds give one image different IDs."""
+        """A hash of the base. Its ID would not do, since that differs between kinds of engine."""
         return _hash(
             self.base.layers, self.base.env, *([self.cuda_from.layers] if self.cuda_from else [])
         )
 
     @property
-    def hash(self) -> str:
+    def recipe(self) -> str:
         return _hash(self.source, self.base_content)
 
     @property
-    def is_whole(self) -> bool:
-        """Whether it alone decides the image."""
-        return not self.cell.apt
+    def is_fully_locked(self) -> bool:
+        """False if the row has apt packages, which no lock pins."""
+        return not self.cell.requirements.apt
 
-    def inputs(self, installed: Iterable[Component]) -> str:
-        if self.is_whole:
-            return self.hash
-        return self.hash[:SHARED_DIGITS] + _hash(self.hash, debian_hash(installed))[SHARED_DIGITS:]
+    def full_hash(self, installed: Iterable[Component]) -> str:
+        """The `inputs` hash. It starts as the recipe does, so that tags can be found by either."""
+        if self.is_fully_locked:
+            return self.recipe
+        return (
+            self.recipe[:SHARED_DIGITS] + _hash(self.recipe, debian_hash(installed))[SHARED_DIGITS:]
+        )
 
 
 class Bases:
@@ -88,36 +93,41 @@ class Bases:
 
     def __init__(self, *, refresh: bool = False) -> None:
         self._refresh = refresh
-        self._found: dict[str, ImageInfo] = {}
+        self._found: dict[str, EngineImage] = {}
         self._lock = threading.Lock()
 
-    def recipe(self, engine: Engine, cell: Cell, context: Context, override: str | None) -> Recipe:
-        return Recipe(
+    def inputs_of(
+        self, engine: Engine, cell: Cell, context: Context, override: str | None
+    ) -> BuildInputs:
+        wanted, platform = cell.requirements, cell.targets.platform
+        return BuildInputs(
             cell=cell,
             source=source_hash(cell, context),
-            base=self._image(engine, override or cell.base),
+            base=self._image(engine, override or wanted.base, platform),
             override=override,
-            cuda_from=self._image(engine, cell.cuda_from) if cell.cuda_from else None,
+            cuda_from=self._image(engine, wanted.cuda_from, platform) if wanted.cuda_from else None,
         )
 
-    def _image(self, engine: Engine, name: str) -> ImageInfo:
+    def _image(self, engine: Engine, name: str, platform: Platform) -> EngineImage:
         with self._lock:
             if name not in self._found:
                 present = None if self._refresh else engine.image(name)
                 self._found[name] = present or transfer.pull(engine, name)
         image = self._found[name]
-        if image.architecture != "amd64":
-            fix = f"Run `docker pull --platform linux/amd64 {name}`."
-            raise BadInput(f"{name} is for {image.architecture}, and images are for x86-64", fix)
+        if image.platform != platform:
+            fix = f"Run `docker pull --platform {platform} {name}`."
+            raise BadInput(f"{name} is for {image.platform}, and the image is for {platform}", fix)
         return image
 
 
-def debian_on_offer(containers: Containers, recipe: Recipe, network: str | None) -> list[Component]:
-    """What a build would install today. Nothing, if apt cannot say: the build finds out why."""
+def debian_on_offer(
+    containers: Containers, inputs: BuildInputs, network: str | None
+) -> list[Component]:
+    """The Debian packages that a build would install today, or none if apt fails."""
     script = (VENDOR / "settings.sh").read_text(encoding="utf-8")
     done = containers.run(
-        recipe.base.id,
-        ["bash", "-c", _SIMULATE, script, *recipe.cell.apt],
+        inputs.base.id,
+        ["bash", "-c", _SIMULATE, script, *inputs.cell.requirements.apt],
         env={host.SETTINGS_ARGUMENT: host.packed_settings(None)},
         user="0",
         network=network,

@@ -27,9 +27,9 @@ class Finder:
     """
 
     online: bool = True
-    index: Index | None = None  # the row's own, which may have its own build of the framework
-    own: Indexes = field(default_factory=Indexes)  # that one and the project's
-    locked_hashes: frozenset[str] = frozenset()  # of a current lock
+    index: Index | None = None  # the row's `index`, which may have its own build of the framework
+    own: Indexes = field(default_factory=Indexes)  # `index` and the project's indexes
+    locked_hashes: frozenset[str] = frozenset()  # of every file in a current lock
     destination: Path | None = None  # the catalogue that new measurements join
     announce: Callable[[str], object] = len
 
@@ -56,7 +56,7 @@ class Finder:
         return self.wheel(name, SpecifierSet(f"=={Version(version)}"))
 
     def locked(self, name: str, version: str, hashes: Collection[str], python: str) -> Artifact:
-        """The whole measurement of a locked release. Its wheels for other Pythons count as it."""
+        """The whole measurement of a locked release. Any of its wheels will do."""
         if known := self.known(name, hashes):
             return known
         if not self.online:
@@ -76,7 +76,7 @@ class Finder:
         raise Unavailable(f"the index has no file of {name} {version} that the lock allows", fix)
 
     def indexes(self, name: str, version: str = "") -> list[Index]:
-        """Where a package may be."""
+        """The indexes to search for a package, in order."""
         from imgbuild.fetch import torch_index
         from imgbuild.fetch.indexes import Search
 

@@ -2,6 +2,7 @@
 
 import tarfile
 import tempfile
+import threading
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -22,21 +23,24 @@ from imgbuild.reference.pythons import pythons_of
 from imgbuild.support import files
 from imgbuild.verdict.entries import entries
 
+_measuring: dict[str, threading.Lock] = {}  # so that two cells do not download one file
+
 
 def measure(remote: Remote) -> Artifact:
     """Download and read a package, unless the same bytes were measured before."""
-    if remote.sha256 and (known := catalogue.remembered(remote.name, remote.sha256)):
-        return replace(known, pythons=remote.pythons)
-    path, keep = store.fetch(remote), False
-    try:
-        artifact = _measure_file(replace(remote, sha256=path.parent.name), path)
-        keep = remote.source == "pypi"
-    except BadInput as error:
-        fix = "Run again. If it persists, the index holds a broken file: pin another release."
-        raise Unavailable(error.message.replace(str(path), remote.file), fix) from error
-    finally:
-        if not keep:
-            store.discard(path)
+    with _measuring.setdefault(remote.sha256 or remote.file, threading.Lock()):
+        if remote.sha256 and (known := catalogue.remembered(remote.name, remote.sha256)):
+            return replace(known, pythons=remote.pythons)
+        path, keep = store.fetch(remote), False
+        try:
+            artifact = _measure_file(replace(remote, sha256=path.parent.name), path)
+            keep = remote.source == "pypi"
+        except BadInput as error:
+            fix = "Run again. If it persists, the index holds a broken file: pin another release."
+            raise Unavailable(error.message, fix) from error
+        finally:
+            if not keep:
+                store.discard(path)
     return artifact
 
 
@@ -57,7 +61,8 @@ def measure_wheel(path: Path) -> Artifact:
 
 def _measure_file(remote: Remote, path: Path) -> Artifact:
     is_source = remote.source == "pypi" and path.suffix != ".whl"
-    artifact = entry(remote, Tree("package") if is_source else read_path(path), path.stat().st_size)
+    tree = Tree("package") if is_source else read_path(path, path.name)
+    artifact = entry(remote, tree, path.stat().st_size)
     if is_source:
         artifact = replace(artifact, has_cuda_source=any(n.endswith(".cu") for n in _names(path)))
     catalogue.remember(artifact)
@@ -65,7 +70,7 @@ def _measure_file(remote: Remote, path: Path) -> Artifact:
 
 
 def _names(source: Path) -> list[str]:
-    with undamaged(str(source)):
+    with undamaged(source.name):
         if zipfile.is_zipfile(source):
             with zipfile.ZipFile(source) as archive:
                 return archive.namelist()
@@ -78,7 +83,7 @@ def entry(remote: Remote, tree: Tree, size: int) -> Artifact:
     required = [r for d in distributions(tree) for r in d.requires()]
     if found.framework:
         required = frameworks.ALL[found.framework].cuda_requirements(distributions(tree))
-    # Another package's are in the lock.
+    # Only these need their CUDA requirements kept. The lock has those of other packages.
     is_base = found.framework or sonames.is_toolkit_wheel(remote.name)
     cuda_only = [r for r in required if is_base and sonames.is_cuda_package(r.name)]
     libraries = tuple(replace(lib, path=lib.path.lstrip("/")) for lib in tree.libraries())

@@ -6,11 +6,11 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from imgbuild import catalogue, frameworks
-from imgbuild.choose.build import make_plan
 from imgbuild.choose.finder import Finder
+from imgbuild.choose.framework import FrameworkChoice, choose
 from imgbuild.choose.propose import releases
 from imgbuild.errors import BadInput, ImgbuildError
-from imgbuild.model import Artifact, Assessment, Cell
+from imgbuild.model import Artifact, Assessment, Requirements, Targets
 from imgbuild.reference import tables
 from imgbuild.support.text import listing
 
@@ -18,13 +18,14 @@ from imgbuild.support.text import listing
 _OLD_AND_NEW = ("sm_37", "sm_61", "sm_86")
 
 
-def _cell(framework: str, version: str, arch: str) -> Cell:
-    return Cell(id="", framework=framework, version=version, archs=(arch,), base="the user's own")
+def _choice(framework: str, version: str, arch: str, finder: Finder) -> FrameworkChoice:
+    wanted = Requirements(framework=framework, version=version, base="the user's own")
+    return choose(wanted, Targets(archs=(arch,)), finder, {})
 
 
 def measure_release(framework: str, version: str, finder: Finder) -> list[Artifact]:
-    plans = [make_plan(_cell(framework, version, arch), finder, {}) for arch in _OLD_AND_NEW]
-    found = [artifact for plan in plans for artifact in (*plan.build, *plan.cuda.measured)]
+    choices = [_choice(framework, version, arch, finder) for arch in _OLD_AND_NEW]
+    found = [artifact for each in choices for artifact in (*each.build, *each.cuda.measured)]
     if finder.destination:
         for artifact in found:
             catalogue.add(artifact, finder.destination)  # also those that the user's cache had
@@ -46,7 +47,7 @@ def survey() -> Iterator[Assessment]:
         for version in releases(name) if name == framework.runtime else ():
             try:
                 found = {
-                    arch: make_plan(_cell(name, version, arch), Finder(online=False), {}).assessment
+                    arch: _choice(name, version, arch, Finder(online=False)).assessment
                     for arch in tables.DESKTOP_ARCHS
                 }
             except ImgbuildError:

@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 
 from imgbuild.cli import output
 from imgbuild.cli.options import Driver, Json, driver_version
+from imgbuild.model import ARM64, IMAGE_PLATFORM, Platform
 from imgbuild.reference.cards import needs_arm, parse_arch
 from imgbuild.report import documents, terminal
 
@@ -41,18 +42,21 @@ def audit(
         return [name.strip() for value in values or () for name in value.split(",")]
 
     archs = tuple(dict.fromkeys(map(parse_arch, each(arch))))
+    arm_targets = tuple(filter(needs_arm, each(arch)))
+    implied = ARM64 if arm_targets else IMAGE_PLATFORM
     demands = Demands(
         archs=archs,
-        arm_targets=tuple(filter(needs_arm, each(arch))),
-        platform=platform and "linux/" + platform.removeprefix("linux/"),
+        arm_targets=arm_targets,
+        platform=Platform.of(platform) if platform else implied,
+        states_platform=bool(platform),
         driver=driver_version(driver),
         allow_jit=allow_jit,
         required=frozenset(map(canonicalize_name, each(require))),
         optional=frozenset(map(canonicalize_name, each(optional))),
     )
-    tree = read_target(target)
+    tree = read_target(target, demands.platform)
     found = assess(tree, Path(target).name or target, demands)
-    libraries = documents.libraries(found.libraries)
+    libraries = documents.libraries(lib for lib in tree.libraries() if lib.main or lib.other)
     if tree.kind != "image":  # relative to what was named
         root = f"{Path(target).resolve()}/" if tree.kind == "folder" else "/"
         libraries = [each | {"path": each["path"].removeprefix(root)} for each in libraries]

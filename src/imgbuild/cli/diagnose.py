@@ -41,7 +41,7 @@ def explain(
         findings = logs.explain(stream, _named(gpus))
     text = terminal.findings(findings)[1:]
     if all(finding.severity != "error" for finding in findings):
-        text.append("\n" * bool(findings) + "No known error is in this log.\n")
+        text.append(("\n" if findings else "") + "No known error is in this log.\n")
     output.finish(as_json, text, findings=findings)
 
 

@@ -22,9 +22,10 @@ from imgbuild.cli import (
     report,
     run,
 )
-from imgbuild.errors import BadInput, ImgbuildError, Interrupted, from_os_error, internal
+from imgbuild.errors import BadInput, ImgbuildError, Interrupted, from_os_error
 from imgbuild.report import documents
 from imgbuild.support import cancel
+from imgbuild.support.crash import internal_error
 
 
 def _group(about: str) -> typer.Typer:
@@ -98,7 +99,7 @@ def _dispatch(arguments: list[str]) -> int:
     except ImgbuildError:
         raise
     except Exception as error:
-        raise internal(error) from error
+        raise internal_error(error) from error
     return 0
 
 

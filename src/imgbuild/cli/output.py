@@ -43,7 +43,7 @@ def be_verbose(wanted: bool) -> None:
 
 
 def complain(error: ImgbuildError) -> None:
-    note(error.message + f"\n  fix   {error.fix}" * bool(error.fix))
+    note(f"{error.message}\n  fix   {error.fix}" if error.fix else error.message)
 
 
 def finish(

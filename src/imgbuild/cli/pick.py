@@ -38,9 +38,11 @@ def pick(
     registry = Registry(repository)
     cosign = Cosign(registry, verify) if verify is not None else None
     found = choices(registry, list(dict.fromkeys(archs)), driver, cosign)
-    run = f"docker run --rm -it --shm-size={SHM_SIZE} {'--gpus all ' * bool(archs)}"
+    run = f"docker run --rm -it --shm-size={SHM_SIZE} {'--gpus all ' if archs else ''}"
     # A tag can move after it has been verified; a digest cannot.
-    names = {c.tag: f"{registry.name}:{c.tag}" + f"@{c.digest}" * bool(c.digest) for c in found}
+    names = {
+        c.tag: f"{registry.name}:{c.tag}" + (f"@{c.digest}" if c.digest else "") for c in found
+    }
     tags = [
         {
             "tag": c.tag,

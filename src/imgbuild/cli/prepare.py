@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from imgbuild.cli import output
-from imgbuild.cli.options import MATRIX, File, Json, Only, Verbose, running, selected
+from imgbuild.cli.options import MATRIX, File, Jobs, Json, Only, Verbose, running, selected
 from imgbuild.model import Assessment, Support
 from imgbuild.report import documents, terminal
 from imgbuild.workflow.results import result
@@ -15,9 +15,18 @@ def list_cells(file: File = MATRIX, only: Only = None, as_json: Json = False) ->
     """List the cells."""
     matrix = selected(file, only)
     unjudged = Support(verdict="unknown", min_driver=None, basis="predicted")
-    rows = ([c.id, c.framework, c.version, ", ".join(c.archs), matrix.tag(c)] for c in matrix.cells)
+    rows = (
+        [
+            c.id,
+            c.requirements.framework,
+            c.requirements.version,
+            ", ".join(c.targets.archs),
+            matrix.tag(c),
+        ]
+        for c in matrix.cells
+    )
     results = (
-        result(c, assessment=Assessment(archs=dict.fromkeys(c.archs, unjudged)))
+        result(c, assessment=Assessment(archs=dict.fromkeys(c.targets.archs, unjudged)))
         for c in matrix.cells
     )
     text = terminal.table(["cell", "framework", "version", "targets", "tag"], rows)
@@ -25,13 +34,17 @@ def list_cells(file: File = MATRIX, only: Only = None, as_json: Json = False) ->
 
 
 def check(
-    file: File = MATRIX, only: Only = None, as_json: Json = False, verbose: Verbose = False
+    file: File = MATRIX,
+    only: Only = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+    jobs: Jobs = 4,
 ) -> None:
     """Predict which GPUs each cell will serve. Needs no engine."""
     from imgbuild.workflow.prepare import Preparer
 
     with running(file, only, writes=False) as run:
-        outcome = run.each(Preparer(run.workspace, run.progress).check)
+        outcome = run.each(Preparer(run.workspace, run.progress).check, jobs)
     output.finish_cells(as_json, outcome)
 
 
@@ -40,6 +53,7 @@ def lock(
     only: Only = None,
     as_json: Json = False,
     verbose: Verbose = False,
+    jobs: Jobs = 4,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Move every pin that can.")] = False,
 ) -> None:
     """Resolve Python, CUDA, cuDNN and every package to a hashed lock."""
@@ -47,7 +61,7 @@ def lock(
 
     with running(file, only) as run:
         preparer = Preparer(run.workspace, run.progress)
-        outcome = run.each(lambda cell: preparer.lock(cell, upgrade=upgrade))
+        outcome = run.each(lambda cell: preparer.lock(cell, upgrade=upgrade), jobs)
     output.finish_cells(as_json, outcome)
 
 
@@ -56,6 +70,7 @@ def render(
     only: Only = None,
     as_json: Json = False,
     verbose: Verbose = False,
+    jobs: Jobs = 4,
     check: Annotated[bool, typer.Option("--check", help="Write nothing; fail on drift.")] = False,
 ) -> None:
     """Write each cell's Dockerfile and lock to images/."""
@@ -63,5 +78,5 @@ def render(
 
     with running(file, only, writes=not check) as run:
         preparer = Preparer(run.workspace, run.progress)
-        outcome = run.each(preparer.drift if check else preparer.render)
+        outcome = run.each(preparer.drift if check else preparer.render, jobs)
     output.finish_cells(as_json, outcome)

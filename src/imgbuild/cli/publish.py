@@ -22,7 +22,6 @@ def publish(
     ] = None,
 ) -> None:
     """Push each passing image under a dated tag, then move its cell's tag."""
-    from imgbuild.report.sbom import sbom
     from imgbuild.workflow.publish import Publisher
 
     with running(file, only) as run:
@@ -34,7 +33,6 @@ def publish(
             require_gpu=require_gpu,
             dry_run=dry_run,
             key=sign,
-            sbom=sbom,
         )
         outcome = run.each(publisher.publish)
     output.finish_cells(as_json, outcome)
@@ -50,7 +48,7 @@ def rollback(
     ] = None,
 ) -> None:
     """Move a cell's tag back to an image that was live before. Needs no engine."""
-    from imgbuild.workflow.publish import roll_back
+    from imgbuild.workflow.rollback import roll_back
 
     with running(file, only, writes=False) as run:
         outcome = run.each(lambda c: roll_back(run.matrix, run.workspace, c, to, dry_run=dry_run))

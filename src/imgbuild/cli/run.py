@@ -30,11 +30,15 @@ def split(arguments: list[str]) -> tuple[list[str], str, list[str]]:
             takes_next = "=" not in option and option not in _SWITCHES
         else:
             takes_next = len(option[1:].lstrip(_SHORT_SWITCHES)) == 1
-        position += 1 + takes_next
+        position += 2 if takes_next else 1
     if position >= len(arguments):
         raise BadInput("no image is named", "Write `imgbuild run [OPTION...] IMAGE [COMMAND]`.")
     command = arguments[position + 1 :]
-    return arguments[:position], arguments[position], command[command[:1] == ["--"] :]
+    return (
+        arguments[:position],
+        arguments[position],
+        command[1:] if command[:1] == ["--"] else command,
+    )
 
 
 def run(
@@ -55,7 +59,9 @@ def run(
     if not (image := engine.image(name)):
         output.note(f"pulling {name}")
         image = transfer.pull(engine, name)
-    ours = ["--rm", "--interactive", *["--tty"] * (sys.stdin.isatty() and sys.stdout.isatty())]
+    ours = ["--rm", "--interactive"]
+    if sys.stdin.isatty() and sys.stdout.isatty():
+        ours.append("--tty")
     if not any(option.startswith(("--shm-size", "--ipc", "--pod")) for option in options):
         ours.append(f"--shm-size={SHM_SIZE}")
     if not any(option.startswith("--gpus") or "nvidia.com/gpu" in option for option in options):
@@ -63,7 +69,8 @@ def run(
         if os.path.basename(program) == "podman":  # it reads CDI where its API does not
             trial = [program, "run", "--rm", "--entrypoint=true", by_cdi, image.id]
             done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True)
-            ours += [by_cdi] * (done.returncode == 0)
+            if done.returncode == 0:
+                ours.append(by_cdi)
         elif request := Containers(engine).gpu_request(image.id):
             ours.append("--gpus=all" if request == "gpus" else by_cdi)
     if "IMGBUILD_DEVICE" in os.environ:

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import platform
 import shutil
 import subprocess
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from imgbuild.diagnose import smi
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.client import Engine
 from imgbuild.errors import ImgbuildError
-from imgbuild.model import Finding
+from imgbuild.model import IMAGE_PLATFORM, Finding
 from imgbuild.reference import tables
 from imgbuild.support.text import numbers
 
@@ -95,7 +94,7 @@ def add_engine(host: Host) -> ImgbuildError | None:
         host.findings[-1] = replace(
             host.findings[-1], evidence=("the engine has no NVIDIA runtime, hook or CDI device",)
         )
-    if (info.get("Architecture") or platform.machine()) not in ("x86_64", "amd64"):
+    if engine.platform != IMAGE_PLATFORM:
         host.findings.append(
             Finding(
                 cause="cpu-instructions",

@@ -17,7 +17,7 @@ from imgbuild.choose import propose
 from imgbuild.diagnose import smi
 from imgbuild.diagnose.clues import Clues
 from imgbuild.diagnose.patterns import Patterns, groups
-from imgbuild.model import Cell, Finding, Severity
+from imgbuild.model import Finding, Severity, Targets
 from imgbuild.reference import facts
 from imgbuild.support.text import clean, listing
 
@@ -95,9 +95,8 @@ def _quote(lines: list[bytes], skip: int) -> str:
         return text
     kept = (n for n, each in enumerate(text) for byte in each.encode() if byte not in _IGNORED)
     start = max(0, next(itertools.islice(kept, skip, None), len(text) - _QUOTED) - 80)
-    return (
-        "..." * bool(start) + text[start : start + _QUOTED] + "..." * (start + _QUOTED < len(text))
-    )
+    before, after = "..." if start else "", "..." if start + _QUOTED < len(text) else ""
+    return before + text[start : start + _QUOTED] + after
 
 
 def _scan(chunk: bytes, hits: dict[str, _Hit], done: set[int]) -> None:
@@ -158,7 +157,7 @@ def _finding(hit: _Hit, clues: Clues) -> Finding:
         severity="info" if rule.cause == "harmless" else rule.severity,
         message=message.format(**values),
         evidence=tuple(hit.evidence),
-        fix=" ".join([fix, *(_way_out(clues) if rule.row else ())]),
+        fix=" ".join([fix, *(_advice(clues) if rule.row else ())]),
         arch=clues.archs[0] if len(clues.archs) == 1 and rule.cause != "harmless" else None,
     )
 
@@ -167,12 +166,12 @@ def _row(framework: str, version: str | None, clues: Clues) -> str | None:
     version = version or next(reversed(propose.releases(framework)), None)
     if not version or not clues.archs:
         return None
-    cell = Cell(id="", framework=framework, version=version, archs=clues.archs, driver=clues.driver)
-    found = propose.nearest(cell)
-    return propose.row(found) if found else None
+    targets = Targets(archs=clues.archs, driver=clues.driver)
+    found = propose.nearest(propose.BareRow(framework, version, targets))
+    return str(found) if found else None
 
 
-def _way_out(clues: Clues) -> Iterator[str]:
+def _advice(clues: Clues) -> Iterator[str]:
     if not (framework := clues.framework):
         return
     version = clues.versions.get(framework)

@@ -20,7 +20,8 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import version_gte
 
 from imgbuild.errors import BadInput, Halt, ImgbuildError, Unavailable
-from imgbuild.model import IMAGE_PLATFORM
+from imgbuild.model import IMAGE_PLATFORM, Platform
+from imgbuild.oci.image import Image
 from imgbuild.support import cancel
 from imgbuild.support.limits import timeout
 from imgbuild.support.text import clean
@@ -34,24 +35,16 @@ _TRANSPORT = (
     ConnectionError,
     TimeoutError,
 )
-_START = ("Entrypoint", "Cmd", "User", "WorkingDir")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageInfo:
+class EngineImage(Image):
+    """An image with the names that one engine has for it."""
+
     id: str
     size: int
-    architecture: str
-    layers: tuple[str, ...]
-    env: dict[str, str]
-    start: tuple[Any, ...]  # its entry point, command, user and working folder
-    labels: dict[str, str]
     tags: tuple[str, ...]
     digests: tuple[str, ...]
-
-
-def parse_env(items: list[str] | None) -> dict[str, str]:
-    return {name: value for name, _, value in (item.partition("=") for item in items or ())}
 
 
 def stream_error(event: Mapping[str, Any]) -> str | None:
@@ -61,7 +54,7 @@ def stream_error(event: Mapping[str, Any]) -> str | None:
 
 
 def disk_full() -> Halt:
-    fix = "Free some space, for one with `imgbuild prune`, and run again."
+    fix = "Free some space, for example with `imgbuild prune`, and run again."
     return Halt("the container engine's disk is full", fix)
 
 
@@ -165,11 +158,16 @@ class Engine:
         return re.sub(r"\W", "", "".join(self.info[key] for key in keys))[-200:]
 
     @property
+    def platform(self) -> Platform:
+        """Of the machine that it runs on."""
+        return Platform.of(self.info.get("Architecture") or "unknown")
+
+    @property
     def has_containerd(self) -> bool:
         """Whether it keeps images in the containerd store."""
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
 
-    def unpacked_size(self, image: ImageInfo) -> int:
+    def unpacked_size(self, image: EngineImage) -> int:
         """The containerd store's own figure counts packed layers."""
         if not self.has_containerd:
             return image.size
@@ -206,33 +204,31 @@ class Engine:
         is_local = self.api.base_url == "http+docker://localhost" and root.is_absolute()
         return shutil.disk_usage(root).free if is_local and os.path.exists(root) else None
 
-    def _inspect(self, name: str) -> Any:
+    def _inspect(self, name: str, platform: Platform) -> Any:
         """Docker 28's containerd store describes the host's platform, unless it is given one."""
         if version_gte(self.api.api_version, "1.49") and not self.is_podman:
-            system, architecture = IMAGE_PLATFORM.split("/")
-            wanted = {"platform": json.dumps({"os": system, "architecture": architecture})}
+            wanted = {
+                "platform": json.dumps({"os": "linux", "architecture": platform.architecture})
+            }
             reply = self.api._get(self.api._url("/images/{0}/json", name), params=wanted)
             if reply.ok and reply.json().get("Architecture"):
                 return reply.json()
         return self.api.inspect_image(name)
 
-    def image(self, name: str) -> ImageInfo | None:
+    def image(self, name: str, platform: Platform = IMAGE_PLATFORM) -> EngineImage | None:
         with self.calling():
             try:
-                found = self._inspect(name)
+                found = self._inspect(name, platform)
             except APIError as error:
                 if isinstance(error, NotFound) or error.status_code == 400:
                     return None
                 raise
-        config = found.get("Config") or {}
-        return ImageInfo(
+        return EngineImage(
             id=found["Id"],
             size=found["Size"],
-            architecture=found["Architecture"],
+            platform=Platform.of(found["Architecture"]),
             layers=tuple(found["RootFS"].get("Layers", ())),
-            env=parse_env(config.get("Env")),
-            start=tuple(config.get(key) or None for key in _START),
-            labels=config.get("Labels") or {},
+            config=found.get("Config") or {},
             tags=tuple(found.get("RepoTags") or ()),
             digests=tuple(found.get("RepoDigests") or ()),
         )

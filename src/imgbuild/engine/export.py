@@ -1,6 +1,5 @@
 """An image's config and layers out of the engine, with each layer packed once."""
 
-import hashlib
 import io
 import json
 import os
@@ -8,50 +7,35 @@ import re
 import tarfile
 import tempfile
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import IO, Any, cast
 
 import zstandard
 from isal import igzip
 
 from imgbuild.engine import transfer
-from imgbuild.engine.client import Engine, ImageInfo
+from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.handover import hand_over
 from imgbuild.errors import Unavailable
 from imgbuild.inspect.readers import unpacked
 from imgbuild.model import Compression
-from imgbuild.support import cancel
+from imgbuild.oci.image import CHUNK, Image, copy
+from imgbuild.oci.push import Send
+from imgbuild.support import files
 
-CHUNK = 1 << 20
 _MAX_CONFIG = 8 << 20
 _WORKERS = min(4, os.cpu_count() or 1)
-
-
-def copy(source: IO[bytes], write: Callable[[bytes], object]) -> str:
-    """Returns the digest of what it copied."""
-    seen = hashlib.sha256()
-    while chunk := source.read(CHUNK):
-        cancel.checkpoint()
-        seen.update(chunk)
-        write(chunk)
-    return f"sha256:{seen.hexdigest()}"
 
 
 class Exporter:
     """A layer is known by the hash of what was read, whatever the engine calls it."""
 
     def __init__(
-        self,
-        image: ImageInfo,
-        wanted: set[str],
-        compression: Compression,
-        scratch: Path,
-        send: Callable[[str, IO[bytes]], object],
+        self, image: EngineImage, wanted: set[str], compression: Compression, send: Send
     ) -> None:
-        """`send` gets each wanted layer's hash and packed file, in a thread of its own."""
-        self.image, self.compression, self.scratch, self.send = image, compression, scratch, send
+        """`send` is called in a thread of its own for each wanted layer."""
+        self.image, self.compression, self.send = image, compression, send
+        self.scratch = files.cache_dir("packing")
         self._missing = set(wanted)
         self._config: bytes | None = None
         self._pool = ThreadPoolExecutor(_WORKERS)
@@ -75,7 +59,7 @@ class Exporter:
                 self._jobs.append(self._pool.submit(self._send, layer, packed))
 
     def _save(self, engine: Engine) -> None:
-        """That stream has one layer at a time, so they are spooled to be packed side by side."""
+        """`docker save` gives one layer at a time. Each is spooled, to be packed in parallel."""
         room = threading.Semaphore(_WORKERS)  # bounds the layers that wait on disk
         with (
             transfer.saved(engine, self.image.id) as stream,
@@ -97,13 +81,12 @@ class Exporter:
                         self._jobs[-1].add_done_callback(lambda _: room.release())
 
     def _is_layer(self, blob: io.BufferedReader, size: int) -> bool:
-        """If not it is a document, which is kept if it is the config."""
+        """A blob that is not a layer is a JSON document. The image's config is kept."""
         if blob.peek(2)[:2] != b'{"' or size > _MAX_CONFIG:
             return True
         content = blob.read()
-        document, image = json.loads(content), self.image
-        layers = tuple((document.get("rootfs") or {}).get("diff_ids") or ())
-        if layers == image.layers and document["config"].get("Labels") == image.labels:
+        described = Image.parse(json.loads(content))
+        if (described.layers, described.labels) == (self.image.layers, self.image.labels):
             self._config = content
         return False
 

@@ -15,14 +15,14 @@ from urllib.parse import parse_qs, urlsplit
 
 from docker.errors import APIError
 
-from imgbuild.engine.client import Engine, ImageInfo
-from imgbuild.oci.registry import digest_of
+from imgbuild.engine.client import Engine, EngineImage
+from imgbuild.oci.image import digest_of
 
 Taker = Callable[[io.BufferedReader, int], object]  # given a blob and its size
 _TLS_HELLO = b"\x16"
 
 
-def hand_over(engine: Engine, image: ImageInfo, unwanted: Container[str], take: Taker) -> None:
+def hand_over(engine: Engine, image: EngineImage, unwanted: Container[str], take: Taker) -> None:
     """Calls `take` from several threads. An engine that cannot reach this process gives nothing."""
     is_here = engine.info.get("Name") == socket.gethostname()
     if not (engine.has_containerd and is_here and image.tags):  # an image goes with its last name

@@ -7,12 +7,13 @@ from typing import IO, cast
 from docker.errors import APIError
 from docker.utils import parse_repository_tag
 
-from imgbuild.engine.client import Engine, ImageInfo, disk_full, stream_error
+from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
 from imgbuild.errors import Unavailable
+from imgbuild.model import IMAGE_PLATFORM
 from imgbuild.oci import logins
 
 
-def pull(engine: Engine, name: str) -> ImageInfo:
+def pull(engine: Engine, name: str) -> EngineImage:
     repository, reference = parse_repository_tag(name)
     host = logins.split_name(name)[0]
     login = logins.login_for(host)
@@ -24,7 +25,7 @@ def pull(engine: Engine, name: str) -> ImageInfo:
                 stream=True,
                 decode=True,
                 auth_config=login,
-                platform="linux/amd64",
+                platform=IMAGE_PLATFORM,
             )
             with engine.streaming():
                 problem = next(filter(None, map(stream_error, events)), None)

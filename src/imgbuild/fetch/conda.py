@@ -13,8 +13,10 @@ from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.fetch import settings
 from imgbuild.fetch.download import INDEX_FIX, Remote
+from imgbuild.model import IMAGE_PLATFORM
 from imgbuild.support import files
 
+SUBDIR: Any = IMAGE_PLATFORM.conda_subdir
 GLIBC = "2.28"  # the oldest that a base may have
 _T = TypeVar("_T")
 _one_at_a_time = threading.Lock()
@@ -43,7 +45,7 @@ def wait(work: Coroutine[Any, Any, _T]) -> _T:
 
 
 def records(name: str) -> list[rattler.RepoDataRecord]:
-    found = wait(gateway().query([channel()], ["linux-64", "noarch"], [name], recursive=False))
+    found = wait(gateway().query([channel()], [SUBDIR, "noarch"], [name], recursive=False))
     return [record for subdir in found for record in subdir]
 
 
@@ -89,7 +91,7 @@ def solve(
                 [channel()],
                 [rattler.MatchSpec(spec, strict=False) for spec in specs],  # as conda reads them
                 gateway=gateway(),
-                platforms=["linux-64", "noarch"],
+                platforms=[SUBDIR, "noarch"],
                 locked_packages=kept,
                 constraints=limits,
                 virtual_packages=virtual,

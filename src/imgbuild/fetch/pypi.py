@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, urlsplit
 
 import pypi_simple
 from packaging.utils import (
@@ -57,7 +56,7 @@ def _read_page(index: Index, name: str) -> list[_File]:
 
 
 def _read_folder(index: Index, name: str) -> list[_File]:
-    folder = Path(unquote(urlsplit(index.page(name)).path))
+    folder = index.folder if index.flat else index.folder / name
     if (folder / "index.html").is_file():
         html = (folder / "index.html").read_text(encoding="utf-8", errors="replace")
     else:

@@ -22,7 +22,7 @@ def has(remote: Remote) -> Path | None:
 
 
 def fetch(remote: Remote) -> Path:
-    """Its folder's name is its sha256."""
+    """Download a file unless it is kept already. Its folder is named for its sha256."""
     home = files.cache_dir("wheels")
     if place := has(remote):
         place.touch()
@@ -51,7 +51,8 @@ def _make_room(home: Path) -> None:
                 discard(path)
 
 
-def held(hashes: Iterable[str], python: str) -> Path | None:
+def wheel_for(hashes: Iterable[str], python: str) -> Path | None:
+    """A kept wheel that has one of these hashes, and installs on that Python."""
     home = files.cache_dir("wheels")
     for digest in hashes:
         for path in (home / digest).glob("*.whl"):

@@ -21,8 +21,10 @@ class Cuda(Framework):
         return [name for name in tables.TOOLKITS if numbers(name) >= (11, 7)]
 
     def caps(self, version: str) -> list[str]:
-        """The wheels whose versions follow the toolkit's are of this release."""
+        """Hold NVIDIA's wheels to this release, where their versions follow the toolkit's."""
         major, minor = (*numbers(version), 0)[:2]
-        stems = ["nvidia-cuda-runtime", "nvidia-cuda-nvrtc", *["nvidia-cublas"] * (major == 12)]
+        stems = ["nvidia-cuda-runtime", "nvidia-cuda-nvrtc"]
+        if major == 12:
+            stems.append("nvidia-cublas")
         ours = [f"{sonames.wheel_name(stem, major)}=={major}.{minor}.*" for stem in stems]
         return ours + [f"{name}<0" for each, name in _RUNTIMES.items() if each != major]

@@ -40,8 +40,8 @@ class Jax(Framework):
         return [f"jax=={version}", f"jaxlib<={version}"]  # the older ones do not require jaxlib
 
     def cuda_libraries(self, version: str) -> list[str]:
-        """As the `cuda12` extra of jax itself did, before the plugin had one."""
-        return ["nvidia-cudnn-cu12>=8.9.2.26,<9"] * (numbers(version) < (0, 4, 29))
+        """Older plugins do not name cuDNN. This is the range in jax's own `cuda12` extra."""
+        return ["nvidia-cudnn-cu12>=8.9.2.26,<9"] if numbers(version) < (0, 4, 29) else []
 
     def stated_cuda(self, install: Install) -> str | None:
         majors = (re.search("_cuda([0-9]+)", library.path) for library in install.libraries)

@@ -63,7 +63,7 @@ class TensorFlow(Framework):
         shared = None if modern else _stated(install, "cuda_lib") or built.cuda
         own = {"cudart": None if modern else built.cuda}
         families = ["cudart", "cublas", "cufft", "cusolver", "cusparse", "cudnn"]
-        for family in families + ["curand"] * (not modern):
+        for family in families if modern else [*families, "curand"]:
             version = _stated(install, family) or own.get(family, shared)
             if family == "cudnn":
                 version = built.cudnn and built.cudnn.split(".")[0]

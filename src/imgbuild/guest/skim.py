@@ -119,7 +119,8 @@ def listing(patterns: Dict[str, str]) -> Iterator[Tuple[str, str, str]]:
             if entry.is_symlink():
                 yield path, "", os.readlink(path)
             elif entry.is_dir():
-                folders += [path] * (entry.stat().st_dev == device)
+                if entry.stat().st_dev == device:
+                    folders.append(path)
             elif entry.is_file() and (named(path) or (not source(path) and _is_elf(path))):
                 status = entry.stat()
                 yield path, f"{status.st_ino} {status.st_ctime_ns} {status.st_size}", ""

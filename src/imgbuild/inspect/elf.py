@@ -13,7 +13,7 @@ from elftools.construct import ConstructError
 from elftools.elf.structs import ELFStructs
 
 from imgbuild.inspect import fatbin, patterns
-from imgbuild.model import DeviceCode, Fatbin, Library
+from imgbuild.model import DeviceCode, Fatbin, Library, Platform
 from imgbuild.support import sets
 
 MAGIC = b"\x7fELF"
@@ -27,7 +27,7 @@ _DYNAMIC = struct.Struct("<qQ")
 _SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
 _WEAK = 2
 _FRAMEWORK, _CUDA_NAME = re.compile(patterns.FRAMEWORK_SYMBOL), re.compile(patterns.CUDA_NAME)
-_PLATFORMS = {"EM_X86_64": "amd64", "EM_AARCH64": "arm64", "EM_PPC64": "ppc64le"}
+_CPUS = {"EM_X86_64": "amd64", "EM_AARCH64": "arm64", "EM_PPC64": "ppc64le"}
 _RELEASE = re.compile(rb"Cuda compilation tools, release ([0-9]+\.[0-9]+)")
 _UNREADABLE = (ELFError, ConstructError, struct.error, ValueError, OverflowError, KeyError)
 
@@ -43,7 +43,7 @@ def read_library(path: str, file: IO[bytes]) -> Library:
 
 @cache
 def _layout(identity: bytes) -> ELFStructs:
-    """By class and byte order. pyelftools' ELFFile makes these anew for each file, in 2 ms."""
+    """Cached by class and byte order, since pyelftools takes 2 ms to make them."""
     if not re.fullmatch(MAGIC + b"[\1\2]{2}", identity):
         raise fatbin.Damaged("its class or byte order is not one of ELF's")
     layout = ELFStructs(little_endian=identity[5] == 1, elfclass=32 * identity[4])
@@ -112,7 +112,7 @@ class _Elf:
         library = Library(
             path=path,
             kind=self.kind(path),
-            platform="linux/" + _PLATFORMS.get(self.elf["e_machine"], "other"),
+            platform=Platform.of(_CPUS.get(self.elf["e_machine"], "other")),
             opens=self.opens(tags["needed"]),
             soname=next(iter(tags["soname"]), None),
             needed=tuple(tags["needed"]),
@@ -167,7 +167,7 @@ class _Elf:
         return tuple(sorted(names))
 
     def framework_symbols(self) -> tuple[list[int], list[int]]:
-        """Those that it cannot load without, and those that it defines."""
+        """The framework's symbols that this file needs in order to load, and those it defines."""
         imports: list[int] = []
         exports: list[int] = []
         data = self.data

@@ -3,9 +3,8 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from imgbuild.frameworks.base import Framework, Install
 from imgbuild.inspect.tree import Tree
 from imgbuild.model import Library
 from imgbuild.reference import sonames
@@ -62,29 +61,32 @@ class Loader:
                 return library
         return None
 
-    def load(self, framework: Framework, install: Install, opened: list[str]) -> dict[str, Library]:
-        """All that a framework would load, by name. Once loaded, a name serves everyone."""
-        inherited = self._interpreter_rpath(install.root)
+    def load(
+        self, first: Sequence[Library], opened: Sequence[str], site: str, *, from_wheels: bool
+    ) -> dict[str, Library]:
+        """All that loading `first` would load, by name, if those libraries also dlopen `opened`.
+
+        With `from_wheels`, NVIDIA's wheels in the site-packages folder `site` are searched too.
+        """
+        inherited = self._interpreter_rpath(site)
         wheels = []
-        if framework.preloads:
-            nvidia = self.tree.resolve(f"{install.root}/nvidia") + "/"
+        if from_wheels:
+            nvidia = self.tree.resolve(f"{site}/nvidia") + "/"
             folders = (posixpath.dirname(path) for path in self.tree.files)
             wheels = sorted({folder for folder in folders if folder.startswith(nvidia)})
-        pattern = re.compile(f"{framework.at_import}|{framework.on_gpu}")
-        queue = [library for library in install.libraries if pattern.match(library.name)]
+        queue = list(first)
         loaded = {library.soname or library.name: library for library in queue}
-        roots = len(queue)
         for index, library in enumerate(queue):
-            first = [] if library.runpath else [*_expand(library, library.rpath), *inherited]
+            rpath = [] if library.runpath else [*_expand(library, library.rpath), *inherited]
             then = [*_expand(library, library.runpath), *wheels]
-            for name in (*library.needed, *(opened if index < roots else ())):
-                if name not in loaded and (found := self.find(name, first, then)):
+            for name in (*library.needed, *(opened if index < len(first) else ())):
+                if name not in loaded and (found := self.find(name, rpath, then)):
                     loaded[name] = found
                     queue.append(found)
         return loaded
 
     def with_parts(self, libraries: Iterable[Library]) -> list[Library]:
-        """These, and the parts that cuDNN opens from beside itself."""
+        """These libraries, and the parts that cuDNN opens from beside itself."""
         found = {library.path: library for library in libraries}
         for path in [path for path, lib in found.items() if sonames.family(lib.name) == "cudnn"]:
             folder, major = posixpath.dirname(path), sonames.major(path)
@@ -95,7 +97,7 @@ class Loader:
         return list(found.values())
 
     def find_for(self, library: Library, name: str) -> Library | None:
-        """As a library that Python has loaded would."""
+        """Find what a library needs, when Python has loaded that library."""
         inherited = self._interpreter_rpath(library.path)
         first = [] if library.runpath else [*_expand(library, library.rpath), *inherited]
         return self.find(name, first, _expand(library, library.runpath))

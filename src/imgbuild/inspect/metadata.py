@@ -8,6 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from imgbuild.inspect.tree import Tree
+from imgbuild.model import IMAGE_PLATFORM
 
 
 def linux(python: str = "3.11") -> dict[str, str]:
@@ -16,7 +17,7 @@ def linux(python: str = "3.11") -> dict[str, str]:
         "os_name": "posix",
         "sys_platform": "linux",
         "platform_system": "Linux",
-        "platform_machine": "x86_64",
+        "platform_machine": IMAGE_PLATFORM.machine,
         "python_version": python,
         "python_full_version": f"{python}.0",
     }

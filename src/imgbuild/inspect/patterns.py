@@ -1,4 +1,4 @@
-"""The patterns that readers look for. guest/skim.py is given them, and keeps the same."""
+"""The patterns that readers look for. guest/skim.py is given them, so it keeps what matches."""
 
 import re
 import tomllib
@@ -23,4 +23,4 @@ TEXT = re.compile(
 )
 PRESENCE = re.compile(r"/libdevice[^/]*\.bc$")
 NAMED = re.compile("|".join(each.pattern for each in (LIBRARY, PTXAS, TEXT, PRESENCE)))
-SOURCE = re.compile(r"\.(py[ci]?|h|hpp|cuh|inc|js|ts|gz)$")  # and so not even opened
+SOURCE = re.compile(r"\.(py[ci]?|h|hpp|cuh|inc|js|ts|gz)$")  # never opened

@@ -84,16 +84,18 @@ def unpacked(stream: IO[bytes]) -> IO[bytes]:
     return cast(IO[bytes], igzip.open(stream)) if head.startswith(b"\x1f\x8b") else stream
 
 
-def read_path(path: Path) -> Tree:
+def read_path(path: Path, name: str = "") -> Tree:
+    """Messages call it `name`, or else by its path."""
+    name = name or str(path)
     if path.is_dir():
         return _read_folder(path.resolve())
     if not path.is_file():
         raise BadInput(f"{path} is not a regular file", "Name a wheel, library, folder or image.")
-    with undamaged(str(path)):
+    with undamaged(name):
         if path.name.endswith((".whl", ".zip")):
-            return _read_wheel(path)
+            return _read_wheel(path, Budget(name))
         if path.name.endswith((".conda", ".tar.bz2")):
-            return _read_conda(path)
+            return _read_conda(path, Budget(name, path.stat().st_size))
     with path.open("rb") as file:
         if file.read(4) != elf.MAGIC:
             raise BadInput(
@@ -106,8 +108,8 @@ def read_path(path: Path) -> Tree:
     return Tree("package", {library.path: library})
 
 
-def _read_wheel(path: Path) -> Tree:
-    tree, budget = Tree("package"), Budget(str(path))
+def _read_wheel(path: Path, budget: Budget) -> Tree:
+    tree = Tree("package")
     with zipfile.ZipFile(path) as wheel:
         for member in wheel.infolist():
             budget.spend(member.file_size, member.compress_size)
@@ -120,8 +122,8 @@ def _read_wheel(path: Path) -> Tree:
     return tree
 
 
-def _read_conda(path: Path) -> Tree:
-    tree, budget = Tree("package"), Budget(str(path), path.stat().st_size)
+def _read_conda(path: Path, budget: Budget) -> Tree:
+    tree = Tree("package")
     if path.name.endswith(".tar.bz2"):
         with tarfile.open(path, "r:bz2") as archive:
             add_members(tree, archive, budget)
@@ -157,7 +159,8 @@ def add_members(tree: Tree, archive: tarfile.TarFile, budget: Budget) -> list[st
             hidden.append(path)
         elif member.isreg() and wanted(path) and (content := archive.extractfile(member)):
             tree.add(path, read_entry(path, content))
-            hidden += [path] * (path not in tree.files)
+            if path not in tree.files:
+                hidden.append(path)
     return hidden
 
 
@@ -179,7 +182,7 @@ def _read_folder(root: Path) -> Tree:
                     if first != entry.path:
                         tree.add_copy(entry.path, first)
                         continue
-                    # What is not sought by name may be a secret that is not ours to read.
+                    # A file that we may not read is no fault, unless its name says that it matters.
                     private = () if patterns.NAMED.search(entry.path) else (PermissionError,)
                     with suppress(*private), open(entry.path, "rb") as file:
                         tree.add(entry.path, read_entry(entry.path, file, mappable=True))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import IO, Literal
 
 from imgbuild.inspect import elf, patterns, records
-from imgbuild.model import IMAGE_PLATFORM, Library
+from imgbuild.model import IMAGE_PLATFORM, Library, Platform
 
 # A `package` is a wheel or one library: whatever it needs is expected to come from elsewhere.
 Kind = Literal["image", "folder", "package"]
@@ -25,7 +25,7 @@ _CACHE = re.compile(
 
 
 def wanted(path: str) -> bool:
-    """Whether it is worth opening."""
+    """Whether a file's name leaves it worth opening."""
     return bool(patterns.NAMED.search(path) or not patterns.SOURCE.search(path))
 
 
@@ -44,7 +44,7 @@ def _text(path: str, text: str) -> str:
 
 
 def read_entry(path: str, stream: IO[bytes], *, mappable: bool = False) -> Library | str | None:
-    """The facts of a file: a library, the text of one that is sought by name, or nothing."""
+    """The facts of a file: a library, the text of a file that the patterns name, or nothing."""
     if patterns.TEXT.search(path):
         return _text(path, stream.read(_MAX_TEXT).decode(errors="replace"))
     if patterns.PRESENCE.search(path) or path == NULL_DRIVER:
@@ -86,12 +86,12 @@ class Tree:
     links: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     same: dict[str, str] = field(default_factory=dict)  # a hard link, to its file's first path
-    stated_platform: str | None = None
+    stated_platform: Platform | None = None
 
     @property
-    def platform(self) -> str:
+    def platform(self) -> Platform:
         counts = Counter(lib.platform for lib in self.libraries() if lib.kind != "cubin")
-        del counts["linux/other"]
+        del counts[Platform.of("other")]
         return self.stated_platform or max(counts, key=counts.__getitem__, default=IMAGE_PLATFORM)
 
     def add(self, path: str, entry: Library | str | None) -> None:
@@ -107,7 +107,7 @@ class Tree:
             self.add(path, entry)
 
     def drop_caches(self, root: str = "") -> "Tree":
-        """A cache is no installation. What an environment links to in one is the environment's."""
+        """Drop package managers' caches, except for files that an environment links to."""
         cached = {path for path in (*self.files, *self.links) if _CACHE.search(path, len(root))}
         for path in [path for path in self.links if cached and path not in cached]:
             if (target := self.resolve(path)) in cached:

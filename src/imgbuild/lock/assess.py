@@ -1,20 +1,20 @@
 """Judging the packages of a lock, from their measurements and with no image."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
-from typing import Protocol
 
 from imgbuild import catalogue, frameworks
-from imgbuild.choose.build import Plan, demands
 from imgbuild.choose.finder import Finder
+from imgbuild.choose.framework import FrameworkChoice
 from imgbuild.errors import Unavailable
-from imgbuild.model import DEFAULT_BASE, Artifact, Assessment, Cell, Finding, Library, Package
+from imgbuild.lock.lockfile import Pin, SourcePin, with_source_names
+from imgbuild.model import DEFAULT_BASE, Artifact, Assessment, Finding, Library, Package
 from imgbuild.reference import facts, sonames
 from imgbuild.support import sets
-from imgbuild.support.text import agree, listing, numbers
+from imgbuild.support.text import agree, numbers, some_of
 from imgbuild.verdict import judging, problems
 from imgbuild.verdict.judge import unknown, worst
 from imgbuild.verdict.judging import Judged
@@ -22,44 +22,39 @@ from imgbuild.verdict.kernels import is_vendor_decider
 from imgbuild.verdict.needs import Presence
 
 
-class Pinned(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def version(self) -> str: ...
-    @property
-    def layer(self) -> str: ...
-    @property
-    def sha256(self) -> tuple[str, ...]: ...
-
-
 class InLock:
-    """NVIDIA's wheels are known by their names."""
+    """What surrounds a package in a lock. NVIDIA's wheels are known by their names alone."""
 
     installed = True
 
     def __init__(
         self,
-        cell: Cell,
-        plan: Plan,
-        pins: Sequence[Pinned],
-        entries: list[Artifact],
+        choice: FrameworkChoice,
+        pins: Sequence[Pin],
+        python: str,
         finder: Finder,
+        sources: Sequence[SourcePin] = (),
     ) -> None:
-        self.cell, self.plan, self.pins = cell, plan, pins
-        self.entries, self.finder = entries, finder
-        self.cuda = plan.assessment.stacks[0].built_for.cuda
-        self.complete = True  # False where some packages could not be measured
-        every = [*plan.build, *entries]
+        self.choice, self.pins, self.finder = choice, pins, finder
+        self.cuda = choice.built_for_cuda
+        self.demands = judging.demands(with_source_names(choice.wanted, sources), choice.targets)
+        measured = _measured(pins, self.demands.required, python, finder)
+        self.entries = [*filter(None, measured.values())]
+        self.unread = [name for name, entry in measured.items() if not entry]
+        if sources:
+            from imgbuild.lock.sources import entries  # slow to import
+
+            self.entries += entries(choice.wanted, sources, finder)
+        every = [*choice.build, *self.entries]
         self._names = {n for e in every for lib in e.libraries for n in (lib.name, lib.soname)}
-        self._conda = {each.name: each for each in plan.cuda.conda}
+        self._conda = {each.name: each for each in choice.cuda.conda}
         self._exports: dict[str, set[int] | None] = {}
 
-    def wheels_of(self, name: str) -> list[Pinned]:
+    def wheels_of(self, name: str) -> list[Pin]:
         family = sonames.family(name)
         return [pin for pin in self.pins if family and sonames.is_wheel_of(pin.name, family)]
 
-    def _wheel(self, name: str) -> Pinned | None:
+    def _wheel(self, name: str) -> Pin | None:
         exact = sonames.follows_wheel(name)
         fitting = (
             p for p in self.wheels_of(name) if not exact or agree(p.version, sonames.major(name))
@@ -76,23 +71,28 @@ class InLock:
         return found if found and agree(found.version, wanted) else None
 
     def find(self, package: Artifact, library: Library, name: str) -> Presence:
-        if name in self._names or re.match(self.plan.framework.linked_as, name):
+        if name in self._names or re.match(self.choice.framework.linked_as, name):
             return "found"
         if sonames.family(name):
             if self._wheel(name) or self._from_conda(package, name):
                 return "found"
             # An old framework holds CUDA's libraries itself, and the catalogue does not list them.
-            is_brief = not all(each.whole for each in self.plan.build)
-            unlisted = is_brief and not (self.plan.cuda.requirements or self._conda)
+            is_brief = not all(each.whole for each in self.choice.build)
+            unlisted = is_brief and not (self.choice.cuda.requirements or self._conda)
             fits = agree(sonames.cuda_of([name]) or "", self.cuda or "")
-            if fits and (unlisted or not (self.complete or self.instead_of(name))):
+            if fits and (unlisted or (self.unread and not self.instead_of(name))):
                 return "unknown"
             return "absent"
-        apt = [re.split("[:=]", each)[0] for each in self.cell.apt]
-        if facts.in_system(name, apt) or self.cell.base != DEFAULT_BASE:
+        wanted = self.choice.wanted
+        apt = [re.split("[:=]", each)[0] for each in wanted.apt]
+        if facts.in_system(name, apt) or wanted.base != DEFAULT_BASE:
             return "found"
-        is_listed = all(map(facts.knows_apt, apt)) and not (self.cell.conda or self.cell.run)
-        if not is_listed or not (self.complete or facts.apt_for([name])):
+        may_have_more = wanted.packages.conda or wanted.has_run_lines
+        if (
+            may_have_more
+            or not all(map(facts.knows_apt, apt))
+            or (self.unread and not facts.apt_for([name]))
+        ):
             return "unknown"
         return "absent"
 
@@ -128,19 +128,19 @@ class InLock:
         return ".".join(holder.version.split(".")[:2]) if holder else None
 
     def exports(self, package: Artifact, framework: str) -> set[int] | None:
-        own = self.plan.build if self.plan.framework.runtime == framework else ()
+        own = self.choice.build if self.choice.framework.runtime == framework else ()
         whole = [
             each if each.whole else catalogue.remembered(each.name, each.sha256) for each in own
         ]
         if not all(whole):
-            # Reading them takes the framework's download, and an exact pin vouches for them.
+            # Reading the symbols means downloading the framework. An exact pin is proof enough.
             stated = (judging.requirement(text) for text in package.depends)
             if not self.finder.online or any(
                 r.name == own[0].name and any(s.operator == "==" for s in r.specifier)
                 for r in stated
             ):
                 return None
-            python = self.plan.pythons[0]
+            python = self.choice.pythons[0]
             hashes = {pin.name: pin.sha256 for pin in self.pins}
             whole = [self.finder.locked(e.name, e.version, hashes[e.name], python) for e in own]
         if framework not in self._exports:
@@ -151,25 +151,17 @@ class InLock:
         return self._exports[framework]
 
 
-@dataclass(frozen=True)
-class Verdicts:
-    assessment: Assessment
-    packages: list[Judged]
-    around: InLock
-
-
 @cache
 def _is_known_gpu_package(name: str) -> bool:
     return facts.of(name, "0").compiles or any(each.whole for each in catalogue.builds(name))
 
 
 def _measured(
-    cell: Cell, pins: Sequence[Pinned], python: str, finder: Finder
+    pins: Sequence[Pin], required: Collection[str], python: str, finder: Finder
 ) -> dict[str, Artifact | None]:
     """Of a framework's own dependencies, only those that are known to use a GPU are read."""
-    required = demands(cell).required
 
-    def read(pin: Pinned) -> Artifact | None:
+    def read(pin: Pin) -> Artifact | None:
         try:
             return finder.locked(pin.name, pin.version, pin.sha256, python)
         except Unavailable:
@@ -188,79 +180,62 @@ def _measured(
     found = {pin.name: finder.known(pin.name, pin.sha256) for pin in chosen}
     if rest := [pin for pin in chosen if not found[pin.name]]:
         if finder.online:
-            finder.announce(f"measuring {_some([pin.name for pin in rest], 3)}")
+            finder.announce(f"measuring {some_of([pin.name for pin in rest], 3)}")
         with ThreadPoolExecutor(4) as pool:
             found |= zip((pin.name for pin in rest), pool.map(read, rest), strict=True)
     return found
 
 
-def judge(
-    cell: Cell,
-    plan: Plan,
-    pins: Sequence[Pinned],
-    python: str,
-    finder: Finder,
-    unlocked: Sequence[str] = (),
-    sources: Sequence[Artifact] = (),
-) -> Verdicts:
-    """`unlocked` names the packages that are wanted, and whose versions are not known."""
-    measured = _measured(cell, pins, python, finder)
-    entries = [*filter(None, measured.values()), *sources]
-    around = InLock(cell, plan, pins, entries, finder)
-    unread = [*(name for name, entry in measured.items() if not entry), *unlocked]
-    around.complete = not unread
+def assess(around: InLock) -> tuple[Assessment, list[Judged]]:
+    """Return the predicted verdicts on the image, and each package as it was judged."""
+    choice, pins, entries, unread = around.choice, around.pins, around.entries, around.unread
     ours = []
-    if plan.judged:
-        brought = tuple(pin.name for pin in pins if pin.layer in ("large", "small"))
+    if choice.judged:
+        bundled = tuple(pin.name for pin in pins if pin.layer in ("large", "small"))
         ours = [
-            replace(plan.judged, entry=replace(plan.judged.entry, depends=brought), findings=[])
+            replace(choice.judged, entry=replace(choice.judged.entry, depends=bundled), findings=[])
         ]
-    found = judging.judge(ours, entries, around, demands(cell), "predicted", around.cuda)
-    findings = [*plan.assessment.findings, *found.assessment.findings, *_beside(plan, pins)]
-    packages = found.assessment.packages
-    archs = found.assessment.archs
-    if plan.cuda.from_base:
-        archs = plan.assessment.archs
+    found, judged = judging.judge(ours, entries, around, around.demands, "predicted", around.cuda)
+    findings = [*choice.assessment.findings, *found.findings, *_cpu_build_beside(choice, pins)]
+    packages, archs = found.packages, found.archs
+    if choice.cuda.from_base:
+        archs = choice.assessment.archs
         packages = (replace(packages[0], archs=archs), *packages[1:])
     if unread:
         findings.append(_unread(unread))
     for entry in (entry for entry in entries if entry.has_cuda_source):
         findings.append(_from_source(entry))
-        doubt, required = unknown(archs, "predicted"), entry.name in demands(cell).required
+        doubt, required = unknown(archs, "predicted"), entry.name in around.demands.required
         packages += (
             Package(name=entry.name, version=entry.version, required=required, archs=doubt),
         )
         archs = worst([archs, doubt]) if required else archs
     if not unread and not any(package.required for package in packages):
-        findings.append(problems.nothing_to_judge(cell.id))
+        findings.append(problems.NOTHING_TO_JUDGE)
     assessment = replace(
-        plan.assessment, archs=archs, packages=packages, findings=tuple(dict.fromkeys(findings))
+        choice.assessment, archs=archs, packages=packages, findings=tuple(dict.fromkeys(findings))
     )
-    return Verdicts(assessment, found.packages, around)
+    return assessment, judged
 
 
-def _beside(plan: Plan, pins: Sequence[Pinned]) -> list[Finding]:
-    """The catalogue does not list a framework's files, but its recipe knows its CPU twin."""
-    twin = frameworks.ALL[plan.framework.runtime].cpu_wheel
-    if not plan.judged or plan.judged.entry.claims or plan.framework.language != "python":
+def _cpu_build_beside(choice: FrameworkChoice, pins: Sequence[Pin]) -> list[Finding]:
+    """A CPU build overwrites the GPU build. The catalogue has no list of files to show that."""
+    twin = frameworks.ALL[choice.framework.runtime].cpu_wheel
+    if not choice.judged or choice.judged.entry.claims or choice.framework.language != "python":
         return []
     twins = (
         Artifact(source="pypi", name=p.name, version=p.version) for p in pins if p.name == twin
     )
     return [
-        problems.overwrite(plan.judged.entry, each, plan.framework.modules[0]) for each in twins
+        problems.overwrite(choice.judged.entry, each, choice.framework.modules[0]) for each in twins
     ]
-
-
-def _some(names: Sequence[str], count: int) -> str:
-    return listing([*names[:count], *[f"{len(names) - count} more"] * (len(names) > count)])
 
 
 def _unread(names: Sequence[str]) -> Finding:
     return Finding(
         cause="unknown-build",
         severity="warning",
-        message=f"{_some(names, 12)} could not be measured, so the verdicts leave them out",
+        message=f"{some_of(names, 12)} could not be measured, so the verdicts leave them out",
         fix="Run again where the index can be reached.",
     )
 

@@ -6,17 +6,22 @@ from collections.abc import Sequence
 from packaging.utils import canonicalize_name
 
 from imgbuild import frameworks
+from imgbuild.choose.framework import FrameworkChoice
 from imgbuild.errors import CellFailed
 from imgbuild.fetch import conda
 from imgbuild.fetch.download import Remote
 from imgbuild.lock.lockfile import Layer, Lock, Pin
-from imgbuild.lock.python import Resolution
-from imgbuild.model import DEFAULT_BASE, Cell
+from imgbuild.model import DEFAULT_BASE, Requirements
 from imgbuild.reference import tables
 from imgbuild.support.text import agree, listing, numbers
 
-# Every nvcc from 12.0 on accepts this one. Its programs need no more than the oldest base has.
-_COMPILER = ("gxx_impl_linux-64 12.*", "sysroot_linux-64 2.17.*", "make", "pkg-config")
+# Every nvcc from 12.0 on accepts this gcc, and what it builds runs on the oldest base allowed.
+_COMPILER = (
+    f"gxx_impl_{conda.SUBDIR} 12.*",
+    f"sysroot_{conda.SUBDIR} 2.17.*",
+    "make",
+    "pkg-config",
+)
 _FRAMEWORKS = re.compile("pytorch|libtorch|tensorflow(-base)?|jaxlib")
 
 
@@ -34,27 +39,29 @@ def _pins(remotes: Sequence[Remote], layer: Layer) -> list[Pin]:
     ]
 
 
-def interpreter(cell: Cell, python: str, found: Resolution, previous: Lock | None) -> list[Pin]:
+def interpreter(
+    wanted: Requirements, python: str, wheel_pins: Sequence[Pin], previous: Lock | None
+) -> list[Pin]:
     """A package that conda and a wheel both need is installed once, as a wheel."""
     # From 3.13 there is a free-threaded build too, which the wheels are not made for.
     minor = numbers(python)[1]
     build = f"*_cp3{minor}" if minor >= 13 else "*_cpython"
-    framework = frameworks.ALL[cell.framework]
-    specs = [f"python {python}.* {build}", "tini", *framework.conda, *cell.conda]
-    wheels = {pin.name: pin.version for pin in found.pins} if cell.conda else {}
+    framework = frameworks.ALL[wanted.framework]
+    specs = [f"python {python}.* {build}", "tini", *framework.conda, *wanted.packages.conda]
+    wheels = {pin.name: pin.version for pin in wheel_pins} if wanted.packages.conda else {}
 
-    def is_twin(remote: Remote) -> bool:
+    def is_also_a_wheel(remote: Remote) -> bool:
         return remote.needs_python and canonicalize_name(remote.name) in wheels
 
     solved = _solve(specs, "python", previous)
     if own := [r.name for r in solved if _FRAMEWORKS.fullmatch(r.name) and framework.wheel_names]:
         fix = "Take what needs it from a package index, under `packages` or `pip:`."
         raise CellFailed("python-dependency", f"a conda package brings conda's own {own[0]}", fix)
-    # Conda's builds are compiled against these. It may not have a pure package's very release.
-    compiled = (r.name for r in solved if is_twin(r) and not r.file.startswith("noarch/"))
+    # Other conda packages are compiled against these, so they must be near the wheels' versions.
+    compiled = (r.name for r in solved if is_also_a_wheel(r) and not r.file.startswith("noarch/"))
     if limits := [f"{name} {_series(name, wheels[canonicalize_name(name)])}" for name in compiled]:
         solved = _solve(specs, "python", previous, limits)
-    return _pins([remote for remote in solved if not is_twin(remote)], "python")
+    return _pins([remote for remote in solved if not is_also_a_wheel(remote)], "python")
 
 
 def _series(name: str, version: str) -> str:
@@ -68,13 +75,16 @@ def compiler(previous: Lock | None) -> list[Pin]:
     return _pins(_solve(_COMPILER, "compiler", previous), "compiler")
 
 
-def nvcc(cell: Cell, cuda: str, needing: Sequence[str], previous: Lock | None) -> list[Pin]:
-    """The framework's, or the nearest of its major. None, if the base has to supply it or
-    the packages can do without."""
+def nvcc(choice: FrameworkChoice, needing: Sequence[str], previous: Lock | None) -> list[Pin]:
+    """Pin the nvcc of the framework's CUDA, or the nearest one of the same major.
+
+    Nothing is pinned if the base has to supply it, or if the packages can do without.
+    """
+    wanted, targets, cuda = choice.wanted, choice.targets, str(choice.built_for_cuda)
     every = {".".join(each.version.split(".")[:2]) for each in conda.releases("cuda-nvcc")}
     same = sorted((each for each in every if numbers(each)[0] == numbers(cuda)[0]), key=numbers)
-    needing = [name for name in needing if name not in cell.optional]
-    if not same and (cell.base != DEFAULT_BASE or not needing):
+    needing = [name for name in needing if name not in wanted.packages.optional]
+    if not same and (wanted.base != DEFAULT_BASE or not needing):
         return []
     if not same:
         raise CellFailed(
@@ -83,19 +93,13 @@ def nvcc(cell: Cell, cuda: str, needing: Sequence[str], previous: Lock | None) -
             "Choose a `version` that was built for CUDA 12 or later, or a `base` with that nvcc. "
             f"If it builds without its CUDA code, add `optional: [{', '.join(needing)}]`.",
         )
-    knowing = [each for each in same if all(tables.gpu(a).compiled_by(each) for a in cell.archs)]
+    knowing = [each for each in same if all(tables.gpu(a).compiled_by(each) for a in targets.archs)]
     older = [each for each in knowing if numbers(each) <= numbers(cuda)]
     if not (chosen := older[-1:] or knowing[:1]):
-        message = f"no nvcc of CUDA {numbers(cuda)[0]} compiles for {listing(cell.archs)}"
+        message = f"no nvcc of CUDA {numbers(cuda)[0]} compiles for {listing(targets.archs)}"
         raise CellFailed(
             "no-kernel-for-gpu", message, "Choose another `version`, or other `archs`."
         )
-    parts = (
-        "cuda-version",
-        "cuda-nvcc-impl",
-        "cuda-cudart-dev",
-        "cuda-driver-dev",
-        "cuda-profiler-api",
-    )
-    specs = [*_COMPILER, *(f"{name} {chosen[0]}.*" for name in parts)]
+    parts = ("version", "nvcc-impl", "cudart-dev", "driver-dev", "profiler-api")
+    specs = [*_COMPILER, *(f"cuda-{part} {chosen[0]}.*" for part in parts)]
     return _pins(_solve(specs, "nvcc", previous), "nvcc")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from imgbuild.lock.lockfile import METADATA_FILES, text_hash
+from imgbuild.lock.row_hash import METADATA_FILES, text_hash
 
 _NEVER = re.compile(
     r"(^|/)(\.|[^/]+\.egg-info/|__pycache__/|build/)|\.(md|rst|pyc)$"

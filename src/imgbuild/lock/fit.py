@@ -1,4 +1,4 @@
-"""A set of packages that works: CUDA libraries are added, and releases that do not fit are left."""
+"""Fitting packages to a framework: adding CUDA libraries, and stepping back from bad releases."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from imgbuild.choose.build import Plan
 from imgbuild.choose.cuda import CUDNN_DROPS_OLD_GPUS
 from imgbuild.choose.finder import Finder
+from imgbuild.choose.framework import FrameworkChoice
 from imgbuild.errors import CellFailed
 from imgbuild.fetch import pypi
-from imgbuild.lock import assess, python, sources
-from imgbuild.lock.lockfile import Pin, naming
+from imgbuild.lock import python
+from imgbuild.lock.assess import InLock, assess
+from imgbuild.lock.lockfile import Pin
 from imgbuild.lock.python import Resolution, Steering
-from imgbuild.model import Cell, Finding
+from imgbuild.model import Assessment, Finding
 from imgbuild.reference import facts, sonames, tables
 from imgbuild.spec.project.stated import name_of
 from imgbuild.support.text import listing, numbers
@@ -23,13 +24,17 @@ from imgbuild.verdict.judging import Judged, requirement
 from imgbuild.verdict.needs import extends
 from imgbuild.verdict.problems import MENDABLE
 
-_ONE_BY_ONE = 4  # releases, before the search starts to double its step
+_ONE_BY_ONE = 4  # releases to try before the search starts to double its step
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Attempt:
+    """One resolution, and its verdicts."""
+
     resolution: Resolution
-    verdicts: assess.Verdicts
+    assessment: Assessment
+    packages: list[Judged]
+    around: InLock
     limits: tuple[str, ...]
     notes: tuple[str, ...]
 
@@ -38,10 +43,10 @@ class Attempt:
         return self.resolution.pins
 
     def package(self, name: str) -> Judged | None:
-        return next((each for each in self.verdicts.packages if each.entry.name == name), None)
+        return next((each for each in self.packages if each.entry.name == name), None)
 
     def faults(self, name: str) -> list[Finding]:
-        """An unserved target counts even where it is only a warning."""
+        """What another release might mend. That includes a warning of an unserved target."""
         package = self.package(name)
         return [
             finding
@@ -52,20 +57,24 @@ class Attempt:
 
     @property
     def errors(self) -> set[str | None]:
-        return {f.package for f in self.verdicts.assessment.findings if f.severity == "error"}
+        return {f.package for f in self.assessment.findings if f.severity == "error"}
 
 
 class Fitter:
     def __init__(
-        self, cell: Cell, plan: Plan, python: str, prefer: Resolution, finder: Finder
+        self, choice: FrameworkChoice, python: str, prefer: Resolution, finder: Finder
     ) -> None:
-        self.cell, self.plan, self.python = cell, plan, python
+        self.choice, self.python = choice, python
+        self.wanted, self.targets = choice.wanted, choice.targets
         self.prefer, self.finder = prefer, finder
-        self.cuda = plan.assessment.stacks[0].built_for.cuda or "12"
+        self.cuda = choice.built_for_cuda or "12"
 
     def fit(self, *, advises: bool) -> Attempt:
-        """Its verdicts say what could not be mended. To advise takes a search of its own."""
-        best, notes, tried = self._attempt(Steering()), [], set(self.cell.optional)
+        """Return the best attempt, whose findings say what is still wrong.
+
+        With `advises`, each error gets a fix that names a release, which takes another search.
+        """
+        best, notes, tried = self._attempt(Steering()), [], set(self.wanted.packages.optional)
         fixes: dict[str, str] = {}
         while name := next(
             (p.name for p in best.pins if p.name not in tried and best.faults(p.name)), None
@@ -80,22 +89,18 @@ class Fitter:
             elif name in best.errors and not advises:
                 break
             elif name in best.errors:
-                fixes[name] = self._way_out(name, best) + self._or_compile(name, best)
+                fixes[name] = self._advice(name, best) + self._or_compile(name, best)
         findings = (
-            replace(f, fix=fixes[f.package])
+            replace(f, fix=fixes[f.package], remedy=None)
             if f.package in fixes and f.severity == "error" and f.cause in MENDABLE
             else f
-            for f in best.verdicts.assessment.findings
+            for f in best.assessment.findings
         )
-        assessment = replace(best.verdicts.assessment, findings=tuple(findings))
-        return replace(
-            best,
-            verdicts=replace(best.verdicts, assessment=assessment),
-            notes=(*notes, *best.notes),
-        )
+        assessment = replace(best.assessment, findings=tuple(findings))
+        return replace(best, assessment=assessment, notes=(*notes, *best.notes))
 
     def _stated(self, name: str) -> list[str]:
-        every = map(requirement, (*self.cell.packages, *self.cell.constraints))
+        every = map(requirement, (*self.wanted.packages.named, *self.wanted.packages.constraints))
         return [
             s.operator
             for r in every
@@ -107,8 +112,8 @@ class Fitter:
     def _is_pinned(self, name: str) -> bool:
         return bool({"==", "==="} & set(self._stated(name)))
 
-    def _way_out(self, name: str, best: Attempt) -> str:
-        beside = f"{self.cell.framework} {self.cell.version} and {listing(self.cell.archs)}"
+    def _advice(self, name: str, best: Attempt) -> str:
+        beside = f"{self.wanted.framework} {self.wanted.version} and {listing(self.targets.archs)}"
         if self._stated(name) and (found := self._search(name, best, freed=True)):
             release = next(pin.version for pin in found.pins if pin.name == name)
             return f"{name} {release} fits {beside}: write `{name}=={release}`, or no version."
@@ -129,22 +134,14 @@ class Fitter:
         return ""
 
     def _attempt(self, steering: Steering, moving: str = "") -> Attempt:
-        """Resolve, add what is missing, and again, since an added library can need another."""
+        """Resolve, and add missing CUDA libraries until none is missing."""
         prefer = replace(self.prefer, pins=[p for p in self.prefer.pins if p.name != moving])
         notes: list[str] = []
 
         def once(steering: Steering) -> Attempt:
-            plan, finder = self.plan, self.finder
-            found = python.resolve(self.cell, plan, self.python, prefer, steering, finder)
-            cell = naming(self.cell, found.sources)
-            own = list(sources.entries(cell, found.sources, finder))
-            verdicts = assess.judge(cell, plan, found.pins, self.python, finder, sources=own)
-            return Attempt(
-                resolution=found,
-                verdicts=verdicts,
-                limits=steering.limits,
-                notes=tuple(notes),
-            )
+            found = python.resolve(self.choice, self.python, prefer, steering, self.finder)
+            around = InLock(self.choice, found.pins, self.python, self.finder, found.sources)
+            return Attempt(found, *assess(around), around, steering.limits, tuple(notes))
 
         found = once(steering)
         while more := {
@@ -157,31 +154,34 @@ class Fitter:
             try:
                 found = once(steering)
             except CellFailed:
-                break  # a clash, which the verdicts of the set without them describe
+                break  # they clash with the packages, and the last attempt reports them as missing
         return found
 
     def _additions(self, attempt: Attempt) -> Iterator[tuple[str, str]]:
-        around, ours = attempt.verdicts.around, numbers(self.cuda)[0]
-        for each in attempt.verdicts.packages:
+        around, ours = attempt.around, numbers(self.cuda)[0]
+        for each in attempt.packages:
             entry = each.entry
             if each.bundled or each.cudas:
                 continue
-            major = numbers(sonames.cuda_of(each.needs.cuda) or entry.built_for.cuda or self.cuda)[
-                0
-            ]
+            cuda = sonames.cuda_of(each.needs.cuda) or entry.built_for.cuda or self.cuda
+            major = numbers(cuda)[0]
             # CUDA 13's wheels have a folder of their own, so an older CUDA can lie beside them.
             if major != ours and (
-                extends(entry.libraries) or not self.plan.build or not major < 13 <= ours
+                extends(entry.libraries) or not self.choice.build or not major < 13 <= ours
             ):
                 continue
             wants = facts.of(entry.name, entry.version).wants
             for name in (*each.needs.having("absent"), *(f"lib{family}.so" for family in wants)):
                 family = sonames.family(name)
-                if not family or major < 11 or (self.plan.cuda.conda and not sonames.version(name)):
+                if (
+                    not family
+                    or major < 11
+                    or (self.choice.cuda.conda and not sonames.version(name))
+                ):
                     continue
                 wheel = sonames.wheel_name(sonames.WHEELS[family], major)
                 rivals = [pin.name for pin in around.wheels_of(name)]
-                if wheel in self.cell.without or any(
+                if wheel in self.wanted.packages.without or any(
                     n == wheel or re.search("-cu[0-9]+$", n) for n in rivals
                 ):
                     continue
@@ -199,7 +199,7 @@ class Fitter:
         if (
             family == "cudnn"
             and major < 13
-            and any(tables.number(arch) < 75 for arch in self.cell.archs)
+            and any(tables.number(arch) < 75 for arch in self.targets.archs)
         ):
             return ",".join(filter(None, [exact, f"<{CUDNN_DROPS_OLD_GPUS}"]))
         return exact
@@ -239,7 +239,7 @@ class Fitter:
         if package.cudas:
             return numbers(self.cuda) > numbers(package.cudas[-1])
         for name in filter(sonames.family, package.needs.having("absent")):
-            if other := attempt.verdicts.around.instead_of(name):
+            if other := attempt.around.instead_of(name):
                 return numbers(sonames.major(other)) > numbers(sonames.major(name))
         if not package.code:
             return False
@@ -251,7 +251,7 @@ class Fitter:
 
 
 def _moves_only(name: str, before: Attempt, after: Attempt) -> bool:
-    """To mend a warning, no other package of the user's is moved."""
+    """Whether the user's other packages stayed as they were. A warning justifies no more."""
     versions = {pin.name: pin.version for pin in after.pins if pin.name != name}
     return after.errors <= before.errors and all(
         versions.get(pin.name, pin.version) == pin.version

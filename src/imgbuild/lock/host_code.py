@@ -6,9 +6,8 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from imgbuild import frameworks
 from imgbuild.fetch import settings
-from imgbuild.model import Cell
+from imgbuild.model import Requirements, Targets
 from imgbuild.reference.tables import dotted
 
 _HERE = Path(__file__).parent
@@ -24,8 +23,8 @@ _FOR_GIT = re.compile(
 )
 
 
-def environment(cell: Cell, scratch: Path, cuda: str) -> dict[str, str]:
-    """With a stand-in for nvcc, which a setup.py may ask for its version."""
+def environment(wanted: Requirements, targets: Targets, scratch: Path, cuda: str) -> dict[str, str]:
+    """It includes a stand-in for nvcc, since a setup.py may ask nvcc for its version."""
     env = {name: value for name, value in os.environ.items() if _NEEDED.fullmatch(name)}
     env |= settings.network_env()
     if certificates := settings.certificate_file():
@@ -37,11 +36,11 @@ def environment(cell: Cell, scratch: Path, cuda: str) -> dict[str, str]:
     (scratch / "site").mkdir()
     shutil.copy(_HERE / "sitecustomize.py.txt", scratch / "site/sitecustomize.py")
     return env | {
-        **dict(cell.build_env),
+        **dict(wanted.packages.build_env),
         "GIT_TERMINAL_PROMPT": "0",
         "CUDA_HOME": str(nvcc.parents[1]),
         "PATH": f"{nvcc.parent}{os.pathsep}{env.get('PATH', '')}",
-        "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, cell.archs)),
+        "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, targets.archs)),
         "PYTHONPATH": str(scratch / "site"),
         "PYTHONDONTWRITEBYTECODE": "1",
         "IMGBUILD_READ_LOG": str(scratch / "read.log"),
@@ -60,9 +59,8 @@ def files_read(scratch: Path) -> set[Path]:
     return {Path(os.fsdecode(path)) for path in paths if path}
 
 
-def framework_stub(cell: Cell, scratch: Path, version: str) -> Path | None:
+def framework_stub(name: str, scratch: Path, version: str) -> Path | None:
     """A wheel that a setup.py can import in place of the framework."""
-    name = frameworks.ALL[cell.framework].name
     if name not in ("torch", "tensorflow"):
         return None
     wheel, info = scratch / f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"

@@ -1,212 +1,116 @@
-"""What a cell will serve, before it is built: from its lock if that is current, or by resolving."""
+"""The two ways into this folder: checking a row, and locking it."""
 
-import threading
-from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
-from packaging.version import Version
-
-from imgbuild import catalogue, frameworks
-from imgbuild.choose import floating
-from imgbuild.choose.build import Plan, demands
+from imgbuild import frameworks
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.predict import predict
-from imgbuild.errors import Unavailable
-from imgbuild.lock import assess, lockfile
-from imgbuild.lock.lockfile import Layer, Lock, Pin
-from imgbuild.model import Artifact, Assessment, Cell
+from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.lock import lockfile, offline
+from imgbuild.lock.assess import InLock, assess
+from imgbuild.lock.lockfile import Lock, LockResult
+from imgbuild.lock.row_hash import is_current
+from imgbuild.model import Assessment, Requirements, Targets
+from imgbuild.support.once import Once
 from imgbuild.verdict.judging import requirement
+from imgbuild.verdict.problems import MENDABLE
 
 
-@dataclass(frozen=True)
-class Forecast:
-    version: str | None
-    assessment: Assessment
-    notes: tuple[str, ...] = ()
-    lock: Callable[[], Lock] | None = None  # None if the cell is refused, or was not resolved
-    is_of_lock: bool = False
+class Locker:
+    """Cells with the same requirements and targets share one result, so no result names a cell."""
 
-
-class Forecaster:
     def __init__(self) -> None:
-        self._known: dict[tuple[object, ...], Forecast] = {}
-        self._solving = threading.Lock()
+        self._once = Once[LockResult]()
 
-    def _once(
-        self, kind: str, cell: Cell, lock: Lock | None, work: Callable[[], Forecast]
-    ) -> Forecast:
-        """Cells that differ only in name or files are judged once."""
-        asked = (
-            cell.driver,
-            cell.allow_jit,
-            cell.arm_targets,
-            cell.optional,
-            cell.apt,
-            cell.base,
-            cell.bounds,
-            cell.brought,
-            bool(cell.run),
-            cell.build_env,
-        )
-        pins = lock and (
-            lock.resolved,
-            lock.sources,
-            tuple((p.name, p.version, p.sha256[0]) for p in (*lock.pypi, *lock.conda)),
-        )
-        key = (
-            kind,
-            lockfile.row_hash(cell),
-            cell.indexes,
-            asked,
-            pins,
-            cell.id * (not frameworks.ALL[cell.framework].wheel_names),
-        )
-        with self._solving:
-            if key not in self._known:
-                self._known[key] = work()
-        return self._known[key]
-
-    def of_lock(self, cell: Cell, lock: Lock, finder: Finder) -> Forecast:
-        """It needs no index where this machine has measured the lock's packages before."""
-        finder = replace(finder, locked_hashes=frozenset(h for p in lock.pypi for h in p.sha256))
-
-        def work() -> Forecast:
-            exact = replace(
-                lockfile.naming(cell, lock.sources), version=lock.resolved or cell.version
-            )
-            plan, found = predict(exact, lock.versions(), finder)
-            if plan and found.ok:
-                python = lock.versions()["python"]
-                own = _entries(exact, lock, finder)
-                found = assess.judge(exact, plan, lock.pypi, python, finder, (), own).assessment
-            return Forecast(exact.version, found, is_of_lock=True)
-
-        found = self._once("lock", cell, lock, work)
-        return replace(found, lock=(lambda: lock) if found.assessment.ok else None)
-
-    def by_resolving(self, cell: Cell, previous: Lock | None, finder: Finder) -> Forecast:
-        from imgbuild.lock import (
-            python,  # slow to import
-            resolver,  # slow to import
-        )
-
-        def work() -> Forecast:
-            solution = resolver.solve(cell, previous, finder)
-            if not (fitted := solution.fitted):
-                return Forecast(solution.version, solution.assessment)
-            made = cache(lambda: resolver.to_lock(cell, solution.version, fitted, previous, finder))
-            if cell.conda or fitted.attempt.resolution.sources:
-                made()  # conda-forge may refuse
-            notes = list(fitted.attempt.notes)
-            # Later locks keep these versions, and print each one that moves.
-            if (cell.files or cell.sources) and not previous:
-                explained = {limit.partition("==")[0] for limit in fitted.attempt.limits}
-                pins = [pin for pin in fitted.attempt.pins if pin.name not in explained]
-                exact = replace(cell, version=solution.version)
-                notes += python.changes_by_row(exact, fitted.python, pins)
-            return Forecast(solution.version, solution.assessment, tuple(notes), made)
-
-        return self._once("resolve", cell, previous, work)
-
-    def check(self, cell: Cell, lock: Lock | None, finder: Finder) -> Forecast:
-        """A row that is only a framework needs no index, since the catalogue tells all of it."""
-        if lock and lockfile.is_current(lock, cell):
-            return self.of_lock(cell, lock, finder)
-        is_python = frameworks.ALL[cell.framework].language != "node"
-        if not ((cell.packages and is_python) or cell.sources or cell.conda or cell.floats):
-            return self._once("catalogue", cell, lock, lambda: _unresolved(cell, lock, finder))
+    def check(
+        self, wanted: Requirements, targets: Targets, lock: Lock | None, finder: Finder
+    ) -> LockResult:
+        """Predict the verdicts with the least work. The result need not have a lock."""
+        if lock and is_current(lock, wanted, targets):
+            return self._judge(wanted, targets, lock, finder)
+        packages, is_npm = wanted.packages, frameworks.ALL[wanted.framework].language == "node"
+        if not (
+            (packages.named and not is_npm) or packages.sources or packages.conda or wanted.floats
+        ):
+            key = ("catalogue", wanted, targets, lock and lock.model_dump_json())
+            return self._once(key, lambda: offline.predicted(wanted, targets, lock, finder))
         try:
-            return self.by_resolving(cell, lock, finder)
+            return self._resolve(wanted, targets, lock, finder, needs_lock=False)
         except Unavailable:
-            found = None
+            # The catalogue's refusal stands, unless the row's own index may have another build.
             with suppress(Unavailable):
-                found = _unresolved(cell, lock, replace(finder, online=False, index=None))
-            # The catalogue's refusal stands, unless the row's index may have another build.
-            if found and not cell.index and (not found.assessment.ok or _is_framework_alone(cell)):
-                return found
+                finder = replace(finder, online=False, index=None)
+                found = offline.predicted(wanted, targets, lock, finder)
+                if not wanted.index and (not found.assessment.ok or _is_framework_alone(wanted)):
+                    return found
             raise
 
+    def lock(
+        self,
+        wanted: Requirements,
+        targets: Targets,
+        previous: Lock | None,
+        finder: Finder,
+        *,
+        frozen: bool,
+    ) -> LockResult:
+        """Keep a current lock that passes. Otherwise resolve, unless the lock is `frozen`."""
+        if previous and is_current(previous, wanted, targets):
+            with suppress(CellFailed):  # the user's hashes have changed, and the index may agree
+                kept = lockfile.limited_to_hashes(previous, wanted.packages)
+                if (found := self._judge(wanted, targets, kept, finder)).lock or frozen:
+                    return found
+        finder.announce("locking")
+        found = self._resolve(wanted, targets, previous, finder, needs_lock=True)
+        lock = found.lock and lockfile.limited_to_hashes(found.lock, wanted.packages)
+        return replace(found, lock=lock)
 
-def _is_framework_alone(cell: Cell) -> bool:
-    wanted = map(requirement, cell.packages)
-    others = [r for r in wanted if r.name not in frameworks.ALL[cell.framework].wheel_names]
-    return not (others or cell.sources or cell.conda or cell.indexes.every)
+    def _judge(
+        self, wanted: Requirements, targets: Targets, lock: Lock, finder: Finder
+    ) -> LockResult:
+        """This needs no index if this machine has measured the lock's packages before."""
+        finder = replace(finder, locked_hashes=frozenset(h for p in lock.pypi for h in p.sha256))
+        exact = replace(wanted, version=lock.resolved or wanted.version)
+
+        def work() -> LockResult:
+            found = predict(exact, targets, lock.versions(), finder)
+            if not isinstance(found, Assessment):
+                python = lock.versions()["python"]
+                found, _ = assess(InLock(found, lock.pypi, python, finder, lock.sources or ()))
+            return LockResult(exact.version, _advising_to_lock(found), lock if found.ok else None)
+
+        return self._once(("judge", wanted, targets, lock.model_dump_json()), work)
+
+    def _resolve(
+        self,
+        wanted: Requirements,
+        targets: Targets,
+        previous: Lock | None,
+        finder: Finder,
+        *,
+        needs_lock: bool,
+    ) -> LockResult:
+        from imgbuild.lock.resolver import Resolver  # slow to import
+
+        key = ("resolve", wanted, targets, previous and previous.model_dump_json(), needs_lock)
+        return self._once(key, Resolver(wanted, targets, previous, finder, needs_lock).solve)
 
 
-def _entries(cell: Cell, lock: Lock, finder: Finder) -> list[Artifact]:
-    if not lock.sources:
-        return []
-    from imgbuild.lock import sources  # slow to import
-
-    return list(sources.entries(cell, lock.sources, finder))
+def _is_framework_alone(wanted: Requirements) -> bool:
+    own, packages = frameworks.ALL[wanted.framework].wheel_names, wanted.packages
+    others = [text for text in packages.named if requirement(text).name not in own]
+    return not (others or packages.sources or packages.conda or wanted.project.indexes.every)
 
 
-def _unresolved(cell: Cell, stale: Lock | None, finder: Finder) -> Forecast:
-    refusals = []
-    for release in floating.candidates(cell, finder) if cell.floats else [cell.version]:
-        exact = replace(cell, version=release)
-        if cell.floats and not all(release in wanted for wanted in _asked_of_framework(cell)):
-            continue
-        plan, found = predict(exact, stale.versions() if stale else {}, finder)
-        if plan and found.ok:
-            pins = _exact_pins(exact, plan, stale)
-            named = demands(cell).required | set(cell.optional)
-            named -= set(plan.framework.wheel_names)
-            named |= {source.name or source.place for source in cell.sources}
-            rest = sorted(named - {pin.name for pin in pins} - {each.name for each in plan.build})
-            rest += ["what its packages depend on"] * bool(named)
-            offline = replace(finder, online=False)
-            return Forecast(
-                release, assess.judge(exact, plan, pins, plan.pythons[0], offline, rest).assessment
-            )
-        refusals.append(Forecast(release, found))
-    if not refusals:
-        raise Unavailable(f"the catalogue has no release of {cell.framework} that matches")
-    return refusals[0]
-
-
-def _asked_of_framework(cell: Cell) -> Iterator[SpecifierSet]:
-    """By the pinned packages that have been measured."""
-    framework = frameworks.ALL[cell.framework]
-    for wanted in map(requirement, cell.packages if framework.wheel_names else ()):
-        for known in catalogue.measured(canonicalize_name(wanted.name)):
-            if str(wanted.specifier) == f"=={known.version}":
-                stated = map(requirement, known.depends)
-                yield from (each.specifier for each in stated if each.name == framework.known_as)
-
-
-def _exact_pins(cell: Cell, plan: Plan, stale: Lock | None) -> list[Pin]:
-    """What is certain with no resolver: the versions that the row and its framework state."""
-    is_python = plan.framework.language == "python"
-    stated: list[tuple[str, Layer]] = [
-        *((text, "cuda") for text in plan.cuda.requirements),
-        *((text, "large") for each in plan.build for text in each.depends if is_python),
-        *((text, "packages") for text in cell.packages if plan.framework.language != "node"),
-    ]
-    before = {pin.name: pin for pin in (stale.pypi if stale else ())}
-    pins, seen = {}, catalogue.remembered_names()
-    for text, layer in stated:
-        wanted = requirement(text)
-        name = canonicalize_name(wanted.name)
-        exact = [s.version for s in wanted.specifier if s.operator == "==" and "*" not in s.version]
-        if layer == "cuda":  # a prefix says enough of one of NVIDIA's
-            exact = [s.version.removesuffix(".*") for s in wanted.specifier if s.operator == "=="]
-        if name in cell.without:
-            continue
-        if name in before and wanted.specifier.contains(before[name].version):
-            pins[name] = before[name]
-        elif exact:
-            known = [
-                a.sha256
-                for a in (catalogue.measured if name in seen else catalogue.builds)(name)
-                if Version(a.version) == Version(exact[0])
-            ]
-            if known or layer != "large":
-                pins[name] = Pin(
-                    name=name, version=exact[0], layer=layer, sha256=(*known, "0" * 64)
-                )
-    return list(pins.values())
+def _advising_to_lock(assessment: Assessment) -> Assessment:
+    """A lock may hold a release that does not fit the row, where locking again finds one."""
+    bundled = {package.name for package in assessment.packages if package.bundled}
+    hint = " `imgbuild matrix lock` looks for a set that fits."
+    findings = (
+        replace(f, fix=f.fix + hint)
+        if f.severity == "error" and f.cause in MENDABLE and bundled and f.package not in bundled
+        else f
+        for f in assessment.findings
+    )
+    return replace(assessment, findings=tuple(findings))

@@ -1,35 +1,22 @@
 """The lock: names, versions, builds and hashes. It holds only addresses that the user wrote."""
 
-import hashlib
 import json
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from imgbuild.errors import BadInput, CellFailed
-from imgbuild.model import Cell, Component, Index, Source
-from imgbuild.support import files
+from imgbuild.model import Assessment, Component, Packages, Requirements
 
 FILE = "lock.json"
-UNKNOWN_VERSION = "0"  # of a folder whose build works it out
-METADATA_FILES = (
-    "pyproject.toml",
-    "setup.py",
-    "setup.cfg",
-    "requirements*.txt",
-    "requirements/*.txt",
-)
-
+UNKNOWN_VERSION = "0"  # for a folder whose version only its build can tell
 Layer = Literal["cuda", "python", "framework", "large", "small", "packages", "compiler", "nvcc"]
-_BORROWED = ("compiler", "nvcc")  # used within a step, and gone after it
+_BUILD_ONLY = ("compiler", "nvcc")  # installed for one step, and not in the image
 _Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][\w.+!/-]*$")]
 _Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 
@@ -45,7 +32,7 @@ class Pin(BaseModel):
 
 
 class SourcePin(BaseModel):
-    """A package that the host fetches and sends to the build. Unless a wheel, it is built there."""
+    """A package that the host fetches and sends to the build. A source tree is built there."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -77,7 +64,7 @@ class Lock(BaseModel):
     conda: tuple[Pin, ...]
     pypi: tuple[Pin, ...]
     sources: tuple[SourcePin, ...] | None = None
-    cuda_libraries: tuple[_Word, ...] | None = None  # to take out of `cuda_from`
+    cuda_libraries: tuple[_Word, ...] | None = None  # the files to copy from `cuda_from`
     # The files that a local package's setup.py took its dependencies from, with their hashes.
     files_read: dict[str, _Hash] | None = None
     npm: dict[str, Any] | None = None  # a package-lock.json
@@ -85,7 +72,7 @@ class Lock(BaseModel):
     def components(self) -> Iterator[Component]:
         """What the finished image holds."""
         for pin in self.conda:
-            if pin.layer not in _BORROWED:
+            if pin.layer not in _BUILD_ONLY:
                 yield Component(
                     kind="conda", name=pin.name, version=pin.version, sha256=pin.sha256[0]
                 )
@@ -104,7 +91,9 @@ class Lock(BaseModel):
 
     def versions(self) -> dict[str, str]:
         return {
-            pin.name: pin.version for pin in (*self.pypi, *self.conda) if pin.layer not in _BORROWED
+            pin.name: pin.version
+            for pin in (*self.pypi, *self.conda)
+            if pin.layer not in _BUILD_ONLY
         }
 
     def text(self) -> str:
@@ -117,6 +106,16 @@ class Lock(BaseModel):
 
         data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
         return "{\n" + ",\n".join(f'  "{k}": {value(k, v)}' for k, v in data.items()) + "\n}\n"
+
+
+@dataclass(frozen=True)
+class LockResult:
+    """What checking or locking a row gives."""
+
+    version: str  # the framework's exact release
+    assessment: Assessment  # the predicted verdicts, with the errors if the row is refused
+    lock: Lock | None = None  # None if the row is refused, or if `check` did not need one
+    notes: tuple[str, ...] = ()  # the choices that were made for the user
 
 
 def read(folder: Path) -> Lock | None:
@@ -133,93 +132,18 @@ def read(folder: Path) -> Lock | None:
         raise BadInput(f"{path} is damaged: {error['msg']}", fix) from None
 
 
-def naming(cell: Cell, sources: Sequence[SourcePin] | None) -> Cell:
-    """With the names of its sources that only resolving could tell."""
-    names = {(pin.place, pin.subdirectory or ""): pin.name for pin in sources or ()}
-    named = (replace(s, name=s.name or names.get((s.place, s.subdirectory))) for s in cell.sources)
-    return replace(cell, sources=tuple(named))
+def with_source_names(wanted: Requirements, pins: Sequence[SourcePin] | None) -> Requirements:
+    """Fill in the names of the sources that only resolving could tell."""
+    names = {(pin.place, pin.subdirectory or ""): pin.name for pin in pins or ()}
+    sources = wanted.packages.sources
+    named = (replace(s, name=s.name or names.get((s.place, s.subdirectory))) for s in sources)
+    return replace(wanted, packages=replace(wanted.packages, sources=tuple(named)))
 
 
-def _stated_in(source: Source) -> list[str]:
-    """Hashes of the local files that say what it depends on."""
-    path = Path(source.address)
-    if source.kind != "path" or path.is_file():
-        return [files.sha256(path)] if source.kind == "path" else []
-    stating = sorted(file for pattern in METADATA_FILES for file in path.glob(pattern))
-    return list(map(text_hash, stating))
-
-
-def text_hash(path: Path) -> str:
-    """The same whichever line endings git has checked the file out with."""
-    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-
-
-def folder_of(index: Index) -> Path:
-    return Path(unquote(urlsplit(index.url).path))
-
-
-@cache
-def _hash_of_version(path: Path, size: int, changed: int) -> str:
-    return files.sha256(path)
-
-
-def _describe(index: Index) -> object:
-    name = f"flat+{index.public}" if index.flat else index.public
-    if not index.is_folder:
-        return name
-    pattern = "*-*.*" if index.flat else "*/*-*.*"
-    paths = sorted(path for path in folder_of(index).glob(pattern) if path.is_file())
-    return name, [_hash_of_version(p, p.stat().st_size, p.stat().st_ctime_ns) for p in paths]
-
-
-def is_current(lock: Lock, cell: Cell) -> bool:
-    read = ((cell.folder / name, digest) for name, digest in (lock.files_read or {}).items())
-    return lock.row == row_hash(cell) and all(p.is_file() and text_hash(p) == d for p, d in read)
-
-
-def row_hash(cell: Cell) -> str:
-    """Stored in locks: a key added later must leave the hash of a row without it unchanged."""
-    hashed = {re.split(r"[^\w.-]", text)[0] for text, _ in cell.hashes}
-    keys = {
-        "framework": cell.framework,
-        "version": cell.version,
-        "cuda": cell.cuda,
-        "cudnn": cell.cudnn,
-        "python": cell.python,
-        "archs": cell.archs,
-        "packages": cell.packages,
-        "constraints": cell.constraints,
-        "without": cell.without,
-        "index": cell.index and cell.index.public,
-        "wheel": cell.wheel and files.sha256(cell.wheel),
-        "sources": [
-            (s.place, s.subdirectory, s.extras, s.marker, _stated_in(s)) for s in cell.sources
-        ],
-        "indirect_sources": [
-            (s.place, s.subdirectory, _stated_in(s)) for s in cell.indirect_sources
-        ],
-        "places": list(map(_describe, cell.indexes.searched)),
-        "default_index": cell.indexes.default and _describe(cell.indexes.default),
-        # A package with a hash is the same file from any index.
-        "bound": [(n, _describe(index)) for n, index in cell.indexes.bound if n not in hashed],
-        "uv_settings": json.loads(cell.uv_settings),
-        "bounds": [
-            b[:2]
-            for b in cell.bounds
-            if b.origin != "`packages`" and (b.key == "python" or cell.floats)
-        ],
-        **{key: getattr(cell, key) for key in ("from_source", "only_wheels", "overrides")},
-        **{key: getattr(cell, key) for key in ("prereleases", "conda")},
-        "cuda_from": bool(cell.cuda_from),
-    }
-    stated = {key: value for key, value in keys.items() if value}
-    return hashlib.sha256(json.dumps(stated, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def bound(lock: Lock, cell: Cell) -> Lock:
-    """With only the files that the user's own hashes allow."""
+def limited_to_hashes(lock: Lock, packages: Packages) -> Lock:
+    """Keep only the files that the hashes in the user's requirements allow."""
     pins = {pin.name: pin for pin in lock.pypi}
-    for text, hashes in cell.hashes:
+    for text, hashes in packages.hashes:
         stated = Requirement(text or "unnamed")
         for each in lock.sources or ():
             if each.name == canonicalize_name(stated.name) and each.sha256 not in (None, *hashes):
@@ -236,7 +160,7 @@ def bound(lock: Lock, cell: Cell) -> Lock:
                 (f"you stated sha256:{hashes[0]}", f"the index has sha256:{pin.sha256[0]}"),
             )
         pins[pin.name] = pin.model_copy(update={"sha256": allowed})
-    return lock.model_copy(update={"pypi": tuple(pins.values())}) if cell.hashes else lock
+    return lock.model_copy(update={"pypi": tuple(pins.values())}) if packages.hashes else lock
 
 
 def changes(old: Lock | None, new: Lock) -> list[str]:

@@ -14,7 +14,7 @@ from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.fetch import conda, settings
 from imgbuild.fetch.download import INDEX_FIX
 from imgbuild.frameworks.tfjs_node import PACKAGE
-from imgbuild.model import Cell
+from imgbuild.model import Requirements
 from imgbuild.support import cancel, files
 
 
@@ -37,8 +37,10 @@ def _node_prefix() -> Path:
     return prefix
 
 
-def resolve(cell: Cell, previous: dict[str, Any] | None) -> dict[str, Any]:
-    wanted = dict(package.rsplit("@", 1) for package in cell.packages) | {PACKAGE: cell.version}
+def resolve(wanted: Requirements, previous: dict[str, Any] | None) -> dict[str, Any]:
+    listed = dict(package.rsplit("@", 1) for package in wanted.packages.named) | {
+        PACKAGE: wanted.version
+    }
     tools = _node_prefix() / "bin"
     env = os.environ | settings.network_env() | settings.mirror_env()
     env["PATH"] = f"{tools}{os.pathsep}{env.get('PATH', '')}"
@@ -46,7 +48,7 @@ def resolve(cell: Cell, previous: dict[str, Any] | None) -> dict[str, Any]:
         env["NODE_EXTRA_CA_CERTS"] = str(certificates)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "package.json").write_text(json.dumps({"name": "image", "dependencies": wanted}))
+        (folder / "package.json").write_text(json.dumps({"name": "image", "dependencies": listed}))
         if previous:
             (folder / "package-lock.json").write_text(json.dumps(previous))
         options = ["--package-lock-only", "--omit-lockfile-registry-resolved", "--ignore-scripts"]
@@ -60,5 +62,5 @@ def resolve(cell: Cell, previous: dict[str, Any] | None) -> dict[str, Any]:
     said = " ".join(result.stderr.replace("npm error", "").split())[:600]
     if not re.search("E404|ETARGET|ERESOLVE|EINVALID", said):
         raise Unavailable(f"the npm registry failed: {said}", INDEX_FIX)
-    message = f"the npm packages of {cell.id} cannot be resolved"
+    message = "the npm packages cannot be resolved"
     raise CellFailed("python-dependency", message, "Correct `version` or `packages`.", (said,))

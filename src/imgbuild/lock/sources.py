@@ -20,7 +20,7 @@ from imgbuild.fetch.download import Remote
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.inspect.readers import undamaged
 from imgbuild.lock.lockfile import UNKNOWN_VERSION, Pin, SourcePin
-from imgbuild.model import Artifact, Cell, Source
+from imgbuild.model import Artifact, Requirements, Source
 from imgbuild.spec.project.pyproject import Project
 from imgbuild.support import files, secrets
 from imgbuild.support.text import without_credentials
@@ -44,12 +44,14 @@ class Contents:
 
     @property
     def build_requirements(self) -> list[str]:
-        """With those that back ends ask for only once they run."""
+        """Those in pyproject.toml, and the tools that builds often need without saying so."""
         stated = []
         with suppress(ValueError, KeyError, TypeError):
             stated = list(tomllib.loads(self.texts["pyproject.toml"])["build-system"]["requires"])
-        usual = ["setuptools", "wheel", "packaging", *["ninja", "psutil"] * self.has_cuda]
-        return [*stated, *usual, *["cmake", "ninja"] * ("CMakeLists.txt" in self.texts)]
+        stated += ["setuptools", "wheel", "packaging"]
+        if self.has_cuda:
+            stated += ["ninja", "psutil"]
+        return [*stated, "cmake", "ninja"] if "CMakeLists.txt" in self.texts else stated
 
 
 def contents(path: Path, subdirectory: str | None) -> Contents:
@@ -73,25 +75,26 @@ def contents(path: Path, subdirectory: str | None) -> Contents:
 
 
 def line(source: Source, kept: Sequence[SourcePin]) -> str:
-    """For uv. A git branch stays at the commit that it was locked at."""
+    """The requirement to give to uv. A git branch stays at the commit that it was locked at."""
     address = Path(source.address).as_uri() if source.kind == "path" else source.address
     for pin in kept:
         if pin.commit and pin.place == source.place:
             address = f"git+{git.split(address)[0]}@{pin.commit}"
-    address += f"#subdirectory={source.subdirectory}" * bool(source.subdirectory)
-    extras = f"[{','.join(source.extras)}]" * bool(source.extras)
+    if source.subdirectory:
+        address += f"#subdirectory={source.subdirectory}"
+    extras = f"[{','.join(source.extras)}]" if source.extras else ""
     text = f"{source.name}{extras} @ {address}" if source.name else address + extras
-    return text + f" ; {source.marker}" * bool(source.marker)
+    return f"{text} ; {source.marker}" if source.marker else text
 
 
-def pinned(cell: Cell, entry: dict[str, Any], scratch: Path) -> SourcePin:
+def pinned(known: Sequence[Source], entry: dict[str, Any], scratch: Path) -> SourcePin:
     """From a package of a pylock.toml that uv wrote in `scratch`."""
     found = entry.get("vcs") or entry.get("archive") or entry["directory"]
     pin: dict[str, Any] = {"name": entry["name"], "version": entry.get("version", UNKNOWN_VERSION)}
     pin |= {"subdirectory": found.get("subdirectory"), "commit": found.get("commit-id")}
     if "url" not in found:
         path = (scratch / found["path"]).resolve()
-        own = (s.place for s in cell.all_sources if s.kind == "path" and Path(s.address) == path)
+        own = (s.place for s in known if s.kind == "path" and Path(s.address) == path)
         if not (place := next(own, None)):
             message = f"a package depends on {entry['name']} by a path on this machine"
             raise CellFailed("python-dependency", message, "Name that path under `packages` too.")
@@ -102,14 +105,14 @@ def pinned(cell: Cell, entry: dict[str, Any], scratch: Path) -> SourcePin:
     if "vcs" in entry:
         own = (
             s.place
-            for s in cell.all_sources
+            for s in known
             if s.kind == "git" and s.name in (None, entry["name"])
             if _repository(s.address) == _repository(url)
             if s.subdirectory == (pin["subdirectory"] or "")
         )
         return SourcePin(kind="git", place=next(own, f"git+{shown}"), **pin)
     file = re.sub(r"[^\w.+!-]|^\W", "_", unquote(urlsplit(url).path.rpartition("/")[2]))
-    own = (s.place for s in cell.all_sources if unquote(s.place) == unquote(shown))
+    own = (s.place for s in known if unquote(s.place) == unquote(shown))
     return SourcePin(
         kind="url", place=next(own, shown), file=file, sha256=found["hashes"]["sha256"], **pin
     )
@@ -119,12 +122,12 @@ def _repository(address: str) -> str:
     return without_credentials(git.split(address)[0]).removesuffix(".git")
 
 
-def fetch(cell: Cell, pin: SourcePin, finder: Finder) -> Path:
-    """A file or a folder on this machine."""
+def fetch(wanted: Requirements, pin: SourcePin, finder: Finder) -> Path:
+    """Return the package's file or folder on this machine, fetching it if need be."""
     place = str(pin.place)
-    address = next((s.address for s in cell.all_sources if s.place == place), place)
+    address = next((s.address for s in wanted.packages.all_sources if s.place == place), place)
     if pin.kind == "path":
-        return (cell.folder / place).resolve()
+        return (wanted.project.folder / place).resolve()
     if pin.kind == "git":
         return git.checkout(git.split(address)[0], str(pin.commit))
     remote = Remote(
@@ -143,9 +146,9 @@ def fetch(cell: Cell, pin: SourcePin, finder: Finder) -> Path:
     return store.fetch(remote)
 
 
-def to_compile(cell: Cell, pin: Pin, python: str, finder: Finder) -> SourcePin | None:
-    """An index's package, if it needs nvcc or the framework. Any other is built as pip would."""
-    asked = pin.name in cell.from_source
+def to_compile(wanted: Requirements, pin: Pin, python: str, finder: Finder) -> SourcePin | None:
+    """Pin an index's sdist if its build needs nvcc or the framework. uv builds any other."""
+    asked = pin.name in wanted.packages.from_source
     if not asked and finder.locked(pin.name, pin.version, pin.sha256, python).file.endswith(".whl"):
         return None
     if not (remote := pypi.sdist(pin.name, pin.version, finder.indexes(pin.name))):
@@ -160,12 +163,14 @@ def to_compile(cell: Cell, pin: Pin, python: str, finder: Finder) -> SourcePin |
     )
 
 
-def check_git_settings(cell: Cell, pin: SourcePin, finder: Finder, names: Collection[str]) -> None:
+def check_git_settings(
+    wanted: Requirements, pin: SourcePin, finder: Finder, names: Collection[str]
+) -> None:
     """uv would take some of a git package's dependencies from the places that the package names.
 
     `names` were resolved from the row's indexes, with nothing to say that this is right.
     """
-    file = fetch(cell, pin, finder) / (pin.subdirectory or "") / "pyproject.toml"
+    file = fetch(wanted, pin, finder) / (pin.subdirectory or "") / "pyproject.toml"
     if file.is_file():
         project = Project(file)
         for name in sorted({*project.names_with_sources()} & {*names} - {*OWN_PACKAGES}):
@@ -178,18 +183,18 @@ def check_git_settings(cell: Cell, pin: SourcePin, finder: Finder, names: Collec
                 )
 
 
-def read(cell: Cell, pin: SourcePin, finder: Finder) -> SourcePin:
+def read(wanted: Requirements, pin: SourcePin, finder: Finder) -> SourcePin:
     if pin.is_wheel:
         return pin
-    has_cuda = contents(fetch(cell, pin, finder), pin.subdirectory).has_cuda
+    has_cuda = contents(fetch(wanted, pin, finder), pin.subdirectory).has_cuda
     return pin.model_copy(update={"has_cuda": has_cuda})
 
 
-def entries(cell: Cell, pins: Sequence[SourcePin], finder: Finder) -> Iterator[Artifact]:
+def entries(wanted: Requirements, pins: Sequence[SourcePin], finder: Finder) -> Iterator[Artifact]:
     for pin in pins:
         if pin.is_wheel:
             known = catalogue.remembered(pin.name, str(pin.sha256))
-            yield known or measure_wheel(fetch(cell, pin, finder))
+            yield known or measure_wheel(fetch(wanted, pin, finder))
         else:
             yield Artifact(
                 source="pypi", name=pin.name, version=pin.version, has_cuda_source=pin.has_cuda

@@ -5,10 +5,11 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from shutil import rmtree
+from urllib.parse import urlsplit
 
 import uv
 
@@ -18,7 +19,7 @@ from imgbuild.fetch.download import INDEX_FIX
 from imgbuild.fetch.git import GIT_FIX
 from imgbuild.fetch.indexes import Search
 from imgbuild.lock import host_code, uv_config
-from imgbuild.model import Cell, Index
+from imgbuild.model import Index, Requirements, Targets
 from imgbuild.support import cancel, files, verbose
 from imgbuild.support.text import clean
 
@@ -39,23 +40,36 @@ class Resolved:
     address: str = ""
     index: str = ""  # or the page of links that it is from, without a login
 
+    def is_from(self, index: Index) -> bool:
+        ours, theirs = urlsplit(self.index), urlsplit(index.url)
+        return ours.hostname == theirs.hostname and ours.path.startswith(theirs.path.rstrip("/"))
+
 
 @contextmanager
 def resolving(
-    cell: Cell, python: str, cuda: str | None = None, pages: Sequence[Index] = ()
+    wanted: Requirements,
+    targets: Targets,
+    python: str,
+    cuda: str | None = None,
+    pages: Sequence[Index] = (),
 ) -> Iterator["Uv"]:
     """Asked for its dependencies, setuptools writes into a package's folder. That is undone."""
-    paths = (Path(source.address) for source in cell.all_sources if source.kind == "path")
+    paths = (
+        Path(source.address) for source in wanted.packages.all_sources if source.kind == "path"
+    )
     homes = [path for path in paths if path.is_dir()]
 
     def litter() -> set[Path]:
         patterns = ("*.egg-info", "*/*.egg-info", ".eggs")
         return {path for home in homes for pattern in patterns for path in home.glob(pattern)}
 
-    before = litter()
-    with tempfile.TemporaryDirectory() as folder:
+    with (
+        files.in_users_folders if homes else nullcontext(),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        before = litter()
         try:
-            tool = Uv(cell, python, Path(folder), cuda or "12.4", pages)
+            tool = Uv(wanted, targets, python, Path(folder), cuda or "12.4", pages)
             tool.ask_folders(homes)
             yield tool
         finally:
@@ -65,23 +79,31 @@ def resolving(
 
 class Uv:
     def __init__(
-        self, cell: Cell, python: str, folder: Path, cuda: str, pages: Sequence[Index]
+        self,
+        wanted: Requirements,
+        targets: Targets,
+        python: str,
+        folder: Path,
+        cuda: str,
+        pages: Sequence[Index],
     ) -> None:
-        self.cell, self.python, self.folder, self.pages = cell, python, folder, pages
-        self.search = Search(cell.own_indexes)
+        self.wanted, self.python, self.folder, self.pages = wanted, python, folder, pages
+        self.platform = targets.platform
+        self.search = Search(wanted.indexes)
         self.files_read: set[Path] = set()
         self.use_indexes()
-        self.env = host_code.environment(cell, folder, cuda)
-        if any(source.kind == "git" for source in cell.all_sources):
+        self.env = host_code.environment(wanted, targets, folder, cuda)
+        if any(source.kind == "git" for source in wanted.packages.all_sources):
             self.env |= host_code.git_environment()
-        # Metadata built against the stub is valid for one framework version, so each gets a cache.
-        version = "99" if cell.floats else cell.version
-        self.env["UV_CACHE_DIR"] = str(files.cache_dir("uv") / f"{cell.framework}-{version}")
+        # Metadata built against our stub is valid for one framework version, so each version
+        # gets a private uv cache.
+        version = "99" if wanted.floats else wanted.version
+        self.env["UV_CACHE_DIR"] = str(files.cache_dir("uv") / f"{wanted.framework}-{version}")
         self.options = []
-        if stub := host_code.framework_stub(cell, folder, version):
+        if stub := host_code.framework_stub(wanted.framework, folder, version):
             self.env |= {"IMGBUILD_STUB_VERSION": version, "IMGBUILD_STUB_CUDA": cuda}
             self.env["PYTHONPATH"] += f"{os.pathsep}{stub}"
-            line = f"{cell.framework} @ {stub.as_uri()}"
+            line = f"{wanted.framework} @ {stub.as_uri()}"
             self.options.append(f"--build-constraints={self.file('stub.in', [line])}")
 
     def use_indexes(
@@ -89,11 +111,41 @@ class Uv:
     ) -> None:
         order = [*self.pages, *self.search.order(with_host_default=with_host_default)]
         self.bound = {**(also_bound or {}), **self.search.bound()}
-        self.config = uv_config.write(self.folder, self.cell.uv_settings, order, self.bound)
+        self.config = uv_config.write(
+            self.folder, self.wanted.project.uv_settings, order, self.bound
+        )
+
+    def allow_from_default_index(self, roots: Sequence[str], options: Sequence[str]) -> None:
+        """A project may replace the default index with one that lacks what the row adds.
+
+        Then `roots` and their dependencies, and nothing else, may come from the host's default.
+        """
+        if self.wanted.project.indexes.default and roots:
+            own = self.search.order()
+            self.use_indexes(with_host_default=True)
+            rest = [each for each in self.search.order(with_host_default=True) if each not in own]
+            lacking = {
+                name: index
+                for name, found in self.pins(roots, (), *options).items()
+                for index in rest
+                if found.is_from(index) and not any(map(found.is_from, own))
+            }
+            self.use_indexes(also_bound=lacking)
+
+    def row_options(self, constraints: Sequence[str], overrides: Sequence[str] = ()) -> list[str]:
+        packages = self.wanted.packages
+        return [
+            f"--constraints={self.file('caps.in', constraints)}",
+            f"--excludes={self.file('without.in', packages.without)}",
+            f"--overrides={self.file('overrides.in', [*overrides, *packages.overrides])}",
+            *(f"--no-binary={name}" for name in packages.from_source),
+            *(f"--only-binary={name}" for name in packages.only_wheels),
+            *(["--prerelease=allow"] if packages.prereleases else []),
+        ]
 
     def ask_folders(self, folders: Sequence[Path]) -> None:
-        """uv keeps a folder's metadata until its setup.py changes, whatever else that reads."""
-        key = (self.env["UV_CACHE_DIR"], self.cell.build_env, *folders)
+        """Refresh local packages' metadata, since uv misses edits to what a setup.py reads."""
+        key = (self.env["UV_CACHE_DIR"], self.wanted.packages.build_env, *folders)
         if folders and key not in _files_read:
             listed = self.file("folders.in", [folder.as_uri() for folder in folders])
             self.compile("folders.txt", listed, "--no-deps", "--refresh")
@@ -105,10 +157,10 @@ class Uv:
         return name
 
     def pins(
-        self, wanted: Sequence[str], prefer: Sequence[str], *options: str
+        self, lines: Sequence[str], prefer: Sequence[str], *options: str
     ) -> dict[str, Resolved]:
         # uv keeps the pins that it finds in its output file, where it can.
-        output, given = self.file("pins.txt", prefer), self.file("row.in", wanted)
+        output, given = self.file("pins.txt", prefer), self.file("row.in", lines)
         options += ("--generate-hashes", "--annotation-style=line", "--emit-index-annotation")
         text = self.compile(output, given, *options)
         found = {}
@@ -126,18 +178,14 @@ class Uv:
         return found
 
     def compile(self, output: str, *arguments: str) -> str:
-        command = [
-            uv.find_uv_bin(),
-            "pip",
-            "compile",
-            f"--config-file={self.config}",
-            "--no-header",
-        ]
+        command = [uv.find_uv_bin(), "pip", "compile", "--no-header", "--no-sources"]
+        command += [f"--config-file={self.config}"]
         command += [] if verbose.is_on() else ["--quiet"]
         command += ["--color=never", "--no-python-downloads", f"--python={sys.executable}"]
         # The newest patch of a Python is what a lock gets.
-        command += [f"--python-version={self.python}{'.99' * (self.python.count('.') == 1)}"]
-        command += [f"--python-platform=x86_64-manylinux_{GLIBC.replace('.', '_')}", "--no-sources"]
+        python = self.python if self.python.count(".") == 2 else f"{self.python}.99"
+        platform = f"{self.platform.machine}-manylinux_{GLIBC.replace('.', '_')}"
+        command += [f"--python-version={python}", f"--python-platform={platform}"]
         command += [*self.options, f"--output-file={output}", *arguments]
         result = cancel.run(command, self.env, self.folder)
         if result.returncode == 0:
@@ -155,10 +203,10 @@ class Uv:
         if _INDEX_TROUBLE.search(said):
             raise Unavailable(f"the package index failed: {said[:600]}", INDEX_FIX)
         said = re.sub(r" hint: This usually indicates.*", "", said)
-        lists = " or ".join(("`packages`", *self.cell.files))
+        lists = " or ".join(("`packages`", *self.wanted.project.files))
         raise CellFailed(
             "python-dependency",
-            f"the packages of {self.cell.id} cannot be resolved for Python {self.python}",
+            f"the packages cannot be resolved for Python {self.python}",
             f"Correct or loosen {lists}, or choose another `python` or `version`.",
             (said if len(said) < 900 else f"{said[:450]} ... {said[-450:]}",),  # the upshot is last
         )

@@ -1,66 +1,7 @@
-"""The project's words as frozen types. Imports nothing else of ours."""
+"""The types that the other folders share. docs/architecture.md has a glossary."""
 
-from imgbuild.model.cell import (
-    DEFAULT_BASE,
-    IMAGE_PLATFORM,
-    Bound,
-    Cell,
-    Compression,
-    Copy,
-    Source,
-)
-from imgbuild.model.indexes import HOST_DEFAULT, NO_INDEX, Index, Indexes
-from imgbuild.model.measured import Artifact, DeviceCode, Fatbin, Library, Versions
-from imgbuild.model.results import (
-    Assessment,
-    Basis,
-    CellResult,
-    Component,
-    Device,
-    Finding,
-    Image,
-    Origin,
-    Package,
-    Severity,
-    Stack,
-    Status,
-    Support,
-    TestResult,
-    Trial,
-    Verdict,
-)
-
-__all__ = [
-    "DEFAULT_BASE",
-    "HOST_DEFAULT",
-    "IMAGE_PLATFORM",
-    "NO_INDEX",
-    "Artifact",
-    "Assessment",
-    "Basis",
-    "Bound",
-    "Cell",
-    "CellResult",
-    "Component",
-    "Compression",
-    "Copy",
-    "Device",
-    "DeviceCode",
-    "Fatbin",
-    "Finding",
-    "Image",
-    "Index",
-    "Indexes",
-    "Library",
-    "Origin",
-    "Package",
-    "Severity",
-    "Source",
-    "Stack",
-    "Status",
-    "Support",
-    "TestResult",
-    "Trial",
-    "Verdict",
-    "Versions",
-]
+from imgbuild.model.cell import *
+from imgbuild.model.indexes import *
+from imgbuild.model.measured import *
+from imgbuild.model.platform import *
+from imgbuild.model.results import *

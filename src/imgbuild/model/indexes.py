@@ -2,7 +2,8 @@
 
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
-from urllib.parse import urlsplit
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,7 +11,7 @@ class Index:
     """A package index, or with `flat` a page of links. A folder has a file: address."""
 
     url: str = field(repr=False)  # may hold a login or a token
-    public: str  # the address without them, or a folder's path from the matrix
+    public: str  # the address without its secrets, or a folder's path from the matrix
     name: str | None = None
     flat: bool = False
     has_secret_address: bool = False  # `public` does not work as an address, even with a login
@@ -18,6 +19,10 @@ class Index:
     @property
     def is_folder(self) -> bool:
         return self.url.startswith("file:")
+
+    @property
+    def folder(self) -> Path:
+        return Path(unquote(urlsplit(self.url).path))
 
     def page(self, package: str) -> str:
         """The address that lists a package's files."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from imgbuild.model.cell import IMAGE_PLATFORM
+from imgbuild.model.platform import IMAGE_PLATFORM, Platform
 
 
 class Fatbin(NamedTuple):
@@ -37,13 +37,13 @@ class Library:
     """The facts of one ELF file."""
 
     path: str
-    kind: Literal["library", "module", "program", "cubin"] = "library"  # a module is Python's
-    platform: str = IMAGE_PLATFORM
+    kind: Literal["library", "module", "program", "cubin"] = "library"  # module: for Python
+    platform: Platform = IMAGE_PLATFORM
     soname: str | None = None
     needed: tuple[str, ...] = ()
     rpath: tuple[str, ...] = ()
     runpath: tuple[str, ...] = ()
-    opens: tuple[str, ...] = ()  # CUDA libraries that it names for dlopen, or NVRTC if it calls it
+    opens: tuple[str, ...] = ()  # CUDA libraries that it may load with dlopen, and NVRTC if used
     imports: str = ""  # symbols in a framework's namespaces, as support/sets.py packs them
     exports: str = ""
     main: DeviceCode = DeviceCode()  # the .nv_fatbin section
@@ -73,13 +73,13 @@ class Artifact:
     file: str = ""
     sha256: str = ""
     size: int = 0
-    framework: str | None = None  # that it is a build of
-    # The catalogue keeps only the device code of a framework, and of NVIDIA's libraries.
+    framework: str | None = None  # set if the package is a build of a framework
+    # False for frameworks and NVIDIA's libraries in the catalogue, which keeps only device code.
     whole: bool = False
     modules: tuple[str, ...] = ()
-    depends: tuple[str, ...] = ()  # its requirements, less those of CUDA and of extras
+    depends: tuple[str, ...] = ()  # its requirements, except for CUDA and extras
     claims: tuple[tuple[str, str], ...] = ()  # for each top folder, its code's paths and hashes
-    has_cuda_source: bool = False  # of a source distribution
+    has_cuda_source: bool = False  # whether an sdist has .cu files
     pythons: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()  # its CUDA requirements only
     needs: tuple[str, ...] = ()  # CUDA libraries that it links or opens, and does not hold

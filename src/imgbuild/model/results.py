@@ -1,7 +1,10 @@
 """Verdicts, findings and what a command did."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Annotated, ClassVar, Literal
+
+import pydantic
 
 from imgbuild.model.measured import Versions
 
@@ -12,8 +15,25 @@ Status = Literal["passed", "failed", "error", "skipped"]
 Device = Literal["cpu", "gpu"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
+class AddApt:
+    names: tuple[str, ...]
+    key: ClassVar[str] = "apt"
+
+
+@dataclass(frozen=True)
+class LeaveOut:
+    names: tuple[str, ...]
+    key: ClassVar[str] = "without"
+
+
+Remedy = AddApt | LeaveOut  # names to add to one key of the row
+
+
+@pydantic.dataclasses.dataclass(frozen=True, kw_only=True)
 class Finding:
+    """One problem and its fix. The texts are for people: code reads `cause` and `remedy`."""
+
     cause: str
     severity: Severity
     message: str
@@ -21,6 +41,7 @@ class Finding:
     evidence: tuple[str, ...] = ()
     arch: str | None = None
     package: str | None = None
+    remedy: Annotated[Remedy | None, pydantic.Field(exclude=True)] = None  # not in any JSON
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +89,9 @@ class Assessment:
     def ok(self) -> bool:
         return all(finding.severity != "error" for finding in self.findings)
 
+    def with_python(self, version: str) -> "Assessment":
+        return replace(self, stacks=tuple(replace(stack, python=version) for stack in self.stacks))
+
 
 @dataclass(frozen=True, kw_only=True)
 class TestResult:
@@ -81,7 +105,9 @@ class TestResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Image:
+class ImageRef:
+    """Where an image is: in an engine by its ID, and in a registry by its digest."""
+
     id: str | None = None
     tags: tuple[str, ...] = ()
     digest: str | None = None
@@ -100,29 +126,17 @@ class Component:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
-    """What an image was made from. pipeline/inputs.py explains the first three hashes."""
-
-    source: str | None = None
-    recipe: str | None = None
-    inputs: str | None = None
-    base: str | None = None  # what --base named
-    fingerprint: str | None = None  # of the sealed image, the same on any engine and registry
-    components: tuple[Component, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Trial:
+class TestRun:
     """What the tests of one image showed."""
 
     tests: tuple[TestResult, ...] = ()
     findings: tuple[Finding, ...] = ()
-    on_gpus: frozenset[str] = frozenset()  # the architectures where it passed on a real one
+    on_gpus: frozenset[str] = frozenset()  # the architectures that it passed on, with a real GPU
 
 
 @dataclass(frozen=True, kw_only=True)
 class CellResult:
-    """What a command did with one cell. Stored, it is the run record."""
+    """What a command did with one cell. A run record is one of these, stored."""
 
     id: str
     framework: str
@@ -133,24 +147,29 @@ class CellResult:
     stacks: tuple[Stack, ...] = ()
     archs: dict[str, Support] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
-    image: Image = Image()
+    image: ImageRef = ImageRef()
     tests: tuple[TestResult, ...] = ()
     changes: tuple[str, ...] = ()
     inputs: str | None = None
-    base: str | None = None
+    base: str | None = None  # what --base named
     finished: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     components: tuple[Component, ...] = ()
     withdrawn: bool = False
     resolved: str | None = None  # the exact version
     packages: tuple[Package, ...] = ()
-    # Records of imgbuild 0.1 have none of these.
+    # Records of imgbuild 0.1 have none of these. build/inputs.py explains the hashes.
     row: str | None = None
     source: str | None = None
     recipe: str | None = None
     fingerprint: str | None = None
 
     @property
-    def trial(self) -> Trial:
+    def test_run(self) -> TestRun:
         tested = (arch for arch, support in self.archs.items() if support.basis == "tested")
-        return Trial(tests=self.tests, on_gpus=frozenset(tested))
+        return TestRun(tests=self.tests, on_gpus=frozenset(tested))
+
+
+def now() -> str:
+    """The time, as run records and image labels hold it."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -7,12 +7,15 @@ import os
 import re
 from base64 import b64encode
 from functools import cached_property
+from http.cookiejar import DefaultCookiePolicy
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, urljoin, urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, parse_dict_header
+from urllib3.util import Retry
 
 from imgbuild.errors import Unavailable
 from imgbuild.fetch import settings
@@ -24,11 +27,21 @@ _LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?")
 _CERTIFICATE_FOLDERS = ("/etc/docker/certs.d", "~/.docker/certs.d", "~/.config/docker/certs.d")
 _READS = ("GET", "HEAD")
 _CONNECT_SECONDS, _SILENCE_SECONDS = 10, 300
+RETRIED = (429, 500, 502, 503, 504)
+RETRY = Retry(
+    total=2,
+    other=0,  # a TLS error will not go away
+    backoff_factor=1.5,
+    allowed_methods=(*_READS, "POST", "PUT"),
+    status_forcelist=RETRIED,
+    raise_on_status=False,
+    retry_after_max=300,
+)
 
 
 class Denied(Unavailable):
     def __init__(self, host: str, path: str, *, login_accepted: bool = False) -> None:
-        hint = ", or has no such repository" * login_accepted
+        hint = ", or has no such repository" if login_accepted else ""
         super().__init__(f"{host} refused the login for {path}{hint}", logins.fix_for(host))
         self.login_accepted = login_accepted
 
@@ -68,11 +81,20 @@ class Connection:
         self._authorization = ""
         self._challenge = ""  # the last one that was answered
         self._verify = certificates(host) or True
+        self._session = requests.Session()
+        # Harbor takes a client that returns its cookie for a browser, and wants a CSRF token.
+        self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(max_retries=RETRY))
 
     @cached_property
     def url(self) -> str:
         host = f"registry-1.{self.host}" if self.host == "docker.io" else self.host
-        path = "library/" * (self.host == "docker.io" and "/" not in self.path) + self.path
+        path = (
+            f"library/{self.path}"
+            if self.host == "docker.io" and "/" not in self.path
+            else self.path
+        )
         scheme = "https"
         if may_be_plain(host):
             try:
@@ -88,14 +110,14 @@ class Connection:
     def _send(self, method: str, url: str, authorization: str, **options: Any) -> requests.Response:
         def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
             request.headers.update({"Authorization": authorization} if authorization else {})
-            return request  # being given, this also keeps requests from reading .netrc
+            return request  # with an `auth` of our own, requests does not read .netrc
 
         connecting = _CONNECT_SECONDS
         if isinstance(body := options.get("data"), io.IOBase):
             body.seek(0)
             connecting = _SILENCE_SECONDS  # urllib3 sends a body under the timeout for connecting
         timeout = (connecting, _SILENCE_SECONDS)
-        return requests.request(
+        return self._session.request(
             method, url, auth=sign, verify=self._verify, timeout=timeout, **options
         )
 
@@ -104,7 +126,7 @@ class Connection:
         # Behind a proxy that does its TLS, a registry gives its own address as plain HTTP.
         if url.hostname == home.hostname and (url.scheme, home.scheme) == ("http", "https"):
             url = url._replace(scheme=home.scheme, netloc=home.netloc)
-        if _site(url) != _site(home):  # its storage
+        if _site(url) != _site(home):  # such as its blob storage, which gets no login
             return self._send(method, url.geturl(), "", **options)
         reply = self._send(method, url.geturl(), self._authorization, **options)
         accepted = False

@@ -1,4 +1,4 @@
-"""Sending an image to a registry. Its config goes byte for byte, and that names each layer's hash.
+"""Sending an image to a registry. Its config, which lists the layers, goes byte for byte.
 
 An engine's own push packs with zlib, twelve times slower than ISA-L, and can only write a tag.
 """
@@ -8,13 +8,14 @@ import json
 from collections.abc import Callable, Iterable
 from typing import IO, Any
 
-from imgbuild.engine.client import Engine, ImageInfo
-from imgbuild.engine.export import CHUNK, Exporter, copy
 from imgbuild.model import Compression
-from imgbuild.oci.registry import DOCKER_MANIFEST, OCI_MANIFEST, RawManifest, Registry, digest_of
+from imgbuild.oci.image import CHUNK, Image, copy, digest_of
+from imgbuild.oci.registry import DOCKER_MANIFEST, OCI_MANIFEST, RawManifest, Registry
 from imgbuild.support import cancel, files
 
 Descriptor = dict[str, Any]
+Send = Callable[[str, IO[bytes]], object]  # takes a layer's unpacked digest, and its packed file
+Export = Callable[[set[str], Send], bytes]  # sends those layers, and returns the config blob
 
 # The media types of the manifest, the config and a layer.
 _TYPES = {
@@ -47,9 +48,9 @@ class Pusher:
         self.manifest_type, self.config_type, self.layer_type = _TYPES[compression]
         self._memory = files.cache_dir(f"packed-{compression}")
 
-    def push(self, engine: Engine, image: ImageInfo, earlier: Iterable[str]) -> str:
-        """Returns the digest, and writes no tag. Layers of the `earlier` images are not packed."""
-        self.registry.create()
+    def push(self, image: Image, export: Export, earlier: Iterable[str]) -> str:
+        """Return the manifest's digest, and write no tag. Layers of `earlier` images are reused."""
+        self.registry.start_upload()
         layers = self._present(image, earlier)
         wanted = set(image.layers) - layers.keys()
         self.say(f"pushing {len(wanted)} of {len(image.layers)} layers")
@@ -57,7 +58,7 @@ class Pusher:
         def send(layer: str, packed: IO[bytes]) -> None:
             layers[layer] = self._send(layer, packed)
 
-        config = Exporter(image, wanted, self.compression, self._memory, send).run(engine)
+        config = export(wanted, send)
         self.registry.upload(digest_of(config), io.BytesIO(config))
         document = {
             "schemaVersion": 2,
@@ -69,14 +70,14 @@ class Pusher:
         self.registry.put(manifest.digest, manifest)
         return manifest.digest
 
-    def _present(self, image: ImageInfo, earlier: Iterable[str]) -> dict[str, Descriptor]:
+    def _present(self, image: Image, earlier: Iterable[str]) -> dict[str, Descriptor]:
         """The layers that the registry has, by the hash of their unpacked content."""
         known = {}
         for layer in image.layers:
             if remembered := files.cached(self._memory / layer[7:], json.loads):
                 known[layer] = remembered
         for manifest in filter(None, map(self.registry.image_manifest, earlier)):
-            listed = self.registry.config(manifest).get("rootfs", {}).get("diff_ids", ())
+            listed = self.registry.image(manifest).layers
             for layer, entry in zip(listed, manifest["layers"], strict=False):
                 if layer in image.layers and entry["mediaType"].endswith(self.compression):
                     known[layer] = _descriptor(self.layer_type, entry["digest"], entry["size"])

@@ -4,47 +4,33 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import requests
-from urllib3.exceptions import InvalidHeader
-from urllib3.util import Retry
 
 from imgbuild.errors import BadInput, CellFailed, Unavailable
-from imgbuild.oci.connection import Connection
+from imgbuild.model import IMAGE_PLATFORM, Platform
+from imgbuild.oci.connection import RETRIED, RETRY, Connection
+from imgbuild.oci.image import Image, digest_of, entry_for
 from imgbuild.oci.logins import split_name
 from imgbuild.support import cancel
 
-_T = TypeVar("_T")
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 _OCI_INDEX = "application/vnd.oci.image.index.v1+json"
 _DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
 _ACCEPT = {"Accept": ", ".join([DOCKER_MANIFEST, OCI_MANIFEST, _DOCKER_INDEX, _OCI_INDEX])}
 _MAX_CONFIG = 8 << 20
-_TRIES = 3
-_LONGEST_WAIT = 300  # seconds, of those that a Retry-After asks for
 _LAYER_LIMITS = {"ghcr.io": 10 * 2**30}
-
-
-def digest_of(content: bytes) -> str:
-    return "sha256:" + hashlib.sha256(content).hexdigest()
-
-
-def for_platform(entries: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """An index's entry for Linux on x86-64, or else its first that is an image at all."""
-    images = [e for e in entries if e.get("platform", {}).get("os", "linux") == "linux"]
-    ours = (e for e in images if e.get("platform", {}).get("architecture") == "amd64")
-    return next(ours, next(iter(images), None))
 
 
 @dataclass(frozen=True)
 class RawManifest:
-    """Kept as it came: its bytes are its digest."""
+    """A manifest's exact bytes, which its digest is the hash of."""
 
     content: bytes
 
@@ -87,7 +73,7 @@ class Registry:
             raise BadInput(f"'{name}' is not a repository", "Write one like example.com/team/ml.")
         self.connection = Connection(self.host, self.path)
         self._manifests: dict[str, RawManifest] = {}  # by digest: Docker Hub counts each GET
-        self._configs: dict[str, dict[str, Any]] = {}
+        self._images: dict[str, Image] = {}
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -101,23 +87,6 @@ class Registry:
             fix = "Check that the registry is up, has disk space and lets you in; then run again."
             raise Unavailable(f"the registry {self.host} failed: {error}", fix) from error
 
-    def _retried(self, call: Callable[[], _T], tries: int = _TRIES) -> _T:
-        wait: float = 1 + 2 * (_TRIES - tries)
-        with self._talking():
-            try:
-                return call()
-            except requests.RequestException as error:
-                status = error.response.status_code if error.response is not None else 500
-                if tries == 1 or (status < 500 and status != 429):
-                    raise
-                if error.response is not None and "Retry-After" in error.response.headers:
-                    with suppress(InvalidHeader):
-                        asked = Retry().parse_retry_after(error.response.headers["Retry-After"])
-                        wait = min(max(wait, asked), _LONGEST_WAIT)
-        cancel.requested.wait(wait)
-        cancel.checkpoint()
-        return self._retried(call, tries - 1)
-
     def _call(self, method: str, address: str, **options: Any) -> requests.Response:
         reply = self.connection.request(method, address, **options)
         if not reply.ok and (reply.status_code != 404 or method not in ("GET", "HEAD")):
@@ -127,7 +96,8 @@ class Registry:
 
     def _read(self, method: str, address: str, **options: Any) -> requests.Response | None:
         """None if the registry has no such thing."""
-        reply = self._retried(lambda: self._call(method, address, headers=_ACCEPT, **options))
+        with self._talking():
+            reply = self._call(method, address, headers=_ACCEPT, **options)
         return reply if reply.ok else None
 
     def tags(self) -> list[str]:
@@ -167,9 +137,8 @@ class Registry:
             headers["If-None-Match"] = "*"  # few registries obey it
         address = f"manifests/{reference}"
         try:
-            self._retried(
-                lambda: self._call("PUT", address, headers=headers, data=manifest.content)
-            )
+            with self._talking():
+                self._call("PUT", address, headers=headers, data=manifest.content)
         except Unavailable:
             if replace or not self.digest(reference):
                 raise
@@ -178,28 +147,29 @@ class Registry:
             fix = "Check that the tag may be overwritten and no other job moves it; run again."
             raise Unavailable(f"{self.name}:{reference} does not name {manifest.digest}", fix)
 
-    def image_manifest(self, reference: str) -> dict[str, Any] | None:
+    def image_manifest(
+        self, reference: str, platform: Platform = IMAGE_PLATFORM
+    ) -> dict[str, Any] | None:
         """An image's manifest, looked up in an index if there is one."""
         raw = self.manifest(reference)
         with self._talking():
             manifest = raw.data if raw else {}
-            if entry := for_platform(manifest.get("manifests", [])):
-                return self.image_manifest(entry["digest"])
+            if entry := entry_for(platform, manifest.get("manifests", [])):
+                return self.image_manifest(entry["digest"], platform)
         return manifest if "config" in manifest else None
 
-    def config(self, manifest: dict[str, Any]) -> dict[str, Any]:
-        """An image's architecture, layers, environment and labels."""
+    def image(self, manifest: dict[str, Any]) -> Image:
         if "image" not in manifest["config"]["mediaType"]:
-            return {}  # a signature, chart or other artefact
+            return Image.parse({})  # a signature, chart or other artefact
         digest = manifest["config"]["digest"]
-        if digest not in self._configs:
+        if digest not in self._images:
             with self.blob(digest) as stream:
-                self._configs[digest] = json.loads(stream.read(_MAX_CONFIG))
-        return self._configs[digest]
+                self._images[digest] = Image.parse(json.loads(stream.read(_MAX_CONFIG)))
+        return self._images[digest]
 
     def labels(self, reference: str) -> dict[str, str]:
-        image = self.image_manifest(reference)
-        return dict((image and (self.config(image).get("config") or {}).get("Labels")) or {})
+        manifest = self.image_manifest(reference)
+        return self.image(manifest).labels if manifest else {}
 
     @contextmanager
     def blob(self, digest: str) -> Iterator[IO[bytes]]:
@@ -222,15 +192,24 @@ class Registry:
                 f"a layer has {size / 2**30:.1f} GiB, and {self.host} takes {limit >> 30} at most",
                 "Split the largest `copy` or `run` into several, or use another registry.",
             )
+        headers = {"Content-Type": "application/octet-stream"}
+        # The connection retries all but a PATCH. After a failed one, the upload must start anew.
+        for tries_left in reversed(range(3)):
+            place = self.start_upload()
+            with self._talking():
+                try:
+                    place = self._call("PATCH", place, headers=headers, data=content).headers[
+                        "Location"
+                    ]
+                    self._call("PUT", place, params={"digest": digest}, headers=headers)
+                    return
+                except requests.RequestException as error:
+                    reply = error.response
+                    if not tries_left or (reply is not None and reply.status_code not in RETRIED):
+                        raise
+                    RETRY.sleep(None if reply is None else reply.raw)
 
-        def attempt() -> None:
-            headers = {"Content-Type": "application/octet-stream"}
-            place = self._call("POST", "blobs/uploads/").headers["Location"]
-            place = self._call("PATCH", place, headers=headers, data=content).headers["Location"]
-            self._call("PUT", place, params={"digest": digest}, headers=headers)
-
-        self._retried(attempt)
-
-    def create(self) -> None:
-        """Start an upload, which needs the right to push and makes a missing repository."""
-        self._retried(lambda: self._call("POST", "blobs/uploads/"))
+    def start_upload(self) -> str:
+        """This needs the right to push, and makes the repository if it is missing."""
+        with self._talking():
+            return self._call("POST", "blobs/uploads/").headers["Location"]

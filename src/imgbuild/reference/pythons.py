@@ -7,10 +7,12 @@ from functools import cache
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from imgbuild.model import IMAGE_PLATFORM
 from imgbuild.support.text import numbers
 
-OLDEST_PYTHON = (3, 6)  # the launcher's
+OLDEST_PYTHON = (3, 6)  # the oldest that the launcher runs on
 PREFERRED_PYTHON = "3.11"
+_CPU = IMAGE_PLATFORM.machine
 _ALL_PYTHONS = [f"3.{minor}" for minor in range(OLDEST_PYTHON[1], 16)]
 
 
@@ -22,7 +24,7 @@ def pythons_of(filename: str) -> list[str]:
         return []
     found = set()
     for tag in tags:
-        if re.fullmatch(r"any|(many)?linux\w*_x86_64", tag.platform) and not tag.abi.endswith("t"):
+        if re.fullmatch(rf"any|(many)?linux\w*_{_CPU}", tag.platform) and not tag.abi.endswith("t"):
             python = f"3.{tag.interpreter[3:]}"
             if tag.interpreter == "py3":
                 found |= set(_ALL_PYTHONS)
@@ -37,12 +39,12 @@ def pythons_of(filename: str) -> list[str]:
 def wheel_ranks(python: str) -> dict[Tag, int]:
     """The tags that the default base installs with this Python, the preferred first."""
     version = numbers(python)[:2]
-    platforms = [f"manylinux_2_{minor}_x86_64" for minor in range(36, 4, -1)]
+    platforms = [f"manylinux_2_{minor}_{_CPU}" for minor in range(36, 4, -1)]
     platforms += [
-        f"{name}_x86_64" for name in ("manylinux2014", "manylinux2010", "manylinux1", "linux")
+        f"{name}_{_CPU}" for name in ("manylinux2014", "manylinux2010", "manylinux1", "linux")
     ]
     name = "cp{}{}".format(*version)
-    abis = [name + "m" * (version < (3, 8))]
+    abis = [f"{name}m" if version < (3, 8) else name]
     every = [*cpython_tags(version, abis, platforms), *compatible_tags(version, name, platforms)]
     return {tag: rank for rank, tag in enumerate(dict.fromkeys(every))}
 

@@ -18,6 +18,7 @@ from imgbuild.support.text import keep_secret
 
 _UNSIGNED = re.compile("no (matching )?(signatures|attestations)|none of the attestations", re.I)
 _BAD_KEY = re.compile("loading (public )?key|loading verifier|PEM", re.I)
+_NEWER_FLAGS = ("--new-bundle-format", "--use-signing-config")
 _GET_IT = "Install it: conda-forge and github.com/sigstore/cosign have it."
 
 
@@ -50,21 +51,23 @@ class Cosign:
             env["IMGBUILD_PUBLIC_KEY"] = self._public_key
             if bundle := connection.certificates(host):
                 env["SSL_CERT_FILE"] = bundle
-            predicate = [f"--predicate={folder}/sbom.json"] * bool(sbom)
+            predicate = [f"--predicate={folder}/sbom.json"] if sbom else []
             return cancel.run(["cosign", *arguments, *predicate], env, Path.cwd())
 
     @cached_property
     def _known_flags(self) -> set[str]:
         """Found by trying them, since --help hides a flag that is deprecated."""
-        flags = ("--new-bundle-format", "--use-signing-config")
-        return {f for f in flags if self._run("attest", f"{f}=false", "--help").returncode == 0}
+        return {
+            f for f in _NEWER_FLAGS if not self._run("attest", f"{f}=false", "--help").returncode
+        }
 
     def _on_image(self, command: str, digest: str, *options: str, sbom: str = "") -> str | None:
-        """What went wrong, if anything did."""
+        """Run cosign on an image, and return its error if it fails."""
         # From cosign 3 on, the defaults need Sigstore's public services.
-        newer = ["--new-bundle-format", *["--use-signing-config"] * ("verify" not in command)]
+        newer = _NEWER_FLAGS[:1] if "verify" in command else _NEWER_FLAGS
         options += tuple(f"{flag}=false" for flag in newer if flag in self._known_flags)
-        options += ("--allow-http-registry",) * self.registry.connection.url.startswith("http:")
+        if self.registry.connection.url.startswith("http:"):
+            options += ("--allow-http-registry",)
         done = self._run(command, *options, f"{self.registry.name}@{digest}", sbom=sbom)
         return _said(done) if done.returncode else None
 

@@ -3,7 +3,7 @@
 A cell has a moving tag, `<id>`, and for each image a dated one, `<id>-<date>-<inputs>`. Since few
 registries can delete a tag, history is kept in two more, which are only ever added or moved:
 
-    <id>-before-<date>-<inputs>    what was live when that image was let through
+    <id>-before-<date>-<inputs>    what was live when that image went live
     <id>-<date>-<inputs>-withdrawn a rollback has left that image
 
 Actions are ordered so that a crash between any two leaves a state that is safe to resume from.
@@ -52,7 +52,7 @@ Action = Upload | Sign | Create | Point
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shelf:
+class TagHistory:
     """What a registry holds of one cell."""
 
     id: str
@@ -82,7 +82,7 @@ class Shelf:
     def withdrawn(self, dated: str) -> bool:
         return any(tag + WITHDRAWN in self.tags for tag in self.dated(dated[-12:]))
 
-    def let_through(self, dated: str) -> bool:
+    def was_live(self, dated: str) -> bool:
         digest = self.tags[dated]
         marks = (self.before(dated), dated + WITHDRAWN)
         return (
@@ -111,7 +111,7 @@ class Decision:
 
 
 def publish(
-    shelf: Shelf,
+    history: TagHistory,
     candidate: Candidate,
     *,
     today: str,
@@ -119,16 +119,16 @@ def publish(
     is_signed: Callable[[str], bool] | None = None,
 ) -> Decision:
     """`is_signed` is given when images must be signed."""
-    same = shelf.dated(candidate.inputs)
-    dated = same[0] if same else f"{shelf.id}-{today}-{candidate.inputs}"
-    digest = shelf.tags[dated] if same else candidate.digest
+    same = history.dated(candidate.inputs)
+    dated = same[0] if same else f"{history.id}-{today}-{candidate.inputs}"
+    digest = history.tags[dated] if same else candidate.digest
     if candidate.failed:
         return Decision("failed", dated)
     if not digest:
         sendable = candidate.in_engine
         return Decision("uploading", dated, (Upload(),)) if sendable else Decision("unbuilt", dated)
-    live = shelf.tags.get(shelf.id)
-    if same and live != digest and shelf.withdrawn(dated):
+    live = history.tags.get(history.id)
+    if same and live != digest and history.withdrawn(dated):
         return Decision("withdrawn", dated)
     # Another runner may have pushed another image of the same inputs. Our tests say nothing of it.
     ours = digest == candidate.digest
@@ -144,60 +144,60 @@ def publish(
     if require_gpu and not (ours and candidate.gpu_tested):
         return Decision("held", dated, actions)
     if live:
-        actions += (*_remember(shelf, live), Point(shelf.before(dated), live))
-    return Decision("published", dated, (*actions, Point(shelf.id, digest)))
+        actions += (*_remember(history, live), Point(history.before(dated), live))
+    return Decision("published", dated, (*actions, Point(history.id, digest)))
 
 
-def _remember(shelf: Shelf, live: str) -> tuple[Action, ...]:
+def _remember(history: TagHistory, live: str) -> tuple[Action, ...]:
     """A cell's first image has nothing before it, so it is marked only as it is left."""
-    dated = shelf.naming(live)
-    if dated and shelf.before(dated) not in shelf.tags and shelf.keeps_history(live):
-        return (Point(shelf.before(dated), live),)
+    dated = history.naming(live)
+    if dated and history.before(dated) not in history.tags and history.keeps_history(live):
+        return (Point(history.before(dated), live),)
     return ()
 
 
-def roll_back(shelf: Shelf, to: str | None) -> Decision:
+def roll_back(history: TagHistory, to: str | None) -> Decision:
     """To what was live before, or to `to`: a dated tag or a day."""
-    live = shelf.tags.get(shelf.id)
-    leaving = shelf.naming(live)
-    target = _named(shelf, to) if to else leaving and _previous(shelf, leaving)
+    live = history.tags.get(history.id)
+    leaving = history.naming(live)
+    target = _named(history, to) if to else leaving and _previous(history, leaving)
     if not target:
-        history = [tag for tag in shelf.dated() if tag != leaving]
-        problem = f"{shelf.id} has no dated tag {to or 'that was live before its present one'}"
-        fix = did_you_mean(to or "", history) if to and history else "Publish a mended image."
+        ordered = [tag for tag in history.dated() if tag != leaving]
+        problem = f"{history.id} has no dated tag {to or 'that was live before its present one'}"
+        fix = did_you_mean(to or "", ordered) if to and ordered else "Publish a mended image."
         raise BadInput(problem, fix)
     actions: tuple[Action, ...] = ()
     if leaving and live and target != leaving:
         # First, so that tonight's unchanged inputs cannot undo this. Going forward withdraws none.
-        forward = shelf.withdrawn(target)
-        actions = _remember(shelf, live) if forward else (Point(leaving + WITHDRAWN, live),)
-    return Decision("published", target, (*actions, Point(shelf.id, shelf.tags[target])))
+        forward = history.withdrawn(target)
+        actions = _remember(history, live) if forward else (Point(leaving + WITHDRAWN, live),)
+    return Decision("published", target, (*actions, Point(history.id, history.tags[target])))
 
 
-def _named(shelf: Shelf, to: str) -> str | None:
-    named = shelf.in_order([tag for tag in shelf.dated() if to in (tag, tag.split("-")[-2])])
-    allowed = [tag for tag in named if shelf.let_through(tag)]
+def _named(history: TagHistory, to: str) -> str | None:
+    named = history.in_order([tag for tag in history.dated() if to in (tag, tag.split("-")[-2])])
+    allowed = [tag for tag in named if history.was_live(tag)]
     if named and not allowed:
-        fix = "Name one that was, or let this one through with `imgbuild matrix publish`."
+        fix = "Name one that was, or make this one live with `imgbuild matrix publish`."
         raise BadInput(f"{named[-1]} was pushed, but was never live", fix)
     return next(reversed(allowed), None)
 
 
-def _previous(shelf: Shelf, dated: str) -> str | None:
+def _previous(history: TagHistory, dated: str) -> str | None:
     seen = [dated]
-    while earlier := _one_back(shelf, seen[-1]):
+    while earlier := _one_back(history, seen[-1]):
         if earlier in seen:
             return None
-        if not shelf.withdrawn(earlier):
+        if not history.withdrawn(earlier):
             return earlier
         seen.append(earlier)
     return None
 
 
-def _one_back(shelf: Shelf, dated: str) -> str | None:
-    if shelf.before(dated) in shelf.tags:
-        return shelf.naming(shelf.tags[shelf.before(dated)])
-    if shelf.keeps_history(shelf.tags[dated]):
+def _one_back(history: TagHistory, dated: str) -> str | None:
+    if history.before(dated) in history.tags:
+        return history.naming(history.tags[history.before(dated)])
+    if history.keeps_history(history.tags[dated]):
         return None
-    history = shelf.in_order(shelf.dated())  # imgbuild 0.1 left only the dates to go by
-    return next(filter(shelf.let_through, reversed(history[: history.index(dated)])), None)
+    ordered = history.in_order(history.dated())  # imgbuild 0.1 left only the dates to go by
+    return next(filter(history.was_live, reversed(ordered[: ordered.index(dated)])), None)

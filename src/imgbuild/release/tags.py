@@ -1,4 +1,4 @@
-"""What a registry holds of a cell."""
+"""Reading and writing a cell's tags in a registry."""
 
 import tarfile
 from collections.abc import Iterator, Mapping
@@ -7,10 +7,10 @@ from imgbuild import manifest as manifests
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.inspect.readers import unpacked
 from imgbuild.manifest import Manifest
-from imgbuild.model import Cell
+from imgbuild.model import ImageRef
 from imgbuild.oci.connection import Denied
 from imgbuild.oci.registry import Registry
-from imgbuild.release.decide import Shelf
+from imgbuild.release.decide import Create, Point, TagHistory
 from imgbuild.spec.expand import Matrix
 
 
@@ -25,8 +25,8 @@ def registry_of(matrix: Matrix) -> Registry:
     return Registry(matrix.repository)
 
 
-def unsealed(cell: Cell, recipe: str) -> str:
-    return f"{cell.id}-{recipe}-unsealed"
+def unsealed(cell_id: str, recipe: str) -> str:
+    return f"{cell_id}-{recipe}-unsealed"
 
 
 class _Digests(Mapping[str, str]):
@@ -52,7 +52,7 @@ class _Digests(Mapping[str, str]):
         return len(self._known)
 
 
-def shelf(registry: Registry, cell_id: str, *, also: str | None = None) -> Shelf:
+def history(registry: Registry, cell_id: str, *, also: str | None = None) -> TagHistory:
     """`also` is a tag that was just written, which a registry's list may not show yet."""
     try:
         names = registry.tags()
@@ -65,7 +65,7 @@ def shelf(registry: Registry, cell_id: str, *, also: str | None = None) -> Shelf
         sealed = sealed_in(registry, digest)
         return not sealed or bool(sealed.recipe)
 
-    return Shelf(
+    return TagHistory(
         id=cell_id,
         tags=_Digests(registry, [*names, also] if also else names),
         sealed_at=lambda digest: registry.labels(digest).get(manifests.CREATED, ""),
@@ -73,13 +73,25 @@ def shelf(registry: Registry, cell_id: str, *, also: str | None = None) -> Shelf
     )
 
 
+def write(registry: Registry, action: Create | Point) -> None:
+    if not (manifest := registry.manifest(action.digest)):
+        raise Unavailable(f"{registry.name}@{action.digest} has gone", "Run again.")
+    registry.put(action.tag, manifest, replace=isinstance(action, Point))
+
+
+def pushed_image(repository: str, found: TagHistory, dated: str) -> ImageRef:
+    digest = found.tags[dated]
+    names = [dated, found.id] if found.tags.get(found.id) == digest else [dated]
+    return ImageRef(tags=tuple(f"{repository}:{name}" for name in names), digest=digest)
+
+
 def sealed_in(registry: Registry, reference: str) -> Manifest | None:
-    """From its label, which has the verdicts and may lack the rest. No layer is fetched."""
+    """Read an image's manifest from its label, which has the verdicts and may lack the rest."""
     return manifests.from_labels(registry.labels(reference))
 
 
 def whole_manifest(registry: Registry, digest: str) -> Manifest | None:
-    """From the image's last layer, which is the seal and is small."""
+    """Read an image's manifest from its last layer, which is the seal and is small."""
     if image := registry.image_manifest(digest):
         with (
             registry.blob(image["layers"][-1]["digest"]) as blob,
@@ -92,7 +104,7 @@ def whole_manifest(registry: Registry, digest: str) -> Manifest | None:
     return None
 
 
-def inputs_of(registry: Registry, found: Shelf, recipe: str) -> str | None:
+def inputs_of(registry: Registry, found: TagHistory, recipe: str) -> str | None:
     """The newest inputs that were pushed for a recipe: they differ in Debian's versions alone."""
     for tag in reversed(found.in_order(found.dated(recipe[: manifests.SHARED_DIGITS]))):
         sealed = sealed_in(registry, found.tags[tag])

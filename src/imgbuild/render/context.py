@@ -22,6 +22,9 @@ _GUEST = Path(__file__).parents[1] / "guest"
 
 @dataclass(frozen=True)
 class Context:
+    """The files of one build, with the lock and the plan that they were rendered from."""
+
+    lock: Lock
     plan: ImagePlan
     generated: dict[str, bytes]
     user_files: dict[str, UserFile]  # they are not committed
@@ -44,14 +47,14 @@ def _vendored(framework: Framework) -> dict[str, bytes]:
 
 
 def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
-    framework, plan = frameworks.ALL[cell.framework], make_plan(cell, lock)
+    framework, plan = frameworks.ALL[cell.requirements.framework], make_plan(cell, lock)
     # What the launcher knows even in an image that was never sealed.
     stack = {
         "framework": framework.name,
         "language": framework.language,
         "tests": framework.tests,
         "cpu_env": dict(framework.cpu_env),
-        "targets": cell.archs,
+        "targets": cell.targets.archs,
         "modules": framework.modules,
     }
     texts = {
@@ -63,6 +66,6 @@ def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
     }
     user_files = dict(copied)
     if user_files or lock.sources:
-        texts[".gitignore"] = "/files/\n" + "/fetched/\n" * bool(lock.sources)
+        texts[".gitignore"] = "/files/\n/fetched/\n" if lock.sources else "/files/\n"
     generated = {name: text.encode() for name, text in texts.items()}
-    return Context(plan, generated | _vendored(framework), user_files)
+    return Context(lock, plan, generated | _vendored(framework), user_files)

@@ -11,7 +11,7 @@ from pathlib import Path
 import jinja2
 
 from imgbuild import frameworks
-from imgbuild.model import Cell, Index, Indexes
+from imgbuild.model import Cell, ImageConfig, Index, Indexes
 from imgbuild.reference.tables import arch_lists
 from imgbuild.render.plan import BASE, ImagePlan, Step
 
@@ -26,7 +26,7 @@ _DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
 class Dialect:
     buildkit: bool
     keys: Mapping[str, str] = field(default_factory=dict)  # to name steps by, in BuildKit's cache
-    held: frozenset[str] = frozenset()  # the steps whose wheels are in files/held/<step>/
+    prefetched: frozenset[str] = frozenset()  # the steps whose wheels are in files/held/<step>/
 
 
 def word(text: str) -> str:
@@ -37,11 +37,11 @@ def word(text: str) -> str:
 
 
 def step_keys(
-    plan: ImagePlan, digests: Mapping[str, str], salt: str, *, apart: bool
+    plan: ImagePlan, digests: Mapping[str, str], salt: str, *, in_stages: bool
 ) -> dict[str, str]:
     """For each step, a hash of it and of all that it builds on. Cells with one key share the step.
 
-    Unless steps run `apart`, each builds on all that came before.
+    Unless steps run `in_stages` of their own, each builds on all that came before.
     """
 
     def key(parent: str, *parts: object) -> str:
@@ -53,7 +53,7 @@ def step_keys(
     image = key(salt, under("vendor/tools/"))
     keys = {BASE: image}
     for step in plan.steps:
-        parent = keys[step.needs] if apart and step.needs else image
+        parent = keys[step.needs] if in_stages and step.needs else image
         keys[step.name] = key(parent, step.command, under(*step.inputs))
         image = key(image, keys[step.name])
     for step in (plan.launcher, *plan.runs):
@@ -75,21 +75,21 @@ def _env(cell: Cell) -> dict[str, str]:
     return {
         "NVIDIA_VISIBLE_DEVICES": "all",
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility,video",
-        **arch_lists(cell.archs),
+        **arch_lists(cell.targets.archs),
         "LANG": "C.UTF-8",
         "TINI_VERBOSITY": "0",  # it warns when it is not process 1, as under --init or Apptainer
-        **frameworks.ALL[cell.framework].env,
-        **{name: value for name, value in cell.env if name not in _SEARCH_PATHS},
+        **frameworks.ALL[cell.requirements.framework].env,
+        **{name: value for name, value in cell.config.env if name not in _SEARCH_PATHS},
     }
 
 
-def _in_front(cell: Cell, name: str) -> str:
+def _in_front(config: ImageConfig, name: str) -> str:
     """The user's part of a search path. It goes before the image's own, which it cannot replace."""
-    folders = dict(cell.env).get(name, "").split(":")
+    folders = dict(config.env).get(name, "").split(":")
     return "".join(f"{word(f)}:" for f in folders if f not in ("", f"${name}", f"${{{name}}}"))
 
 
-def _index_arguments(cell: Cell, indexes: Indexes) -> dict[str, str]:
+def _index_arguments(uv_settings: str, indexes: Indexes) -> dict[str, str]:
     """For a build without imgbuild. An address that is itself a secret is left out."""
 
     def is_public(index: Index) -> bool:
@@ -105,50 +105,50 @@ def _index_arguments(cell: Cell, indexes: Indexes) -> dict[str, str]:
     arguments = {
         "UV_INDEX": " ".join(i.public for i in order if is_public(i) and not i.flat),
         "UV_FIND_LINKS": ",".join(dict.fromkeys(pages)),
-        "UV_INDEX_STRATEGY": json.loads(cell.uv_settings).get("index-strategy"),
+        "UV_INDEX_STRATEGY": json.loads(uv_settings).get("index-strategy"),
     }
     return {name: value for name, value in arguments.items() if value}
 
 
 def dockerfile(cell: Cell, plan: ImagePlan, dialect: Dialect) -> str:
-    def is_apart(step: Step) -> bool:
-        """With no mounts, a stage is the only way to leave a large input behind."""
+    def has_own_stage(step: Step) -> bool:
+        """The classic builder has no mounts, so only a stage keeps an input out of the image."""
         if dialect.buildkit:
             return step.needs is not None
-        return step.name in dialect.held or any(
+        return step.name in dialect.prefetched or any(
             each.startswith(("files/", "fetched/")) for each in step.inputs
         )
 
     def command(step: Step) -> list[str]:
         key = [f"--key={dialect.keys[step.name]}"] if dialect.keys else []
-        return [
-            LAYER,
-            *key,
-            *[f"--out=/out/{step.name}"] * (is_apart(step) and step.ships),
-            *step.command,
-        ]
+        out = [f"--out=/out/{step.name}"] if has_own_stage(step) and step.ships else []
+        return [LAYER, *key, *out, *step.command]
 
     def stage(name: str) -> str:
         return "-".join(filter(None, [name, dialect.keys.get(name)]))
 
-    language = frameworks.ALL[cell.framework].language
-    copied = (each for step in plan.every if not is_apart(step) for each in step.inputs)
+    language = frameworks.ALL[cell.requirements.framework].language
+    fallback = [] if cell.config.entrypoint else [_DEFAULT_COMMAND[language]]
+    copied = (each for step in plan.every if not has_own_stage(step) for each in step.inputs)
     return _template().render(
         cell=cell,
+        config=cell.config,
         plan=plan,
         buildkit=dialect.buildkit,
-        held=dialect.held,
-        is_apart=is_apart,
+        prefetched=dialect.prefetched,
+        has_own_stage=has_own_stage,
         command=command,
         stage=stage,
         base=BASE,
         cache_mount=CACHE_MOUNT,
         copied=sorted({f"/{Path(each).name}" for each in copied}),
-        index_arguments=_index_arguments(cell, plan.indexes).items(),
-        entrypoint=[*LAUNCHER, *cell.entrypoint],
+        index_arguments=_index_arguments(
+            cell.requirements.project.uv_settings, plan.indexes
+        ).items(),
+        entrypoint=[*LAUNCHER, *cell.config.entrypoint],
         is_node=language == "node",
         has_compiler=any(step.command[0] == "compiler" for step in plan.steps),
         env=_env(cell).items(),
-        in_front={name: _in_front(cell, name) for name in _SEARCH_PATHS},
-        default_command=cell.command or [_DEFAULT_COMMAND[language]] * (not cell.entrypoint),
+        in_front={name: _in_front(cell.config, name) for name in _SEARCH_PATHS},
+        default_command=cell.config.command or fallback,
     )

@@ -3,15 +3,15 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from imgbuild.errors import CellFailed
-from imgbuild.model import Cell
+from imgbuild.model import Cell, Copy
 from imgbuild.render.user_files import UserFile
 from imgbuild.render.vendor.steps.leaks import Scanner
 from imgbuild.support import cancel, secrets
-from imgbuild.support.text import listing
+from imgbuild.support.text import some_of
 
 _SECRET_NAME = re.compile(
     r"(^|/)(\.env(\.[\w.-]+)?|\.envrc|[^/]+\.(env|pem|key|p12|pfx)|id_(rsa|dsa|ecdsa|ed25519)"
@@ -46,9 +46,9 @@ def _is_tracked(path: Path) -> bool:
     return bool(shutil.which("git")) and cancel.run(command, env, path.parent).returncode == 0
 
 
-def untracked_secrets(cell: Cell, entries: Mapping[str, UserFile]) -> dict[str, Path]:
+def untracked_secrets(copies: Sequence[Copy], entries: Mapping[str, UserFile]) -> dict[str, Path]:
     """The files that came along in a folder, that look like secrets, and that nobody has chosen."""
-    named = {copy.source.resolve() for copy in cell.copy}
+    named = {copy.source.resolve() for copy in copies}
     return {
         name: entry.path
         for name, entry in entries.items()
@@ -58,15 +58,16 @@ def untracked_secrets(cell: Cell, entries: Mapping[str, UserFile]) -> dict[str, 
 
 
 def check_copied(cell: Cell, copied: Mapping[str, UserFile]) -> None:
-    if paths := untracked_secrets(cell, copied).values():
-        names = [os.path.relpath(path, cell.folder.resolve()) for path in paths]
-        more = [f"{len(names) - 10} more"] if len(names) > 10 else []
+    if paths := untracked_secrets(cell.config.copy, copied).values():
+        names = [
+            os.path.relpath(path, cell.requirements.project.folder.resolve()) for path in paths
+        ]
         raise CellFailed(
             "secret-copied",
             f"{cell.id} would copy what looks like secrets, which whoever pulls it could read",
             "Name them in a .dockerignore beside the matrix. To ship one, commit it, or name it by "
             "itself under `copy`.",
-            (listing([*names[:10], *more]),),
+            (some_of(names, 10),),
         )
 
 
@@ -78,8 +79,8 @@ def check_values(
     from imgbuild.fetch.indexes import Search
 
     # Reading the host's settings makes their logins known.
-    Search(cell.own_indexes).installer_env(), settings.network_env(), settings.mirror_env()
-    for name in cell.secrets:
+    Search(cell.requirements.indexes).installer_env(), settings.network_env(), settings.mirror_env()
+    for name in cell.config.secrets:
         secrets.add(os.environ.get(name), name)
     user, password = (settings.first(f"IMGBUILD_REGISTRY_{k}") for k in ("USERNAME", "PASSWORD"))
     if password:
@@ -93,6 +94,6 @@ def check_values(
     for entry in user_files.values():
         cancel.checkpoint()
         if secret := scanner.in_file(str(entry.path)):
-            place = os.path.relpath(entry.path, cell.folder.resolve())
+            place = os.path.relpath(entry.path, cell.requirements.project.folder.resolve())
             fix = "Write ${VARIABLE} there and export it, or name the file in a .dockerignore."
             raise CellFailed("secret-copied", f"{cell.id} would copy {secret}, in {place}", fix)

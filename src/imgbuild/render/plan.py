@@ -11,7 +11,7 @@ from imgbuild import frameworks
 from imgbuild.frameworks.base import Framework
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.lock.lockfile import Lock, Pin, SourcePin
-from imgbuild.model import DEFAULT_BASE, Cell, Indexes
+from imgbuild.model import DEFAULT_BASE, Cell, Indexes, Requirements
 from imgbuild.reference import facts, sonames
 from imgbuild.reference.tables import arch_lists
 
@@ -19,7 +19,7 @@ VENDOR = Path(__file__).with_name("vendor")
 BASE = "base"
 # Each of these is hundreds of megabytes, and has a layer to itself. They go by name, since an index
 # need not tell sizes. Those that more releases share come first.
-_APART = ("cufft", "curand", "cusolver", "cusparse", "cusparseLt", "nccl", "cublas", "cudnn")
+_OWN_LAYER = ("cufft", "curand", "cusolver", "cusparse", "cusparseLt", "nccl", "cublas", "cudnn")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class Step:
     about: str
     command: tuple[str, ...]  # a script in vendor/steps, and its arguments
     inputs: tuple[str, ...] = ()  # files of the context, which it finds in /
-    # All that it needs: BASE, or an earlier step's name. None means the image so far.
+    # What it runs on: BASE, or an earlier step's name. None means the image so far.
     needs: str | None = None
     ships: bool = True  # False for a step that only others need
     downloads: bool = True
@@ -55,14 +55,8 @@ class ImagePlan:
         return (*self.steps, self.launcher, *self.runs)
 
 
-def has_compiler(cell: Cell, lock: Lock) -> bool:
-    if cell.compiler is not None:
-        return cell.compiler
-    return bool(lock.compiles) or any(facts.of(p.name, p.version).compiles for p in lock.pypi)
-
-
 def make_plan(cell: Cell, lock: Lock) -> ImagePlan:
-    planner = _Planner(cell, lock, frameworks.ALL[cell.framework])
+    planner = _Planner(cell, lock, frameworks.ALL[cell.requirements.framework])
     steps = (*planner.cuda(), *planner.python(), *planner.on_the_image())
     launcher = Step(
         name="launcher",
@@ -75,35 +69,40 @@ def make_plan(cell: Cell, lock: Lock) -> ImagePlan:
             name=f"run-{number}",
             about="Your own step.",
             title=f"run: {line.splitlines()[0][:100]}",
-            command=("run", f"/run-{number}.sh", *cell.secrets),
+            command=("run", f"/run-{number}.sh", *cell.config.secrets),
             inputs=(planner.listed(f"run-{number}.sh", f"{line}\n"),),
-            secrets=cell.secrets,
+            secrets=cell.config.secrets,
         )
-        for number, line in enumerate(cell.run, 1)
+        for number, line in enumerate(cell.config.run, 1)
     )
     built_with = (pin for source in lock.sources or () for pin in source.build)
-    indexes = cell.own_indexes.binding_only({pin.name for pin in (*lock.pypi, *built_with)})
+    indexes = cell.requirements.indexes.binding_only(
+        {pin.name for pin in (*lock.pypi, *built_with)}
+    )
     borrowed = tuple(lock.cuda_libraries or ())
     return ImagePlan(steps, launcher, runs, borrowed, planner.lists, indexes)
 
 
 def place_of(pin: SourcePin) -> str:
-    """Where a context has it."""
+    """The place of a package's source in a context."""
     home = "files/sources" if pin.kind == "path" else "fetched"
     return f"{home}/{pin.file}" if pin.is_wheel else f"{home}/{pin.name}-{pin.file or 'source'}"
 
 
 def _library(pin: Pin) -> str:
-    return next((name.lower() for name in _APART if sonames.is_wheel_of(pin.name, name)), "cuda")
+    return next(
+        (name.lower() for name in _OWN_LAYER if sonames.is_wheel_of(pin.name, name)), "cuda"
+    )
 
 
-def from_torch_index(cell: Cell, pin: Pin) -> bool:
-    return pin.name in OWN_PACKAGES and "+cu" in pin.version and not (cell.index or pin.file)
+def from_torch_index(wanted: Requirements, pin: Pin) -> bool:
+    return pin.name in OWN_PACKAGES and "+cu" in pin.version and not (wanted.index or pin.file)
 
 
 class _Planner:
     def __init__(self, cell: Cell, lock: Lock, framework: Framework) -> None:
-        self.cell, self.lock, self.framework = cell, lock, framework
+        self.wanted, self.config, self.archs = cell.requirements, cell.config, cell.targets.archs
+        self.lock, self.framework = lock, framework
         self.lists: dict[str, str] = {}
 
     def listed(self, name: str, text: str) -> str:
@@ -119,7 +118,7 @@ class _Planner:
     def requirement(self, pin: Pin) -> str:
         wanted = f"/{pin.file}" if pin.file else f"{pin.name}=={pin.version}"
         hashes = "".join(f" --hash=sha256:{digest}" for digest in pin.sha256)
-        return wanted + hashes + " # pytorch" * from_torch_index(self.cell, pin) + "\n"
+        return wanted + hashes + (" # pytorch\n" if from_torch_index(self.wanted, pin) else "\n")
 
     def pins(self, layer: str) -> list[Pin]:
         return [pin for pin in self.lock.pypi if pin.layer == layer]
@@ -151,14 +150,21 @@ class _Planner:
         if wheels := self.pins("cuda"):
             about = "A Python that only unpacks NVIDIA's wheels."
             yield Step(name="host", about=about, command=("host-python",), needs=BASE, ships=False)
-        for name in ("cuda", *map(str.lower, _APART)):
+        for name in ("cuda", *map(str.lower, _OWN_LAYER)):
             pins = [pin for pin in wheels if _library(pin) == name]
             about = f"NVIDIA's {'smaller wheels' if name == 'cuda' else name}."
             yield from self.wheels(name, about, "cuda-wheels", pins, "host")
 
+    def has_compiler(self) -> bool:
+        if self.config.compiler is not None:
+            return self.config.compiler
+        return self.lock.compiles or any(
+            facts.of(p.name, p.version).compiles for p in self.lock.pypi
+        )
+
     def python(self) -> Iterator[Step]:
-        cell, framework = self.cell, self.framework
-        if has_compiler(cell, self.lock):
+        framework = self.framework
+        if self.has_compiler():
             pinned = (VENDOR / "compiler.lock").read_text(encoding="utf-8")
             yield Step(
                 name="gcc",
@@ -170,16 +176,18 @@ class _Planner:
         yield Step(
             name="python",
             about=f"Python {self.lock.versions()['python']}.",
-            command=("python", "/python.conda", *["--nvidia"] * bool(self.pins("cuda"))),
+            command=("python", "/python.conda", *(["--nvidia"] if self.pins("cuda") else [])),
             inputs=(self.conda("python"),),
             needs=BASE,
         )
         is_python = framework.language == "python"
-        dropped = () if cell.devel or not is_python else framework.build_only
+        dropped = () if self.config.devel or not is_python else framework.build_only
         own = [folder for folder in dropped if re.match(f"({framework.package})/", folder)]
-        wants_clang = any(package.lower().startswith("libclang") for package in cell.packages)
+        wants_clang = any(
+            package.lower().startswith("libclang") for package in self.wanted.packages.named
+        )
         others = [] if wants_clang else [folder for folder in dropped if folder not in own]
-        about = framework.runtime + ", less the headers that `devel: true` keeps" * bool(own) + "."
+        about = framework.runtime + (", less the headers that `devel: true` keeps." if own else ".")
         script = "wheels" if is_python else "c-library"
         yield from self.wheels("framework", about, script, self.pins("framework"), "python", *own)
         about = "Its compiled dependencies."
@@ -188,27 +196,27 @@ class _Planner:
         yield from self.wheels("small", about, "wheels", self.pins("small"), "python")
 
     def on_the_image(self) -> Iterator[Step]:
-        cell, lock = self.cell, self.lock
+        lock = self.lock
         root = [lock.built_for_cuda] if self.framework.xla and lock.built_for_cuda else []
         about = "Links between the layers above, and the loader's cache."
         yield Step(name="link", about=about, command=("link", *root), downloads=False)
-        if cell.apt:
+        if self.wanted.apt:
             yield Step(
                 name="apt",
                 about="Your Debian packages. The argument changes with their versions.",
                 command=("apt", "/apt.txt"),
-                inputs=(self.listed("apt.txt", "".join(f"{name}\n" for name in cell.apt)),),
+                inputs=(self.listed("apt.txt", "".join(f"{name}\n" for name in self.wanted.apt)),),
                 arguments=("DEBIAN_VERSIONS",),
             )
         yield from self.compiled()
         yield from map(self.source, lock.sources or ())
-        if cell.user:
+        if self.config.user:
             yield Step(
-                name="user", about="Your user.", command=("user", cell.user), downloads=False
+                name="user", about="Your user.", command=("user", self.config.user), downloads=False
             )
 
     def compiled(self) -> Iterator[Step]:
-        """The steps that may borrow a compiler, which does not stay."""
+        """The steps that may install a compiler, and remove it again."""
         borrows = any(pin.layer == "compiler" for pin in self.lock.conda)
         compiler = self.conda("compiler") if borrows else ""
         if self.framework.language == "c":
@@ -230,34 +238,34 @@ class _Planner:
         for step in self.wheels(
             "packages", "Your packages.", "wheels", self.pins("packages"), "python"
         ):
-            if (
-                borrows and self.lock.builds_others is not False
-            ):  # a source may need the headers of `apt`
+            if borrows and self.lock.builds_others is not False:
+                # An sdist may need headers from `apt`, so this runs on the image and not a stage.
                 command = ("wheels", "--compiler", "/compiler.conda", *step.command[1:])
                 step = replace(step, command=command, inputs=(compiler, *step.inputs), needs=None)
             yield step
 
     def source(self, pin: SourcePin) -> Step:
-        """Its settings name all that a compiled wheel depends on, so they are its key for reuse."""
-        place, cell, lock = place_of(pin), self.cell, self.lock
+        """The settings file lists all that the compiled wheel depends on, and is its cache key."""
+        place, wanted, lock = place_of(pin), self.wanted, self.lock
         inputs = [place]
         if not pin.is_wheel:
             has_nvcc = pin.has_cuda and any(each.layer == "nvcc" for each in lock.conda)
-            goes_without = pin.name in cell.optional and cell.base == DEFAULT_BASE
+            goes_without = pin.name in wanted.packages.optional and wanted.base == DEFAULT_BASE
             has_cuda = has_nvcc or (pin.has_cuda and not goes_without)
             stack = (p for p in lock.pypi if p.layer in ("framework", "cuda") or p.name == "numpy")
-            against = [f"{p.name}=={p.version} {p.sha256[0] * bool(p.file)}" for p in stack]
-            env = {**arch_lists(cell.archs), **({"FORCE_CUDA": "1"} if has_cuda else {})}
+            against = [f"{p.name}=={p.version} {p.sha256[0] if p.file else ''}" for p in stack]
+            against += [*wanted.apt, *wanted.packages.conda]
+            env = {**arch_lists(self.archs), **({"FORCE_CUDA": "1"} if has_cuda else {})}
             env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": pin.version}
-            env |= {k: v for k, v in cell.env if k not in ("PATH", "LD_LIBRARY_PATH")}
+            env |= {k: v for k, v in self.config.env if k not in ("PATH", "LD_LIBRARY_PATH")}
             settings = [
-                f"# Against {', '.join(map(str.strip, [*against, *cell.apt, *cell.conda]))}\n",
+                f"# Against {', '.join(map(str.strip, against))}\n",
                 f"# From {pin.commit or pin.sha256 or 'a folder'}\n",
                 f"subdirectory={shlex.quote(pin.subdirectory or '.')}\n",
-                "has_cuda=1\n" * has_cuda,
+                "has_cuda=1\n" if has_cuda else "",
                 *(
                     f"export {k}={shlex.quote(v)}\n"
-                    for k, v in (env | dict(cell.build_env)).items()
+                    for k, v in (env | dict(wanted.packages.build_env)).items()
                 ),
             ]
             inputs += [

@@ -3,14 +3,15 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from imgbuild.errors import BadInput, Unavailable
-from imgbuild.model import Cell
+from imgbuild.model import Copy
+from imgbuild.render.dockerignore import Ignored
 from imgbuild.support import cancel, files
 
 _NEVER = (".git", ".imgbuild", "__pycache__")
@@ -43,7 +44,7 @@ class UserFile:
 
     @cached_property
     def digest(self) -> str:
-        """For a link, its target."""
+        """A file's sha256, or a link's target."""
         try:
             if self.is_link:
                 return os.readlink(self.path)
@@ -84,8 +85,6 @@ class Chooser:
         self._above_generated = {parent for path in generated for parent in path.parents}
         self.ignored = None
         if obeys and (file := folder / ".dockerignore").is_file():
-            from imgbuild.render.dockerignore import Ignored  # slow to import
-
             self.ignored = Ignored(file)
 
     def _walk(
@@ -124,16 +123,16 @@ class Chooser:
         return found
 
     def package(self, name: str, source: Path) -> dict[str, UserFile]:
-        """Less what working in its folder has left there."""
+        """A local package's files, without the output of earlier builds in its folder."""
         home = source.resolve()
         left = {home / "build", home / "dist", *home.glob("*.egg-info"), *home.glob("*/*.egg-info")}
         left |= {marker.parent for marker in home.glob("*/CACHEDIR.TAG")}
         left = {path for path in left if not (path / "__init__.py").exists()}
         return Chooser(self.folder, self.generated | left).tree(name, source)
 
-    def copied(self, cell: Cell) -> dict[str, UserFile]:
-        """By their places in a context."""
+    def copied(self, copies: Sequence[Copy]) -> dict[str, UserFile]:
+        """The files that `copy` takes, by their places in a context."""
         found: dict[str, UserFile] = {}
-        for index, copy in enumerate(cell.copy):
+        for index, copy in enumerate(copies):
             found |= self.tree(f"files/{index}", copy.source)
         return found

@@ -13,7 +13,7 @@ def tests(result: CellResult, device: Device) -> str:
         return f"{statuses.count('failed')} failed"
     if "passed" not in statuses:
         return "not run"
-    return "passed" + f", {statuses.count('skipped')} skipped" * ("skipped" in statuses)
+    return f"passed, {statuses.count('skipped')} skipped" if "skipped" in statuses else "passed"
 
 
 def targets(result: CellResult) -> str:
@@ -28,7 +28,7 @@ def targets(result: CellResult) -> str:
 
 
 def shown_packages(packages: Sequence[Package]) -> Sequence[Package]:
-    """None for a framework alone, whose verdicts are the image's."""
+    """No table is needed for a framework alone, since its verdicts are the image's."""
     return () if all(package.bundled for package in packages) else packages
 
 

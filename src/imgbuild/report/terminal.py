@@ -8,7 +8,7 @@ from imgbuild.model import Assessment, CellResult, Finding, Package
 from imgbuild.reference import tables
 from imgbuild.reference.cards import label
 from imgbuild.report import summary
-from imgbuild.support.text import clean
+from imgbuild.support.text import clean, some_of
 
 _STYLES = {
     **dict.fromkeys(("passed", "native"), "green"),
@@ -40,12 +40,8 @@ def findings(found: Iterable[Finding], names: Sequence[str] = ()) -> Text:
         text.append(f"\n{finding.severity}", _STYLES.get(finding.severity, "dim"))
         text.append(f": {clean(finding.message)}", "bold")
         text.append(f" [{finding.cause}]\n", "dim")
-        shown = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
-        lines = [
-            *[("in", shown)] * bool(names),
-            *(("why", e) for e in finding.evidence),
-            ("fix", finding.fix),
-        ]
+        lines = [("in", some_of(names, 5))] if names else []
+        lines += [*(("why", each) for each in finding.evidence), ("fix", finding.fix)]
         for key, value in lines:
             text.append(f"  {key:<5} {' '.join(clean(value).split())}\n")
     return text
@@ -81,19 +77,17 @@ def cells(results: Sequence[CellResult]) -> Text:
     shared: dict[Finding, list[str]] = {}
     for result in results:
         shown = summary.shown_packages(result.packages)
-        notes = [f"{result.framework} {result.resolved}"] * (
-            result.resolved not in (None, result.version)
-        )
-        if result.changes or shown or notes:
-            text.append(f"\n{': '.join([result.id, *notes])}\n", "bold")
+        title = result.id
+        if result.resolved not in (None, result.version):
+            title += f": {result.framework} {result.resolved}"
+        if result.changes or shown or title != result.id:
+            text.append(f"\n{title}\n", "bold")
             text.append(_packages(shown, result.targets))
             text.append("".join(f"  {clean(change)}\n" for change in result.changes))
         for finding in result.findings:
             shared.setdefault(finding, []).append(result.id)
     for finding, names in sorted(shared.items(), key=lambda item: item[0].severity == "error"):
-        text.append(
-            findings([finding], [] if names[0] in finding.message and len(names) == 1 else names)
-        )
+        text.append(findings([finding], names if len(results) > 1 else ()))
     return text
 
 
@@ -121,7 +115,7 @@ def audit(assessment: Assessment, targets: Sequence[str]) -> Text:
             support.verdict,
             support.basis,
             support.min_driver or "-",
-            "requested" * (arch in targets),
+            "requested" if arch in targets else "",
         ]
         for arch, support in assessment.archs.items()
         if arch in targets or arch in tables.DESKTOP_ARCHS

@@ -4,13 +4,13 @@ from typing import Any
 
 from imgbuild import frameworks
 from imgbuild.audit import locked_packages
-from imgbuild.audit.built import Inspected
 from imgbuild.inspect.elf import DRIVER
-from imgbuild.lock.lockfile import Lock, naming
-from imgbuild.model import Cell, Support
+from imgbuild.lock.lockfile import Lock, with_source_names
+from imgbuild.model import Cell, Requirements, Support
 from imgbuild.reference import sonames, tables
 from imgbuild.seal.decision_table import decision_table
 from imgbuild.verdict.code import assemblers
+from imgbuild.verdict.installed.assess import Audit
 from imgbuild.verdict.installed.stack_checks import find_ptxas
 from imgbuild.verdict.judge import worst
 from imgbuild.verdict.judging import Judged
@@ -19,14 +19,16 @@ from imgbuild.verdict.needs import extends
 _EVERY_ARCH = (*tables.ARCHS, *tables.LATER_ARCHS)
 
 
-def required_archs(audit: Inspected) -> dict[str, Support]:
+def required_archs(audit: Audit) -> dict[str, Support]:
     codes = [each.code for each in audit.packages if each.required and each.code]
     return worst([code.supports("measured", _EVERY_ARCH) for code in codes]) if codes else {}
 
 
-def launcher(cell: Cell, lock: Lock, audit: Inspected) -> dict[str, Any]:
-    """It uses any GPU that the framework serves. With no framework, the packages decide."""
-    stack = audit.stack
+def launcher(cell: Cell, lock: Lock, audit: Audit) -> dict[str, Any]:
+    """The launcher uses any GPU that the framework serves, or else that the packages serve."""
+    wanted = with_source_names(cell.requirements, lock.sources)
+    framework = frameworks.ALL[wanted.framework]
+    stack = audit.stack_of(framework.runtime)
     libraries = {lib.soname or lib.name for lib in (stack.vendor_libraries if stack else ())}
     libraries |= {
         lib.soname or lib.name
@@ -39,38 +41,43 @@ def launcher(cell: Cell, lock: Lock, audit: Inspected) -> dict[str, Any]:
     folders = [each.entry.file for each in audit.packages if each.required and each.code]
     found: dict[str, Any] = {
         "id": cell.id,
-        **({"table": decision_table(archs, cell.allow_jit)} if archs else {}),
+        **({"table": decision_table(archs, cell.targets.allow_jit)} if archs else {}),
         "measured": [d.folder for d in stack.install.distributions]
         if stack
         else list(filter(None, folders)),
         "links_driver": bool(stack and stack.linking_driver),
         "libraries": sorted(libraries),
-        "named": _named(naming(cell, lock.sources), lock),
+        "named": _named(wanted, lock),
         "packages": [
-            _package(cell, each)
+            _package(each, wanted.packages.optional)
             for each in audit.packages
             if each.entry.source == "pypi"
             and not (stack and each.entry.framework == stack.framework.name)
             if each.code or (not each.bundled and _uses_cuda(each))
         ],
     }
-    if stack and frameworks.ALL[cell.framework].xla:
+    if stack and framework.xla:
         ptxas = find_ptxas(stack)
         found["ptxas"] = ptxas.path if ptxas else None
     return found
 
 
-def _named(cell: Cell, lock: Lock) -> list[dict[str, Any]]:
+def _named(wanted: Requirements, lock: Lock) -> list[dict[str, Any]]:
     """The packages that the import test tries."""
     if lock.npm:
-        names = sorted({text.rpartition("@")[0] for text in cell.packages} - {*cell.optional})
+        names = sorted(
+            {text.rpartition("@")[0] for text in wanted.packages.named}
+            - {*wanted.packages.optional}
+        )
         versions = (lock.npm["packages"][f"node_modules/{name}"]["version"] for name in names)
         return [{"name": n, "version": v} for n, v in zip(names, versions, strict=True)]
-    from_conda = sorted({spec.split()[0] for spec in cell.conda} - {*cell.optional})
+    from_conda = sorted(
+        {spec.split()[0] for spec in wanted.packages.conda} - {*wanted.packages.optional}
+    )
     own = {pin.name for pin in lock.sources or () if pin.kind == "path" and not pin.file}
     return [
         {"name": name, "is_own": name in own}
-        for name in dict.fromkeys([*locked_packages.named(cell, lock), *from_conda])
+        for name in dict.fromkeys([*locked_packages.named(wanted, lock), *from_conda])
         if not sonames.is_toolkit_wheel(name)
     ]
 
@@ -83,7 +90,7 @@ def _uses_cuda(package: Judged) -> bool:
     )
 
 
-def _package(cell: Cell, package: Judged) -> dict[str, Any]:
+def _package(package: Judged, optional: tuple[str, ...]) -> dict[str, Any]:
     entry, code = package.entry, package.code
     verdicts = {arch: code.judge(arch).verdict for arch in _EVERY_ARCH} if code else {}
     framework = extends(package.needs.loadable)
@@ -91,7 +98,7 @@ def _package(cell: Cell, package: Judged) -> dict[str, Any]:
         "name": entry.name,
         "modules": entry.modules,
         "required": package.required,
-        "optional": entry.name in cell.optional,
+        "optional": entry.name in optional,
         "after": frameworks.ALL[framework].modules[:1] if framework else (),
         "libraries": []
         if entry.framework or package.bundled

@@ -5,26 +5,26 @@ import json
 import os
 import tarfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from imgbuild import __version__, manifest
-from imgbuild.audit.built import Inspected
 from imgbuild.build.backend import Backend, Listener
-from imgbuild.build.inputs import Recipe
-from imgbuild.engine.client import Engine, ImageInfo
+from imgbuild.build.inputs import BuildInputs
+from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
 from imgbuild.inspect.tree import NULL_DRIVER
 from imgbuild.lock.lockfile import Lock
 from imgbuild.manifest import Manifest
-from imgbuild.model import Cell
+from imgbuild.model import Cell, now
+from imgbuild.oci.image import Image
 from imgbuild.reference import tables
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.dockerfile import word
 from imgbuild.seal import launcher_config
 from imgbuild.seal.null_driver import null_driver
 from imgbuild.support.text import listing, numbers
-from imgbuild.workflow.results import now
+from imgbuild.verdict.installed.assess import Audit
 
 _OCI = "org.opencontainers.image."
 
@@ -36,36 +36,37 @@ class Seal:
     labels: dict[str, str]
 
     def put_on(
-        self, backend: Backend, engine: Engine, image: ImageInfo, listen: Listener
-    ) -> ImageInfo:
+        self, backend: Backend, engine: Engine, image: EngineImage, listen: Listener
+    ) -> EngineImage:
         pairs = " ".join(f"{name}={word(value)}" for name, value in self.labels.items())
         tar = tar_bytes({path.lstrip("/"): data for path, data in self.files.items()})
         steps = f"ADD seal.tar /\nLABEL {pairs}\n"
         return backend.extend(engine, image, steps, {"seal.tar": tar}, listen)
 
 
-def _fingerprint(layers: Sequence[str], image: ImageInfo, labels: Mapping[str, str]) -> str:
-    """Of all that decides what a container does. Podman adds a label of its own to any build."""
+def _fingerprint(layers: Sequence[str], image: Image, labels: Mapping[str, str]) -> str:
+    """A hash of all that decides what a container does. Podman's own label is left out."""
     ours = {k: v for k, v in labels.items() if k not in (manifest.LABEL, "io.buildah.version")}
-    text = json.dumps([list(layers), image.env, image.start, ours], sort_keys=True)
+    start = [image.config.get(key) or None for key in ("Entrypoint", "Cmd", "User", "WorkingDir")]
+    text = json.dumps([list(layers), image.env, start, ours], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def is_intact(image: ImageInfo, sealed: Manifest) -> bool:
-    """An image built FROM a sealed one inherits its manifest, and differs in this."""
+def is_intact(image: Image, sealed: Manifest) -> bool:
+    """False for an image that was built FROM a sealed one, and so inherited its manifest."""
     return sealed.fingerprint == _fingerprint(image.layers[:-1], image, image.labels)
 
 
-def read(containers: Containers, image: ImageInfo, cell: Cell) -> Manifest:
+def read(containers: Containers, image: EngineImage, cell_id: str) -> Manifest:
     """The whole manifest of an image that is as imgbuild sealed it for this cell."""
     sealed = manifest.from_labels(image.labels)
-    if not sealed or sealed.id != cell.id:
+    if not sealed or sealed.id != cell_id:
         fix = "Build it with `imgbuild matrix build`, or select its cell with --only."
-        raise CellFailed("unknown-build", f"that image was not sealed as {cell.id}", fix)
+        raise CellFailed("unknown-build", f"that image was not sealed as {cell_id}", fix)
     if not sealed.fingerprint:  # from imgbuild 0.1, whose label is whole
         return sealed
     if not is_intact(image, sealed):
-        message = f"that image was built on top of {cell.id}, so it has had no audit"
+        message = f"that image was built on top of {cell_id}, so it has had no audit"
         fix = (
             "Put the change in the matrix and run `imgbuild matrix build`, or use `imgbuild audit`."
         )
@@ -79,13 +80,13 @@ def read(containers: Containers, image: ImageInfo, cell: Cell) -> Manifest:
         return (file and manifest.parse(file.read())) or sealed
 
 
-def make(recipe: Recipe, lock: Lock, image: ImageInfo, audit: Inspected) -> Seal:
-    cell = replace(recipe.cell, version=lock.resolved or recipe.cell.version)
+def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
+    cell, version = inputs.cell, lock.resolved or inputs.cell.requirements.version
     assessment, components = audit.assessment, audit.components
     launcher = launcher_config.launcher(cell, lock, audit)
-    digest = next((each.rpartition("@")[2] for each in recipe.base.digests), None)
-    base = manifest.Base(name=recipe.base_name, id=recipe.base.id, digest=digest)
-    labels = _oci_labels(cell, base)
+    digest = next((each.rpartition("@")[2] for each in inputs.base.digests), None)
+    base = manifest.Base(name=inputs.base_name, id=inputs.base.id, digest=digest)
+    labels = _oci_labels(cell, version, base)
     later = {
         arch: support.verdict
         for arch, support in launcher_config.required_archs(audit).items()
@@ -95,22 +96,22 @@ def make(recipe: Recipe, lock: Lock, image: ImageInfo, audit: Inspected) -> Seal
         schema=1,
         imgbuild=__version__,
         id=cell.id,
-        framework=cell.framework,
-        version=cell.version,
-        source=recipe.source,
-        recipe=recipe.hash,
-        inputs=recipe.inputs(components),
+        framework=cell.requirements.framework,
+        version=version,
+        source=inputs.source,
+        recipe=inputs.recipe,
+        inputs=inputs.full_hash(components),
         fingerprint=_fingerprint(image.layers, image, image.labels | labels),
         base=base,
-        targets=cell.archs,
-        allow_jit=cell.allow_jit,
+        targets=cell.targets.archs,
+        allow_jit=cell.targets.allow_jit,
         stacks=assessment.stacks,
         archs=assessment.archs,
         later_archs=" ".join(f"{arch[3:]}:{verdict[0]}" for arch, verdict in later.items()),
         findings=assessment.findings,
         packages=assessment.packages,
         launcher=launcher,
-        components=tuple(components),
+        components=components,
     )
     calls = (call for library in audit.tree.libraries() for call in library.driver_calls)
     files = {manifest.PATH: sealed.text().encode(), NULL_DRIVER: null_driver(calls)}
@@ -121,20 +122,20 @@ def make(recipe: Recipe, lock: Lock, image: ImageInfo, audit: Inspected) -> Seal
     return Seal(sealed, files, labels | {manifest.LABEL: sealed.label()})
 
 
-def _oci_labels(cell: Cell, base: manifest.Base) -> dict[str, str]:
-    env = os.environ
+def _oci_labels(cell: Cell, version: str, base: manifest.Base) -> dict[str, str]:
+    env, gpus = os.environ, listing(cell.targets.archs)
     on_github = (
         "GITHUB_REPOSITORY" in env and f"{env.get('GITHUB_SERVER_URL')}/{env['GITHUB_REPOSITORY']}"
     )
     values = {
         "title": cell.id,
-        "description": f"{cell.framework} {cell.version} for {listing(cell.archs)}, or the CPU",
-        "version": cell.version,
+        "description": f"{cell.requirements.framework} {version} for {gpus}, or the CPU",
+        "version": version,
         "created": now(),
         "base.name": base.name,
         "base.digest": base.digest or base.id,
         "source": on_github or env.get("CI_PROJECT_URL"),
         "revision": env.get("GITHUB_SHA") or env.get("CI_COMMIT_SHA"),
     }
-    own = dict(cell.labels)
+    own = dict(cell.config.labels)
     return {_OCI + key: value for key, value in values.items() if value and _OCI + key not in own}

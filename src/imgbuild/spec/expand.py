@@ -48,13 +48,17 @@ def load(path: Path) -> Matrix:
     exclusions = [exclusion.model_dump(exclude_defaults=True) for exclusion in file.exclude]
     unused = set(range(len(exclusions)))
     cells: dict[str, Cell] = {}
+    lines: dict[str, int] = {}
     for row in rows:
         for cell in row.cells():
             hits = {i for i, rule in enumerate(exclusions) if _excludes(rule, cell, row.keys.name)}
             unused -= hits
+            if hits:
+                continue
             # Ids that differ only in case would share a folder on macOS and Windows.
-            if not hits and (other := cells.setdefault(cell.id.lower(), cell)) != cell:
-                problem = f"this row and the one on line {other.line} both make {cell.id}"
+            line = lines.setdefault(cell.id.lower(), document.line(row.location))
+            if cells.setdefault(cell.id.lower(), cell) != cell:
+                problem = f"this row and the one on line {line} both make {cell.id}"
                 raise document.error(row.location, problem, "Give one of them its own `name`.")
     if len(cells) > MAX_CELLS:
         problem = f"the matrix has {len(cells):,} cells; the limit is {MAX_CELLS:,}"
@@ -77,7 +81,8 @@ def _excludes(rule: dict[str, list[str]], cell: Cell, name: str | None) -> bool:
     def matches(key: str, pattern: str) -> bool:
         if key == "framework":
             pattern = frameworks.ALIASES.get(pattern.lower(), pattern.lower())
-        value = name or cell.framework if key == "name" else getattr(cell, key) or "auto"
-        return fnmatchcase(value, pattern)
+        values = {**vars(cell.requirements), "id": cell.id}
+        values["name"] = name or cell.requirements.framework
+        return fnmatchcase(values[key] or "auto", pattern)
 
     return bool(rule) and all(any(matches(key, p) for p in rule[key]) for key in rule)

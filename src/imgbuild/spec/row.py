@@ -1,20 +1,20 @@
 """One item of `images` to its cells."""
 
 import itertools
-import json
 import math
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
-from imgbuild.model import Cell, Copy, Index
+from imgbuild.model import Cell, Copy, ImageConfig, Index, Requirements, Targets
 from imgbuild.reference.cards import needs_arm, parse_arch
 from imgbuild.reference.tables import number
 from imgbuild.spec import schema
@@ -25,6 +25,16 @@ from imgbuild.spec.project.stated import Stated, npm_requirement
 from imgbuild.support import secrets
 
 MAX_ID = 128 - len("-YYYYMMDD-123456789abc-withdrawn")  # the longest tag that publishing makes
+
+
+def _sorted(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(names)))
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return tuple(sorted(value.items()))
+    return tuple(value) if isinstance(value, list) else value
 
 
 class Row:
@@ -51,59 +61,25 @@ class Row:
         return self.document.error(location, f"{key}: {message}", fix)
 
     def cells(self) -> Iterator[Cell]:
-        keys = self.keys
-        stated = self.packages()
-        shared = Cell(
-            id="",
-            version="",
+        keys, stated = self.keys, self.stated()
+        targets, config = self.targets(), self.config(stated)
+        shared = Requirements(
             framework=str(keys.framework),
-            line=self.document.line(self.location),
-            archs=tuple(sorted(set(map(parse_arch, keys.archs)), key=number)),
-            arm_targets=tuple(filter(needs_arm, keys.archs)),
-            optional=tuple(sorted(set(keys.optional))),
-            without=tuple(sorted(set(keys.without))),
-            compiler=keys.compiler,
-            driver=keys.driver,
-            allow_jit=keys.allow_jit,
-            base=keys.base,
-            packages=tuple(sorted(set(stated.wanted))),
-            constraints=tuple(sorted(set(stated.constraints))),
-            hashes=tuple(sorted(set(stated.hashes))),
-            apt=tuple(sorted(keys.apt)),
-            copy=tuple(self.copy(*pair) for pair in keys.copies.items()),
-            env=tuple(sorted((stated.env | keys.env).items())),
-            labels=tuple(sorted(keys.labels.items())),
-            user=keys.user,
-            workdir=keys.workdir,
-            command=tuple(keys.command),
-            tests=tuple(keys.tests),
+            version="",
             index=self.index(keys.index) if keys.index else None,
             wheel=self.wheel(keys.wheel) if keys.wheel else None,
-            devel=keys.devel,
-            folder=stated.folder,
-            sources=tuple(dict.fromkeys(stated.sources)),
-            from_source=tuple(sorted({*keys.from_source, *stated.from_source})),
-            only_wheels=tuple(sorted(set(stated.only_wheels))),
-            overrides=tuple(sorted(set(stated.overrides))),
-            prereleases=stated.prereleases,
-            brought=tuple(sorted(stated.brought - stated.direct)),
-            indexes=stated.indexes.finish(),
-            indirect_sources=tuple(stated.indirect_sources),
-            uv_settings=json.dumps(stated.uv_settings, sort_keys=True, default=str),
-            behind=tuple(stated.behind[:1]),
-            bounds=tuple(dict.fromkeys(stated.bounds)),
-            notes=tuple(dict.fromkeys(stated.notes)),
-            files=tuple(keys.requirements),
-            conda=tuple(sorted(set(stated.conda))),
+            packages=replace(
+                stated.packages(),
+                optional=_sorted(keys.optional),
+                without=_sorted(keys.without),
+                from_source=_sorted([*keys.from_source, *stated.from_source]),
+                build_env=tuple(sorted(keys.build_env.items())),
+            ),
+            project=stated.settings(keys.requirements),
+            base=keys.base,
+            apt=tuple(sorted(keys.apt)),
             cuda_from=keys.cuda_from,
-            build_env=tuple(sorted(keys.build_env.items())),
-            secrets=tuple(sorted(set(keys.secrets))),
-            run=tuple(keys.run),
-            entrypoint=tuple(keys.entrypoint),
-            expose=tuple(keys.expose),
-            volumes=tuple(keys.volumes),
-            healthcheck=tuple(keys.healthcheck),
-            skips_start_test=not keys.start_test,
+            has_run_lines=bool(keys.run),
         )
         for version, *chosen in itertools.product(*self.axes):
             cuda, cudnn, python = (None if value == "auto" else value for value in chosen)
@@ -112,24 +88,40 @@ class Row:
             if len(id_) > MAX_ID:
                 problem = f"the id {id_[:30]}... is longer than {MAX_ID} characters"
                 raise self.document.error(self.location, problem, "Shorten the `name`.")
-            cuda = cuda or next((bound.specifier for bound in shared.demanded("cuda")), None)
-            cell = replace(shared, id=id_, version=version, cuda=cuda, cudnn=cudnn, python=python)
-            self.check_framework(cell)
-            yield cell
+            cuda = cuda or next((bound.specifier for bound in shared.bounds_on("cuda")), None)
+            wanted = replace(shared, version=version, cuda=cuda, cudnn=cudnn, python=python)
+            self.check_framework(wanted)
+            yield Cell(id=id_, targets=targets, requirements=wanted, config=config)
 
-    def check_framework(self, cell: Cell) -> None:
-        framework = frameworks.ALL[cell.framework]
-        if cell.floats and framework.runtime_differs:
+    def targets(self) -> Targets:
+        return Targets(
+            archs=tuple(sorted(set(map(parse_arch, self.keys.archs)), key=number)),
+            arm_targets=tuple(filter(needs_arm, self.keys.archs)),
+            driver=self.keys.driver,
+            allow_jit=self.keys.allow_jit,
+        )
+
+    def config(self, stated: Stated) -> ImageConfig:
+        values = dict(self.keys)
+        values["copy"] = [self.copy(*pair) for pair in self.keys.copies.items()]
+        values["env"] = stated.env | self.keys.env
+        values["secrets"] = _sorted(self.keys.secrets)
+        return ImageConfig(
+            **{each.name: _frozen(values[each.name]) for each in fields(ImageConfig)}
+        )
+
+    def check_framework(self, wanted: Requirements) -> None:
+        framework = frameworks.ALL[wanted.framework]
+        if wanted.floats and framework.runtime_differs:
             raise self.fail(
                 "version", f"{framework.name} needs an exact one", "Write one like 4.22.0."
             )
         for key in ("cuda", "cudnn") if not framework.wheel_names else ():
-            if getattr(cell, key):
+            if getattr(wanted, key):
                 fix = "Remove it: `version` is the CUDA release, and `packages` can pin cuDNN."
                 raise self.fail(key, f"it selects nothing on `framework: {framework.name}`", fix)
-        for name in set(cell.without) & {
-            n for n, _ in framework.variants("99" if cell.floats else cell.version)[0]
-        }:
+        own = dict(framework.variants("99" if wanted.floats else wanted.version)[0])
+        for name in own.keys() & wanted.packages.without:
             raise self.fail("without", f"{name} is the row's framework", "Use `framework: cuda`.")
 
     def path(self, key: str, text: str) -> Path:
@@ -170,7 +162,7 @@ class Row:
                 raise self.fail("wheel", f"'{path.name}' is not version {stated}", fix)
         return path
 
-    def packages(self) -> Stated:
+    def stated(self) -> Stated:
         keys, framework = self.keys, frameworks.ALL[str(self.keys.framework)]
         folder = self.document.path.absolute().parent
         stated = Stated(folder, framework, bool(keys.index or keys.wheel))

@@ -139,7 +139,7 @@ def for_folder(folder: Path, resolve: Callable[[Starter], Collection[str]]) -> S
 
     def named(row: Starter) -> set[str]:
         stated = row.stated()
-        return stated.direct | stated.brought
+        return stated.direct | stated.transitive
 
     is_locked = file in ("uv.lock", "poetry.lock", "pylock.toml")
     for position, row in enumerate(rows):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import TypeVar
 import platformdirs
 
 _T = TypeVar("_T")
+# Held while a setup.py may leave files in the user's folders, and while `copy` lists them.
+in_users_folders = threading.Lock()
 
 
 def write_all(files: Mapping[Path, bytes]) -> None:

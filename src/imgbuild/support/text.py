@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from urllib.parse import urlsplit
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
@@ -37,6 +37,11 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 def listing(items: Iterable[str], word: str = "and") -> str:
     *first, last = list(items) or ["nothing"]
     return f"{', '.join(first)} {word} {last}" if first else last
+
+
+def some_of(items: Sequence[str], count: int) -> str:
+    """Such as `a, b and 3 more`."""
+    return listing([*items[:count], f"{len(items) - count} more"] if items[count:] else items)
 
 
 def numbers(version: str) -> tuple[int, ...]:

@@ -23,7 +23,11 @@ def results(cell: Cell, report: dict[str, Any]) -> Iterator[tuple[TestResult, Fi
             last = clean(package["output"]).strip().rpartition("\n")[2]
             status, detail = "skipped", f"it needs something from outside the image: {last}"[:400]
         test = TestResult(
-            name=f"import {name}", device="cpu", status=status, stack=cell.framework, detail=detail
+            name=f"import {name}",
+            device="cpu",
+            status=status,
+            stack=cell.requirements.framework,
+            detail=detail,
         )
         yield test, finding
 
@@ -37,7 +41,7 @@ def _fault(cell: Cell, package: dict[str, Any]) -> Finding | None:
         line = fault_in_image(None, package["output"], is_traceback=True)
     fix = f"Add what it lacks to `packages` or `apt`. If it is unused, add `optional: [{name}]`."
     if package.get("hidden"):
-        line = f"its sources in {cell.workdir or '/'} hide the installed {package['hidden']}"
+        line = f"its sources in {cell.config.workdir or '/'} hide the installed {package['hidden']}"
         fix = "Leave the package's own folder out of `copy`: `packages` has installed it."
     elif line and "Permission" in line:
         fix = "Let `user` use that path, with `chmod` or `chown` in a `run` line."

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from imgbuild.diagnose.startup import fault_in_image
 from imgbuild.engine.containers import Containers, Running
-from imgbuild.model import Cell, Finding, TestResult
+from imgbuild.model import Cell, Finding, ImageConfig, TestResult
 from imgbuild.support import cancel
 from imgbuild.support.text import clean
 
@@ -13,23 +13,24 @@ SECONDS = 20
 _CANNOT_RUN = (126, 127)
 
 
-def is_wanted(cell: Cell) -> bool:
-    return bool(cell.entrypoint or cell.command) and not cell.skips_start_test
+def is_wanted(config: ImageConfig) -> bool:
+    return bool(config.entrypoint or config.command) and config.start_test
 
 
 def run(
     containers: Containers, cell: Cell, image: str, log: Callable[[str], object]
 ) -> tuple[TestResult, Finding | None]:
+    healthcheck = cell.config.healthcheck
     with containers.started(image, env={"IMGBUILD_DEVICE": "auto"}) as program:
-        health = _watch(program, cell)
+        health = _watch(program, healthcheck)
         status, output = program.status(), program.output()
-    log(f"$ {' '.join((*cell.entrypoint, *cell.command))}\n{output}")
+    log(f"$ {' '.join((*cell.config.entrypoint, *cell.config.command))}\n{output}")
     last = clean(output).strip().rpartition("\n")[2][:300]
     fault = None
     if program.refusal:
         fault = program.refusal
     elif health in _CANNOT_RUN:
-        fault = f"its healthcheck cannot be run: {' '.join(cell.healthcheck)} gave status {health}"
+        fault = f"its healthcheck cannot be run: {' '.join(healthcheck)} gave status {health}"
     elif status or (status is None and health):  # a supervisor outlives a worker that cannot start
         fault = fault_in_image(status, output)
     elif status == 0 and "Traceback (most recent" in output:  # a pipe hides a program's status
@@ -61,22 +62,22 @@ def run(
         name="start",
         device="cpu",
         status="failed" if fault else "passed",
-        stack=cell.framework,
+        stack=cell.requirements.framework,
         detail=detail,
     )
     return test, finding
 
 
-def _watch(program: Running, cell: Cell) -> int | None:
-    """Until it ends, is healthy, or has had its time. Returns the last healthcheck's status."""
+def _watch(program: Running, healthcheck: tuple[str, ...]) -> int | None:
+    """Wait until it ends, is healthy or has had its time. Return the last healthcheck's status."""
     deadline, health, probe = time.monotonic() + SECONDS, None, None
     while program.status() is None and time.monotonic() < deadline:
         if probe and (ended := program.status_of(probe)) is not None:
             health, probe = ended, None
             if health == 0 or (health in _CANNOT_RUN and program.status() is None):
                 return health
-        elif cell.healthcheck and not probe:
-            probe = program.execute(["/bin/sh", "-c", 'exec "$@"', "sh", *cell.healthcheck])
+        elif healthcheck and not probe:
+            probe = program.execute(["/bin/sh", "-c", 'exec "$@"', "sh", *healthcheck])
         time.sleep(0.25)
         cancel.checkpoint()
     return None if health in _CANNOT_RUN else health

@@ -10,7 +10,7 @@ from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.containers import Containers, GpuRequest, Outcome
 from imgbuild.errors import Unavailable
 from imgbuild.manifest import Manifest
-from imgbuild.model import Cell, Device, Finding, TestResult, Trial
+from imgbuild.model import Cell, Device, Finding, TestResult, TestRun
 from imgbuild.render.dockerfile import LAUNCHER
 from imgbuild.support.limits import timeout
 from imgbuild.support.text import clean, listing
@@ -51,13 +51,14 @@ class Tester:
         log: Callable[[str], object],
     ) -> None:
         self.containers, self.cell, self.image, self.log = containers, cell, image, log
-        self.names = frameworks.ALL[cell.framework].tests or ("packages",)
+        self.framework = cell.requirements.framework
+        self.names = frameworks.ALL[self.framework].tests or ("packages",)
         self.has_named_packages = bool(sealed.launcher.get("named"))
         self.explained: dict[TestResult, Finding | None] = {}  # tests with findings of their own
         self.failed_output: list[str] = []
         self.really_tested: set[str] = set()
 
-    def test(self, mode: Mode, network: str | None, before: Trial) -> Trial:
+    def test(self, mode: Mode, network: str | None, before: TestRun) -> TestRun:
         """What an earlier run showed on other GPUs is kept."""
         request = None if mode == "cpu" else self.containers.gpu_request(self.image)
         require_gpus(request, mode)
@@ -73,14 +74,14 @@ class Tester:
         if earlier:
             tests = [t for t in tests if t.device == "cpu" or t.status != "skipped"] + earlier
         failed = [test for test in tests if test.status == "failed" and test not in self.explained]
-        return Trial(
+        return TestRun(
             tests=tuple(tests),
             findings=(*self._findings(failed), *filter(None, self.explained.values())),
             on_gpus=(before.on_gpus - ran) | self.really_tested,
         )
 
     def _run(self, command: list[str], **options: Any) -> Outcome:
-        if self.cell.entrypoint:  # the launcher is kept, and the user's program left out
+        if self.cell.config.entrypoint:  # the launcher is kept, and the user's program left out
             outcome = self.containers.run(self.image, [*LAUNCHER, *command], **options)
         else:
             outcome = self.containers.run(self.image, command, as_user_would=True, **options)
@@ -95,7 +96,7 @@ class Tester:
                 name=name,
                 device=device,
                 status=status,
-                stack=self.cell.framework,
+                stack=self.framework,
                 detail=detail,
                 **gpu,
             )
@@ -116,7 +117,7 @@ class Tester:
         if not report or (report["ok"] and outcome.status != 0):
             named = {"gpu": gpu["name"], "arch": gpu["arch"]} if gpu else {}
             return self._every(device, "failed", _ending(outcome), **named)
-        tests = [TestResult(stack=self.cell.framework, **test) for test in report["tests"]]
+        tests = [TestResult(stack=self.framework, **test) for test in report["tests"]]
         ran = any(test.device == "gpu" and test.status == "passed" for test in tests)
         if gpu and ran and report["ok"] and report["device_node"]:  # a stand-in driver has none
             self.really_tested.add(gpu["arch"])
@@ -140,21 +141,21 @@ class Tester:
         return list(results)
 
     def _start(self) -> list[TestResult]:
-        if not start_test.is_wanted(self.cell):
+        if not start_test.is_wanted(self.cell.config):
             return []
         test, finding = start_test.run(self.containers, self.cell, self.image, self.log)
         self.explained[test] = finding
         return [test]
 
     def _own(self, network: str | None) -> Iterator[TestResult]:
-        for script in self.cell.tests:
+        for script in self.cell.config.tests:
             command = ["/bin/sh", "-ec", script]
             outcome = self._run(command, env={"IMGBUILD_DEVICE": "auto"}, network=network)
             yield TestResult(
                 name=script,
                 device="cpu",
                 status="passed" if outcome.status == 0 else "failed",
-                stack=self.cell.framework,
+                stack=self.framework,
                 detail=None if outcome.status == 0 else _ending(outcome),
             )
 

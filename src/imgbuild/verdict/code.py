@@ -21,7 +21,7 @@ def _damage(libraries: Sequence[Library]) -> list[str]:
 
 
 def of_framework(package: Artifact, vendor: Sequence[Library], gaps: Sequence[str] = ()) -> BuiltIn:
-    """Its library with the most fatbins is the main one."""
+    """A framework's main library is the one with the most fatbins."""
     own = package.libraries
     coded = [library for library in own if library.main]
     if not coded and any(library.other for library in own):
@@ -75,7 +75,7 @@ def compiles(package: Artifact) -> bool:
 
 
 def _cuda(package: Artifact, main: Library) -> str | None:
-    """From the libraries that it names, or else from its PTX or its newest target."""
+    """The CUDA that built a package: from the libraries that it names, its PTX or its targets."""
     named = (name for lib in _own(package) for name in (*lib.needed, *lib.opens))
     stated = sonames.cuda_of((*main.needed, *main.opens)) or cuda_in_name(main)
     if stated := package.built_for.cuda or stated or sonames.cuda_of(named):
@@ -108,7 +108,7 @@ def _compiled(package: Artifact, needs: Needs, around: Surroundings) -> Code:
 def of_package(
     package: Artifact, parts: Parts, needs: Needs, around: Surroundings, *, named: bool
 ) -> Code | None:
-    """None if it is no GPU package."""
+    """None if the package has no GPU code, and compiles none."""
     if compiles(package):
         return _compiled(package, needs, around)
     own = _own(package)

@@ -4,7 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from imgbuild.model import IMAGE_PLATFORM, Basis, Finding, Support, Verdict
+from imgbuild.model import (
+    ARM64,
+    IMAGE_PLATFORM,
+    Basis,
+    Finding,
+    Platform,
+    Support,
+    Targets,
+    Verdict,
+)
 from imgbuild.reference import tables
 from imgbuild.reference.cards import label
 from imgbuild.support.text import listing, numbers
@@ -12,14 +21,10 @@ from imgbuild.verdict.rule import WORST_FIRST
 
 
 @dataclass(frozen=True, kw_only=True)
-class Demands:
-    """What the user asks of an image."""
+class Demands(Targets):
+    """The targets, and which packages must serve them."""
 
-    archs: tuple[str, ...] = ()
-    arm_targets: tuple[str, ...] = ()
-    platform: str | None = None  # of the hosts, if the user has said
-    driver: str | None = None
-    allow_jit: bool = False
+    states_platform: bool = False  # whether the user gave --platform
     required: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()
 
@@ -43,7 +48,7 @@ class Code(ABC):
     def _judge(self, arch: str) -> Judgement: ...
 
     def side_warnings(self, subject: str, arch: str, driver: str | None) -> Iterable[Finding]:
-        """About the libraries that do not decide, on a GPU that is served."""
+        """Warnings about the libraries that have no part in the verdict on a served GPU."""
         return ()
 
     def judge(self, arch: str) -> Judgement:
@@ -57,15 +62,18 @@ class Code(ABC):
             a: Support(verdict=j.verdict, min_driver=j.min_driver, basis=basis) for a, j in judged
         }
 
-    def findings(self, subject: str, demands: Demands) -> Iterator[Finding]:
-        for arch in demands.archs:
-            found = self.judge(arch)
-            if found.verdict != "native":
-                yield _not_native(subject, arch, found, demands.allow_jit)
-            if found.verdict in ("native", "jit"):
-                yield from _driver_findings(subject, arch, found, demands.driver)
-            if found.verdict == "native":
-                yield from self.side_warnings(subject, arch, demands.driver)
+    def findings(self, subject: str, targets: Targets) -> list[Finding]:
+        return [f for a in targets.archs for f in self.findings_on(a, label(a), subject, targets)]
+
+    def findings_on(self, arch: str, gpu: str, subject: str, targets: Targets) -> Iterator[Finding]:
+        """`gpu` is what the messages call the architecture."""
+        found = self.judge(arch)
+        if found.verdict != "native":
+            yield _not_native(subject, arch, gpu, found, targets.allow_jit)
+        if found.verdict in ("native", "jit"):
+            yield from _driver_findings(subject, arch, gpu, found, targets.driver)
+        if found.verdict == "native":
+            yield from self.side_warnings(subject, arch, targets.driver)
 
 
 def unknown(archs: Iterable[str], basis: Basis) -> dict[str, Support]:
@@ -83,8 +91,8 @@ def worst(every: Sequence[Mapping[str, Support]]) -> dict[str, Support]:
     return found
 
 
-def platform_findings(subject: str, platform: str, demands: Demands) -> Iterator[Finding]:
-    if demands.arm_targets and platform != "linux/arm64":
+def platform_findings(subject: str, platform: Platform, demands: Demands) -> Iterator[Finding]:
+    if demands.arm_targets and platform != ARM64:
         yield Finding(
             cause="platform-mismatch",
             severity="error",
@@ -92,21 +100,21 @@ def platform_findings(subject: str, platform: str, demands: Demands) -> Iterator
             evidence=(f"every host of {listing(demands.arm_targets)} has an Arm CPU",),
             fix=f"Take that out of the targets: imgbuild makes images for {IMAGE_PLATFORM} only.",
         )
-    elif not demands.arm_targets and platform != (hosts := demands.platform or IMAGE_PLATFORM):
+    elif not demands.arm_targets and platform != (hosts := demands.platform):
         yield Finding(
             cause="platform-mismatch",
-            severity="error" if demands.archs or demands.platform else "warning",
+            severity="error" if demands.archs or demands.states_platform else "warning",
             message=f"{subject} is for {platform}, and cannot start on a {hosts} host",
             fix=f"Use its build for {hosts}. If your hosts are {platform}, say so with --platform.",
         )
 
 
-def _not_native(subject: str, arch: str, found: Judgement, allow_jit: bool) -> Finding:
+def _not_native(subject: str, arch: str, gpu: str, found: Judgement, allow_jit: bool) -> Finding:
     if found.verdict == "unknown":
         return Finding(
             cause="unknown-build",
             severity="error",
-            message=f"whether {subject} runs on {label(arch)} is unknown",
+            message=f"whether {subject} runs on {gpu} is unknown",
             evidence=found.why,
             fix=found.fix,
             arch=arch,
@@ -115,7 +123,7 @@ def _not_native(subject: str, arch: str, found: Judgement, allow_jit: bool) -> F
         return Finding(
             cause="slow-ptx-jit",
             severity="warning" if allow_jit else "error",
-            message=f"{subject} reaches {label(arch)} only by compiling PTX, which takes minutes",
+            message=f"{subject} reaches {gpu} only by compiling PTX, which takes minutes",
             evidence=found.why,
             fix="Point CUDA_CACHE_PATH at a volume to compile it only once."
             if allow_jit
@@ -125,7 +133,7 @@ def _not_native(subject: str, arch: str, found: Judgement, allow_jit: bool) -> F
     return Finding(
         cause="no-kernel-for-gpu",
         severity="error",
-        message=f"{subject} cannot run on {label(arch)}",
+        message=f"{subject} cannot run on {gpu}",
         evidence=found.why,
         fix="Choose a build with kernels for this GPU; `imgbuild matrix check` proposes one.",
         arch=arch,
@@ -133,14 +141,14 @@ def _not_native(subject: str, arch: str, found: Judgement, allow_jit: bool) -> F
 
 
 def _driver_findings(
-    subject: str, arch: str, found: Judgement, driver: str | None
+    subject: str, arch: str, gpu: str, found: Judgement, driver: str | None
 ) -> Iterable[Finding]:
     last = tables.gpu(arch).last_driver
     if driver and found.min_driver and not tables.driver_meets(driver, found.min_driver):
         yield Finding(
             cause="driver-too-old",
             severity="error",
-            message=f"{subject} needs driver {found.min_driver} on {label(arch)}, not {driver}",
+            message=f"{subject} needs driver {found.min_driver} on {gpu}, not {driver}",
             evidence=(f"{found.driver_why} needs it",),
             fix=f"Update the driver to {found.min_driver} or newer, or choose an older build.",
             arch=arch,
@@ -157,13 +165,13 @@ def _driver_findings(
         yield Finding(
             cause="driver-library-mismatch",
             severity="warning",
-            message=f"driver {driver} no longer supports {label(arch)}",
+            message=f"driver {driver} no longer supports {gpu}",
             fix=f"Keep those hosts on driver branch {last}.",
             arch=arch,
         )
 
 
 def cudnn_fits(built: str, installed: str) -> bool:
-    """The check that frameworks make: the same major, and no older minor."""
+    """The check that frameworks make of cuDNN: the same major, and no older minor."""
     want, have = numbers(built)[:2], numbers(installed)[:2]
     return want[0] == have[0] and have >= want[: len(have)]

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
-from imgbuild.model import Artifact, Assessment, Basis, Finding, Package
+from imgbuild.frameworks import ALL as FRAMEWORKS
+from imgbuild.model import Artifact, Assessment, Basis, Finding, Package, Requirements, Targets
 from imgbuild.reference import facts, tables
 from imgbuild.reference.cards import label
 from imgbuild.support.text import listing
@@ -23,28 +25,36 @@ class Judged:
     entry: Artifact
     code: Code | None  # None for a package that uses no GPU
     needs: Needs = field(default_factory=Needs)
-    cudas: Sequence[str] = ()  # that it has a build for, when the framework's is none of them
+    cudas: Sequence[str] = ()  # set if it has builds for some CUDAs, and not for the framework's
     required: bool = False
     bundled: bool = False
     findings: list[Finding] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Judgements:
-    assessment: Assessment
-    packages: list[Judged]
+def required_names(wanted: Requirements) -> frozenset[str]:
+    """The Python packages that a row names itself, and so requires to serve its targets."""
+    packages, is_npm = wanted.packages, FRAMEWORKS[wanted.framework].language == "node"
+    named = {requirement(text).name for text in packages.named if not is_npm}
+    named |= {source.name for source in packages.sources if source.name}
+    excused = {*packages.optional, *packages.without, *packages.transitive}
+    return frozenset(map(canonicalize_name, named)) - excused
 
 
-def framework(entry: Artifact, code: Code, subject: str, demands: Demands) -> Judged:
-    """A framework that decides. Its caller has checked what it needs, by its recipe."""
+def demands(wanted: Requirements, targets: Targets) -> Demands:
+    optional = frozenset(wanted.packages.optional)
+    return Demands(**vars(targets), required=required_names(wanted), optional=optional)
+
+
+def framework(entry: Artifact, code: Code, subject: str, targets: Targets) -> Judged:
+    """Judge the image's own framework. The caller checks that its CUDA libraries are there."""
     wanted = Needs(opened=dict.fromkeys(entry.needs, "found"))
-    findings = list(code.findings(subject, demands))
+    findings = code.findings(subject, targets)
     return Judged(
         entry=entry, code=code, needs=wanted, required=True, bundled=True, findings=findings
     )
 
 
-def _brought_by(roots: Iterable[Artifact], entries: Sequence[Artifact]) -> set[str]:
+def _dependencies_of(roots: Iterable[Artifact], entries: Sequence[Artifact]) -> set[str]:
     by_name = {entry.name: entry for entry in entries}
     queue, reached = list(roots), set[str]()
     for entry in queue:
@@ -61,9 +71,12 @@ def judge(
     demands: Demands,
     basis: Basis,
     cuda: str | None,
-) -> Judgements:
-    """`cuda` is the framework's. With no framework and no GPU package named, all of them decide."""
-    bundled = _brought_by((each.entry for each in frameworks), others) - demands.required
+) -> tuple[Assessment, list[Judged]]:
+    """Return the verdicts on the whole, and each package as it was judged.
+
+    `cuda` is the framework's. If there is no framework and no GPU package is required, all are.
+    """
+    bundled = _dependencies_of((each.entry for each in frameworks), others) - demands.required
     rest = [_read(entry, around, demands, cuda) for entry in others if entry.libraries]
     gpu = [each for each in rest if each.code]
     if not frameworks and not any(each.required for each in gpu):
@@ -72,7 +85,7 @@ def judge(
             each.required = True
     for each in rest:
         each.bundled = each.entry.name in bundled
-    alone = all(each.bundled for each in gpu)  # then a framework's own helpers go unmentioned
+    alone = all(each.bundled for each in gpu)  # then the framework's own packages get no findings
     for each in rest:
         if not (each.bundled and (alone or not each.code)):
             each.findings = list(_findings(each, around, demands, cuda))
@@ -96,7 +109,7 @@ def judge(
     overall = worst(
         [package.archs for package in listed if package.required] or [unknown(archs, basis)]
     )
-    return Judgements(Assessment(archs=overall, findings=tuple(findings), packages=listed), every)
+    return Assessment(archs=overall, findings=tuple(findings), packages=listed), every
 
 
 def _read(entry: Artifact, around: Surroundings, demands: Demands, cuda: str | None) -> Judged:
@@ -130,16 +143,17 @@ def _findings(
             entry, each.cudas, str(cuda), "error" if each.required else "warning"
         )
     elif each.code:
-        found = list(each.code.findings(who, demands))
+        found = each.code.findings(who, demands)
         refusals = [finding for finding in found if finding.severity == "error"]
         if each.required:
             yield from found
         elif refusals:
-            targets = [label(str(f.arch)) for f in refusals if f.cause == refusals[0].cause]
+            # One warning names every target that fails for the same cause.
+            gpus = listing(label(str(f.arch)) for f in refusals if f.cause == refusals[0].cause)
+            again = each.code.findings_on(str(refusals[0].arch), gpus, who, demands)
             yield replace(
-                refusals[0],
+                next(finding for finding in again if finding.severity == "error"),
                 severity="warning",
-                message=refusals[0].message.replace(targets[0], listing(targets)),
                 fix=f"That only affects work that uses {entry.name}. To require it, name it.",
             )
 

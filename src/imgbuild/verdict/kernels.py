@@ -56,7 +56,7 @@ def _with_driver(
 
 
 class BuiltIn(Code):
-    """The worst of a few libraries is the verdict: the main one, cuBLAS and cuDNN."""
+    """Compiled kernels. The verdict is the worst of the main library's, cuBLAS's and cuDNN's."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class BuiltIn(Code):
         cuda: str | None,
         main: Library | None,
         others: Sequence[Library],
-        accelerators: Sequence[Library] = (),  # used where they fit, and done without elsewhere
+        accelerators: Sequence[Library] = (),  # optional, for the GPUs that they serve
         gaps: Sequence[str] = (),  # parts that could not be read
     ) -> None:
         super().__init__()
@@ -82,7 +82,8 @@ class BuiltIn(Code):
             (lib, reach(lib.main, arch, ptx_counts=not is_cudnn(lib))) for lib in self.deciders
         ]
         verdicts: list[Verdict] = [found.verdict for _, found in reached]
-        verdicts += ["unknown"] * bool(self.gaps)
+        if self.gaps:
+            verdicts.append("unknown")
         verdict: Verdict = min(verdicts, key=WORST_FIRST.index) if verdicts else "unsupported"
         if verdict == "unknown":
             return Judgement(verdict=verdict, why=self.gaps)
@@ -141,7 +142,7 @@ class BuiltIn(Code):
                     cause="driver-too-old",
                     severity="warning" if driver else "info",
                     message=f"{library.name} in {subject} needs driver {needs} on {label(arch)}"
-                    + f", not {driver}" * bool(driver),
+                    + (f", not {driver}" if driver else ""),
                     evidence=(f"it reaches that GPU only through PTX {isa}",),
                     fix=f"Only its operations fail. If you use them, update the driver to {needs}.",
                     arch=arch,
@@ -175,7 +176,7 @@ class Compiled(Code):
 
 
 class OneOf(Code):
-    """With a `doubt`, the files do not tell which is used. Otherwise the best is."""
+    """Several builds, of which the best for the GPU runs. With a `doubt`, any of them may."""
 
     def __init__(self, options: Sequence[Code], doubt: Judgement | None = None) -> None:
         super().__init__()

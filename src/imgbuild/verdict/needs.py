@@ -13,8 +13,8 @@ from imgbuild.support import sets
 from imgbuild.support.text import numbers
 from imgbuild.verdict.parts import Parts, shape
 
-# `astray` is present, but off the loader's path. Of `unknown`, only a build can tell.
-Presence = Literal["found", "astray", "absent", "unknown"]
+# `off-path` is present, but not where the loader looks. `unknown` needs a build to find out.
+Presence = Literal["found", "off-path", "absent", "unknown"]
 
 
 class Surroundings(Protocol):
@@ -41,13 +41,13 @@ class Surroundings(Protocol):
 
 @dataclass(kw_only=True)
 class Needs:
-    """Of the libraries that a package cannot do without."""
+    """What a package's essential libraries need, and whether each need is met."""
 
     linked: dict[str, Presence] = field(default_factory=dict)
-    by_module: set[str] = field(default_factory=set)  # those that a Python module links
+    by_module: set[str] = field(default_factory=set)  # the names that a Python module links
     opened: dict[str, Presence] = field(default_factory=dict)
-    symbols: dict[str, int] = field(default_factory=dict)  # how many each library lacks
-    side_symbols: dict[str, int] = field(default_factory=dict)  # and each that is not essential
+    symbols: dict[str, int] = field(default_factory=dict)  # how many each library fails to find
+    side_symbols: dict[str, int] = field(default_factory=dict)  # the same, for optional libraries
     loadable: list[Library] = field(default_factory=list)  # all of its libraries that should load
 
     def having(self, presence: Presence) -> list[str]:
@@ -59,7 +59,7 @@ class Needs:
 
 
 def extends(libraries: Iterable[Library]) -> str | None:
-    """The framework that they link."""
+    """The framework that these libraries link, if any."""
     needed = {name for library in libraries for name in library.needed}
     for framework in frameworks.ALL.values():
         if any(re.match(framework.linked_as, name) for name in needed):
@@ -122,7 +122,7 @@ class _Reader:
 def read(
     package: Artifact, parts: Parts, around: Surroundings, *, named: bool, compiles: bool
 ) -> Needs:
-    """Its main library must load, and so must one of its Python modules at least."""
+    """A package needs its main library to load, and at least one of its Python modules."""
     reader, needs = _Reader(package, around), Needs()
     usable = [
         library

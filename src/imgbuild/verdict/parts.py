@@ -20,11 +20,11 @@ _FOR_GPU = re.compile(r"(?<![a-z])sm[_-]?[0-9]{2,3}[af]?(?![0-9])")
 @dataclass(kw_only=True)
 class Parts:
     mains: list[Library] = field(default_factory=list)  # one of these is what runs
-    doubt: str = ""  # why it is not known which; with none, the package takes the best for the GPU
+    doubt: str = ""  # why we cannot tell which main runs; if empty, the best for the GPU does
     others: list[Library] = field(default_factory=list)  # some of its operations need these
     accelerators: list[Library] = field(default_factory=list)
     unused: set[str] = field(default_factory=set)  # the paths of builds for other CUDAs
-    cudas: list[str] = field(default_factory=list)  # that it has a build for, if it has several
+    cudas: list[str] = field(default_factory=list)  # set if it has builds for several CUDAs
 
 
 def cuda_in_name(library: Library) -> str | None:
@@ -84,7 +84,7 @@ def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
         return Parts(mains=list({library.main: library for library in coded}.values()))
 
     def siblings(library: Library) -> list[Library]:
-        """Itself, built for other GPUs or for other releases of something that it links."""
+        """The library, and its builds for other GPUs or for other releases of what it links."""
         return [
             other
             for other in coded

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from imgbuild import frameworks
-from imgbuild.model import Artifact, Finding, Severity
+from imgbuild.model import AddApt, Artifact, Finding, LeaveOut, Severity
 from imgbuild.reference import facts, sonames
 from imgbuild.support import sets
 from imgbuild.support.text import listing, numbers
@@ -17,12 +17,12 @@ MENDABLE = (
     *("no-kernel-for-gpu", "slow-ptx-jit", "driver-too-old"),
     *("cuda-library-mismatch", "cudnn-mismatch", "python-dependency"),
 )
-
-
-def row_fix(finding: Finding) -> tuple[str, list[str]] | None:
-    """The key and values to add, for an error that no release of the framework has a part in."""
-    fix = re.match(r"(?:Add|Keep one: add) `(apt|without): \[(.*?)\]`", finding.fix or "")
-    return (fix[1], fix[2].split(", ")) if fix else None
+NOTHING_TO_JUDGE = Finding(
+    cause="unknown-build",
+    severity="warning",
+    message="which GPUs the image serves is unknown: no package has GPU code that can be read",
+    fix="Name its GPU packages under `packages`.",
+)
 
 
 def subject(package: Artifact) -> str:
@@ -32,7 +32,7 @@ def subject(package: Artifact) -> str:
 def of_needs(
     package: Artifact, needs: Needs, around: Surroundings, *, required: bool, optional: bool
 ) -> Iterator[Finding]:
-    """A library that it only opens later stops its GPU work, and not its import."""
+    """A missing library that is loaded with dlopen stops GPU work, but not the import."""
     who = subject(package)
     fatal: Severity = "warning" if optional else "error"
     absent = needs.having("absent")
@@ -49,7 +49,7 @@ def of_needs(
             cause="cudnn-mismatch" if is_cudnn else "cuda-library-mismatch",
             severity=fatal if required or needs.linked.keys() & names else "warning",
             message=f"{who} needs {listing(names[:3])}, which the image lacks",
-            evidence=(f"the image has {other} instead",) * bool(other),
+            evidence=(f"the image has {other} instead",) if other else (),
             fix=f"Use a release of {package.name} that was built for {other}."
             if other
             else f"Install {listing(sorted(wheels))}; `imgbuild matrix lock` adds such libraries.",
@@ -62,23 +62,24 @@ def of_needs(
             fix=f"Install the CUDA build of {framework} that it was made for.",
         )
     if system := [name for name in absent if name not in (*cuda, *ours)]:
-        # A dependency's Python may do without a plain library, and the smoke test then tells.
+        # Unless a Python module links it, a dependency may work without it. The tests will tell.
         is_certain = required or needs.by_module.intersection(system)
         yield _system(package, system, fatal if is_certain else "warning", "which the image lacks")
     if doubtful := [name for name in needs.having("unknown") if facts.apt_for([name])]:
         yield _system(package, doubtful, "info", "which only a build can find or miss")
-    if astray := needs.having("astray"):
+    if off_path := needs.having("off-path"):
         yield Finding(
-            cause="cudnn-mismatch" if all(map(_is_cudnn, astray)) else "cuda-library-mismatch",
+            cause="cudnn-mismatch" if all(map(_is_cudnn, off_path)) else "cuda-library-mismatch",
             severity="warning",
-            message=f"{who} needs {listing(astray[:3])}, found off the loader's path",
+            message=f"{who} needs {listing(off_path[:3])}, found off the loader's path",
             fix="Unless the package loads it itself, add its folder to LD_LIBRARY_PATH.",
         )
     if lacking := needs.symbols or needs.side_symbols:
+        part = who if needs.symbols else f"a part of {who}"
         yield Finding(
             cause="python-dependency",
             severity=fatal if needs.symbols else "warning",
-            message="a part of " * (not needs.symbols) + f"{who} was built for another {framework}",
+            message=f"{part} was built for another {framework}",
             evidence=tuple(
                 f"{name} needs {count} of its symbols that this one lacks"
                 for name, count in list(lacking.items())[:3]
@@ -93,15 +94,15 @@ def _is_cudnn(name: str) -> bool:
 
 def _system(package: Artifact, names: list[str], severity: Severity, ending: str) -> Finding:
     apt, instead = facts.apt_for(names), facts.of(package.name, package.version).instead
-    ways = [
-        f"Add `apt: [{', '.join(apt)}]`" if apt else "Add the Debian package that has it to `apt`",
-        *[f"use {instead}, with `without: [{package.name}]`"] * bool(instead),
-    ]
+    fix = f"Add `apt: [{', '.join(apt)}]`" if apt else "Add the Debian package that has it to `apt`"
+    if instead:
+        fix += f", or use {instead}, with `without: [{package.name}]`"
     return Finding(
         cause="system-library-missing",
         severity=severity,
         message=f"{subject(package)} needs {listing(sorted(names))}, {ending}",
-        fix=f"{', or '.join(ways)}. If nothing imports it, name it under `optional`.",
+        fix=f"{fix}. If nothing imports it, name it under `optional`.",
+        remedy=AddApt(tuple(apt)) if apt else None,
     )
 
 
@@ -123,8 +124,8 @@ def overwriting(packages: Sequence[Artifact]) -> Iterator[tuple[Artifact, Artifa
         for top, packed in package.claims:
             by_folder[site, top].append((package, packed))
 
-    def is_chief(package: Artifact, packed: str) -> bool:
-        """Two packages may each ship a stray file of one name, which neither imports."""
+    def is_main_folder(package: Artifact, packed: str) -> bool:
+        """Whether this is its largest folder. Stray files elsewhere may clash and do no harm."""
         return len(packed) == max(len(each) for _, each in package.claims)
 
     for (_, top), claims in by_folder.items():
@@ -132,7 +133,9 @@ def overwriting(packages: Sequence[Artifact]) -> Iterator[tuple[Artifact, Artifa
             a, b = (
                 dict(zip(k[::2], k[1::2], strict=True)) for k in map(sets.unpack, (ours, theirs))
             )
-            matters = one.name != other.name and (is_chief(one, ours) or is_chief(other, theirs))
+            matters = one.name != other.name and (
+                is_main_folder(one, ours) or is_main_folder(other, theirs)
+            )
             if matters and any(a[path] != b[path] for path in a.keys() & b.keys()):
                 yield one, other, top
 
@@ -145,13 +148,5 @@ def overwrite(keep: Artifact, drop: Artifact, folder: str) -> Finding:
         evidence=(f"both install {folder}, and which is left depends on their order",),
         fix=f"Keep one: add `without: [{drop.name}]`.",
         package=drop.name,
-    )
-
-
-def nothing_to_judge(cell: str) -> Finding:
-    return Finding(
-        cause="unknown-build",
-        severity="warning",
-        message=f"which GPUs {cell} serves is unknown: no package has GPU code that can be read",
-        fix="Name its GPU packages under `packages`.",
+        remedy=LeaveOut((drop.name,)),
     )

@@ -46,7 +46,7 @@ def _archs(fatbin: Fatbin) -> set[int]:
 
 @cache
 def _general(code: DeviceCode) -> Sequence[tuple[Fatbin, int]]:
-    """Less the tuned variants: fatbins for one architecture, or for a quarter of the library's.
+    """Leave out tuned variants: fatbins for one architecture, or a quarter of them at most.
 
     cuDNN 8.7 has 793 for sm_80 and sm_90 alone, beside 96 that every GPU uses.
     """
@@ -88,7 +88,7 @@ def generations(code: DeviceCode) -> set[int]:
 
 @cache
 def describe(code: DeviceCode) -> str:
-    """Less the targets that only a few stray fatbins have."""
+    """What a library has kernels for, leaving out targets that only a few fatbins have."""
     general = DeviceCode(tuple(_general(code)))
     common_sass, common_ptx = (
         [target for target, count in counts.items() if count * 10 >= len(general)]

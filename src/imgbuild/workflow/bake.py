@@ -36,14 +36,14 @@ class Baker:
         self.targets: dict[str, dict[str, Any]] = {}
 
     def add(self, cell: Cell) -> CellResult:
-        prepared = self.preparer.prepare(cell, base=self.base)
-        place = self.preparer.workspace.folder(cell)
-        self.preparer.write(prepared)
+        lock, report = self.preparer.locked(cell, base=self.base)
+        context, place = self.preparer.context(cell, lock), self.preparer.workspace.folder(cell)
+        self.preparer.write(cell, context)
         engine = Engine()
-        recipe = self.bases.recipe(engine, cell, prepared.context, self.base)
+        inputs = self.bases.inputs_of(engine, cell, context, self.base)
         # The containerd store gives a digest even to an image that was never in a registry.
         pinned = (
-            d for d in recipe.base.digests if not engine.has_containerd or engine.registry_has(d)
+            d for d in inputs.base.digests if not engine.has_containerd or engine.registry_has(d)
         )
         network = engine.network(self.network)
         name = re.sub(r"[^\w-]", "_", cell.id)
@@ -52,17 +52,17 @@ class Baker:
         # The hash in the tag is how `build --baked` knows that the image is the current one.
         self.targets[name] = {
             "context": os.path.relpath(place, self.output.parent).replace("${", "$${"),
-            "tags": [f"{self.matrix.repository}:{tags.unsealed(cell, recipe.hash)}"],
-            "platforms": ["linux/amd64"],
+            "tags": [f"{self.matrix.repository}:{tags.unsealed(cell.id, inputs.recipe)}"],
+            "platforms": [cell.targets.platform],
             "dockerfile": BUILDKIT_FILE,
-            "args": {"BASE": next(pinned, recipe.base_name)},
+            "args": {"BASE": next(pinned, inputs.base_name)},
             "secret": [
                 f"id=imgbuild,env={_SETTINGS}",
-                *(f"id=user-{n},env={n}" for n in cell.secrets),
+                *(f"id=user-{n},env={n}" for n in cell.config.secrets),
             ],
             **({"network": network} if network else {}),
         }
-        return prepared.result()
+        return report
 
     def write(self) -> None:
         document = {

@@ -6,26 +6,27 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from imgbuild.audit.built import inspect
+from imgbuild.audit.built import audit_built
 from imgbuild.build.backend import Backend, Job
 from imgbuild.build.choice import Name, choose
-from imgbuild.build.inputs import Bases, Recipe, debian_hash, debian_on_offer
-from imgbuild.engine.client import Engine, ImageInfo
+from imgbuild.build.inputs import Bases, BuildInputs, debian_hash, debian_on_offer
+from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.transfer import pull
 from imgbuild.errors import BadInput
-from imgbuild.model import Assessment, Cell, CellResult, Component, Image, Trial
+from imgbuild.model import Cell, CellResult, Component, ImageRef, TestRun, now
 from imgbuild.release import tags
 from imgbuild.render import folder, host
+from imgbuild.render.context import Context
 from imgbuild.render.plan import from_torch_index
 from imgbuild.seal import layer as seal
 from imgbuild.spec.expand import Matrix
 from imgbuild.support import cancel
 from imgbuild.support.text import keep_secret
 from imgbuild.testing.tester import Mode, Tester, require_gpus
-from imgbuild.workflow.prepare import Prepared, Preparer
+from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.publish import as_pushed
-from imgbuild.workflow.results import now, origin_of, result
+from imgbuild.workflow.results import of_image, remarks, result
 from imgbuild.workflow.schedule import Progress, committing
 from imgbuild.workflow.watch import watched
 from imgbuild.workflow.workspace import Workspace
@@ -58,51 +59,50 @@ class Builder:
             self._backend(Engine())
 
     def run(self, cell: Cell) -> CellResult:
-        options = self.options
-        folder.check_is_ours(self.workspace.folder(cell))
+        options, place = self.options, self.workspace.folder(cell)
+        folder.check_is_ours(place)
         frozen = options.locked or options.adopt
+        locked = cache(partial(self.preparer.locked, cell, frozen=frozen, base=options.base))
         # Judging a lock can take downloads, which a cell that is published already does not need.
-        prepare = cache(partial(self.preparer.prepare, cell, frozen=frozen, base=options.base))
-        context = (
-            self.preparer.context(cell) if frozen and options.skip_published else prepare().context
-        )
+        may_skip = frozen and options.skip_published
+        context = self.preparer.context(cell, None if may_skip else locked()[0])
         engine = Engine()
         containers = Containers(engine, self.workspace.key)
-        recipe = self.bases.recipe(engine, cell, context, options.base)
-        offered = self._debian(containers, recipe) if options.skip_published else []
-        if options.skip_published and (published := self._published(recipe, offered)):
+        inputs = self.bases.inputs_of(engine, cell, context, options.base)
+        offered = self._debian(containers, inputs) if options.skip_published else []
+        if options.skip_published and (published := self._published(inputs, offered)):
             with committing:
-                folder.write(context, self.workspace.folder(cell), exact=False)
+                folder.write(context, place, exact=False)
             return published
-        prepared = replace(prepare(), context=context)  # the files that the recipe's hash is of
+        changes = locked()[1].changes
         if options.device == "gpu":  # before minutes are spent
-            require_gpus(containers.gpu_request(recipe.base.id), "gpu")
-        found = self._earlier(containers, recipe, offered)
-        found = found or self._make(containers, prepared, recipe, offered)
-        return self._commit(engine, prepared, found) if found.status == "passed" else found
+            require_gpus(containers.gpu_request(inputs.base.id), "gpu")
+        found = self._earlier(containers, inputs, offered)
+        found = found or replace(self._make(containers, context, inputs, offered), changes=changes)
+        return self._commit(engine, cell, context, found) if found.status == "passed" else found
 
-    def _debian(self, containers: Containers, recipe: Recipe) -> list[Component]:
-        if recipe.is_whole:
+    def _debian(self, containers: Containers, inputs: BuildInputs) -> list[Component]:
+        if inputs.is_fully_locked:
             return []
-        self.progress(recipe.cell.id, "asking apt for today's versions")
-        return debian_on_offer(containers, recipe, containers.engine.network(self.options.network))
+        self.progress(inputs.cell.id, "asking apt for today's versions")
+        return debian_on_offer(containers, inputs, containers.engine.network(self.options.network))
 
-    def _published(self, recipe: Recipe, offered: list[Component]) -> CellResult | None:
+    def _published(self, inputs: BuildInputs, offered: list[Component]) -> CellResult | None:
         registry = tags.registry_of(self.matrix)
-        shelf = tags.shelf(registry, recipe.cell.id)
-        for dated in shelf.dated(recipe.inputs(offered)):
-            return as_pushed(self.matrix, registry, recipe, shelf, dated, "already published")
+        history = tags.history(registry, inputs.cell.id)
+        for dated in history.dated(inputs.full_hash(offered)):
+            return as_pushed(self.matrix, registry, inputs, history, dated, "already published")
         return None
 
     def _earlier(
-        self, containers: Containers, recipe: Recipe, offered: list[Component]
+        self, containers: Containers, inputs: BuildInputs, offered: list[Component]
     ) -> CellResult | None:
         """The image that these inputs made before, if it has passed every test it can take."""
-        tagged = containers.engine.image(self.matrix.tag(recipe.cell))
+        tagged = containers.engine.image(self.matrix.tag(inputs.cell))
         record = tagged and self.workspace.record(tagged.id)
-        if not (self.options.use_cache and record and record.recipe == recipe.hash):
+        if not (self.options.use_cache and record and record.recipe == inputs.recipe):
             return None
-        if record.status != "passed" or (offered and record.inputs != recipe.inputs(offered)):
+        if record.status != "passed" or (offered and record.inputs != inputs.full_hash(offered)):
             return None
         on_gpu = any(test.device == "gpu" and test.status == "passed" for test in record.tests)
         wanted = self.options.device != "cpu" and not on_gpu
@@ -111,37 +111,36 @@ class Builder:
         return replace(record, note="up to date", changes=())
 
     def _make(
-        self, containers: Containers, prepared: Prepared, recipe: Recipe, offered: list[Component]
+        self,
+        containers: Containers,
+        context: Context,
+        inputs: BuildInputs,
+        offered: list[Component],
     ) -> CellResult:
-        cell, engine = recipe.cell, containers.engine
+        cell, lock, engine = inputs.cell, context.lock, containers.engine
         backend = self._backend(engine)
         if not self.options.adopt:
-            offered = offered or self._debian(containers, recipe)
-        job = self._job(engine, prepared, recipe, offered)
+            offered = offered or self._debian(containers, inputs)
+        job = self._job(engine, context, inputs, offered)
         with self.workspace.log(cell, "w") as log:
             with watched(engine, self.workspace, cell, log, self.progress) as listen:
-                baked = self._baked(engine, recipe) if self.options.adopt else None
+                baked = self._baked(engine, inputs) if self.options.adopt else None
                 with nullcontext(baked) if baked else backend.built(engine, job, listen) as image:
                     self.progress(cell.id, "auditing")
-                    audit = inspect(containers, prepared, image)
+                    audit = audit_built(containers, cell, lock, image)
+                    if not audit.assessment.ok:
+                        return result(cell, assessment=audit.assessment, resolved=lock.resolved)
                     self.progress(cell.id, "sealing")
-                    made = seal.make(recipe, prepared.lock, image, audit)
+                    made = seal.make(inputs, lock, image, audit)
                     sealed = made.put_on(backend, engine, image, listen)
             self.workspace.note_keys(sealed.id, backend.keys(job))
             self.progress(cell.id, "testing")
             tester = Tester(containers, cell, sealed.id, made.manifest, log)
-            trial = tester.test(self.options.device, job.network, Trial())
-        return result(
-            cell,
-            note="built" if Assessment(findings=trial.findings).ok else "not tagged",
-            assessment=audit.assessment,
-            resolved=prepared.lock.resolved,
-            origin=origin_of(made.manifest, recipe.source, recipe.override),
-            image=Image(id=sealed.id, size=engine.unpacked_size(sealed)),
-            trial=trial,
-            changes=prepared.changes,
-            findings=prepared.warnings,
-        )
+            tested = tester.test(self.options.device, job.network, TestRun())
+        named = ImageRef(id=sealed.id, size=engine.unpacked_size(sealed))
+        found = of_image(cell, made.manifest, named, inputs.override, tested)
+        note = "built" if found.status == "passed" else "not tagged"
+        return replace(found, note=note, findings=(*remarks(cell), *found.findings))
 
     def _backend(self, engine: Engine) -> Backend:
         with self._choosing:
@@ -151,35 +150,34 @@ class Builder:
             return self._chosen
 
     def _job(
-        self, engine: Engine, prepared: Prepared, recipe: Recipe, offered: list[Component]
+        self, engine: Engine, context: Context, inputs: BuildInputs, offered: list[Component]
     ) -> Job:
-        cell, adopt, arguments = prepared.cell, self.options.adopt, {}
-        if not recipe.is_whole:
+        cell, adopt, arguments = inputs.cell, self.options.adopt, {}
+        if not inputs.is_fully_locked:
             latest = self.workspace.latest(cell)  # offline, its step can still come from the cache
             arguments["DEBIAN_VERSIONS"] = debian_hash(
                 offered or (latest.components if latest else ())
             )
-        indexes = prepared.context.plan.indexes
+        indexes = context.plan.indexes
         return Job(
             cell=cell,
-            context=prepared.context,
-            python=prepared.lock.versions()["python"],
-            base=recipe.base,
-            salt=" ".join([recipe.base_content, *(each.public for each in indexes.every)]),
-            fetched={} if adopt else self.preparer.fetched(cell, prepared.lock),
+            context=context,
+            base=inputs.base,
+            salt=" ".join([inputs.base_content, *(each.public for each in indexes.every)]),
+            fetched={} if adopt else self.preparer.fetched(cell, context.lock),
             settings=host.packed_settings(
                 indexes,
-                for_torch=any(from_torch_index(cell, p) for p in prepared.lock.pypi),
+                for_torch=any(from_torch_index(cell.requirements, p) for p in context.lock.pypi),
             ),
             secrets={} if adopt else _secrets(cell),
-            cuda_from=recipe.cuda_from,
+            cuda_from=inputs.cuda_from,
             arguments=arguments,
             network=engine.network(self.options.network),
             use_cache=self.options.use_cache,
         )
 
-    def _baked(self, engine: Engine, recipe: Recipe) -> ImageInfo:
-        name = f"{self.matrix.repository}:{tags.unsealed(recipe.cell, recipe.hash)}"
+    def _baked(self, engine: Engine, inputs: BuildInputs) -> EngineImage:
+        name = f"{self.matrix.repository}:{tags.unsealed(inputs.cell.id, inputs.recipe)}"
         if image := engine.image(name):
             return image
         if not tags.has_registry(self.matrix.repository):
@@ -187,23 +185,24 @@ class Builder:
             raise BadInput(f"there is no image {name} for the current inputs", fix)
         return pull(engine, name)
 
-    def _commit(self, engine: Engine, prepared: Prepared, found: CellResult) -> CellResult:
-        """Only now do the lock, the Dockerfile and the tag change."""
-        cell = prepared.cell
+    def _commit(
+        self, engine: Engine, cell: Cell, context: Context, found: CellResult
+    ) -> CellResult:
+        """The lock, the Dockerfile and the tag change only here, once the image has passed."""
         names = tuple(dict.fromkeys([self.matrix.tag(cell), *found.image.tags]))
         found = replace(found, image=replace(found.image, tags=names), finished=now())
         with committing:
             cancel.checkpoint()
             self.workspace.save(found)
-            folder.write(prepared.context, self.workspace.folder(cell), exact=False)
+            folder.write(context, self.workspace.folder(cell), exact=False)
             engine.tag(str(found.image.id), self.matrix.repository, cell.id)
         return found
 
 
 def _secrets(cell: Cell) -> dict[str, str]:
-    for name in cell.secrets if cell.run else ():
+    for name in cell.config.secrets if cell.config.run else ():
         if not os.environ.get(name):
             fix = "Export it, or take it out of `secrets`."
             raise BadInput(f"{cell.id} needs the secret {name}, which is not set", fix)
         keep_secret(os.environ[name])
-    return {name: os.environ[name] for name in cell.secrets if cell.run}
+    return {name: os.environ[name] for name in cell.config.secrets if cell.config.run}

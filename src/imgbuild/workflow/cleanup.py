@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from imgbuild.build import cache
-from imgbuild.choose.build import make_plan
 from imgbuild.choose.finder import Finder
+from imgbuild.choose.framework import choose
 from imgbuild.engine import containers
 from imgbuild.engine.client import Engine
 from imgbuild.errors import Halt, ImgbuildError
@@ -27,17 +27,13 @@ def space_warning(matrix: Matrix) -> str | None:
         return None  # the cells will report it
     sizes: dict[str, int] = {}
     for cell in matrix.cells:
-        if (
-            free is not None
-            and not (cell.index or cell.floats)
-            and not engine.image(matrix.tag(cell))
-        ):
-            try:
-                plan = make_plan(cell, Finder(online=False), {})
-            except ImgbuildError:
-                continue
-            if plan.assessment.ok:
-                sizes |= {a.sha256: a.size for a in (*plan.build, *plan.cuda.measured)}
+        wanted = cell.requirements
+        if free is None or wanted.index or wanted.floats or engine.image(matrix.tag(cell)):
+            continue
+        with suppress(ImgbuildError):
+            choice = choose(wanted, cell.targets, Finder(online=False), {})
+            if choice.assessment.ok:
+                sizes |= {a.sha256: a.size for a in (*choice.build, *choice.cuda.measured)}
     need = sum(sizes.values()) * _GROWTH * (4 if engine.has_containerd else 2)
     if free is None or need < free:
         return None

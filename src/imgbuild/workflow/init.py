@@ -7,10 +7,10 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from imgbuild.choose.propose import passes, releases
+from imgbuild.choose.propose import BareRow, passes, releases
 from imgbuild.diagnose.host import local_gpus
-from imgbuild.lock import python
-from imgbuild.model import Cell
+from imgbuild.lock import project_alone
+from imgbuild.model import Targets
 from imgbuild.reference.tables import number
 from imgbuild.render import leaks
 from imgbuild.render.user_files import Chooser
@@ -20,7 +20,6 @@ from imgbuild.spec.schema import json_schema
 from imgbuild.spec.starter import Starter
 from imgbuild.support import files
 from imgbuild.support.text import agree
-from imgbuild.verdict.problems import row_fix
 from imgbuild.workflow import outputs
 from imgbuild.workflow.schedule import Outcome
 from imgbuild.workflow.workspace import Workspace
@@ -48,8 +47,8 @@ def write(file: Path, check: Callable[[Path], Outcome]) -> tuple[Starter, Outcom
         files.write(file, text)
         outcome = check(file) if row.file or row.is_package else Outcome([])
         errors = [f for cell in outcome.results for f in cell.findings if f.severity == "error"]
-        for key, values in filter(None, map(row_fix, errors)):
-            added[key] = sorted({*added.get(key, ()), *values})
+        for remedy in (finding.remedy for finding in errors if finding.remedy):
+            added[remedy.key] = sorted({*added.get(remedy.key, ()), *remedy.names})
         if not is_own:
             archs = [arch for arch in archs if all(f.arch != arch for f in errors)] or archs
     return row, outcome
@@ -62,7 +61,7 @@ def _installed_by(row: Starter, file: Path) -> set[str]:
         (cell,) = load(file).cells
     finally:
         file.unlink()
-    return python.names_needed(cell)
+    return project_alone.names(cell.requirements, cell.targets)
 
 
 def _without_sources(folder: Path) -> tuple[str, ...]:
@@ -73,7 +72,7 @@ def _without_sources(folder: Path) -> tuple[str, ...]:
     tree = Chooser(folder, Workspace(folder).generated()).package("files/0", folder)
     top = {name: entry for name, entry in tree.items() if name.count("/") == 2}
     # A file that `copy` names by itself is shipped, even if it is a secret.
-    secret = leaks.untracked_secrets(Cell(id="", framework="", version="", archs=()), top)
+    secret = leaks.untracked_secrets((), top)
     names = (
         entry.path.name for name, entry in top.items() if name not in secret and not entry.is_link
     )
@@ -90,7 +89,7 @@ def _archs(row: Starter) -> tuple[list[str], bool]:
     series = re.findall(r"==([0-9]+\.[0-9]+)", str(wanted))
     near = [each for each in known if each in wanted or any(agree(each, s) for s in series)]
     for archs in (("sm_75", "sm_86"), ("sm_75",), ("sm_70",), ("sm_61",)):
-        cells = (Cell(id="", framework=row.framework, version=v, archs=archs) for v in near)
-        if not near or any(map(passes, reversed(list(cells)))):
+        rows = (BareRow(row.framework, version, Targets(archs=archs)) for version in reversed(near))
+        if not near or any(map(passes, rows)):
             break
     return list(archs), False

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from imgbuild.build.inputs import source_hash
 from imgbuild.errors import BadInput, CellFailed
-from imgbuild.model import Cell, CellResult
+from imgbuild.model import Cell, CellResult, now
 from imgbuild.workflow.prepare import Preparer
-from imgbuild.workflow.results import now, result, row_key, stale
+from imgbuild.workflow.results import result, row_key, stale
 from imgbuild.workflow.schedule import Outcome
 from imgbuild.workflow.workspace import Workspace, read_record
 
@@ -17,7 +17,7 @@ _STATE = ("cells", "runs", "logs", ".gitignore")
 
 
 def merged(workspace: Workspace, cells: Sequence[Cell], others: Sequence[Path]) -> list[CellResult]:
-    """The newest of each, from here and from the folders of other jobs."""
+    """Each cell's newest record, from this folder or from other jobs' folders."""
     for folder in others:
         if not folder.is_dir():
             raise BadInput(f"{folder} is not a folder", "Name one that holds run records.")
@@ -38,7 +38,7 @@ def merged(workspace: Workspace, cells: Sequence[Cell], others: Sequence[Path]) 
 
 def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResult:
     # A record of imgbuild 0.1 has no hashes of this kind, so only its targets can be compared.
-    if record.targets != cell.archs or record.row not in (None, row_key(cell)):
+    if record.targets != cell.targets.archs or record.row not in (None, row_key(cell)):
         return stale(record, "its row has changed")
     if record.status in ("failed", "error"):
         return record

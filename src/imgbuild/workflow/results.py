@@ -1,14 +1,19 @@
-"""Each step's own result, put together once as what a command prints and a run record stores."""
+"""Putting the steps' results together as what a command prints and a run record stores."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from datetime import UTC, datetime
 
 from imgbuild.manifest import Manifest
-from imgbuild.model import Assessment, Cell, CellResult, Finding, Image, Origin, Status, Trial
+from imgbuild.model import Assessment, Cell, CellResult, Finding, ImageRef, Status, TestRun
 
-_NOTHING, _UNMADE, _NO_IMAGE, _UNTRIED = Assessment(), Origin(), Image(), Trial()
+# Run records store a hash of these in this order, so the list never changes.
+_HASHED_KEYS = """
+    id framework version archs arm_targets cuda cudnn python driver allow_jit base packages
+    constraints hashes apt env labels user workdir command tests devel optional without compiler
+    sources from_source only_wheels overrides prereleases brought conda cuda_from build_env secrets
+    run entrypoint expose volumes healthcheck
+""".split()  # noqa: SIM905
 
 
 class Refused(Exception):
@@ -18,27 +23,21 @@ class Refused(Exception):
         self.result = replace(found, status="failed")
 
 
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
 def row_key(cell: Cell) -> str:
-    """A hash of the row, for a record whose cell failed before it had a lock. It has no paths."""
-    placeless = replace(cell, line=0, copy=(), wheel=None)
-    stated = [(f.name, getattr(placeless, f.name)) for f in fields(cell) if f.repr]
-    text = repr([pair for pair in stated if pair[1]] + [copy.destination for copy in cell.copy])
+    """A hash of the row without its paths. It tells whether a run record is of today's row."""
+    packages, config = cell.requirements.packages, cell.config
+    values = {**vars(cell.targets), **vars(cell.requirements), **vars(packages), **vars(config)}
+    values |= {"id": cell.id, "packages": packages.named, "brought": packages.transitive}
+    changed = (each.name for each in fields(config) if values[each.name] != each.default)
+    stated = [(key, values[key]) for key in _HASHED_KEYS if values[key]]
+    stated += ((key, values[key]) for key in changed if key not in (*_HASHED_KEYS, "copy"))
+    text = repr([*stated, *(copy.destination for copy in config.copy)])
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def origin_of(sealed: Manifest, source: str | None, base: str | None) -> Origin:
-    return Origin(
-        source=source,
-        recipe=sealed.recipe,
-        inputs=sealed.inputs,
-        base=base,
-        fingerprint=sealed.fingerprint,
-        components=sealed.components,
-    )
+def remarks(cell: Cell) -> list[Finding]:
+    notes = cell.requirements.project.notes
+    return [Finding(cause="harmless", severity="info", message=n, fix="Nothing.") for n in notes]
 
 
 def result(
@@ -46,37 +45,52 @@ def result(
     status: Status | None = None,
     note: str = "",
     *,
-    assessment: Assessment = _NOTHING,
+    assessment: Assessment | None = None,
     resolved: str | None = None,
-    origin: Origin = _UNMADE,
-    image: Image = _NO_IMAGE,
-    trial: Trial = _UNTRIED,
     changes: Sequence[str] = (),
     findings: Sequence[Finding] = (),
 ) -> CellResult:
-    """Without a `status`, it has passed unless a finding is an error."""
-    found = tuple(dict.fromkeys([*findings, *assessment.findings, *trial.findings]))
+    """Without a `status`, the cell has passed unless a finding is an error."""
+    wanted, assessment = cell.requirements, assessment or Assessment()
+    found = tuple(dict.fromkeys([*findings, *assessment.findings]))
     return CellResult(
         id=cell.id,
-        framework=cell.framework,
-        version=cell.version,
-        resolved=resolved or (None if cell.floats else cell.version),
+        framework=wanted.framework,
+        version=wanted.version,
+        resolved=resolved or (None if wanted.floats else wanted.version),
         packages=assessment.packages,
         status=status or ("passed" if Assessment(findings=found).ok else "failed"),
         note=note,
-        targets=cell.archs,
-        labels=dict(cell.labels),
+        targets=cell.targets.archs,
+        labels=dict(cell.config.labels),
         stacks=assessment.stacks,
-        archs={
-            arch: replace(support, basis="tested") if arch in trial.on_gpus else support
-            for arch, support in assessment.archs.items()
-        },
+        archs=assessment.archs,
         findings=found,
-        image=image,
-        tests=trial.tests,
         changes=tuple(changes),
         row=row_key(cell),
-        **{field.name: getattr(origin, field.name) for field in fields(origin)},
+    )
+
+
+def of_image(
+    cell: Cell, sealed: Manifest, image: ImageRef, base: str | None, tested: TestRun
+) -> CellResult:
+    """The result for a sealed image. `base` is what --base named."""
+    archs = {
+        arch: replace(support, basis="tested") if arch in tested.on_gpus else support
+        for arch, support in sealed.archs.items()
+    }
+    findings = (*sealed.findings, *tested.findings)
+    assessment = replace(sealed.assessment, archs=archs, findings=findings)
+    return replace(
+        result(cell, assessment=assessment, resolved=sealed.version),
+        image=image,
+        tests=tested.tests,
+        base=base,
+        source=sealed.source,
+        recipe=sealed.recipe,
+        inputs=sealed.inputs,
+        fingerprint=sealed.fingerprint,
+        components=sealed.components,
     )
 
 

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 from imgbuild.build.inputs import source_hash
 from imgbuild.engine import transfer
-from imgbuild.engine.client import Engine, ImageInfo
+from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
-from imgbuild.model import Cell, CellResult, Finding, Image, Trial
+from imgbuild.model import Cell, CellResult, Finding, ImageRef, TestRun, now
 from imgbuild.release import tags
 from imgbuild.seal import layer as seal
 from imgbuild.spec.expand import Matrix
 from imgbuild.testing.tester import Mode, Tester
 from imgbuild.workflow.prepare import Preparer
-from imgbuild.workflow.publish import current_recipe, pushed_image
-from imgbuild.workflow.results import now, origin_of, result, stale
+from imgbuild.workflow.publish import current_inputs
+from imgbuild.workflow.results import of_image, result, stale
 from imgbuild.workflow.schedule import Progress
 from imgbuild.workflow.workspace import Workspace
 
@@ -36,28 +36,20 @@ class Retester:
         name = f"{self.matrix.repository}@{pushed.digest}" if pushed else self.name
         image = self._fetch(engine, cell, name)
         containers = Containers(engine, self.workspace.key)
-        sealed = seal.read(containers, image, cell)
+        sealed = seal.read(containers, image, cell.id)
         current = self._source(cell) == sealed.source
         if not current and not self.name:
             return _stale_image(cell)
         record = self.workspace.record(image.id)
-        known = pushed or (record.image if record else Image())
+        known = pushed or (record.image if record else ImageRef())
         digest = name.rpartition("@")[2] if name and "@" in name else known.digest
         self.progress(cell.id, "testing")
         with self.workspace.log(cell, "a") as log:
             tester = Tester(containers, cell, image.id, sealed, log)
             network = engine.network(self.network)
-            trial = tester.test(self.mode, network, record.trial if record else Trial())
-        found = result(
-            cell,
-            assessment=sealed.assessment,
-            resolved=sealed.version,
-            origin=origin_of(sealed, sealed.source, record.base if record else self.base),
-            image=Image(
-                id=image.id, size=engine.unpacked_size(image), tags=known.tags, digest=digest
-            ),
-            trial=trial,
-        )
+            tested = tester.test(self.mode, network, record.test_run if record else TestRun())
+        named = replace(known, id=image.id, size=engine.unpacked_size(image), digest=digest)
+        found = of_image(cell, sealed, named, record.base if record else self.base, tested)
         found = replace(found, finished=now(), withdrawn=bool(record and record.withdrawn))
         if current:
             self.workspace.save(found)
@@ -71,17 +63,17 @@ class Retester:
         except CellFailed:
             return None
 
-    def _pushed(self, engine: Engine, cell: Cell) -> Image:
-        recipe = current_recipe(engine, self.workspace, cell, self.base)
+    def _pushed(self, engine: Engine, cell: Cell) -> ImageRef:
+        inputs = current_inputs(engine, self.workspace, cell, self.base)
         registry = tags.registry_of(self.matrix)
-        shelf = tags.shelf(registry, cell.id)
-        if not (inputs := tags.inputs_of(registry, shelf, recipe.hash)):
+        history = tags.history(registry, cell.id)
+        if not (pushed := tags.inputs_of(registry, history, inputs.recipe)):
             fix = "Run `imgbuild matrix publish --require-gpu` where it was built."
             message = f"no image of {cell.id} with these inputs is pushed"
             raise CellFailed("build-failed", message, fix)
-        return pushed_image(self.matrix.repository, shelf, shelf.dated(inputs)[0])
+        return tags.pushed_image(self.matrix.repository, history, history.dated(pushed)[0])
 
-    def _fetch(self, engine: Engine, cell: Cell, name: str | None) -> ImageInfo:
+    def _fetch(self, engine: Engine, cell: Cell, name: str | None) -> EngineImage:
         if image := engine.image(name or self.matrix.tag(cell)):
             return image
         if not name:

@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from imgbuild.errors import CellFailed, Halt, ImgbuildError, Interrupted, from_os_error, internal
+from imgbuild.errors import CellFailed, Halt, ImgbuildError, Interrupted, from_os_error
 from imgbuild.model import Cell, CellResult, Finding
 from imgbuild.support import cancel
+from imgbuild.support.crash import internal_error
 from imgbuild.workflow.results import Refused, result
 
 _GRACE = 5  # seconds that cancelled work has to clean up
-# Held while a cell's files and tag change together, and from then on by an interrupted run.
+# Held while a cell's files and tag change together. An interrupted run takes it and keeps it.
 committing = threading.Lock()
 
 Progress = Callable[[str, str], object]  # a cell's id, and what it is doing
@@ -21,7 +22,7 @@ Progress = Callable[[str, str], object]  # a cell's id, and what it is doing
 @dataclass(frozen=True)
 class Outcome:
     results: list[CellResult]
-    error: ImgbuildError | None = None  # the gravest that was not a cell's own fault
+    error: ImgbuildError | None = None  # the gravest error that was not a cell's own fault
 
     @property
     def status(self) -> int:
@@ -77,7 +78,7 @@ def _attempt(
     except OSError as error:
         problem = from_os_error(error)
     except Exception as error:
-        problem = internal(error)
+        problem = internal_error(error)
     if cancel.requested.is_set():
         return result(cell, "skipped", "interrupted")
     errors.append(problem)

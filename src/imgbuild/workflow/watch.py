@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from imgbuild.build.backend import Began, BuildError, Listener, Made, Said
+from imgbuild.build.backend import BuildError, Created, Listener, Output, StepStarted
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.client import Engine
 from imgbuild.errors import CellFailed, Unavailable
@@ -32,12 +32,12 @@ def watched(
     log: Callable[[str], object],
     progress: Progress,
 ) -> Iterator[Listener]:
-    def listen(event: Said | Began | Made) -> None:
-        if isinstance(event, Said):
+    def listen(event: Output | StepStarted | Created) -> None:
+        if isinstance(event, Output):
             log(event.line)
             if count := _COMPILED.search(event.line):
                 progress(cell.id, f"compiled {count[1]} of {count[2]}")
-        elif isinstance(event, Began):
+        elif isinstance(event, StepStarted):
             progress(cell.id, f"building: {event.step}")
         else:
             workspace.note_made(event.name)

@@ -1,4 +1,4 @@
-"""A dependency file, told by its name."""
+"""Choosing the reader of a dependency file by the file's name."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -53,8 +53,8 @@ def read(
             reader = environment.read if path.suffix in (".yml", ".yaml") else requirements.read
             reader(path, stated)
             project_settings.read_indexes(path.parent, stated)
-        for bound in stated.bounds:
-            SpecifierSet(bound.specifier * (bound.key != "cuda"))
+        for bound in (bound for bound in stated.bounds if bound.key != "cuda"):
+            SpecifierSet(bound.specifier)  # raises if it is not valid
 
 
 @contextmanager

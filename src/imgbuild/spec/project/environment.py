@@ -11,7 +11,7 @@ from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.spec.document import Document
 from imgbuild.spec.project import requirements
 from imgbuild.spec.project.stated import Stated
-from imgbuild.support.text import listing
+from imgbuild.support.text import listing, some_of
 
 _SPEC = re.compile(
     r"(?:([\w./:-]+)::)?([\w.-]+)\s*([<>=!~]*\s*[\w.*+,<>=!|]*?)(?:(?<=[\w*])[=\s][\w*.]+)?",
@@ -28,7 +28,8 @@ _WHEELS = {
     **{f"cuda-{name}": f"cuda-{name}" for name in ("python", "bindings", "core", "pathfinder")},
 }
 _CUDAS = ("pytorch-cuda", "cudatoolkit", "cuda-version", "cuda-toolkit", "cuda")
-# What an export lists, and the image has in its own way. Another channel's versions do not solve.
+# `conda env export` lists these, but the image brings its own. Their versions are often from
+# another channel, and would not solve on conda-forge.
 _PLUMBING = re.compile(
     r"_.*|cuda-.*|cudnn|nccl|cudatoolkit-dev|cpuonly|pytorch-mutex|torchtriton|jaxlib|pip|setuptools"
     r"|wheel|python_abi|blas|mkl.*|intel-openmp|llvm-openmp|tbb|ca-certificates|certifi|openssl"
@@ -75,8 +76,7 @@ def read(path: Path, stated: Stated) -> None:
             raise BadInput(f"{stated.origin}: {error.message}", error.fix) from None
     stated.origin = path.name
     if left_out := [name for name in left_out if name != "pip"]:
-        some = [*left_out[:5], *[f"{len(left_out) - 5} more"] * (len(left_out) > 5)]
-        stated.note(f"{listing(some)} left out: the image has its own")
+        stated.note(f"{some_of(left_out, 5)} left out: the image has its own")
     for name, value in (document.data.get("variables") or {}).items():
         is_plain = isinstance(value, str) and value.isprintable()
         if not (is_plain and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)):
@@ -114,5 +114,6 @@ def _mapped(name: str, version: str, path: Path, stated: Stated) -> bool:
     else:
         stated.conda.append(f"{name} {version}".strip())
         with suppress(InvalidSpecifier):  # a wheel that needs it gets the same version
-            stated.constraints += [f"{name}{SpecifierSet(version)}"] * bool(version)
+            if version:
+                stated.constraints.append(f"{name}{SpecifierSet(version)}")
     return True

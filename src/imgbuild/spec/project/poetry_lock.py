@@ -57,7 +57,7 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     for dependency in (*package.all_requires, *wanted):
         if difference := _difference(dependency, entries[dependency.name]):
             message = f"poetry.lock is behind pyproject.toml: {difference}"
-            stated.behind.append((message, "Run `poetry lock`."))
+            stated.stale_lock = stated.stale_lock or (message, "Run `poetry lock`.")
 
     taken: dict[int, tuple[Entry, list[str]]] = {}
     for python in pythons:

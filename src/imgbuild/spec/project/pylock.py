@@ -74,7 +74,7 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
 
 
 def _folder_of(package: Package, beside: Path) -> str | None:
-    """Of wheels that were found on the disk."""
+    """The folder that holds a package's wheels, if the lock found them on the disk."""
     paths = (beside / wheel.path for wheel in package.wheels or () if wheel.path)
     return next((str(path.parent) for path in paths if path.is_file()), None)
 
@@ -88,6 +88,7 @@ def _is_for_another_platform(package: Package) -> bool:
 
 def _line(package: Package, marker: Marker | None) -> str:
     fragment = {"subdirectory": getattr(package.vcs or package.archive, "subdirectory", None)}
+    condition = f" ; {marker}" if marker else ""
     if package.vcs:
         place = f"{package.vcs.type}+{package.vcs.url}@{package.vcs.commit_id}"
     elif package.archive:
@@ -96,12 +97,7 @@ def _line(package: Package, marker: Marker | None) -> str:
     elif package.directory:
         place = os.path.join(".", package.directory.path, package.directory.subdirectory or "")
     else:
-        return (
-            package.name
-            + f"=={package.version}" * bool(package.version)
-            + f" ; {marker}" * bool(marker)
-        )
-    options = "&".join(f"{key}={value}" for key, value in fragment.items() if value)
-    return (
-        f"{package.name} @ {place}" + f"#{options}" * bool(options) + f" ; {marker}" * bool(marker)
-    )
+        return package.name + (f"=={package.version}" if package.version else "") + condition
+    if options := "&".join(f"{key}={value}" for key, value in fragment.items() if value):
+        place += f"#{options}"
+    return f"{package.name} @ {place}{condition}"

@@ -30,7 +30,7 @@ def read(path: Path, stated: Stated) -> None:
 
 
 def read_lines(lines: Iterator[tuple[int, str]], path: Path, stated: Stated) -> None:
-    """Add what they say, and the files that they include."""
+    """Read numbered lines of `path`, and the files that they include."""
     queue, no_index = [(path.resolve(), False)], None
     for position, (file, constrains) in enumerate(queue):
         for number, line in numbered(text_of(file)) if position else lines:
@@ -88,7 +88,8 @@ def read_line(
         names = (canonicalize_name(each) for each in value.split(",") if each not in ("", ":none:"))
         (stated.from_source if name == "--no-binary" else stated.only_wheels).extend(names)
     elif name in _MEANINGLESS:
-        stated.note(f"{name} is ignored" + "; set PIP_TRUSTED_HOST" * (name == "--trusted-host"))
+        hint = "; set PIP_TRUSTED_HOST" if name == "--trusted-host" else ""
+        stated.note(f"{name} is ignored{hint}")
     else:
         raise _refusal(name)
     return None

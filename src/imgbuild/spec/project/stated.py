@@ -1,5 +1,6 @@
 """What a row and its dependency files ask for, gathered in one place."""
 
+import json
 import os
 import re
 import tomllib
@@ -19,7 +20,7 @@ from imgbuild.errors import BadInput
 from imgbuild.frameworks.base import Framework
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.inspect.metadata import linux
-from imgbuild.model import HOST_DEFAULT, Bound, Index, Source
+from imgbuild.model import HOST_DEFAULT, Bound, Index, Packages, ProjectSettings, Source
 from imgbuild.spec.project import indexes
 from imgbuild.spec.project.indexes import Declared, IndexList
 from imgbuild.support import secrets
@@ -42,10 +43,10 @@ PYTHONS = [f"3.{minor}" for minor in range(8, 15)]
 
 @dataclass
 class Stated:
-    folder: Path  # the matrix's
+    folder: Path  # the one that holds the matrix
     framework: Framework | None  # None while `init` is still finding it
     has_own_build: bool = False  # the row has `index` or `wheel`, so a +cu118 means that one
-    origin: str = "`packages`"  # of what is being read
+    origin: str = "`packages`"  # the file and line that is being read
     wanted: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
@@ -54,18 +55,43 @@ class Stated:
     from_source: list[str] = field(default_factory=list)
     only_wheels: list[str] = field(default_factory=list)
     direct: set[str] = field(default_factory=set)
-    brought: set[str] = field(default_factory=set)
+    transitive: set[str] = field(default_factory=set)
     indirect_sources: list[Source] = field(default_factory=list)
     indexes: IndexList = field(default_factory=IndexList)
     uv_settings: dict[str, Any] = field(default_factory=dict)
     projects: set[Path] = field(default_factory=set)  # each pyproject.toml whose settings are read
     locked_projects: set[Path] = field(default_factory=set)  # and each that a lock covers
-    behind: list[tuple[str, str]] = field(default_factory=list)
+    stale_lock: tuple[str, str] | None = None
     env: dict[str, str] = field(default_factory=dict)
     conda: list[str] = field(default_factory=list)
     bounds: list[Bound] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     prereleases: bool = False
+
+    def packages(self) -> Packages:
+        return Packages(
+            named=tuple(sorted(set(self.wanted))),
+            sources=tuple(dict.fromkeys(self.sources)),
+            indirect_sources=tuple(self.indirect_sources),
+            conda=tuple(sorted(set(self.conda))),
+            constraints=tuple(sorted(set(self.constraints))),
+            overrides=tuple(sorted(set(self.overrides))),
+            hashes=tuple(sorted(set(self.hashes))),
+            transitive=tuple(sorted(self.transitive - self.direct)),
+            only_wheels=tuple(sorted(set(self.only_wheels))),
+            prereleases=self.prereleases,
+        )
+
+    def settings(self, files: list[str]) -> ProjectSettings:
+        return ProjectSettings(
+            folder=self.folder,
+            files=tuple(files),
+            indexes=self.indexes.finish(),
+            uv_settings=json.dumps(self.uv_settings, sort_keys=True, default=str),
+            bounds=tuple(dict.fromkeys(self.bounds)),
+            notes=tuple(dict.fromkeys(self.notes)),
+            stale_lock=self.stale_lock,
+        )
 
     def note(self, text: str) -> None:
         self.notes.append(f"{self.origin}: {text}")
@@ -89,7 +115,7 @@ class Stated:
         direct: bool = True,
         hashes: tuple[str, ...] = (),
     ) -> None:
-        """A requirement, or the path or address of a package."""
+        """Add a requirement, or a package by its path or address."""
         if _IS_PLACE.match(text):
             with _reading_address(text):
                 return self._add_source(text, beside, direct)
@@ -98,18 +124,18 @@ class Stated:
         if not self.has_own_build and name in OWN_PACKAGES and (plain := _without_build(wanted)):
             if any(applies):
                 self.torch_build(str(wanted.specifier).rpartition("+")[2])
-            wanted, hashes = plain, hashes * ("+cu" in text)
+            wanted, hashes = plain, hashes if "+cu" in text else ()
         if all(applies) and self.is_framework(name):
             self.bound("framework", re.sub(r"\+[\w.]+", "", str(wanted.specifier)))
         (self.constraints if constrains else self.wanted).append(str(wanted))
         if not constrains:
-            (self.direct if direct else self.brought).add(name)
+            (self.direct if direct else self.transitive).add(name)
         if hashes:
             self.hashes.append((str(wanted), hashes))
         return None
 
     def torch_build(self, tag: str) -> None:
-        """A build's name on PyTorch's index, such as cu126."""
+        """Take the name of a build on PyTorch's index, such as cu126, as the row's CUDA."""
         cuda = re.fullmatch("cu([0-9]+)([0-9])", tag)
         if not self.framework or self.framework.name != "torch":
             self.note(f"PyTorch's {tag} build is ignored, since the row is not torch's")
@@ -188,7 +214,7 @@ class Stated:
             )
         )
         if name:
-            (self.direct if direct else self.brought).add(name)
+            (self.direct if direct else self.transitive).add(name)
         if digest := options.get("sha256"):
             self.hashes.append((name or "", (digest.lower(),)))
 
@@ -251,7 +277,7 @@ def environment(python: str, extra: str = "") -> dict[str, str]:
 
 
 def _applies(marker: Marker | None) -> list[bool]:
-    """In an image, for each Python that it may have."""
+    """Whether a marker holds in an image, for each Python that the image may have."""
     return [not marker or marker.evaluate({**linux(python), "extra": ""}) for python in PYTHONS]
 
 

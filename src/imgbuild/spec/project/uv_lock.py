@@ -28,7 +28,7 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     stated.origin = path.name
     difference = next(uv_lock_check.differences(lock, project), None)
     if difference and _uv(path, "lock", "--check", "--no-build").returncode:
-        stated.behind.append((f"uv.lock is behind pyproject.toml: {difference}", "Run `uv lock`."))
+        stated.stale_lock = (f"uv.lock is behind pyproject.toml: {difference}", "Run `uv lock`.")
     for each, _ in uv_lock_check.local_projects(lock, project):
         stated.locked_projects.add(each.path.resolve())
     registries = {

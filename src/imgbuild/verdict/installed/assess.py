@@ -8,7 +8,7 @@ from imgbuild.errors import BadInput
 from imgbuild.inspect.elf import DRIVER
 from imgbuild.inspect.loader import Loader
 from imgbuild.inspect.tree import Tree
-from imgbuild.model import Artifact, Assessment, Finding, Library
+from imgbuild.model import Artifact, Assessment, Component, Finding
 from imgbuild.reference import sonames, tables
 from imgbuild.support.text import did_you_mean
 from imgbuild.verdict import code, judging
@@ -23,10 +23,18 @@ from imgbuild.verdict.judging import Judged
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
+    """The verdicts on a tree, with what they were read from."""
+
     assessment: Assessment
+    tree: Tree
     stacks: list[FoundStack]
     packages: list[Judged]
-    libraries: list[Library]  # those with device code
+    components: tuple[Component, ...] = ()  # for the SBOM; only a build's audit lists them
+
+    def stack_of(self, framework: str) -> FoundStack | None:
+        """Of several copies of a framework, the one that imgbuild installed."""
+        copies = [stack for stack in self.stacks if stack.framework.name == framework]
+        return min(copies, key=lambda each: not each.install.root.startswith("/opt/"), default=None)
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,8 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         judged = judging.framework(stack.entry, stack.code, stack.subject, demands)
         checked = list(check_stack(stack, demands.archs, essential=essential))
         findings += (replace(finding, package=stack.entry.name) for finding in checked)
-        deciding += [judged] * has_code
+        if has_code:
+            deciding.append(judged)
         others = [entry for entry in others if entry.name != stack.framework.cpu_wheel]
     if not intent:
         _refuse_absent(demands, every, subject)
@@ -65,8 +74,8 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         others = [replace(e, name=subject) if e.name == LOOSE else e for e in others]
     cudas = (each.entry.built_for.cuda for each in deciding)
     cuda = next(filter(None, cudas), intent.cuda if intent else None)
-    found = judging.judge(deciding, others, InTree(loader, stacks), demands, "measured", cuda)
-    assessment = found.assessment
+    around = InTree(loader, stacks)
+    assessment, packages = judging.judge(deciding, others, around, demands, "measured", cuda)
     if not intent and not any(package.required for package in assessment.packages):
         rest = _without_packages(tree, subject, demands, has_stack=bool(stacks))
         assessment = replace(assessment, archs=rest.archs)
@@ -77,13 +86,13 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         ]
     findings += assessment.findings
     if not demands.archs:
-        findings += _all_unknown(found.packages)
+        findings += _all_unknown(packages)
     findings += platform_findings(subject, tree.platform, demands)
     if tree.kind != "package":
         drivers = [stack.loaded[DRIVER] for stack in stacks if DRIVER in stack.loaded]
         findings += check_system(loader, drivers, demands.driver)
     if tree.kind == "image" and not intent:
-        findings += _compiler(loader, found.packages)
+        findings += _compiler(loader, packages)
     shown = [
         s for s in stacks if not intent or s.framework.name == intent.framework or s.code.deciders
     ]
@@ -94,8 +103,8 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
             findings=tuple(dict.fromkeys(findings)),
         ),
         stacks=stacks,
-        packages=found.packages,
-        libraries=[library for library in tree.libraries() if library.main or library.other],
+        packages=packages,
+        tree=tree,
     )
 
 
@@ -110,7 +119,7 @@ def _without_packages(tree: Tree, subject: str, demands: Demands, *, has_stack: 
     found = code.of_toolkit([] if has_stack else tree.libraries())
     if not has_stack and not found.deciders and not found.gaps and _calls_cuda(tree):
         found.gaps = ("it holds no kernels, but opens CUDA, so it may make them at run time",)
-    findings = list(found.findings(subject, demands)) if found.deciders or found.gaps else []
+    findings = found.findings(subject, demands) if found.deciders or found.gaps else []
     if found.gaps and not demands.archs:
         findings.append(_unknown(subject, found.gaps))
     if not (found.deciders or found.gaps or has_stack):
@@ -136,7 +145,7 @@ def _unknown(subject: str, why: tuple[str, ...]) -> Finding:
 
 
 def _all_unknown(packages: list[Judged]) -> Iterator[Finding]:
-    """With targets, each target's finding says this. With none it must still not pass."""
+    """An audit with no targets must still fail on a package whose verdicts are all unknown."""
     for each in packages:
         if each.required and each.code:
             judged = list(map(each.code.judge, tables.DESKTOP_ARCHS))

@@ -49,7 +49,7 @@ class InTree:
                 and (found := self.loader.library(path))
             ):
                 self._chosen[package.name, name] = found
-                return "astray" if is_cuda else "found"
+                return "off-path" if is_cuda else "found"
         of_framework = any(re.match(each.linked_as, name) for each in frameworks.ALL.values())
         return "absent" if self.tree.kind == "image" or is_cuda or of_framework else "found"
 

@@ -23,7 +23,9 @@ class FoundStack:
         self.version = next((d.version for d in install.distributions), None)
         self.subject = f"{framework.name}-{self.version}" if self.version else framework.name
         direct = list(self.entry.needs)
-        self.loaded = loader.load(framework, install, direct)
+        pattern = re.compile(f"{framework.at_import}|{framework.on_gpu}")
+        first = [library for library in install.libraries if pattern.match(library.name)]
+        self.loaded = loader.load(first, direct, install.root, from_wheels=framework.preloads)
         vendors = (lib for name, lib in self.loaded.items() if sonames.family(name))
         self.needs = sorted(
             {*direct, *filter(sonames.family, (n for v in vendors for n in v.needed))}
@@ -31,7 +33,7 @@ class FoundStack:
 
     @property
     def is_installed(self) -> bool:
-        """Whether what it needs should be here too. A wheel, even unpacked, is only a part."""
+        """Whether its CUDA libraries should be in the tree too. An unpacked wheel lacks them."""
         if self.tree.kind != "folder":
             return self.tree.kind == "image"
         markers = (f"{d.folder}/INSTALLER" for d in self.install.distributions)

@@ -1,0 +1,223 @@
+"""Choosing the published build of a framework that a row will install."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from imgbuild import frameworks
+from imgbuild.choose import clashes, cuda
+from imgbuild.choose.cuda import CudaChoice
+from imgbuild.choose.finder import Finder
+from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.frameworks.base import Framework
+from imgbuild.model import Artifact, Assessment, Finding, Requirements, Stack, Targets, Versions
+from imgbuild.reference import tables
+from imgbuild.reference.pythons import OLDEST_PYTHON, PREFERRED_PYTHON, closest_first
+from imgbuild.support.text import agree, listing, numbers
+from imgbuild.verdict import judging
+from imgbuild.verdict.code import of_framework
+from imgbuild.verdict.judge import Demands, platform_findings, unknown
+from imgbuild.verdict.kernels import BuiltIn
+
+_codes: dict[tuple[str, ...], BuiltIn] = {}  # so that cells with one build share its verdicts
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameworkChoice:
+    """A framework's build with its CUDA libraries, and the row that they were chosen for."""
+
+    wanted: Requirements  # with an exact version
+    targets: Targets
+    pythons: Sequence[str]  # in the order in which to try them
+    assessment: Assessment  # of the framework alone
+    build: Sequence[Artifact] = ()
+    cuda: CudaChoice = field(default_factory=CudaChoice)
+    judged: judging.Judged | None = None
+
+    @property
+    def framework(self) -> Framework:
+        return frameworks.ALL[self.wanted.framework]
+
+    @property
+    def built_for_cuda(self) -> str | None:
+        return self.assessment.stacks[0].built_for.cuda
+
+
+def choose(
+    wanted: Requirements, targets: Targets, finder: Finder, pins: Mapping[str, str]
+) -> FrameworkChoice:
+    """Return the first build that serves the targets. If none does, return the first there is.
+
+    `pins` are the versions in an earlier lock, which are kept where they still fit.
+    """
+    framework = frameworks.ALL[wanted.framework]
+    for finding in platform_findings("every image", targets.platform, Demands(**vars(targets))):
+        raise CellFailed(finding.cause, finding.message, finding.fix, finding.evidence)
+    clashes.check(wanted)
+    if not framework.wheel_names:
+        return _without_framework(wanted, targets, pins.get("python"))
+    choices: list[FrameworkChoice] = []
+    other_cudas: list[str] = []
+    for build in _builds(wanted, finder, pins):
+        made_for = _built_for(build).cuda
+        if wanted.cuda and made_for and not agree(wanted.cuda, made_for):
+            other_cudas.append(made_for)
+            continue
+        choices.append(_with_build(wanted, targets, build, finder, pins))
+        if choices[-1].assessment.ok:
+            return choices[-1]
+    if choices:
+        return choices[0]
+    return _with_build(wanted, targets, _for_other_cuda(wanted, other_cudas, finder), finder, pins)
+
+
+def _builds(
+    wanted: Requirements, finder: Finder, pins: Mapping[str, str]
+) -> Iterator[list[Artifact]]:
+    own = []
+    if wanted.wheel:
+        from imgbuild.choose.measure import measure_wheel  # slow to import, and rarely needed
+
+        own = [measure_wheel(wanted.wheel)]
+    variants = frameworks.ALL[wanted.framework].variants(wanted.version)
+    if own and len(variants[0]) == 1:
+        yield own
+        return
+    locked_first = sorted(variants, key=lambda v: any(pins.get(n) != version for n, version in v))
+    for variant in locked_first:
+        mine = {artifact.name: artifact for artifact in own}
+        parts = [mine.get(name) or finder.release(name, version) for name, version in variant]
+        if all(parts) and all(artifact in parts for artifact in own):
+            yield [part for part in parts if part]
+
+
+def _built_for(build: Sequence[Artifact]) -> Versions:
+    return Versions(
+        cuda=next(filter(None, (each.built_for.cuda for each in build)), None),
+        cudnn=next(filter(None, (each.built_for.cudnn for each in build)), None),
+    )
+
+
+def _for_other_cuda(wanted: Requirements, published: list[str], finder: Finder) -> list[Artifact]:
+    """Look on PyTorch's own index, or refuse. The default index has builds for `published`."""
+    framework, subject = frameworks.ALL[wanted.framework], f"{wanted.framework}-{wanted.version}"
+    why = ["a build loads the libraries that it was made with, by their versioned names"]
+    change = f"Write `cuda: {published[0]}`" if published else "Leave `cuda` out"
+    if published and (origins := [bound.origin for bound in wanted.bounds_on("cuda")]):
+        change = f"Ask for CUDA {published[0]} in {listing(origins)}"
+    if wanted.cuda and framework.has_own_index and not (wanted.index or wanted.wheel):
+        try:
+            for toolkit in [each for each in tables.TOOLKITS if agree(each, wanted.cuda)][::-1]:
+                if found := finder.built_for(framework.name, wanted.version, toolkit):
+                    return [found]
+        except Unavailable as error:
+            raise Unavailable(
+                f"{subject} for CUDA {wanted.cuda} can only be on PyTorch's own index, which "
+                f"cannot be reached: {error.message[:200]}",
+                f"{change}, or run again, or name a mirror of it in IMGBUILD_TORCH_INDEX.",
+            ) from error
+        why.append(f"PyTorch's own index has no build of it for CUDA {wanted.cuda} either")
+    if published:
+        raise CellFailed(
+            "cuda-library-mismatch",
+            f"{subject} was built for CUDA {listing(published, 'or')}, not {wanted.cuda}",
+            f"{change}, or name another build with `index` or `wheel`.",
+            tuple(why),
+        )
+    message = f"{subject} has no GPU build for Linux x86-64 on the index"
+    raise CellFailed("unknown-build", message, "Check the version, or name an `index` that has it.")
+
+
+def _pythons(wanted: Requirements, build: Sequence[Artifact], locked: str | None) -> list[str]:
+    offered = [p for p in build[0].pythons if all(p in artifact.pythons for artifact in build)]
+    offered = clashes.pythons(wanted, offered)
+    if wanted.python and any(agree(wanted.python, python) for python in offered):
+        return [wanted.python]
+    if offered and not wanted.python:
+        return closest_first(offered, locked or PREFERRED_PYTHON)[:3]
+    too_old = wanted.python and numbers(wanted.python) < OLDEST_PYTHON
+    raise CellFailed(
+        "python-dependency",
+        f"{wanted.framework}-{wanted.version} has no wheel for Python {wanted.python or '3'}"
+        + (" that imgbuild can use" if too_old else ""),
+        "Choose one of those, or leave `python` out.",
+        (f"it has wheels for {listing(offered)}",),
+    )
+
+
+def _as_one_package(framework: Framework, build: Sequence[Artifact]) -> Artifact:
+    return replace(
+        build[0],
+        name=build[0].name if len(build) == 1 else framework.runtime,
+        framework=framework.runtime,
+        built_for=_built_for(build),
+        needs=tuple(sorted({name for each in build for name in each.needs})),
+        libraries=tuple(library for each in build for library in each.libraries),
+    )
+
+
+def _without_framework(
+    wanted: Requirements, targets: Targets, locked: str | None
+) -> FrameworkChoice:
+    releases = frameworks.ALL[wanted.framework].releases()
+    release = ".".join(map(str, (*numbers(wanted.version), 0)[:2]))
+    if release not in releases:
+        message = f"NVIDIA has no wheels of CUDA {release} that imgbuild knows"
+        raise CellFailed("unknown-build", message, f"Use one of {listing(releases, 'or')}.")
+    offered = clashes.pythons(wanted, [f"3.{minor}" for minor in range(8, 15)])
+    pythons = closest_first(offered, locked or PREFERRED_PYTHON)[:3]
+    pythons = [wanted.python] if wanted.python else pythons
+    stack = Stack(
+        name=wanted.framework, version=release, python=pythons[0], built_for=Versions(cuda=release)
+    )
+    assessment = Assessment(stacks=(stack,), archs=unknown(targets.archs, "predicted"))
+    return FrameworkChoice(wanted=wanted, targets=targets, pythons=pythons, assessment=assessment)
+
+
+def _with_build(
+    wanted: Requirements,
+    targets: Targets,
+    build: Sequence[Artifact],
+    finder: Finder,
+    pins: Mapping[str, str],
+) -> FrameworkChoice:
+    framework, subject = frameworks.ALL[wanted.framework], f"{wanted.framework}-{wanted.version}"
+    pythons = _pythons(wanted, build, pins.get("python"))
+    entry = _as_one_package(framework, build)
+    libraries = cuda.choose(wanted, targets.archs, build, entry.built_for, finder, pins)
+    key = tuple(artifact.sha256 for artifact in (*build, *libraries.measured))
+    if not (code := _codes.get(key)):
+        vendor = [library for each in libraries.measured for library in each.libraries]
+        code = _codes[key] = of_framework(entry, vendor)
+    if not code.gaps and not code.deciders:
+        message = f"{build[0].file} holds no GPU code"
+        raise CellFailed("cpu-only-build", message, "Use a build that was made with CUDA.")
+    if reason := framework.unusable(entry.libraries):
+        message = f"{subject} cannot be made"
+        raise CellFailed("unknown-build", message, "Use a later one.", (reason,))
+    judged = judging.framework(entry, code, subject, targets)
+    findings = [replace(finding, package=entry.name) for finding in judged.findings]
+    archs = code.supports("predicted", tables.including(targets.archs))
+    if libraries.from_base:
+        doubt, source = unknown(archs, "predicted"), wanted.cuda_from or wanted.base
+        archs = {a: s if s.verdict == "unsupported" else doubt[a] for a, s in archs.items()}
+        message = (
+            f"CUDA {entry.built_for.cuda} must come from {source}, which only a build can read"
+        )
+        fix = "Nothing, if that image has it: the build audits the image."
+        findings += [Finding(cause="unknown-build", severity="warning", message=message, fix=fix)]
+    stack = Stack(
+        name=framework.name,
+        version=build[0].version,
+        python=pins["python"] if agree(pins.get("python", "0"), pythons[0]) else pythons[0],
+        built_for=entry.built_for,
+        installed=libraries.installed,
+    )
+    return FrameworkChoice(
+        wanted=wanted,
+        targets=targets,
+        pythons=pythons,
+        assessment=Assessment(stacks=(stack,), archs=archs, findings=tuple(findings)),
+        build=build,
+        cuda=libraries,
+        judged=judged,
+    )

@@ -1,0 +1,92 @@
+"""Whether a lock is current: it stores a hash of everything that it was resolved from."""
+
+import hashlib
+import json
+import re
+from functools import cache
+from pathlib import Path
+
+from imgbuild.lock.lockfile import Lock
+from imgbuild.model import Index, Requirements, Source, Targets
+from imgbuild.support import files
+
+METADATA_FILES = (
+    *("pyproject.toml", "setup.py", "setup.cfg"),
+    *("requirements*.txt", "requirements/*.txt"),
+)
+_PACKAGE_KEYS = (
+    *("constraints", "without", "from_source", "only_wheels"),
+    *("overrides", "prereleases", "conda"),
+)
+
+
+def _stated_in(source: Source) -> list[str]:
+    """The hashes of the local files that state a package's dependencies."""
+    path = Path(source.address)
+    if source.kind != "path":
+        return []
+    if path.is_file():
+        return [files.sha256(path)]
+    stating = sorted(file for pattern in METADATA_FILES for file in path.glob(pattern))
+    return list(map(text_hash, stating))
+
+
+def text_hash(path: Path) -> str:
+    """The same whichever line endings git has checked the file out with."""
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+
+
+@cache
+def _file_hash(path: Path, size: int, changed: int) -> str:
+    """The size and date are only there to be part of the cache's key."""
+    return files.sha256(path)
+
+
+def _describe(index: Index) -> object:
+    name = f"flat+{index.public}" if index.flat else index.public
+    if not index.is_folder:
+        return name
+    pattern = "*-*.*" if index.flat else "*/*-*.*"
+    paths = sorted(path for path in index.folder.glob(pattern) if path.is_file())
+    return name, [_file_hash(p, p.stat().st_size, p.stat().st_ctime_ns) for p in paths]
+
+
+def is_current(lock: Lock, wanted: Requirements, targets: Targets) -> bool:
+    read = {wanted.project.folder / name: each for name, each in (lock.files_read or {}).items()}
+    files_are_same = all(path.is_file() and text_hash(path) == each for path, each in read.items())
+    return lock.row == row_hash(wanted, targets) and files_are_same
+
+
+def row_hash(wanted: Requirements, targets: Targets) -> str:
+    """Locks store this, so the keys are fixed. A new key must be empty for rows that lack it."""
+    packages, indexes = wanted.packages, wanted.project.indexes
+    hashed = {re.split(r"[^\w.-]", text)[0] for text, _ in packages.hashes}
+    keys = {
+        **{
+            key: getattr(wanted, key) for key in ("framework", "version", "cuda", "cudnn", "python")
+        },
+        **{key: getattr(packages, key) for key in _PACKAGE_KEYS},
+        "archs": targets.archs,
+        "packages": packages.named,
+        "index": wanted.index and wanted.index.public,
+        "wheel": wanted.wheel and files.sha256(wanted.wheel),
+        "cuda_from": bool(wanted.cuda_from),
+        "sources": [
+            (s.place, s.subdirectory, s.extras, s.marker, _stated_in(s)) for s in packages.sources
+        ],
+        "indirect_sources": [
+            (s.place, s.subdirectory, _stated_in(s)) for s in packages.indirect_sources
+        ],
+        "places": list(map(_describe, indexes.searched)),
+        "default_index": indexes.default and _describe(indexes.default),
+        # A package with a hash is the same file from any index.
+        "bound": [(name, _describe(index)) for name, index in indexes.bound if name not in hashed],
+        "uv_settings": json.loads(wanted.project.uv_settings),
+        "bounds": [
+            bound[:2]
+            for bound in wanted.project.bounds
+            if bound.origin != "`packages`" and (bound.key == "python" or wanted.floats)
+        ],
+    }
+    stated = {key: value for key, value in keys.items() if value}
+    return hashlib.sha256(json.dumps(stated, sort_keys=True).encode()).hexdigest()[:16]

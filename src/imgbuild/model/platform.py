@@ -1,0 +1,39 @@
+"""The operating system and CPU that an image is for."""
+
+from typing import Any
+
+from pydantic_core import CoreSchema, core_schema
+
+# OCI's name for a CPU, and then uname's and conda's.
+_NAMES = {"amd64": ("x86_64", "linux-64"), "arm64": ("aarch64", "linux-aarch64")}
+
+
+class Platform(str):
+    """In OCI's spelling, such as linux/amd64."""
+
+    @classmethod
+    def of(cls, name: str) -> "Platform":
+        """From OCI's or uname's name for a CPU, with or without `linux/`."""
+        cpu = name.removeprefix("linux/")
+        return cls("linux/" + next((oci for oci, names in _NAMES.items() if cpu in names), cpu))
+
+    @property
+    def architecture(self) -> str:
+        return self.split("/")[1]
+
+    @property
+    def machine(self) -> str:
+        """As uname, wheel tags and environment markers spell the CPU."""
+        return _NAMES[self.architecture][0]
+
+    @property
+    def conda_subdir(self) -> str:
+        return _NAMES[self.architecture][1]
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())
+
+
+AMD64, ARM64 = Platform.of("amd64"), Platform.of("arm64")
+IMAGE_PLATFORM = AMD64  # the one that imgbuild makes images for
