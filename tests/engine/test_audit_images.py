@@ -1,7 +1,12 @@
 """Real images that imgbuild did not make: Debian's Python and pip, then one fault each."""
 
+import io
+import json
+
 import pytest
 
+from imgbuild.oci.registry import RawManifest
+from imgbuild.oci.registry import Registry as Repository
 from support import binaries
 from support.binaries import library
 from support.cli import NO_ENGINE, causes, imgbuild
@@ -138,3 +143,32 @@ def test_a_remote_image_is_read_without_an_engine_and_with_its_deletions(client,
         assert imgbuild("audit", name, "--json", env=NO_ENGINE, expect=1).json == local
         imgbuild("audit", f"{registry.host}/ml:absent", expect=2)
     assert causes(local) == ["cuda-library-mismatch"]
+
+
+@pytest.mark.parametrize("asked", ["amd64", "arm64"])
+def test_the_platform_that_is_asked_for_is_read_from_an_index(registry, tmp_path, asked):
+    """Both in a registry and in an OCI layout."""
+    remote, layout = Repository(f"{registry.host}/ml"), tmp_path / "layout"
+    (layout / "blobs/sha256").mkdir(parents=True)
+
+    def add(kind, document):
+        data = json.dumps({"mediaType": f"application/vnd.oci.image.{kind}.v1+json", **document})
+        blob = RawManifest(data.encode())
+        (layout / "blobs" / blob.digest.replace(":", "/")).write_text(data)
+        if kind == "config":
+            remote.upload(blob.digest, io.BytesIO(blob.content))
+        else:
+            remote.put("both" if kind == "index" else blob.digest, blob)
+        return {"mediaType": blob.data["mediaType"], "digest": blob.digest, "size": len(data)}
+
+    entries = []
+    for platform in ({"os": "linux", "architecture": cpu} for cpu in ("amd64", "arm64")):
+        image = {"schemaVersion": 2, "config": add("config", platform), "layers": []}
+        entries.append({**add("manifest", image), "platform": platform})
+    index = add("index", {"schemaVersion": 2, "manifests": entries})
+    (layout / "index.json").write_text(json.dumps({"manifests": [index]}))
+    (layout / "oci-layout").write_text("{}")
+    for target in (f"{remote.name}:both", layout):
+        options = ("--platform", f"linux/{asked}", "--json")
+        found = imgbuild("audit", target, *options, env=NO_ENGINE, expect=1).json
+        assert (found["platform"], causes(found)) == (f"linux/{asked}", ["cpu-only-build"])

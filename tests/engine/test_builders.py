@@ -179,7 +179,6 @@ def test_a_rendered_folder_builds_with_no_imgbuild(client, project, base, has_bu
         client.images.remove(name)
 
 
-@pytest.mark.long
 def test_baked_images_are_audited_and_their_provenance_holds_no_password(
     project, tmp_path, buildkit
 ):

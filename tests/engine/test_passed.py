@@ -44,7 +44,6 @@ def test_an_image_built_on_top_of_ours_is_not_ours(client, publisher, registry, 
     assert publisher.run("publish").cell["image"]["id"] == built["image"]["id"]
 
 
-@pytest.mark.long
 def test_a_rollback_goes_to_what_was_live(publisher, registry):
     first = night(publisher, "a")
     held = night(publisher, "b", "--require-gpu")
@@ -135,7 +134,6 @@ def test_debians_updates_are_published(client, publisher, registry, base, tmp_pa
         assert f"pkg:{purl}" in purls
 
 
-@pytest.mark.long
 def test_two_runners_leave_one_dated_tag_that_never_moves(make_project, publisher, registry):
     runners = [publisher.rows({}), make_project(publisher.repository).rows({})]
     assert len({runner.run("build").cell["image"]["id"] for runner in runners}) == 2

@@ -191,7 +191,6 @@ def test_steps_and_start_up(client, project):
     assert any(check in file for file in saved(client, image["id"]))  # Podman's inspect omits it
 
 
-@pytest.mark.long
 def test_a_step_that_fails_or_swaps_the_framework(client, project):
     image = project.rows({}).run("build").cell["image"]
     swap = "sed -i 's/^Version: .*/Version: 2.5.0/' /opt/conda/lib/*/site-packages/torch-*/METADATA"
@@ -214,7 +213,7 @@ def test_secrets(client, project, on_buildkit):
     classic = build("true", expect=2, TOKEN=PASSWORD, IMGBUILD_BUILDER="classic")
     assert "classic builder" in classic.json["error"]
     if not on_buildkit:
-        return
+        pytest.skip("the rest needs BuildKit")
     line = "echo user:$TOKEN | base64 > ~/token"
     assert "left TOKEN in /root/token" in build(line, TOKEN=PASSWORD).out
     line = "echo it is $TOKEN; echo ${#TOKEN} > /length # never from the cache: " + uuid.uuid4().hex

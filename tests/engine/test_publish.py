@@ -88,7 +88,6 @@ def test_an_image_of_other_inputs_is_not_published(project, registry):
     assert not registry.tags()
 
 
-@pytest.mark.long
 def test_the_gpu_gate(project, registry, new_engine, driver, tmp_path):
     """The GPU machine's toolkit and driver are stand-ins, so its tests can never open the gate."""
     if Engine().is_podman:

@@ -62,7 +62,6 @@ def test_the_containerd_store_hands_over_only_the_wanted_layers(tiny, has_buildk
     assert engine.image(image.id).tags == image.tags
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("compression", ["gzip", "zstd"])
 def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engine, compression):
     if compression == "zstd" and client.version()["Version"].startswith("20."):
@@ -82,7 +81,6 @@ def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engi
 
 
 @pytest.mark.skipif(not shutil.which("cosign"), reason="cosign is not installed")
-@pytest.mark.long
 def test_signing_and_verifying(publisher, registry, tmp_path):
     def cosign(*arguments):
         env = os.environ | publisher.env

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 _FORKS = multiprocessing.get_context("forkserver")
-_PRELOADED = "cli.main workflow.build workflow.init lock.resolver spec.project.poetry_lock"
+_PRELOADED = "cli.main workflow.build workflow.init lock.resolver"
 _FORKS.set_forkserver_preload([f"imgbuild.{name}" for name in _PRELOADED.split()])
 
 

@@ -1,4 +1,8 @@
-"""Telling BuildKit's own failures from those of what it was given."""
+"""Reading buildx's output, and telling BuildKit's own failures from a step's."""
+
+import base64
+import json
+import re
 
 import pytest
 
@@ -47,3 +51,27 @@ def test_a_lost_record_is_buildkits_own_failure(start, error):
 )
 def test_a_failed_step_or_a_missing_input_is_not(error):
     assert not lost(f"failed to build: failed to solve: {error}")
+
+
+@pytest.mark.parametrize("is_early_version", [False, True])
+def test_the_lines_of_steps_that_run_at_once_stay_apart(is_early_version):
+    def vertex(name, **more):
+        return {"digest": name, "name": name, "started": "2026-01-01T00:00:00.123456789Z", **more}
+
+    def log(name, text):
+        return {"vertex": name, "data": base64.b64encode(text.encode()).decode()}
+
+    ended = {"completed": "2026-01-01T00:00:02Z"}
+    follower = Follower(lambda _: None, step_in=str.upper)
+    for status in (
+        {"vertexes": [vertex("a"), vertex("b")], "logs": [log("a", "no such ")]},
+        {"logs": [log("b", "fine\n"), log("a", "file")]},
+        {"vertexes": [vertex("b", **ended, error="context canceled")]},
+        {"vertexes": [vertex("a", **ended, error="exit code: 1")]},
+    ):
+        text = json.dumps(status)
+        if is_early_version:
+            text = re.sub(r'"\w+":', lambda key: key[0].title(), json.dumps(status, indent=2))
+        for line in text.splitlines():
+            follower.read(line)
+    assert (follower.failure().step, follower.failure().tail) == ("A", ["no such file"])

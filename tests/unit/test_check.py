@@ -115,14 +115,16 @@ def test_the_catalogue_refuses_no_example():
         for row in load(path).cells:
             cell = done.cells[row.id]
             if cell["status"] == "passed":
-                assert "unknown" not in {cell["archs"][arch]["verdict"] for arch in row.archs}
+                assert "unknown" not in {
+                    cell["archs"][arch]["verdict"] for arch in row.targets.archs
+                }
             else:
-                assert cell["status"] == "error" and (row.packages or row.sources or row.conda)
+                asked = row.requirements.packages
+                assert cell["status"] == "error" and (asked.named or asked.sources or asked.conda)
 
 
 def test_the_catalogue_is_hashed_and_its_table_is_current():
     entries = [a for path in catalogue.SHIPPED.iterdir() for a in catalogue.builds(path.stem)]
     assert all(re.fullmatch("[0-9a-f]{64}", entry.sha256) for entry in entries)
-    assert (
-        imgbuild("catalogue", "table", env=OFFLINE).out in (ROOT / "docs/releases.md").read_text()
-    )
+    table, page = imgbuild("catalogue", "table", env=OFFLINE).out, ROOT / "docs/releases.md"
+    assert table.splitlines() == re.findall(r"^\|.*", page.read_text(), re.M) != []

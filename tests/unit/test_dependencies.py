@@ -215,7 +215,7 @@ variables: {{HF_HOME: /models, MODE: file}}
 def test_a_comment_in_any_encoding(tmp_path, encoding, comment):
     text = f"# {comment}\nsix  # {comment}\r\nidna\n".encode(encoding)
     Project(tmp_path).write({"r.txt": text}).rows({**ROW, "requirements": ["r.txt"]})
-    assert load(tmp_path / "matrix.yaml").cells[0].packages == ("idna", "six")
+    assert load(tmp_path / "matrix.yaml").cells[0].requirements.packages.named == ("idna", "six")
 
 
 @pytest.mark.parametrize("name", ["uv.lock", "pylock.toml"])
@@ -240,7 +240,9 @@ def test_pips_lock_is_for_one_python(read):
         "{name = 'a-1-cp312-cp312-manylinux2014_x86_64.whl', path = 'a', hashes = {sha256 = '00'}}"
     )
     text = f"lock-version = '1.0'\ncreated-by = 'pip'\npackages = [{{name = 'a', version = '1', wheels = [{wheel}]}}]"
-    assert [bound[:2] for bound in read("pylock.toml", text).bounds] == [("python", "==3.12.*")]
+    assert [bound[:2] for bound in read("pylock.toml", text).requirements.project.bounds] == [
+        ("python", "==3.12.*")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -251,9 +253,9 @@ def test_pips_lock_from_another_platform_keeps_its_versions(read, platform, is_k
     wheel = f"{{name = 'a-1-cp312-cp312-{platform}.whl', path = 'a', hashes = {{sha256 = '00'}}}}"
     text = f"lock-version = '1.0'\ncreated-by = 'pip'\npackages = [{{name = 'a', version = '1', wheels = [{wheel}]}}]"
     found = read("pylock.toml", text)
-    assert list(found.packages) == ["a==1"]
-    assert bool(found.hashes) == is_kept
-    assert ("no file for x86-64 Linux of a" in str(found.notes)) != is_kept
+    assert list(found.requirements.packages.named) == ["a==1"]
+    assert bool(found.requirements.packages.hashes) == is_kept
+    assert ("no file for x86-64 Linux of a" in str(found.requirements.project.notes)) != is_kept
 
 
 @pytest.mark.parametrize(

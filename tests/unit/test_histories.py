@@ -46,11 +46,11 @@ class World:
         elif isinstance(action, decide.Create):
             self.tags.setdefault(action.tag, action.digest)
         else:
-            assert action.tag not in self.shelf().dated(), "a dated tag moved"
+            assert action.tag not in self.history().dated(), "a dated tag moved"
             self.tags[action.tag] = action.digest
         if live := self.tags.get(CELL):
             assert self.images[live].passed, "what failed went live"
-            assert live in self.was_live, "what was held went live"
+            assert live in self.let_through, "what was held went live"
 
     def edit(self, runner):
         runner.inputs = f"{self.random.randrange(5):012}"
@@ -63,7 +63,7 @@ class World:
 
     def test(self, runner):
         """On a GPU: its own image, or the candidate in the registry."""
-        for tag in self.shelf().dated(runner.inputs)[: self.random.randrange(2)]:
+        for tag in self.history().dated(runner.inputs)[: self.random.randrange(2)]:
             runner.built = self.images[self.tags[tag]]
         if runner.built:
             runner.built.gpu_tested = True
@@ -85,35 +85,35 @@ class World:
                 digest=built.digest if there else None,
                 gpu_tested=bool(built and built.gpu_tested),
             )
-            shelf = self.shelf()
+            history = self.history()
             decision = decide.publish(
-                shelf,
+                history,
                 candidate,
                 today=str(self.day),
                 require_gpu=gate,
                 is_signed=self.signed.__contains__ if signs else None,
             )
             if decision.state == "published":
-                image = self.images[shelf.tags[decision.dated]]
+                image = self.images[history.tags[decision.dated]]
                 assert image.inputs == inputs and (image.gpu_tested or not gate)
-                assert not shelf.withdrawn(decision.dated)
-                self.was_live.add(image.digest)
+                assert not history.withdrawn(decision.dated)
+                self.let_through.add(image.digest)
             for action in decision.actions:
                 yield
                 if isinstance(action, decide.Upload):
                     sent = True
                     continue
-                if action == decide.Point(CELL, shelf.tags.get(decision.dated)):
+                if action == decide.Point(CELL, history.tags.get(decision.dated)):
                     assert action.digest in self.signed or not signs
                 self.act(action)
             if decision.state != "uploading":
                 return
 
     def roll_back(self, _):
-        shelf = self.shelf()
-        to = self.random.choice([None, None, self.random.choice([None, *shelf.dated()])])
+        history = self.history()
+        to = self.random.choice([None, None, self.random.choice([None, *history.dated()])])
         with suppress(BadInput):
-            for action in decide.roll_back(shelf, to).actions:
+            for action in decide.roll_back(history, to).actions:
                 yield
                 self.act(action)
 
@@ -137,8 +137,8 @@ def test_a_moving_tag_names_only_what_passed_and_was_let_through():
 
 
 def test_the_histories_find_a_rollback_that_goes_by_dates(monkeypatch):
-    def by_date(shelf, dated):
-        history = shelf.in_order(shelf.dated())
+    def by_date(history, dated):
+        history = history.in_order(history.dated())
         return next(reversed(history[: history.index(dated)]), None)
 
     monkeypatch.setattr(decide, "_one_back", by_date)

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from imgbuild.errors import BadInput
+from imgbuild.model import Targets
 from imgbuild.spec.expand import load
 from support.cli import ROOT, imgbuild
 
@@ -37,7 +38,7 @@ exclude:
     ids = ["tensorflow-2.15.1", "trainer-2.6.0-cuda12.4-py3.10", "trainer-2.6.0-cuda12.4"]
     assert [cell.id for cell in found.cells] == ids
     last = found.cells[-1]
-    assert (last.archs, last.driver, last.allow_jit) == (("sm_86", "sm_89"), "570.10", False)
+    assert last.targets == Targets(archs=("sm_86", "sm_89"), driver="570.10")
     assert len(found.warnings) == 1 and "line 9" in found.warnings[0]
     assert [cell.id for cell in found.select(["*py3*"]).cells] == ids[1:2]
 

@@ -76,6 +76,7 @@ def test_a_cause_outside_it(status, output):
             "google/_upb/_m.abi3.so google/protobuf/__init__.py google/protobuf/a.py",
             ["google.protobuf"],
         ),
+        ("a-b", "a/_b/__init__.py a/_b/c.py a/b/__init__.py", ["a.b"]),
         ("six", "six.py tests/__init__.py tests/a.py", ["six"]),
         ("pillow", "PIL/__init__.py pillow.libs/libjpeg-1.so ../../../bin/x.py", ["PIL"]),
         ("types-six", "six-stubs/__init__.pyi", []),

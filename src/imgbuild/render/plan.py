@@ -141,7 +141,7 @@ class _Planner:
         """Before Python, so that images with different Pythons share these layers."""
         for pin in (pin for pin in self.lock.conda if pin.layer == "cuda"):
             yield Step(
-                name=pin.name,
+                name=f"conda-{pin.name}",  # a wheel's step may be named cudnn too
                 about=f"{pin.name} {pin.version}.",
                 command=("cuda-conda", f"/{pin.name}.conda"),
                 inputs=(self.conda("cuda", pin.name),),
