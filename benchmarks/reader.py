@@ -7,7 +7,7 @@ import sys
 import time
 
 from benchmarks.measure import row
-from imgbuild.inspect.elf import read_library
+from imgbuild.scan.elf import read_library
 
 STACKS = ("tensorflow[and-cuda]==2.15.1", "torch==2.6.0")
 

@@ -22,9 +22,7 @@ class CellFailed(ImgbuildError):
 
     def __init__(self, cause: str, message: str, fix: str, evidence: tuple[str, ...] = ()) -> None:
         super().__init__(message, fix)
-        self.finding = Finding(
-            cause=cause, severity="error", message=message, fix=fix, evidence=evidence
-        )
+        self.finding = Finding(cause, "error", message, fix, evidence)
 
 
 class BadInput(ImgbuildError):

@@ -62,7 +62,7 @@ class Manifest(BaseModel):
         return self.model_dump_json(by_alias=True, exclude_unset=True, exclude={"findings": plain})
 
     def label(self) -> str:
-        """Less what only the file has room for. The verdicts always fit."""
+        """The manifest, cut down to fit in a label. The verdicts are always kept."""
         short = self.model_copy(update={"launcher": {}, "components": (), "packages": ()})
         for field in ("findings", "stacks"):
             while len(short.text().encode()) > _MAX_LABEL and getattr(short, field):

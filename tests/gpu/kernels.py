@@ -7,8 +7,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from imgbuild.inspect.fatbin import Reader
 from imgbuild.reference import tables
+from imgbuild.scan.fatbin import Reader
 from imgbuild.verdict.rule import reach
 
 SOURCE = 'extern "C" __global__ void answer(int *out) { *out = 42; }\n'

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from testcontainers.core.container import DockerContainer
 
-from imgbuild.inspect.readers import unpacked
+from imgbuild.scan.readers import unpacked
 from support.cli import Done
 
 

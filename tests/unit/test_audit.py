@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from imgbuild.errors import BadInput
-from imgbuild.inspect import readers
+from imgbuild.scan import readers
 from support import binaries
 from support.binaries import fatbin, library
 from support.cli import NO_ENGINE, causes, imgbuild

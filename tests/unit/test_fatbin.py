@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from imgbuild.audit.in_engine import PATTERNS
 from imgbuild.guest.skim import skim
-from imgbuild.inspect import fatbin as reader
-from imgbuild.inspect.elf import read_library
-from imgbuild.inspect.skimmed import read_skimmed
+from imgbuild.scan import fatbin as reader
+from imgbuild.scan.elf import read_library
+from imgbuild.scan.skimmed import read_skimmed
 from imgbuild.seal.null_driver import null_driver
 from support.binaries import entry, fatbin, library, wrap
 

@@ -8,8 +8,8 @@ import pytest
 
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine import containers
-from imgbuild.inspect.readers import read_path
 from imgbuild.reference.cards import parse_arch
+from imgbuild.scan.readers import read_path
 from support import binaries
 from support.binaries import entry, fatbin, library, wrap
 from support.cli import OFFLINE, Project, causes

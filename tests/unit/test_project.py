@@ -5,6 +5,7 @@ import graphlib
 import re
 import shutil
 import subprocess
+import textwrap
 
 import pytest
 import yaml
@@ -69,3 +70,23 @@ def test_modules_import_each_other_in_no_cycle():
         for module, path in paths.items()
     }
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(paths)
+
+
+def test_the_three_edits_in_contributing_add_a_key(tmp_path):
+    snippets = re.findall(r"```\w+\n(.*?) *```", (ROOT / "CONTRIBUTING.md").read_text(), re.S)[-3:]
+    key, field, lines = map(textwrap.dedent, snippets)
+    copy = shutil.copytree(SOURCE, tmp_path / "src/imgbuild")
+    for name, before, text in (
+        ("spec/schema.py", "    start_test:", f"    {key}"),
+        ("model/cell.py", "    start_test:", f"    {field}"),
+        ("render/Dockerfile.j2", "ENTRYPOINT", lines),
+    ):
+        (copy / name).write_text((copy / name).read_text().replace(before, text + before))
+    project = shutil.copytree(ROOT / "images", tmp_path / "project/images").parent
+    matrix = yaml.safe_load((ROOT / "matrix.yaml").read_text())
+    matrix["images"] = [row | {"stop_signal": "SIGINT"} for row in matrix["images"]]
+    (project / "matrix.yaml").write_text(yaml.safe_dump(matrix))
+    env = {**OFFLINE, "PYTHONPATH": str(copy.parent)}
+    imgbuild("matrix", "render", "--only=tensorflow-*", cwd=project, env=env)
+    (dockerfile,) = project.glob("images/tensorflow-*/Dockerfile")
+    assert "\nSTOPSIGNAL SIGINT\n" in dockerfile.read_text()

@@ -9,11 +9,11 @@ from imgbuild.audit.in_engine import read_built_image
 from imgbuild.engine.client import EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
-from imgbuild.inspect import contents
-from imgbuild.inspect.tree import NULL_DRIVER, Tree
 from imgbuild.lock.lockfile import Lock, with_source_names
 from imgbuild.model import Cell, Component, Finding, Stack, Versions
 from imgbuild.render import host
+from imgbuild.scan import contents
+from imgbuild.scan.tree import NULL_DRIVER, Tree
 from imgbuild.verdict.installed.assess import Audit, Intent, assess
 from imgbuild.verdict.judge import Demands
 from imgbuild.verdict.judging import Judged, demands
@@ -29,12 +29,9 @@ def audit_built(containers: Containers, cell: Cell, lock: Lock, image: EngineIma
     tree.files[NULL_DRIVER] = ""  # the seal will add it
     audit = assess(tree, cell.id, asked, Intent(framework.runtime, lock.built_for_cuda))
     python, cuda = lock.versions()["python"], lock.built_for_cuda
-    stacks = [
-        replace(each, name=framework.name, python=python)
-        if each.name == framework.runtime
-        else each
-        for each in audit.assessment.stacks
-    ]
+    stacks = list(audit.assessment.stacks)
+    for n in (n for n, stack in enumerate(stacks) if stack.name == framework.runtime):
+        stacks[n] = replace(stacks[n], name=framework.name, python=python)
     findings = list(audit.assessment.findings)
     if not framework.wheel_names:
         built_for = Versions(cuda=cuda)

@@ -1,7 +1,6 @@
 """An image in the engine to a tree."""
 
 import json
-import tarfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,11 +11,11 @@ from pydantic import TypeAdapter
 from imgbuild import __version__
 from imgbuild.engine.client import EngineImage
 from imgbuild.engine.containers import Containers
-from imgbuild.inspect import patterns
-from imgbuild.inspect.readers import Budget, add_tar, undamaged
-from imgbuild.inspect.skimmed import read_skimmed
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Library
+from imgbuild.scan import patterns
+from imgbuild.scan.readers import Budget, add_tar, undamaged
+from imgbuild.scan.skimmed import read_skimmed
+from imgbuild.scan.tree import Tree
 from imgbuild.support import files
 
 _FACTS = TypeAdapter(dict[str, Library | str | None])
@@ -105,10 +104,7 @@ def _skim(containers: Containers, image: EngineImage, paths: list[str]) -> Itera
     with containers.finished(image.id, command, user="0") as (container, done):
         if done.status != 0:
             raise _CannotSkim
-        with (
-            containers.files(container, _PACKED) as stream,
-            tarfile.open(fileobj=stream, mode="r|") as archive,
-        ):
-            if not (packed := archive.extractfile(next(iter(archive)))):
+        with containers.file(container, _PACKED) as packed:
+            if not packed:
                 raise _CannotSkim
             yield packed

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from imgbuild.errors import BadInput
-from imgbuild.inspect.readers import Budget, add_tar, undamaged, unpacked
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Platform
 from imgbuild.oci.image import Image, entry_for
+from imgbuild.scan.readers import Budget, add_tar, undamaged, unpacked
+from imgbuild.scan.tree import Tree
 
 Opener = Callable[[str], AbstractContextManager[IO[bytes]]]
 _MAX_DOCUMENT = 8 << 20

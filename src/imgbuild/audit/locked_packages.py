@@ -1,5 +1,6 @@
 """A built image against its lock: the user's own steps may have removed or replaced a package."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -7,11 +8,11 @@ from dataclasses import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from imgbuild.inspect import records
-from imgbuild.inspect.metadata import Distribution, distributions, linux
-from imgbuild.inspect.tree import Tree
 from imgbuild.lock.lockfile import UNKNOWN_VERSION, Lock
 from imgbuild.model import Component, Finding, Requirements
+from imgbuild.scan import records
+from imgbuild.scan.metadata import Distribution, distributions, linux
+from imgbuild.scan.tree import Tree
 from imgbuild.support import sets
 from imgbuild.verdict.judging import required_names
 
@@ -19,14 +20,9 @@ _MOVE_IT = "Take that out of `run` or `copy`, and name the version that you want
 
 
 def _installed(tree: Tree) -> list[Distribution]:
-    """In the image's own Python. Another environment, or a vendored copy, does not count."""
-    homes = ("/site-packages", "/opt/tensorflow")
-    return [
-        each
-        for each in distributions(tree)
-        if each.root.startswith(("/opt/conda/lib/python", "/opt/tensorflow"))
-        if each.root.endswith(homes)
-    ]
+    """The packages of the image's own Python, and not of another environment."""
+    home = re.compile(r"/opt/(conda/lib/python|tensorflow).*/site-packages|/opt/tensorflow")
+    return [each for each in distributions(tree) if home.fullmatch(each.root)]
 
 
 def _is_version(found: str, locked: str) -> bool:
@@ -71,7 +67,7 @@ def _changed(name: str, version: str, found: list[str]) -> Finding:
 
 
 def _unlocked(wanted: Requirements, lock: Lock, installed: list[Distribution]) -> Iterator[Finding]:
-    """What a folder's package asks for once it is built, and the lock has never heard of."""
+    """Report a dependency that a local package has once it is built, and the lock lacks."""
     folders = {pin.name for pin in lock.sources or () if pin.kind == "path" and not pin.file}
     known = {each.name for each in installed} | {*wanted.packages.without, *lock.versions()}
     if wanted.packages.overrides or "-dependencies" in wanted.project.uv_settings:
@@ -80,13 +76,9 @@ def _unlocked(wanted: Requirements, lock: Lock, installed: list[Distribution]) -
     for each in (each for each in installed if each.name in folders):
         for needed in _requirements(each, python):
             if canonicalize_name(needed.name) not in known:
-                yield Finding(
-                    cause="lock-stale",
-                    severity="error",
-                    message=f"{each.name} needs {needed.name}, which the lock lacks",
-                    fix="Run `imgbuild matrix lock --upgrade`.",
-                    package=each.name,
-                )
+                message = f"{each.name} needs {needed.name}, which the lock lacks"
+                fix = "Run `imgbuild matrix lock --upgrade`."
+                yield Finding("lock-stale", "error", message, fix, package=each.name)
 
 
 def _requirements(distribution: Distribution, python: str) -> Iterator[Requirement]:
@@ -98,7 +90,7 @@ def _requirements(distribution: Distribution, python: str) -> Iterator[Requireme
 
 
 def with_hashes(lock: Lock, tree: Tree, present: Sequence[Component]) -> Iterator[Component]:
-    """What the image holds, with the lock's hash for each package that is still the lock's."""
+    """The image's packages. Each that is still as it was locked gets the lock's hash."""
     reinstalled = {each.name for each in _installed(tree) if _has_installer(tree, each)}
     hashes = {
         (each.kind, each.name, canonicalize_version(each.version)): each.sha256

@@ -9,11 +9,11 @@ from imgbuild.audit.layers import read_layers, read_saved
 from imgbuild.engine.client import Engine
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput, Halt, Unavailable
-from imgbuild.inspect.readers import Budget, read_path
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Platform
 from imgbuild.oci.logins import split_name
 from imgbuild.oci.registry import Registry
+from imgbuild.scan.readers import Budget, read_path
+from imgbuild.scan.tree import Tree
 
 
 def read_target(target: str, platform: Platform) -> Tree:

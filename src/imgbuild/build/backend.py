@@ -1,14 +1,15 @@
-"""What a back end is asked, and what it tells as it works."""
+"""What a back end is given, and what it must do."""
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from imgbuild.build.events import Listener
 from imgbuild.engine.client import Engine, EngineImage
-from imgbuild.errors import Halt, ImgbuildError
+from imgbuild.errors import Halt
 from imgbuild.fetch import store
 from imgbuild.model import Cell
 from imgbuild.render import host
@@ -19,32 +20,6 @@ from imgbuild.render.user_files import UserFile
 from imgbuild.support.limits import timeout
 
 Entries = Mapping[str, bytes | UserFile]
-
-
-@dataclass(frozen=True)
-class Output:
-    line: str
-
-
-@dataclass(frozen=True)
-class StepStarted:
-    step: Step
-
-
-@dataclass(frozen=True)
-class Created:
-    """An image, or a key in the builder's cache, that was not there before."""
-
-    name: str
-
-
-Listener = Callable[[Output | StepStarted | Created], object]
-
-
-class BuildError(ImgbuildError):
-    def __init__(self, message: str, tail: Sequence[str], step: Step | None = None) -> None:
-        super().__init__(message)
-        self.tail, self.step = tail, step  # the last lines of the step that failed
 
 
 @dataclass(frozen=True, kw_only=True)

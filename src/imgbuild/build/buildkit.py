@@ -9,16 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from imgbuild.build.backend import (
-    Created,
-    Entries,
-    Job,
-    Listener,
-    Output,
-    StepStarted,
-    ran_out_of_space,
-)
+from imgbuild.build.backend import Entries, Job, ran_out_of_space
 from imgbuild.build.buildx import Follower, watch, written
+from imgbuild.build.events import Created, Listener, Output, StepStarted
 from imgbuild.engine.client import Engine, EngineImage, disk_full
 from imgbuild.errors import ImgbuildError, Unavailable
 from imgbuild.model import IMAGE_PLATFORM

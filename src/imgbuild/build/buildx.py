@@ -18,7 +18,8 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from imgbuild.build.backend import BuildError, Entries, Listener, Output, too_long
+from imgbuild.build.backend import Entries, too_long
+from imgbuild.build.events import BuildError, Listener, Output
 from imgbuild.engine.client import Engine
 from imgbuild.render import folder
 from imgbuild.render.archive import EPOCH
@@ -109,7 +110,6 @@ class Follower:
         return bool(_LOST.search(self.error))
 
     def anew(self) -> "Follower":
-        """A follower for another run of the same build."""
         return Follower(self.listen, self.step_in, self.on_step)
 
     def failure(self) -> BuildError:

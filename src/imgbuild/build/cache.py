@@ -17,7 +17,7 @@ def sweep(owner: str) -> None:
 
 
 def records_of(engine: Engine, keys: Collection[str]) -> list[str]:
-    """Those of the steps with these keys, and all that were built on them."""
+    """The cache records of the steps with these keys, and of all steps built on them."""
     records = cache_records(engine) if keys else []
     found = {r["ID"] for r in records if any(key in r.get("Description", "") for key in keys)}
     parents = {r["ID"]: r.get("Parents") or r.get(" Parents") or [r.get("Parent")] for r in records}

@@ -8,17 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from imgbuild.build.backend import (
-    BuildError,
-    Created,
-    Entries,
-    Job,
-    Listener,
-    Output,
-    StepStarted,
-    ran_out_of_space,
-    too_long,
-)
+from imgbuild.build.backend import Entries, Job, ran_out_of_space, too_long
+from imgbuild.build.events import BuildError, Created, Listener, Output, StepStarted
 from imgbuild.engine.build import Refusal, building
 from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
 from imgbuild.errors import BadInput, Unavailable

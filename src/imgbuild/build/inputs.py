@@ -8,7 +8,6 @@ inputs  and the versions of Debian's packages, which no lock holds: known after 
 import hashlib
 import json
 import re
-import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -22,6 +21,7 @@ from imgbuild.model import Cell, Component, Platform
 from imgbuild.render import host
 from imgbuild.render.context import Context
 from imgbuild.render.plan import VENDOR
+from imgbuild.support.once import Once
 from imgbuild.verdict.judging import required_names
 
 _SIMULATE = r"""set -e
@@ -93,8 +93,7 @@ class Bases:
 
     def __init__(self, *, refresh: bool = False) -> None:
         self._refresh = refresh
-        self._found: dict[str, EngineImage] = {}
-        self._lock = threading.Lock()
+        self._once = Once[EngineImage]()
 
     def inputs_of(
         self, engine: Engine, cell: Cell, context: Context, override: str | None
@@ -109,11 +108,10 @@ class Bases:
         )
 
     def _image(self, engine: Engine, name: str, platform: Platform) -> EngineImage:
-        with self._lock:
-            if name not in self._found:
-                present = None if self._refresh else engine.image(name)
-                self._found[name] = present or transfer.pull(engine, name)
-        image = self._found[name]
+        def find() -> EngineImage:
+            return (None if self._refresh else engine.image(name)) or transfer.pull(engine, name)
+
+        image = self._once(name, find)
         if image.platform != platform:
             fix = f"Run `docker pull --platform {platform} {name}`."
             raise BadInput(f"{name} is for {image.platform}, and the image is for {platform}", fix)

@@ -82,7 +82,7 @@ def remember(artifact: Artifact) -> None:
 
 
 def _brief(artifact: Artifact) -> Artifact:
-    """Of a framework or of NVIDIA's libraries, only the device code: the rest is megabytes."""
+    """Keep only the device code of frameworks and NVIDIA's libraries. The rest is megabytes."""
     if not (
         artifact.framework or artifact.source == "conda" or sonames.is_toolkit_wheel(artifact.name)
     ):

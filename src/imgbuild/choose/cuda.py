@@ -46,11 +46,9 @@ def choose(
     named = [text for artifact in build for text in artifact.requires]
     needs = [soname for artifact in build for soname in artifact.needs]
     if wanted.cudnn and (not built.cudnn or not cudnn_fits(built.cudnn, wanted.cudnn)):
-        reason = (
-            f"it accepts cuDNN {built.cudnn} or a later {numbers(built.cudnn)[0]}.x"
-            if built.cudnn
-            else "it has its own cuDNN linked in"
-        )
+        reason = "it has its own cuDNN linked in"
+        if built.cudnn:
+            reason = f"it accepts cuDNN {built.cudnn} or a later {numbers(built.cudnn)[0]}.x"
         raise _no_cudnn(wanted, f"would reject cuDNN {wanted.cudnn}", reason)
     if wanted.cuda_from:
         if needs and built.cuda and numbers(built.cuda) < (12,) and not (named and not xla):
@@ -161,11 +159,8 @@ def _from_conda(
     packages = [toolkit]
     if built.cudnn:
         prefix = wanted.cudnn or str(numbers(built.cudnn)[0])
-        if (
-            oldest_gpu < 50
-            and not wanted.cudnn
-            and cudnn_fits(built.cudnn, _CONDA_CUDNN_FOR_KEPLER)
-        ):
+        is_for_kepler = oldest_gpu < 50 and not wanted.cudnn
+        if is_for_kepler and cudnn_fits(built.cudnn, _CONDA_CUDNN_FOR_KEPLER):
             prefix = _CONDA_CUDNN_FOR_KEPLER
         if locked and agree(locked, prefix) and cudnn_fits(built.cudnn, locked):
             prefix = locked

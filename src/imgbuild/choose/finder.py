@@ -76,15 +76,13 @@ class Finder:
         raise Unavailable(f"the index has no file of {name} {version} that the lock allows", fix)
 
     def indexes(self, name: str, version: str = "") -> list[Index]:
-        """The indexes to search for a package, in order."""
         from imgbuild.fetch import torch_index
         from imgbuild.fetch.indexes import Search
 
         page = None if self.index else torch_index.page_of(name, version)
         return [page] if page else Search(self.own).for_package(name)
 
-    def built_for(self, name: str, version: str, cuda: str) -> Artifact | None:
-        """A build from PyTorch's own index."""
+    def from_torch_index(self, name: str, version: str, cuda: str) -> Artifact | None:
         wanted = Version(f"{version}+cu{cuda.replace('.', '')}")
         for known in catalogue.measured(name):
             if Version(known.version) == wanted:
@@ -116,12 +114,8 @@ class Finder:
         """The final releases that have a wheel, newest first."""
         from imgbuild.fetch import pypi
 
-        listed = pypi.releases(name, self.indexes(name))
-        return [
-            r.version
-            for r in reversed(listed)
-            if not (r.yanked or Version(r.version).is_prerelease)
-        ]
+        listed = (r.version for r in pypi.releases(name, self.indexes(name)) if not r.yanked)
+        return [version for version in listed if not Version(version).is_prerelease][::-1]
 
     def conda(self, name: str, prefix: str, cuda: str | None = None) -> Artifact | None:
         def fits(version: str, made_for: str | None) -> bool:

@@ -67,11 +67,8 @@ def _has_its_cuda(wanted: Requirements, release: str, older: list[str], newer: l
 def _may_be_for(cuda: str, name: str, older: list[str], newer: list[str]) -> bool:
     """A later release is never made for an earlier CUDA."""
     allowed = numbers(cuda)[:2]
-    made_for = {
-        each.version: numbers(each.built_for.cuda)[: len(allowed)]
-        for each in catalogue.builds(name)
-        if each.built_for.cuda
-    }
+    cudas = ((each.version, each.built_for.cuda) for each in catalogue.builds(name))
+    made_for = {version: numbers(cuda)[: len(allowed)] for version, cuda in cudas if cuda}
     return all(made_for.get(each, allowed) <= allowed for each in older) and all(
         made_for.get(each, allowed) >= allowed for each in newer
     )

@@ -21,7 +21,7 @@ from imgbuild.verdict.kernels import BuiltIn
 _codes: dict[tuple[str, ...], BuiltIn] = {}  # so that cells with one build share its verdicts
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class FrameworkChoice:
     """A framework's build with its CUDA libraries, and the row that they were chosen for."""
 
@@ -107,7 +107,7 @@ def _for_other_cuda(wanted: Requirements, published: list[str], finder: Finder) 
     if wanted.cuda and framework.has_own_index and not (wanted.index or wanted.wheel):
         try:
             for toolkit in [each for each in tables.TOOLKITS if agree(each, wanted.cuda)][::-1]:
-                if found := finder.built_for(framework.name, wanted.version, toolkit):
+                if found := finder.from_torch_index(framework.name, wanted.version, toolkit):
                     return [found]
         except Unavailable as error:
             raise Unavailable(
@@ -170,7 +170,7 @@ def _without_framework(
         name=wanted.framework, version=release, python=pythons[0], built_for=Versions(cuda=release)
     )
     assessment = Assessment(stacks=(stack,), archs=unknown(targets.archs, "predicted"))
-    return FrameworkChoice(wanted=wanted, targets=targets, pythons=pythons, assessment=assessment)
+    return FrameworkChoice(wanted, targets, pythons, assessment)
 
 
 def _with_build(
@@ -204,7 +204,7 @@ def _with_build(
             f"CUDA {entry.built_for.cuda} must come from {source}, which only a build can read"
         )
         fix = "Nothing, if that image has it: the build audits the image."
-        findings += [Finding(cause="unknown-build", severity="warning", message=message, fix=fix)]
+        findings += [Finding("unknown-build", "warning", message, fix)]
     stack = Stack(
         name=framework.name,
         version=build[0].version,
@@ -212,12 +212,5 @@ def _with_build(
         built_for=entry.built_for,
         installed=libraries.installed,
     )
-    return FrameworkChoice(
-        wanted=wanted,
-        targets=targets,
-        pythons=pythons,
-        assessment=Assessment(stacks=(stack,), archs=archs, findings=tuple(findings)),
-        build=build,
-        cuda=libraries,
-        judged=judged,
-    )
+    assessment = Assessment(stacks=(stack,), archs=archs, findings=tuple(findings))
+    return FrameworkChoice(wanted, targets, pythons, assessment, build, libraries, judged)

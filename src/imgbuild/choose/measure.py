@@ -14,12 +14,12 @@ from imgbuild import catalogue, frameworks
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.fetch import pypi, store
 from imgbuild.fetch.download import Remote, download
-from imgbuild.inspect.metadata import distributions
-from imgbuild.inspect.readers import read_path, undamaged
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Artifact, Versions
 from imgbuild.reference import sonames
 from imgbuild.reference.pythons import pythons_of
+from imgbuild.scan.metadata import distributions
+from imgbuild.scan.readers import read_path, undamaged
+from imgbuild.scan.tree import Tree
 from imgbuild.support import files
 from imgbuild.verdict.entries import entries
 

@@ -67,7 +67,7 @@ def build(
     with running(file, only) as run, tidy(run.workspace):
         if warning := space_warning(run.matrix):
             output.note(f"warning: {warning}")
-        work = Builder(run.matrix, run.workspace, options, run.progress).run
+        work = Builder(run, options).run
         outcome = recorded(run.workspace, run.each(work, jobs))
     output.finish_cells(as_json, outcome)
 
@@ -94,16 +94,7 @@ def test(
     with running(file, only) as run, tidy(run.workspace):
         if image and (candidate or len(run.matrix.cells) > 1):
             raise BadInput("--image is for one cell", "Select it with --only, without --candidate.")
-        retester = Retester(
-            matrix=run.matrix,
-            workspace=run.workspace,
-            progress=run.progress,
-            base=base,
-            mode=device,
-            network=network,
-            candidate=candidate,
-            name=image,
-        )
+        retester = Retester(run, base, device, network, candidate, image)
         outcome = run.each(retester.test)
     output.finish_cells(as_json, outcome)
 
@@ -121,10 +112,9 @@ def bake(
 ) -> None:
     """Render the cells and write a `docker buildx bake` file for them."""
     from imgbuild.workflow.bake import Baker
-    from imgbuild.workflow.prepare import Preparer
 
     with running(file, only) as run:
-        baker = Baker(run.matrix, Preparer(run.workspace, run.progress), out, base, network)
+        baker = Baker(run, out, base, network)
         outcome = run.each(baker.add)
         if baker.targets:
             baker.write()

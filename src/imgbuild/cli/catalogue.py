@@ -29,11 +29,8 @@ def add(
     measure = measure_release if name in frameworks.ALL else measure_package
     found = [a for version in versions for a in measure(name, exact_version(version), finder)]
     entries = {artifact.file: artifact.sha256 for artifact in found}
-    output.finish(
-        as_json,
-        Text("".join(f"{digest}  {file}\n" for file, digest in entries.items())),
-        sha256=entries,
-    )
+    text = Text("".join(f"{digest}  {file}\n" for file, digest in entries.items()))
+    output.finish(as_json, text, sha256=entries)
 
 
 def table() -> None:

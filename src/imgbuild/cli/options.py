@@ -1,9 +1,8 @@
 """Options that several commands share, and loading the matrix that they name."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,10 +10,9 @@ import typer
 
 from imgbuild.cli import output
 from imgbuild.errors import BadInput
-from imgbuild.model import Cell, CellResult
 from imgbuild.spec import working
 from imgbuild.spec.expand import Matrix, load
-from imgbuild.workflow.schedule import Outcome, Progress, for_each
+from imgbuild.workflow.schedule import Run
 from imgbuild.workflow.workspace import Workspace
 
 MATRIX = working.DEFAULT
@@ -24,15 +22,8 @@ Only = Annotated[
     list[str] | None, typer.Option(metavar="GLOB", help="Only cells whose id matches.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Verbose = Annotated[
-    bool,
-    typer.Option(
-        "-v",
-        "--verbose",
-        callback=output.be_verbose,
-        help="Show the resolver's, builder's and tests' own output.",
-    ),
-]
+_SHOW = "Show the resolver's, builder's and tests' own output, and an internal error's traceback."
+Verbose = Annotated[bool, typer.Option("-v", "--verbose", callback=output.be_verbose, help=_SHOW)]
 Base = Annotated[
     str | None, typer.Option(envvar="IMGBUILD_BASE", help="Replaces every row's base.")
 ]
@@ -63,22 +54,6 @@ def driver_version(text: str | None) -> str | None:
     if text and not re.fullmatch(r"[0-9]{3,4}(\.[0-9]+){0,2}", text):
         raise BadInput(f"'{text}' is not a driver version", "Write one like 550 or 550.54.15.")
     return text
-
-
-@dataclass(frozen=True)
-class Run:
-    matrix: Matrix
-    workspace: Workspace
-    progress: Progress
-
-    def each(self, work: Callable[[Cell], CellResult], jobs: int = 1) -> Outcome:
-        def shown(cell: Cell) -> CellResult:
-            try:
-                return work(cell)
-            finally:
-                self.progress(cell.id, "")
-
-        return for_each(self.matrix.cells, shown, jobs)
 
 
 @contextmanager

@@ -82,11 +82,8 @@ def progress() -> Iterator[Progress]:
             if not state:
                 del active[cell]
             elif not sys.stderr.isatty():
-                print(
-                    f"[{cell} {time.monotonic() - started:4.0f}s] {clean(state)}",
-                    file=sys.stderr,
-                    flush=True,
-                )
+                line = f"[{cell} {time.monotonic() - started:4.0f}s] {clean(state)}"
+                print(line, file=sys.stderr, flush=True)
 
     def view() -> Text:
         with lock:

@@ -15,16 +15,10 @@ def list_cells(file: File = MATRIX, only: Only = None, as_json: Json = False) ->
     """List the cells."""
     matrix = selected(file, only)
     unjudged = Support(verdict="unknown", min_driver=None, basis="predicted")
-    rows = (
-        [
-            c.id,
-            c.requirements.framework,
-            c.requirements.version,
-            ", ".join(c.targets.archs),
-            matrix.tag(c),
-        ]
-        for c in matrix.cells
-    )
+    rows = []
+    for cell in matrix.cells:
+        wanted, archs = cell.requirements, ", ".join(cell.targets.archs)
+        rows.append([cell.id, wanted.framework, wanted.version, archs, matrix.tag(cell)])
     results = (
         result(c, assessment=Assessment(archs=dict.fromkeys(c.targets.archs, unjudged)))
         for c in matrix.cells

@@ -25,15 +25,7 @@ def publish(
     from imgbuild.workflow.publish import Publisher
 
     with running(file, only) as run:
-        publisher = Publisher(
-            run.matrix,
-            run.workspace,
-            run.progress,
-            base=base,
-            require_gpu=require_gpu,
-            dry_run=dry_run,
-            key=sign,
-        )
+        publisher = Publisher(run, base=base, require_gpu=require_gpu, dry_run=dry_run, key=sign)
         outcome = run.each(publisher.publish)
     output.finish_cells(as_json, outcome)
 

@@ -33,12 +33,8 @@ def split(arguments: list[str]) -> tuple[list[str], str, list[str]]:
         position += 2 if takes_next else 1
     if position >= len(arguments):
         raise BadInput("no image is named", "Write `imgbuild run [OPTION...] IMAGE [COMMAND]`.")
-    command = arguments[position + 1 :]
-    return (
-        arguments[:position],
-        arguments[position],
-        command[1:] if command[:1] == ["--"] else command,
-    )
+    image, *command = arguments[position:]
+    return arguments[:position], image, command[1:] if command[:1] == ["--"] else command
 
 
 def run(

@@ -60,13 +60,8 @@ def local_gpus() -> Host:
             return Host(driver=rows[0][1], gpus=gpus)
     if not text:
         return Host()
-    fallback = Finding(
-        cause="driver-not-mounted",
-        severity="error",
-        message="nvidia-smi fails",
-        evidence=(text.strip()[:300],),
-        fix="Reboot; if it still fails, reinstall the NVIDIA driver.",
-    )
+    fix, said = "Reboot; if it still fails, reinstall the NVIDIA driver.", text.strip()[:300]
+    fallback = Finding("driver-not-mounted", "error", "nvidia-smi fails", fix, (said,))
     return Host(findings=from_paste(text).findings or [fallback])
 
 
@@ -95,14 +90,9 @@ def add_engine(host: Host) -> ImgbuildError | None:
             host.findings[-1], evidence=("the engine has no NVIDIA runtime, hook or CDI device",)
         )
     if engine.platform != IMAGE_PLATFORM:
-        host.findings.append(
-            Finding(
-                cause="cpu-instructions",
-                severity="warning",
-                message="the engine is not x86-64, so images run only under emulation",
-                fix="Point DOCKER_HOST at an x86-64 engine.",
-            )
-        )
+        message = "the engine is not x86-64, so images run only under emulation"
+        fix = "Point DOCKER_HOST at an x86-64 engine."
+        host.findings += [Finding("cpu-instructions", "warning", message, fix)]
     return None
 
 
@@ -111,9 +101,7 @@ def add_advice(host: Host) -> None:
     if not host.driver and not host.findings:
         message = "no NVIDIA driver was found, so images will use the CPU"
         fix = "Nothing, unless this machine has an NVIDIA GPU: then install its driver."
-        host.findings.append(
-            Finding(cause="driver-not-mounted", severity="info", message=message, fix=fix)
-        )
+        host.findings.append(Finding("driver-not-mounted", "info", message, fix))
     elif host.driver and not tables.driver_meets(host.driver, str(tables.driver_floor("12"))):
         ends = [tables.ARCHS[g.arch].last_driver for g in host.gpus if g.arch in tables.ARCHS]
         stuck = any(end and end < 525 for end in ends)

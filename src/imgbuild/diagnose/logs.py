@@ -35,11 +35,7 @@ _IGNORED_WIDE = "\xa0\ufeff\ufffd\u2018\u2019\u201c\u201d\u2502"
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """What some lines mean. The heaviest matching rule comes first.
-
-    Patterns are RE2 expressions in lower case. They are matched with all white space and quotes
-    removed from both sides, so that a message is found wherever a terminal wrapped it.
-    """
+    """The meaning of one family of log messages. Rules with more weight are reported first."""
 
     id: str
     cause: str
@@ -76,7 +72,7 @@ def _patterns() -> tuple[list[Rule], Patterns]:
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    """With no NULs, the ASCII in a UTF-16 log reads as it does in UTF-8."""
+    """NUL bytes are dropped, so that the ASCII in a UTF-16 log reads as it does in UTF-8."""
     tail = b"\n"
     while data := stream.read(_CHUNK) + stream.readline(_LONG_LINE):
         text = data.replace(b"\0", b"").decode(errors="ignore")
@@ -140,11 +136,8 @@ def explain_text(text: str) -> list[Finding]:
 
 def _finding(hit: _Hit, clues: Clues) -> Finding:
     rule = hit.rule
-    values = {
-        "gpu": clues.gpu(),
-        "driver": f" ({clues.driver})" if clues.driver else "",
-        **hit.groups,
-    }
+    values = {"gpu": clues.gpu(), "driver": f" ({clues.driver})" if clues.driver else ""}
+    values |= hit.groups
     if "library" in values:  # as the log spelt it
         spelt = re.search(re.escape(values["library"]), " ".join(hit.evidence), re.I)
         values["library"] = spelt[0] if spelt else values["library"]

@@ -30,6 +30,5 @@ class Patterns:
 
 
 def groups(match: Any) -> dict[str, str]:
-    """The named groups that hold text."""
     found = {name: match[number] for name, number in match.re.groupindex.items()}
     return {name.decode(): text.decode(errors="ignore") for name, text in found.items() if text}

@@ -28,13 +28,8 @@ class Gpu:
     def question(self) -> Finding | None:
         if not self.problem:
             return None
-        return Finding(
-            cause="unknown-gpu",
-            severity="warning",
-            message=self.problem.message,
-            evidence=(self.name,),
-            fix=f"{self.problem.fix} Pass it with --gpu.",
-        )
+        fix = f"{self.problem.fix} Pass it with --gpu."
+        return Finding("unknown-gpu", "warning", self.problem.message, fix, (self.name,))
 
 
 def driver_in(text: str) -> str | None:

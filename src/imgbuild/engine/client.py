@@ -71,11 +71,8 @@ class Engine:
 
     def __init__(self) -> None:
         context = os.environ.get("DOCKER_CONTEXT")
-        if (
-            context
-            and not os.environ.get("DOCKER_HOST")
-            and not docker.ContextAPI.get_context(context)
-        ):
+        uses_context = context and not os.environ.get("DOCKER_HOST")
+        if uses_context and not docker.ContextAPI.get_context(context):
             fix = "Choose one from `docker context ls`."
             raise BadInput(f"DOCKER_CONTEXT names '{context}', which does not exist", fix)
         self.endpoint = (
@@ -90,13 +87,10 @@ class Engine:
             answer = self._ping()
             self.api._version = answer.headers["Api-Version"]
         except (DockerException, KeyError, *_TRANSPORT) as error:
-            denied = "Permission denied" in str(error) or "PermissionError" in str(error)
-            raise Halt(
-                f"no container engine answers at {self.endpoint}: {error}",
-                "Add yourself to the docker group, and log in again."
-                if denied
-                else "Start Docker, or point DOCKER_HOST at an engine.",
-            ) from error
+            fix = "Start Docker, or point DOCKER_HOST at an engine."
+            if "Permission denied" in str(error) or "PermissionError" in str(error):
+                fix = "Add yourself to the docker group, and log in again."
+            raise Halt(f"no container engine answers at {self.endpoint}: {error}", fix) from error
         self.is_podman = "Libpod-Api-Version" in answer.headers
         self.api.timeout = timeout("SILENCE")
         self._last: requests.Response | None = None
@@ -159,12 +153,10 @@ class Engine:
 
     @property
     def platform(self) -> Platform:
-        """Of the machine that it runs on."""
         return Platform.of(self.info.get("Architecture") or "unknown")
 
     @property
     def has_containerd(self) -> bool:
-        """Whether it keeps images in the containerd store."""
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
 
     def unpacked_size(self, image: EngineImage) -> int:
@@ -193,13 +185,13 @@ class Engine:
             return list(self.api.images(**options))
 
     def network(self, stated: str | None) -> str | None:
-        """On an engine without a bridge, the default network has only loopback."""
+        """Without a bridge, the default network has only loopback, so the host's is used."""
         with self.calling():
             bridged = stated or any(each["Driver"] == "bridge" for each in self.api.networks())
         return stated if bridged else "host"
 
     def free_bytes(self) -> int | None:
-        """Known only for an engine on this machine."""
+        """None for an engine on another machine."""
         root = Path(self.info.get("DockerRootDir") or "")
         is_local = self.api.base_url == "http+docker://localhost" and root.is_absolute()
         return shutil.disk_usage(root).free if is_local and os.path.exists(root) else None

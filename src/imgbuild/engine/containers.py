@@ -1,6 +1,7 @@
 """Short-lived containers. Each is labelled with its owner, and removed whatever happens."""
 
 import re
+import tarfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -47,8 +48,6 @@ class Outcome:
 
 
 class Running:
-    """A container that was asked to start."""
-
     def __init__(self, engine: Engine, container: str) -> None:
         self.engine, self.container = engine, container
         self.refusal: str | None = None  # why the engine could not start it
@@ -97,7 +96,7 @@ class Containers:
 
     @contextmanager
     def created(
-        self, image: str, command: Sequence[str], *, as_user_would: bool = False, **options: Any
+        self, image: str, command: Sequence[str], as_user_would: bool = False, **options: Any
     ) -> Iterator[str]:
         """The command replaces the entrypoint, unless it is run `as_user_would`."""
         cancel.checkpoint()
@@ -146,15 +145,8 @@ class Containers:
         )
         # Where nvidia is the default runtime, the image's own variable would ask for GPUs.
         env = {**({} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}), **(env or {})}
-        created = self.created(
-            image,
-            command,
-            as_user_would=as_user_would,
-            environment=env,
-            user=user,
-            host_config=host,
-        )
-        with created as container:
+        options = {"environment": env, "user": user, "host_config": host}
+        with self.created(image, command, as_user_would, **options) as container:
             yield container, self._outcome(container, gpus)
 
     @contextmanager
@@ -211,6 +203,11 @@ class Containers:
         return True
 
     @contextmanager
+    def file(self, container: str, path: str) -> Iterator[IO[bytes] | None]:
+        with self.files(container, path) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+            yield tar.extractfile(next(iter(tar)))
+
+    @contextmanager
     def files(self, container: str, path: str | None = None) -> Iterator[IO[bytes]]:
         """A tar stream of one path in a container, or of all of it."""
         api = self.engine.api
@@ -221,7 +218,7 @@ class Containers:
 
 
 def _remove(container: str) -> None:
-    """On a new connection with a short deadline, since the engine may be what failed."""
+    """This uses a new connection with a short deadline, since the engine may be frozen."""
     with suppress(ImgbuildError):
         engine = Engine()
         with engine.calling():

@@ -17,10 +17,10 @@ from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.handover import hand_over
 from imgbuild.errors import Unavailable
-from imgbuild.inspect.readers import unpacked
 from imgbuild.model import Compression
 from imgbuild.oci.image import CHUNK, Image, copy
 from imgbuild.oci.push import Send
+from imgbuild.scan.readers import unpacked
 from imgbuild.support import files
 
 _MAX_CONFIG = 8 << 20

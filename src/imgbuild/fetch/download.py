@@ -34,7 +34,7 @@ class Remote:
 
     @property
     def path(self) -> Path | None:
-        """Of a file in one of the project's own folders of wheels."""
+        """Set if the file is in one of the project's own folders of wheels."""
         return Path(unquote(urlsplit(self.url).path)) if self.url.startswith("file:") else None
 
 

@@ -23,7 +23,7 @@ def split(address: str) -> tuple[str, str]:
 
 
 def checkout(repository: str, commit: str) -> Path:
-    """Its files, with its submodules'."""
+    """Return a cached folder with the commit's files, submodules included."""
     place = files.cache_dir("git") / commit
     with FileLock(place.with_suffix(".lock")):
         if not place.exists():

@@ -26,7 +26,6 @@ from imgbuild.spec.project.pyproject import toml
 
 
 def _config_folders() -> list[Path]:
-    """The user's first, and then the system's."""
     user = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
     return [Path(os.path.expanduser(each)) for each in (user, *system)]
@@ -94,7 +93,7 @@ def _declared() -> list[Declared]:
 
 
 def _with_login(index: Index) -> Index:
-    """Its own login, the one that uv's or Poetry's variables give its name, or one from .netrc."""
+    """Add a login from uv's or Poetry's variables for the index's name, or from .netrc."""
     if index.is_folder:
         return index
     name = re.sub(r"\W", "_", index.name or "").upper()

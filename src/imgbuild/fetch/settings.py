@@ -53,7 +53,7 @@ def certificate_file() -> Path | None:
 
 
 def network_env() -> dict[str, str]:
-    """What uv needs to reach any index."""
+    """The proxy and TLS settings that uv needs to reach any index."""
     env = {
         "UV_INSECURE_HOST": first("UV_INSECURE_HOST", "PIP_TRUSTED_HOST"),
         "UV_HTTP_TIMEOUT": first("UV_HTTP_TIMEOUT") or "120",

@@ -11,22 +11,12 @@ from imgbuild.frameworks.onnxruntime import OnnxRuntime
 from imgbuild.frameworks.tensorflow import TensorFlow
 from imgbuild.frameworks.tfjs_node import TfjsNode
 from imgbuild.frameworks.torch import Torch
-from imgbuild.inspect.metadata import distributions
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Library
+from imgbuild.scan.metadata import distributions
+from imgbuild.scan.tree import Tree
 
-ALL: dict[str, Framework] = {
-    framework.name: framework
-    for framework in (
-        TensorFlow(),
-        Torch(),
-        Jax(),
-        OnnxRuntime(),
-        TfjsNode(),
-        LibTensorFlow(),
-        Cuda(),
-    )
-}
+_EVERY = (TensorFlow(), Torch(), Jax(), OnnxRuntime(), TfjsNode(), LibTensorFlow(), Cuda())
+ALL: dict[str, Framework] = {framework.name: framework for framework in _EVERY}
 ALIASES = {
     "pytorch": "torch",
     "tf": "tensorflow",

@@ -13,10 +13,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from imgbuild import catalogue
-from imgbuild.inspect.metadata import Distribution
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Library, Versions
 from imgbuild.reference import sonames
+from imgbuild.scan.metadata import Distribution
+from imgbuild.scan.tree import Tree
 from imgbuild.support.text import numbers
 
 # The (distribution, version) pairs that together hold one GPU build.
@@ -35,7 +35,7 @@ class Install:
     distributions: Sequence[Distribution]
 
     def stated(self, file: str, pattern: str) -> str | None:
-        """What the first of its files whose path matches `file` says for `pattern`."""
+        """The first match of `pattern` in the framework's files whose paths match `file`."""
         for path, text in self.tree.texts(file):
             if path.startswith(self.root + "/") and (match := re.search(pattern, text, re.M)):
                 return match[1]
@@ -79,14 +79,9 @@ class Framework:
         return [((self.wheel_names[0], version),)]
 
     def releases(self) -> list[str]:
-        """Those that the catalogue has, oldest first."""
-        found = {
-            each.version
-            for name in self.wheel_names
-            for each in catalogue.builds(name)
-            if each.libraries
-        }
-        return sorted(found, key=Version)
+        """The releases that the catalogue has, oldest first."""
+        builds = (each for name in self.wheel_names for each in catalogue.builds(name))
+        return sorted({each.version for each in builds if each.libraries}, key=Version)
 
     def cuda_libraries(self, version: str) -> list[str]:
         """NVIDIA's wheels that a release needs and does not name."""
@@ -120,7 +115,7 @@ class Framework:
         return None
 
     def opens(self, install: Install, built: Versions) -> Iterator[str]:
-        """What it loads with dlopen. A name without a version stands for any version."""
+        """The libraries that it loads with dlopen. A name without a version means any version."""
         yield from ()
 
     def needs(self, install: Install) -> list[str]:

@@ -88,11 +88,8 @@ class InLock:
         if facts.in_system(name, apt) or wanted.base != DEFAULT_BASE:
             return "found"
         may_have_more = wanted.packages.conda or wanted.has_run_lines
-        if (
-            may_have_more
-            or not all(map(facts.knows_apt, apt))
-            or (self.unread and not facts.apt_for([name]))
-        ):
+        is_known = all(map(facts.knows_apt, apt)) and not may_have_more
+        if not is_known or (self.unread and not facts.apt_for([name])):
             return "unknown"
         return "absent"
 
@@ -232,12 +229,8 @@ def _cpu_build_beside(choice: FrameworkChoice, pins: Sequence[Pin]) -> list[Find
 
 
 def _unread(names: Sequence[str]) -> Finding:
-    return Finding(
-        cause="unknown-build",
-        severity="warning",
-        message=f"{some_of(names, 12)} could not be measured, so the verdicts leave them out",
-        fix="Run again where the index can be reached.",
-    )
+    message = f"{some_of(names, 12)} could not be measured, so the verdicts leave them out"
+    return Finding("unknown-build", "warning", message, "Run again where the index can be reached.")
 
 
 def _from_source(entry: Artifact) -> Finding:

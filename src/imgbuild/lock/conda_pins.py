@@ -16,12 +16,8 @@ from imgbuild.reference import tables
 from imgbuild.support.text import agree, listing, numbers
 
 # Every nvcc from 12.0 on accepts this gcc, and what it builds runs on the oldest base allowed.
-_COMPILER = (
-    f"gxx_impl_{conda.SUBDIR} 12.*",
-    f"sysroot_{conda.SUBDIR} 2.17.*",
-    "make",
-    "pkg-config",
-)
+_GCC = (f"gxx_impl_{conda.SUBDIR} 12.*", f"sysroot_{conda.SUBDIR} 2.17.*")
+_COMPILER = (*_GCC, "make", "pkg-config")
 _FRAMEWORKS = re.compile("pytorch|libtorch|tensorflow(-base)?|jaxlib")
 
 

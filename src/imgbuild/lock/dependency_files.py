@@ -43,5 +43,5 @@ def hashes(paths: Collection[Path], matrix_folder: Path) -> dict[str, str]:
 
 
 def _text(path: Path) -> str:
-    """With package names as a lock spells them."""
+    """A file's text, with package names spelt as a lock spells them."""
     return re.sub("[_.]", "-", path.read_text(encoding="utf-8", errors="replace").lower())

@@ -46,7 +46,7 @@ class Attempt:
         return next((each for each in self.packages if each.entry.name == name), None)
 
     def faults(self, name: str) -> list[Finding]:
-        """What another release might mend. That includes a warning of an unserved target."""
+        """A package's findings that another release might mend, warnings on targets included."""
         package = self.package(name)
         return [
             finding
@@ -101,13 +101,8 @@ class Fitter:
 
     def _stated(self, name: str) -> list[str]:
         every = map(requirement, (*self.wanted.packages.named, *self.wanted.packages.constraints))
-        return [
-            s.operator
-            for r in every
-            if name_of(str(r)) == name
-            for s in r.specifier
-            if "*" not in s.version
-        ]
+        specifiers = (each for r in every if name_of(str(r)) == name for each in r.specifier)
+        return [each.operator for each in specifiers if "*" not in each.version]
 
     def _is_pinned(self, name: str) -> bool:
         return bool({"==", "==="} & set(self._stated(name)))
@@ -125,11 +120,8 @@ class Fitter:
     def _or_compile(self, name: str, best: Attempt) -> str:
         version = next(pin.version for pin in best.pins if pin.name == name)
         can_mend = all(f.cause != "driver-too-old" for f in best.faults(name))
-        if (
-            can_mend
-            and numbers(self.cuda) >= (12,)
-            and pypi.sdist(name, version, self.finder.indexes(name))
-        ):
+        has_nvcc = numbers(self.cuda) >= (12,)
+        if can_mend and has_nvcc and pypi.sdist(name, version, self.finder.indexes(name)):
             return f" Or compile {version} for this row from its sdist: `from_source: [{name}]`."
         return ""
 
@@ -173,11 +165,8 @@ class Fitter:
             wants = facts.of(entry.name, entry.version).wants
             for name in (*each.needs.having("absent"), *(f"lib{family}.so" for family in wants)):
                 family = sonames.family(name)
-                if (
-                    not family
-                    or major < 11
-                    or (self.choice.cuda.conda and not sonames.version(name))
-                ):
+                comes_from_conda = self.choice.cuda.conda and not sonames.version(name)
+                if not family or major < 11 or comes_from_conda:
                     continue
                 wheel = sonames.wheel_name(sonames.WHEELS[family], major)
                 rivals = [pin.name for pin in around.wheels_of(name)]
@@ -189,18 +178,12 @@ class Fitter:
 
     def _specifier(self, name: str, major: int) -> str:
         family = sonames.family(name)
-        if (
-            family in ("cudart", "nvrtc")
-            and numbers(self.cuda)[0] == major
-            and numbers(self.cuda) >= (11, 7)
-        ):
+        cuda = numbers(self.cuda)
+        if family in ("cudart", "nvrtc") and cuda[0] == major and cuda >= (11, 7):
             return f"=={self.cuda}.*"
         exact = f"=={sonames.major(name)}.*" if sonames.follows_wheel(name) else ""
-        if (
-            family == "cudnn"
-            and major < 13
-            and any(tables.number(arch) < 75 for arch in self.targets.archs)
-        ):
+        has_old_gpu = any(tables.number(arch) < 75 for arch in self.targets.archs)
+        if family == "cudnn" and major < 13 and has_old_gpu:
             return ",".join(filter(None, [exact, f"<{CUDNN_DROPS_OLD_GPUS}"]))
         return exact
 
@@ -253,8 +236,6 @@ class Fitter:
 def _moves_only(name: str, before: Attempt, after: Attempt) -> bool:
     """Whether the user's other packages stayed as they were. A warning justifies no more."""
     versions = {pin.name: pin.version for pin in after.pins if pin.name != name}
-    return after.errors <= before.errors and all(
-        versions.get(pin.name, pin.version) == pin.version
-        for pin in before.pins
-        if pin.layer == "packages"
-    )
+    own = (pin for pin in before.pins if pin.layer == "packages")
+    have_stayed = all(versions.get(pin.name, pin.version) == pin.version for pin in own)
+    return have_stayed and after.errors <= before.errors

@@ -24,7 +24,7 @@ _FOR_GIT = re.compile(
 
 
 def environment(wanted: Requirements, targets: Targets, scratch: Path, cuda: str) -> dict[str, str]:
-    """It includes a stand-in for nvcc, since a setup.py may ask nvcc for its version."""
+    """The variables for a setup.py. It gets a stand-in nvcc, which it may ask for a version."""
     env = {name: value for name, value in os.environ.items() if _NEEDED.fullmatch(name)}
     env |= settings.network_env()
     if certificates := settings.certificate_file():
@@ -48,7 +48,7 @@ def environment(wanted: Requirements, targets: Targets, scratch: Path, cuda: str
 
 
 def git_environment() -> dict[str, str]:
-    """These are for uv alone: sitecustomize.py takes them away before a setup.py runs."""
+    """git's logins, for uv alone. sitecustomize.py removes them before a setup.py runs."""
     env = {name: value for name, value in os.environ.items() if _FOR_GIT.fullmatch(name)}
     return env | {"IMGBUILD_FOR_GIT": " ".join(env), "GIT_TERMINAL_PROMPT": "0"}
 

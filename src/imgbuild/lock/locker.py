@@ -69,7 +69,7 @@ class Locker:
     def _judge(
         self, wanted: Requirements, targets: Targets, lock: Lock, finder: Finder
     ) -> LockResult:
-        """This needs no index if this machine has measured the lock's packages before."""
+        """Judge a lock. No index is needed if this machine has measured its packages before."""
         finder = replace(finder, locked_hashes=frozenset(h for p in lock.pypi for h in p.sha256))
         exact = replace(wanted, version=lock.resolved or wanted.version)
 

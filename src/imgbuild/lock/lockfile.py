@@ -90,11 +90,8 @@ class Lock(BaseModel):
                 yield Component(kind="npm", name=name, version=entry["version"])
 
     def versions(self) -> dict[str, str]:
-        return {
-            pin.name: pin.version
-            for pin in (*self.pypi, *self.conda)
-            if pin.layer not in _BUILD_ONLY
-        }
+        pins = (*self.pypi, *self.conda)
+        return {pin.name: pin.version for pin in pins if pin.layer not in _BUILD_ONLY}
 
     def text(self) -> str:
         """One line a package, so that an upgrade makes a readable diff."""

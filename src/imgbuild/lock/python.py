@@ -122,11 +122,8 @@ def resolve(
         ]
         listed = tool.compile("pylock.toml", tool.file("exact.in", exact), "--no-deps")
         entries = {entry["name"]: entry for entry in tomllib.loads(listed).get("packages", [])}
-        located = [
-            sources.pinned(packages.all_sources, e, tool.folder)
-            for n, e in entries.items()
-            if not resolved[n].version
-        ]
+        unindexed = (entry for name, entry in entries.items() if not resolved[name].version)
+        located = [sources.pinned(packages.all_sources, entry, tool.folder) for entry in unindexed]
 
     def names(requirements: Sequence[str]) -> set[str]:
         return set(map(name_of, requirements))
@@ -186,7 +183,7 @@ def resolve(
 def _check_git_sources(
     wanted: Requirements, located: Sequence[SourcePin], pins: Sequence[Pin], finder: Finder
 ) -> None:
-    """This matters only in a uv project with no lock. pip ignores such settings."""
+    """Only uv follows a git package's own sources, so only an unlocked uv project is checked."""
     vouched = {*map(name_of, wanted.packages.named), *dict(wanted.project.indexes.bound)}
     names = {pin.name for pin in pins if pin.layer == "packages"} - vouched
     is_uvs = any(Path(file).name == "pyproject.toml" for file in wanted.project.files)

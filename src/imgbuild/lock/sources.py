@@ -18,9 +18,9 @@ from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.fetch import git, pypi, store
 from imgbuild.fetch.download import Remote
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.inspect.readers import undamaged
 from imgbuild.lock.lockfile import UNKNOWN_VERSION, Pin, SourcePin
 from imgbuild.model import Artifact, Requirements, Source
+from imgbuild.scan.readers import undamaged
 from imgbuild.spec.project.pyproject import Project
 from imgbuild.support import files, secrets
 from imgbuild.support.text import without_credentials
@@ -44,7 +44,7 @@ class Contents:
 
     @property
     def build_requirements(self) -> list[str]:
-        """Those in pyproject.toml, and the tools that builds often need without saying so."""
+        """What pyproject.toml lists, and the tools that builds often need without saying so."""
         stated = []
         with suppress(ValueError, KeyError, TypeError):
             stated = list(tomllib.loads(self.texts["pyproject.toml"])["build-system"]["requires"])
@@ -88,7 +88,7 @@ def line(source: Source, kept: Sequence[SourcePin]) -> str:
 
 
 def pinned(known: Sequence[Source], entry: dict[str, Any], scratch: Path) -> SourcePin:
-    """From a package of a pylock.toml that uv wrote in `scratch`."""
+    """Make a pin from a package of the pylock.toml that uv wrote in `scratch`."""
     found = entry.get("vcs") or entry.get("archive") or entry["directory"]
     pin: dict[str, Any] = {"name": entry["name"], "version": entry.get("version", UNKNOWN_VERSION)}
     pin |= {"subdirectory": found.get("subdirectory"), "commit": found.get("commit-id")}

@@ -9,7 +9,7 @@ _NAMES = {"amd64": ("x86_64", "linux-64"), "arm64": ("aarch64", "linux-aarch64")
 
 
 class Platform(str):
-    """In OCI's spelling, such as linux/amd64."""
+    """A platform in OCI's spelling, such as linux/amd64."""
 
     @classmethod
     def of(cls, name: str) -> "Platform":
@@ -23,7 +23,7 @@ class Platform(str):
 
     @property
     def machine(self) -> str:
-        """As uname, wheel tags and environment markers spell the CPU."""
+        """The CPU as uname, wheel tags and environment markers spell it."""
         return _NAMES[self.architecture][0]
 
     @property

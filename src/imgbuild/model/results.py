@@ -30,7 +30,7 @@ class LeaveOut:
 Remedy = AddApt | LeaveOut  # names to add to one key of the row
 
 
-@pydantic.dataclasses.dataclass(frozen=True, kw_only=True)
+@pydantic.dataclasses.dataclass(frozen=True)
 class Finding:
     """One problem and its fix. The texts are for people: code reads `cause` and `remedy`."""
 
@@ -93,7 +93,7 @@ class Assessment:
         return replace(self, stacks=tuple(replace(stack, python=version) for stack in self.stacks))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TestResult:
     name: str
     device: Device
@@ -116,8 +116,6 @@ class ImageRef:
 
 @dataclass(frozen=True, kw_only=True)
 class Component:
-    """One package of an image, for an SBOM."""
-
     kind: Literal["pypi", "conda", "npm", "deb", "rpm"]
     name: str
     version: str

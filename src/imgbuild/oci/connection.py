@@ -1,6 +1,5 @@
 """Reaching a registry: HTTP or HTTPS, its certificates, and answering its challenges."""
 
-import glob
 import hashlib
 import io
 import os
@@ -56,9 +55,7 @@ def certificates(host: str) -> str | None:
     """As with Docker, a registry's own authorities are trusted beside the usual ones."""
     folders = (Path(os.path.expanduser(folder), host) for folder in _CERTIFICATE_FOLDERS)
     own = [
-        path
-        for folder in folders
-        for path in sorted(glob.glob(f"{glob.escape(str(folder))}/*.crt"))
+        path for folder in folders if os.path.isdir(folder) for path in sorted(folder.glob("*.crt"))
     ]
     usual = settings.certificate_file()
     if not own:
@@ -90,11 +87,8 @@ class Connection:
     @cached_property
     def url(self) -> str:
         host = f"registry-1.{self.host}" if self.host == "docker.io" else self.host
-        path = (
-            f"library/{self.path}"
-            if self.host == "docker.io" and "/" not in self.path
-            else self.path
-        )
+        is_official = self.host == "docker.io" and "/" not in self.path
+        path = f"library/{self.path}" if is_official else self.path
         scheme = "https"
         if may_be_plain(host):
             try:

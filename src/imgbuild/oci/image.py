@@ -19,7 +19,6 @@ class Image:
 
     @staticmethod
     def parse(document: Mapping[str, Any]) -> "Image":
-        """From an image's configuration blob."""
         return Image(
             platform=Platform.of(document.get("architecture") or "unknown"),
             config=document.get("config") or {},

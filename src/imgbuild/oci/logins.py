@@ -56,7 +56,7 @@ def login_for(host: str) -> dict[str, str]:
 
 
 def fix_for(host: str) -> str:
-    """What to do when a registry refuses."""
+    """The advice to give when this registry refuses a login."""
     if not _from_environment() or host.lower() == _bound_host():
         return _FIX
     return (

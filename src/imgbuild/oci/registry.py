@@ -210,6 +210,6 @@ class Registry:
                     RETRY.sleep(None if reply is None else reply.raw)
 
     def start_upload(self) -> str:
-        """This needs the right to push, and makes the repository if it is missing."""
+        """Return the address to upload to. A missing repository is created."""
         with self._talking():
             return self._call("POST", "blobs/uploads/").headers["Location"]

@@ -39,6 +39,7 @@ RARELY_USED = re.compile(
     "lib(cufftw|cusparseLt|nccl|cupti|nvperf|nvshmem|pcsampling|checkpoint"
     "|npp|nvblas|nvgraph|nvjpeg|cusolverMg)"
 )
+_TOOLS = ("nvidia-cuda-nvcc", "nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-nvvm")
 _NAME = re.compile(r"lib([A-Za-z]+)(?:_[a-z_]+)?(?:-[0-9a-f]+)?\.so(?:\.([0-9.]+))?")
 # Packages under NVIDIA's name that are Python modules and not the toolkit's libraries.
 _NOT_TOOLKIT = re.compile(r"nvidia-(ml-py|dali|cutlass|cudnn-frontend|modelopt)")
@@ -70,14 +71,7 @@ def wheel_name(stem: str, cuda_major: int) -> str:
 
 def is_toolkit_wheel(name: str) -> bool:
     """One of NVIDIA's wheels whose content is known from its name."""
-    tools = (
-        "nvidia-cuda-nvcc",
-        "nvidia-cuda-cccl",
-        "nvidia-cuda-crt",
-        "nvidia-nvvm",
-        "cuda-toolkit",
-    )
-    return re.sub("-cu[0-9]+$", "", name) in (*WHEELS.values(), *tools)
+    return re.sub("-cu[0-9]+$", "", name) in (*WHEELS.values(), *_TOOLS, "cuda-toolkit")
 
 
 def major(soname: str) -> str:

@@ -56,7 +56,7 @@ class Cosign:
 
     @cached_property
     def _known_flags(self) -> set[str]:
-        """Found by trying them, since --help hides a flag that is deprecated."""
+        """Each flag is tried, since --help does not list deprecated flags."""
         return {
             f for f in _NEWER_FLAGS if not self._run("attest", f"{f}=false", "--help").returncode
         }

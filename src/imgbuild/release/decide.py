@@ -84,12 +84,8 @@ class TagHistory:
 
     def was_live(self, dated: str) -> bool:
         digest = self.tags[dated]
-        marks = (self.before(dated), dated + WITHDRAWN)
-        return (
-            any(mark in self.tags for mark in marks)
-            or digest == self.tags.get(self.id)
-            or not self.keeps_history(digest)
-        )
+        is_marked = self.before(dated) in self.tags or dated + WITHDRAWN in self.tags
+        return is_marked or digest == self.tags.get(self.id) or not self.keeps_history(digest)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +153,7 @@ def _remember(history: TagHistory, live: str) -> tuple[Action, ...]:
 
 
 def roll_back(history: TagHistory, to: str | None) -> Decision:
-    """To what was live before, or to `to`: a dated tag or a day."""
+    """Go back to what was live before, or to `to`, which is a dated tag or a day."""
     live = history.tags.get(history.id)
     leaving = history.naming(live)
     target = _named(history, to) if to else leaving and _previous(history, leaving)

@@ -78,11 +78,7 @@ def choices(
 
     def rank(choice: Choice) -> tuple[bool, str, list[int], str]:
         sealed = found[choice.tag][1]
-        return (
-            choice.verdict == "jit",
-            sealed.framework,
-            [-n for n in numbers(sealed.version)],
-            choice.tag,
-        )
+        newest_first = [-number for number in numbers(sealed.version)]
+        return choice.verdict == "jit", sealed.framework, newest_first, choice.tag
 
     return sorted(map(choose, found), key=rank)

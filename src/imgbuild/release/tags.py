@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from imgbuild import manifest as manifests
 from imgbuild.errors import BadInput, Unavailable
-from imgbuild.inspect.readers import unpacked
 from imgbuild.manifest import Manifest
 from imgbuild.model import ImageRef
 from imgbuild.oci.connection import Denied
 from imgbuild.oci.registry import Registry
 from imgbuild.release.decide import Create, Point, TagHistory
+from imgbuild.scan.readers import unpacked
 from imgbuild.spec.expand import Matrix
 
 

@@ -90,7 +90,7 @@ def _in_front(config: ImageConfig, name: str) -> str:
 
 
 def _index_arguments(uv_settings: str, indexes: Indexes) -> dict[str, str]:
-    """For a build without imgbuild. An address that is itself a secret is left out."""
+    """The indexes for a build without imgbuild. An address that is a secret is left out."""
 
     def is_public(index: Index) -> bool:
         return index.url.startswith("http") and not index.has_secret_address

@@ -120,7 +120,7 @@ def _remove(path: Path) -> None:
 
 
 def write(context: Context, folder: Path, *, exact: bool = True) -> list[str]:
-    """Without `exact`, a user's file may have changed since it was hashed: its image is made."""
+    """Unless `exact`, skip a user's file that has changed since its image was built."""
     check_is_ours(folder)
     changed, left_over = _changed(context, folder), _left_over(context, folder)
     files.write_all({folder / name: _content(context, folder, name) for name in changed})

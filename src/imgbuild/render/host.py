@@ -38,7 +38,7 @@ def _pinned() -> list[list[str]]:
 
 
 def components() -> Iterator[Component]:
-    """Only the classic builder leaves them in an image."""
+    """The installers, which only the classic builder leaves in an image."""
     for role, file, sha256 in _pinned():
         if role == "uv":
             yield Component(kind="pypi", name=role, version=file.split("==")[1], sha256=sha256)

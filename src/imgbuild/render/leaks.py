@@ -27,7 +27,7 @@ _MAX_KEY_BYTES = 32 << 10
 
 
 def _looks_secret(path: Path) -> bool:
-    """By its name or, if it is small, by what it holds."""
+    """Judge a file by its name and, if it is small, by its content."""
     is_named = _SECRET_NAME.search(path.as_posix()) and not _TEMPLATE.search(path.name)
     if not is_named and path.stat().st_size > _MAX_KEY_BYTES:
         return False
@@ -74,7 +74,7 @@ def check_copied(cell: Cell, copied: Mapping[str, UserFile]) -> None:
 def check_values(
     cell: Cell, user_files: Mapping[str, UserFile], generated: Mapping[str, bytes]
 ) -> None:
-    """For the values that are known to be secret: `secrets`, logins, and tokens in addresses."""
+    """Refuse a file that holds a known secret: one of `secrets`, a login or a token."""
     from imgbuild.fetch import settings  # slow to import
     from imgbuild.fetch.indexes import Search
 

@@ -138,7 +138,7 @@ class _Planner:
             )
 
     def cuda(self) -> Iterator[Step]:
-        """Before Python, so that images with different Pythons share these layers."""
+        """These steps come before Python's, so images with different Pythons share their layers."""
         for pin in (pin for pin in self.lock.conda if pin.layer == "cuda"):
             yield Step(
                 name=f"conda-{pin.name}",  # a wheel's step may be named cudnn too

@@ -78,7 +78,7 @@ class UserFile:
 
 
 class Chooser:
-    """What `copy` takes, for the matrix in one folder."""
+    """Lists the files that `copy` takes, for the matrix in one folder."""
 
     def __init__(self, folder: Path, generated: set[Path], *, obeys: bool = True) -> None:
         self.folder, self.generated = folder.resolve(), generated

@@ -20,13 +20,5 @@ def html(results: Sequence[CellResult]) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text("utf-8"))
-    return clean(
-        template.render(
-            results=results,
-            archs=archs,
-            known={arch: tables.gpu(arch) for arch in archs},
-            cards=CARDS,
-            verdicts=WORST_FIRST,
-            summary=summary,
-        )
-    )
+    gpus = {"archs": archs, "known": {arch: tables.gpu(arch) for arch in archs}, "cards": CARDS}
+    return clean(template.render(gpus, results=results, verdicts=WORST_FIRST, summary=summary))

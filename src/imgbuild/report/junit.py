@@ -7,6 +7,7 @@ from imgbuild.model import CellResult
 from imgbuild.support.text import clean
 
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped"}
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def junit(results: Sequence[CellResult]) -> str:
@@ -30,13 +31,7 @@ def junit(results: Sequence[CellResult]) -> str:
                     detail
                 )
     for element in (root, *root):
-        counted = {
-            "tests": "testcase",
-            "failures": "failure",
-            "errors": "error",
-            "skipped": "skipped",
-        }
-        for attribute, tag in counted.items():
+        for attribute, tag in _COUNTED.items():
             element.set(attribute, str(len(list(element.iter(tag)))))
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"

@@ -67,11 +67,6 @@ def releases_table(releases: Iterable[Assessment]) -> str:
     for release in releases:
         stack = release.stacks[0]
         built = [stack.built_for.cuda or "", stack.built_for.cudnn or ""]
-        rows.append(
-            [
-                f"{stack.name} {stack.version}",
-                *built,
-                *(marks[s.verdict] for s in release.archs.values()),
-            ]
-        )
+        verdicts = (marks[support.verdict] for support in release.archs.values())
+        rows.append([f"{stack.name} {stack.version}", *built, *verdicts])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)

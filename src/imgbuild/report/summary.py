@@ -55,13 +55,9 @@ def package_rows(packages: Sequence[Package], archs: Sequence[str]) -> list[list
     for package in packages:
         supports = [package.archs[arch] for arch in archs]
         driver = max(filter(None, (each.min_driver for each in supports)), key=numbers, default="-")
-        rows.append(
-            [
-                *(package.name, package.version or "", "yes" if package.required else "no"),
-                *(each.verdict for each in supports),
-                *(driver, limits(package, packages, archs)),
-            ]
-        )
+        named = (package.name, package.version or "", "yes" if package.required else "no")
+        verdicts = (each.verdict for each in supports)
+        rows.append([*named, *verdicts, driver, limits(package, packages, archs)])
     return rows
 
 
@@ -78,7 +74,7 @@ def size(result: CellResult) -> str:
 
 
 def pull_command(result: CellResult) -> str:
-    """Only for an image that is in a registry."""
+    """Empty for an image that is in no registry."""
     if not result.image.digest or not result.image.tags:
         return ""
     return f"docker pull {min(result.image.tags, key=len)}"

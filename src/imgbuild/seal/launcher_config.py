@@ -4,10 +4,10 @@ from typing import Any
 
 from imgbuild import frameworks
 from imgbuild.audit import locked_packages
-from imgbuild.inspect.elf import DRIVER
 from imgbuild.lock.lockfile import Lock, with_source_names
 from imgbuild.model import Cell, Requirements, Support
 from imgbuild.reference import sonames, tables
+from imgbuild.scan.elf import DRIVER
 from imgbuild.seal.decision_table import decision_table
 from imgbuild.verdict.code import assemblers
 from imgbuild.verdict.installed.assess import Audit
@@ -83,7 +83,7 @@ def _named(wanted: Requirements, lock: Lock) -> list[dict[str, Any]]:
 
 
 def _uses_cuda(package: Judged) -> bool:
-    """With no device code, it can still be a framework's extension or the driver's client."""
+    """A package with no device code may still extend a framework, or call the driver."""
     needs = package.needs
     return bool(needs.cuda or any(DRIVER in lib.needed for lib in needs.loadable)) or any(
         extends([lib]) for lib in needs.loadable if lib.kind == "module" or package.required

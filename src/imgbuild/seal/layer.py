@@ -3,17 +3,16 @@
 import hashlib
 import json
 import os
-import tarfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from imgbuild import __version__, manifest
-from imgbuild.build.backend import Backend, Listener
+from imgbuild.build.backend import Backend
+from imgbuild.build.events import Listener
 from imgbuild.build.inputs import BuildInputs
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
-from imgbuild.inspect.tree import NULL_DRIVER
 from imgbuild.lock.lockfile import Lock
 from imgbuild.manifest import Manifest
 from imgbuild.model import Cell, now
@@ -21,6 +20,7 @@ from imgbuild.oci.image import Image
 from imgbuild.reference import tables
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.dockerfile import word
+from imgbuild.scan.tree import NULL_DRIVER
 from imgbuild.seal import launcher_config
 from imgbuild.seal.null_driver import null_driver
 from imgbuild.support.text import listing, numbers
@@ -73,10 +73,8 @@ def read(containers: Containers, image: EngineImage, cell_id: str) -> Manifest:
         raise CellFailed("unknown-build", message, fix)
     with (
         containers.created(image.id, ["/never-started"]) as container,
-        containers.files(container, manifest.PATH) as stream,
-        tarfile.open(fileobj=stream, mode="r|") as archive,
+        containers.file(container, manifest.PATH) as file,
     ):
-        file = archive.extractfile(next(iter(archive)))
         return (file and manifest.parse(file.read())) or sealed
 
 

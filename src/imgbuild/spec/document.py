@@ -56,11 +56,8 @@ class Document:
         data = read_limited(path, if_absent)
         try:
             self._events = yaml.parse(data, yaml.CBaseLoader)
-            roots = [
-                self._node(next(self._events), 0)
-                for event in self._events
-                if isinstance(event, yaml.DocumentStartEvent)
-            ]
+            starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+            roots = [self._node(next(self._events), 0) for _ in starts]
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             near = b"\n".join(data.split(b"\n")[max(0, line - 2) : line])

@@ -38,11 +38,8 @@ def _entrypoint(value: Any) -> Any:
     return value
 
 
-Copies = Annotated[
-    dict[v.Word, v.Word],
-    BeforeValidator(_copies),
-    WithJsonSchema({"type": ["object", "array", "string"]}),
-]
+_ANY_FORM = WithJsonSchema({"type": ["object", "array", "string"]})
+Copies = Annotated[dict[v.Word, v.Word], BeforeValidator(_copies), _ANY_FORM]
 Command = Annotated[
     list[str], BeforeValidator(_command), WithJsonSchema({"type": ["array", "string"]})
 ]

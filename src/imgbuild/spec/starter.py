@@ -49,8 +49,6 @@ def framework_among(names: Collection[str]) -> str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Starter:
-    """One row for a project."""
-
     folder: Path
     file: str | None
     is_package: bool
@@ -117,11 +115,8 @@ class Starter:
 
 
 def _quoted(name: str) -> str:
-    return (
-        name
-        if re.fullmatch(r"[A-Za-z_][\w.-]*", name) and name.lower() != "null"
-        else json.dumps(name)
-    )
+    is_plain = re.fullmatch(r"[A-Za-z_][\w.-]*", name) and name.lower() != "null"
+    return name if is_plain else json.dumps(name)
 
 
 def for_folder(folder: Path, resolve: Callable[[Starter], Collection[str]]) -> Starter:

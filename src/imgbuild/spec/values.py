@@ -79,7 +79,7 @@ def version_choice(value: str) -> str:
 
 
 def _gpu(value: str) -> str:
-    """Kept as it was typed, since a name can tell more than its architecture."""
+    """A card's name is kept as it was typed, since it can also imply an Arm host."""
     parse_arch(value)
     return value
 

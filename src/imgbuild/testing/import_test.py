@@ -22,14 +22,10 @@ def results(cell: Cell, report: dict[str, Any]) -> Iterator[tuple[TestResult, Fi
         if not finding and package["status"] != 0:
             last = clean(package["output"]).strip().rpartition("\n")[2]
             status, detail = "skipped", f"it needs something from outside the image: {last}"[:400]
-        test = TestResult(
-            name=f"import {name}",
-            device="cpu",
-            status=status,
-            stack=cell.requirements.framework,
-            detail=detail,
+        yield (
+            TestResult(f"import {name}", "cpu", status, cell.requirements.framework, detail=detail),
+            finding,
         )
-        yield test, finding
 
 
 def _fault(cell: Cell, package: dict[str, Any]) -> Finding | None:
@@ -47,11 +43,5 @@ def _fault(cell: Cell, package: dict[str, Any]) -> Finding | None:
         fix = "Let `user` use that path, with `chmod` or `chown` in a `run` line."
     if not line:
         return None
-    return Finding(
-        cause="import-failed",
-        severity="error",
-        message=f"{name} cannot be imported in {cell.id}",
-        evidence=(line[:400],),
-        fix=fix,
-        package=name,
-    )
+    message = f"{name} cannot be imported in {cell.id}"
+    return Finding("import-failed", "error", message, fix, (line[:400],), package=name)

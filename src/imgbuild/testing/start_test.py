@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from imgbuild.diagnose.startup import fault_in_image
 from imgbuild.engine.containers import Containers, Running
-from imgbuild.model import Cell, Finding, ImageConfig, TestResult
+from imgbuild.model import Cell, Finding, ImageConfig, Status, TestResult
 from imgbuild.support import cancel
 from imgbuild.support.text import clean
 
@@ -58,14 +58,8 @@ def run(
             evidence=(str(detail),),
             fix="Nothing, if it needs arguments, data or a network.",
         )
-    test = TestResult(
-        name="start",
-        device="cpu",
-        status="failed" if fault else "passed",
-        stack=cell.requirements.framework,
-        detail=detail,
-    )
-    return test, finding
+    verdict: Status = "failed" if fault else "passed"
+    return TestResult("start", "cpu", verdict, cell.requirements.framework, detail=detail), finding
 
 
 def _watch(program: Running, healthcheck: tuple[str, ...]) -> int | None:

@@ -59,7 +59,7 @@ class Tester:
         self.really_tested: set[str] = set()
 
     def test(self, mode: Mode, network: str | None, before: TestRun) -> TestRun:
-        """What an earlier run showed on other GPUs is kept."""
+        """Run the tests. Results from `before` are kept for GPUs that this host does not have."""
         request = None if mode == "cpu" else self.containers.gpu_request(self.image)
         require_gpus(request, mode)
         tests = [*self._smoke("cpu"), *self._imports(), *self._start(), *self._own(network)]
@@ -92,25 +92,15 @@ class Tester:
 
     def _every(self, device: Device, status: Any, detail: str, **gpu: str) -> list[TestResult]:
         return [
-            TestResult(
-                name=name,
-                device=device,
-                status=status,
-                stack=self.framework,
-                detail=detail,
-                **gpu,
-            )
-            for name in self.names
+            TestResult(n, device, status, self.framework, detail=detail, **gpu) for n in self.names
         ]
 
     def _smoke(
         self, device: Device, request: GpuRequest | None = None, gpu: Any = None
     ) -> list[TestResult]:
-        env = (
-            {"IMGBUILD_DEVICE": "gpu", "CUDA_VISIBLE_DEVICES": gpu["item"]}
-            if gpu
-            else {"IMGBUILD_DEVICE": "auto"}
-        )
+        env = {"IMGBUILD_DEVICE": "auto"}
+        if gpu:
+            env = {"IMGBUILD_DEVICE": "gpu", "CUDA_VISIBLE_DEVICES": gpu["item"]}
         command = ["/usr/local/bin/imgbuild-smoke", "--json"]
         outcome = self._run(command, env=env, user=_NOBODY, read_only=True, gpus=request)
         report = _document(outcome)
@@ -151,13 +141,10 @@ class Tester:
         for script in self.cell.config.tests:
             command = ["/bin/sh", "-ec", script]
             outcome = self._run(command, env={"IMGBUILD_DEVICE": "auto"}, network=network)
-            yield TestResult(
-                name=script,
-                device="cpu",
-                status="passed" if outcome.status == 0 else "failed",
-                stack=self.framework,
-                detail=None if outcome.status == 0 else _ending(outcome),
-            )
+            if outcome.status == 0:
+                yield TestResult(script, "cpu", "passed", self.framework)
+            else:
+                yield TestResult(script, "cpu", "failed", self.framework, detail=_ending(outcome))
 
     def _on_gpus(self, request: GpuRequest, mode: Mode) -> list[TestResult]:
         """A start that succeeds proves nothing, so the container says which GPUs it has."""

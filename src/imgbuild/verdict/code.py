@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from imgbuild.inspect.tree import NOT_ELF
 from imgbuild.model import Artifact, Library
 from imgbuild.reference import facts, sonames, tables
+from imgbuild.scan.tree import NOT_ELF
 from imgbuild.support.text import agree, listing, numbers
 from imgbuild.verdict.judge import Code, Judgement
 from imgbuild.verdict.kernels import BuiltIn, Compiled, OneOf, is_vendor_decider

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from imgbuild import frameworks
 from imgbuild.frameworks.base import Framework, Install
-from imgbuild.inspect import records
-from imgbuild.inspect.metadata import Distribution, distributions
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Artifact, Library
 from imgbuild.reference import sonames
+from imgbuild.scan import records
+from imgbuild.scan.metadata import Distribution, distributions
+from imgbuild.scan.tree import Tree
 from imgbuild.support import sets
 
 LOOSE = "(loose files)"

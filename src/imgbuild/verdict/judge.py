@@ -111,14 +111,8 @@ def platform_findings(subject: str, platform: Platform, demands: Demands) -> Ite
 
 def _not_native(subject: str, arch: str, gpu: str, found: Judgement, allow_jit: bool) -> Finding:
     if found.verdict == "unknown":
-        return Finding(
-            cause="unknown-build",
-            severity="error",
-            message=f"whether {subject} runs on {gpu} is unknown",
-            evidence=found.why,
-            fix=found.fix,
-            arch=arch,
-        )
+        message = f"whether {subject} runs on {gpu} is unknown"
+        return Finding("unknown-build", "error", message, found.fix, found.why, arch)
     if found.verdict == "jit":
         return Finding(
             cause="slow-ptx-jit",
@@ -162,13 +156,9 @@ def _driver_findings(
             fix="Look up that CUDA in its documentation, or try it on such a host.",
         )
     elif driver and last and numbers(driver)[0] > last:
-        yield Finding(
-            cause="driver-library-mismatch",
-            severity="warning",
-            message=f"driver {driver} no longer supports {gpu}",
-            fix=f"Keep those hosts on driver branch {last}.",
-            arch=arch,
-        )
+        message = f"driver {driver} no longer supports {gpu}"
+        fix = f"Keep those hosts on driver branch {last}."
+        yield Finding("driver-library-mismatch", "warning", message, fix, arch=arch)
 
 
 def cudnn_fits(built: str, installed: str) -> bool:

@@ -167,11 +167,8 @@ class Compiled(Code):
             return Judgement(verdict="unknown", why=(uses,), fix="Try it on that GPU.")
         if release := next(filter(gpu.compiled_by, self.releases), None):
             return _with_driver("native", arch, release, [uses])
-        known = (
-            f"until CUDA {gpu.last}"
-            if gpu.dropped_by(self.releases[0])
-            else f"from CUDA {gpu.first}"
-        )
+        is_dropped = gpu.dropped_by(self.releases[0])
+        known = f"until CUDA {gpu.last}" if is_dropped else f"from CUDA {gpu.first}"
         return Judgement(verdict="unsupported", why=(uses, f"{arch} is known {known}"))
 
 

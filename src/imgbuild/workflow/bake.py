@@ -11,28 +11,21 @@ from imgbuild.engine.client import Engine
 from imgbuild.model import Cell, CellResult
 from imgbuild.release import tags
 from imgbuild.render.context import BUILDKIT_FILE
-from imgbuild.spec.expand import Matrix
 from imgbuild.support import files
 from imgbuild.workflow import outputs
 from imgbuild.workflow.prepare import Preparer
+from imgbuild.workflow.schedule import Run
 
 _SETTINGS = "IMGBUILD_BUILD_SETTINGS"
 
 
 class Baker:
-    def __init__(
-        self,
-        matrix: Matrix,
-        preparer: Preparer,
-        output: Path,
-        base: str | None,
-        network: str | None,
-    ) -> None:
-        self.matrix, self.preparer, self.output = matrix, preparer, output
-        self.base, self.network = base, network
+    def __init__(self, run: Run, output: Path, base: str | None, network: str | None) -> None:
+        self.matrix, self.preparer = run.matrix, Preparer(run.workspace, run.progress)
+        self.output, self.base, self.network = output, base, network
         self.bases = Bases()
         outputs.check_replaceable([output], "--out")
-        preparer.workspace.note_generated(output)
+        run.workspace.note_generated(output)
         self.targets: dict[str, dict[str, Any]] = {}
 
     def add(self, cell: Cell) -> CellResult:
@@ -65,8 +58,5 @@ class Baker:
         return report
 
     def write(self) -> None:
-        document = {
-            "group": {"default": {"targets": list(self.targets)}},
-            "target": self.targets,
-        }
+        document = {"group": {"default": {"targets": list(self.targets)}}, "target": self.targets}
         files.write(self.output, json.dumps(document, indent=2) + "\n")

@@ -1,7 +1,6 @@
 """`matrix build` for one cell: from its lock to its tag."""
 
 import os
-import threading
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -20,16 +19,15 @@ from imgbuild.render import folder, host
 from imgbuild.render.context import Context
 from imgbuild.render.plan import from_torch_index
 from imgbuild.seal import layer as seal
-from imgbuild.spec.expand import Matrix
 from imgbuild.support import cancel
+from imgbuild.support.once import Once
 from imgbuild.support.text import keep_secret
 from imgbuild.testing.tester import Mode, Tester, require_gpus
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.publish import as_pushed
 from imgbuild.workflow.results import of_image, remarks, result
-from imgbuild.workflow.schedule import Progress, committing
+from imgbuild.workflow.schedule import Run, committing
 from imgbuild.workflow.watch import watched
-from imgbuild.workflow.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +44,11 @@ class Options:
 
 
 class Builder:
-    def __init__(
-        self, matrix: Matrix, workspace: Workspace, options: Options, progress: Progress
-    ) -> None:
-        self.matrix, self.workspace = matrix, workspace
-        self.options, self.progress = options, progress
-        self.preparer = Preparer(workspace, progress)
+    def __init__(self, run: Run, options: Options) -> None:
+        self.matrix, self.workspace, self.progress = run.matrix, run.workspace, run.progress
+        self.options, self.preparer = options, Preparer(run.workspace, run.progress)
         self.bases = Bases(refresh=options.pull)
-        self._chosen: Backend | None = None
-        self._choosing = threading.Lock()
+        self._once = Once[Backend]()
         if options.builder == "buildkit":  # so that a refusal comes before any work
             self._backend(Engine())
 
@@ -143,11 +137,8 @@ class Builder:
         return replace(found, note=note, findings=(*remarks(cell), *found.findings))
 
     def _backend(self, engine: Engine) -> Backend:
-        with self._choosing:
-            if not self._chosen:
-                options = self.options
-                self._chosen = choose(options.builder, engine, options.network, self.workspace.key)
-            return self._chosen
+        builder, network = self.options.builder, self.options.network
+        return self._once("backend", lambda: choose(builder, engine, network, self.workspace.key))
 
     def _job(
         self, engine: Engine, context: Context, inputs: BuildInputs, offered: list[Component]

@@ -65,7 +65,7 @@ def _installed_by(row: Starter, file: Path) -> set[str]:
 
 
 def _without_sources(folder: Path) -> tuple[str, ...]:
-    """What to copy beside an installed package, whose sources would be imported in its place."""
+    """What `copy` should take. A package's sources would hide its installed copy."""
     sources = {path.parent.name for path in folder.glob("*/__init__.py")} - {*_NOT_INSTALLED}
     if not sources:
         return (".",)

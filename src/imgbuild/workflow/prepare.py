@@ -9,7 +9,7 @@ from imgbuild.lock import lockfile
 from imgbuild.lock.locker import Locker
 from imgbuild.lock.lockfile import Lock
 from imgbuild.lock.row_hash import is_current
-from imgbuild.model import Cell, CellResult, Finding, Requirements
+from imgbuild.model import Cell, CellResult, Requirements
 from imgbuild.render import folder, leaks
 from imgbuild.render.context import Context, render
 from imgbuild.render.plan import place_of
@@ -27,7 +27,6 @@ class Preparer:
         self._copies: dict[str, dict[str, UserFile]] = {}
 
     def check(self, cell: Cell) -> CellResult:
-        """`matrix check`."""
         lock = self._read_lock(cell)
         found = self._locker.check(cell.requirements, cell.targets, lock, self._finder(cell))
         if copied := self._copied(cell):
@@ -41,7 +40,6 @@ class Preparer:
         )
 
     def lock(self, cell: Cell, *, upgrade: bool) -> CellResult:
-        """`matrix lock`."""
         lock, report = self.locked(cell, upgrade=upgrade)
         context, place = self.context(cell, lock), self.workspace.folder(cell)
         if folder.is_rendered(place):  # a rendered folder must not fall behind its lock
@@ -52,23 +50,16 @@ class Preparer:
         return report
 
     def render(self, cell: Cell) -> CellResult:
-        """`matrix render`."""
         lock, report = self.locked(cell)
         changed = self.write(cell, self.context(cell, lock))
         return replace(report, note="rendered" if changed else "unchanged")
 
     def drift(self, cell: Cell) -> CellResult:
-        """`matrix render --check`."""
         if not (differing := folder.drift(self.context(cell), self.workspace.folder(cell))):
             return result(cell, "passed", "up to date")
-        finding = Finding(
-            cause="lock-stale",
-            severity="error",
-            message=f"images/{cell.id} differs from what the matrix renders",
-            evidence=tuple(differing[:10]),
-            fix="Run `imgbuild matrix render`, and commit images/.",
-        )
-        return result(cell, "failed", findings=(finding,))
+        message = f"images/{cell.id} differs from what the matrix renders"
+        fix = "Run `imgbuild matrix render`, and commit images/."
+        raise CellFailed("lock-stale", message, fix, tuple(differing[:10]))
 
     def locked(
         self, cell: Cell, *, frozen: bool = False, upgrade: bool = False, base: str | None = None

@@ -17,7 +17,7 @@ from imgbuild.report.sbom import sbom
 from imgbuild.spec.expand import Matrix
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.results import Refused, of_image, result
-from imgbuild.workflow.schedule import Progress
+from imgbuild.workflow.schedule import Run
 from imgbuild.workflow.workspace import Workspace
 
 _ENDINGS: dict[str, tuple[Status, str]] = {
@@ -58,19 +58,11 @@ def as_pushed(
 
 class Publisher:
     def __init__(
-        self,
-        matrix: Matrix,
-        workspace: Workspace,
-        progress: Progress,
-        *,
-        base: str | None,
-        require_gpu: bool,
-        dry_run: bool,
-        key: str | None,
+        self, run: Run, *, base: str | None, require_gpu: bool, dry_run: bool, key: str | None
     ) -> None:
-        self.matrix, self.workspace, self.progress = matrix, workspace, progress
+        self.matrix, self.workspace, self.progress = run.matrix, run.workspace, run.progress
         self.base, self.require_gpu, self.dry_run = base, require_gpu, dry_run
-        self.registry = tags.registry_of(matrix)
+        self.registry = tags.registry_of(run.matrix)
         self.cosign = Cosign(self.registry, key).unlock() if key is not None else None
 
     def publish(self, cell: Cell) -> CellResult:
@@ -200,6 +192,6 @@ def _refusal(cell: Cell, decision: Decision, record: CellResult | None) -> CellR
     if decision.state == "unsigned":
         message = f"{decision.dated} is not signed with this key, and was not tested here"
         fix = "Run `imgbuild matrix test --candidate`, then publish again."
-    finding = Finding(cause="build-failed", severity="error", message=message, fix=fix)
+    finding = Finding("build-failed", "error", message, fix)
     why = record.findings if record and record.status != "passed" else ()
     return result(cell, "failed", "not published", findings=(finding, *why))

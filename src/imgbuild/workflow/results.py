@@ -37,7 +37,7 @@ def row_key(cell: Cell) -> str:
 
 def remarks(cell: Cell) -> list[Finding]:
     notes = cell.requirements.project.notes
-    return [Finding(cause="harmless", severity="info", message=n, fix="Nothing.") for n in notes]
+    return [Finding("harmless", "info", n, "Nothing.") for n in notes]
 
 
 def result(

@@ -10,20 +10,16 @@ from imgbuild.errors import CellFailed
 from imgbuild.model import Cell, CellResult, Finding, ImageRef, TestRun, now
 from imgbuild.release import tags
 from imgbuild.seal import layer as seal
-from imgbuild.spec.expand import Matrix
 from imgbuild.testing.tester import Mode, Tester
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.publish import current_inputs
 from imgbuild.workflow.results import of_image, result, stale
-from imgbuild.workflow.schedule import Progress
-from imgbuild.workflow.workspace import Workspace
+from imgbuild.workflow.schedule import Run
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Retester:
-    matrix: Matrix
-    workspace: Workspace
-    progress: Progress
+    run: Run
     base: str | None
     mode: Mode
     network: str | None
@@ -33,18 +29,18 @@ class Retester:
     def test(self, cell: Cell) -> CellResult:
         engine = Engine()
         pushed = self._pushed(engine, cell) if self.candidate else None
-        name = f"{self.matrix.repository}@{pushed.digest}" if pushed else self.name
+        name = f"{self.run.matrix.repository}@{pushed.digest}" if pushed else self.name
         image = self._fetch(engine, cell, name)
-        containers = Containers(engine, self.workspace.key)
+        containers = Containers(engine, self.run.workspace.key)
         sealed = seal.read(containers, image, cell.id)
         current = self._source(cell) == sealed.source
         if not current and not self.name:
             return _stale_image(cell)
-        record = self.workspace.record(image.id)
+        record = self.run.workspace.record(image.id)
         known = pushed or (record.image if record else ImageRef())
         digest = name.rpartition("@")[2] if name and "@" in name else known.digest
-        self.progress(cell.id, "testing")
-        with self.workspace.log(cell, "a") as log:
+        self.run.progress(cell.id, "testing")
+        with self.run.workspace.log(cell, "a") as log:
             tester = Tester(containers, cell, image.id, sealed, log)
             network = engine.network(self.network)
             tested = tester.test(self.mode, network, record.test_run if record else TestRun())
@@ -52,34 +48,34 @@ class Retester:
         found = of_image(cell, sealed, named, record.base if record else self.base, tested)
         found = replace(found, finished=now(), withdrawn=bool(record and record.withdrawn))
         if current:
-            self.workspace.save(found)
+            self.run.workspace.save(found)
         if found.status == "passed" and (found.withdrawn or not current):
             return stale(found, "withdrawn by a rollback" if current else "made from other inputs")
         return found
 
     def _source(self, cell: Cell) -> str | None:
         try:
-            return source_hash(cell, Preparer(self.workspace).context(cell))
+            return source_hash(cell, Preparer(self.run.workspace).context(cell))
         except CellFailed:
             return None
 
     def _pushed(self, engine: Engine, cell: Cell) -> ImageRef:
-        inputs = current_inputs(engine, self.workspace, cell, self.base)
-        registry = tags.registry_of(self.matrix)
+        inputs = current_inputs(engine, self.run.workspace, cell, self.base)
+        registry = tags.registry_of(self.run.matrix)
         history = tags.history(registry, cell.id)
         if not (pushed := tags.inputs_of(registry, history, inputs.recipe)):
             fix = "Run `imgbuild matrix publish --require-gpu` where it was built."
             message = f"no image of {cell.id} with these inputs is pushed"
             raise CellFailed("build-failed", message, fix)
-        return tags.pushed_image(self.matrix.repository, history, history.dated(pushed)[0])
+        return tags.pushed_image(self.run.matrix.repository, history, history.dated(pushed)[0])
 
     def _fetch(self, engine: Engine, cell: Cell, name: str | None) -> EngineImage:
-        if image := engine.image(name or self.matrix.tag(cell)):
+        if image := engine.image(name or self.run.matrix.tag(cell)):
             return image
         if not name:
             fix = "Run `imgbuild matrix build`."
             raise CellFailed("build-failed", f"{cell.id} is not built", fix)
-        self.progress(cell.id, f"pulling {name}")
+        self.run.progress(cell.id, f"pulling {name}")
         return transfer.pull(engine, name)
 
 

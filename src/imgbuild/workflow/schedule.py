@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 from imgbuild.errors import CellFailed, Halt, ImgbuildError, Interrupted, from_os_error
 from imgbuild.model import Cell, CellResult, Finding
+from imgbuild.spec.expand import Matrix
 from imgbuild.support import cancel
 from imgbuild.support.crash import internal_error
 from imgbuild.workflow.results import Refused, result
+from imgbuild.workflow.workspace import Workspace
 
 _GRACE = 5  # seconds that cancelled work has to clean up
 # Held while a cell's files and tag change together. An interrupted run takes it and keeps it.
@@ -28,6 +30,24 @@ class Outcome:
     def status(self) -> int:
         failed = any(result.status == "failed" for result in self.results)
         return self.error.status if self.error else int(failed)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One command's cells, its folder, and where it reports progress."""
+
+    matrix: Matrix
+    workspace: Workspace
+    progress: Progress
+
+    def each(self, work: Callable[[Cell], CellResult], jobs: int = 1) -> Outcome:
+        def shown(cell: Cell) -> CellResult:
+            try:
+                return work(cell)
+            finally:
+                self.progress(cell.id, "")
+
+        return for_each(self.matrix.cells, shown, jobs)
 
 
 def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: int = 1) -> Outcome:
@@ -82,7 +102,5 @@ def _attempt(
     if cancel.requested.is_set():
         return result(cell, "skipped", "interrupted")
     errors.append(problem)
-    finding = Finding(
-        cause="build-failed", severity="error", message=problem.message, fix=problem.fix
-    )
+    finding = Finding("build-failed", "error", problem.message, problem.fix)
     return result(cell, "error", findings=(finding,))

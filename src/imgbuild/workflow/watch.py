@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from imgbuild.build.backend import BuildError, Created, Listener, Output, StepStarted
+from imgbuild.build.events import BuildError, Created, Listener, Output, StepStarted
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.client import Engine
 from imgbuild.errors import CellFailed, Unavailable
@@ -65,12 +65,7 @@ def _failure(cell: Cell, error: BuildError) -> Exception:
             f"an index failed while {cell.id} was built: {detail}", f"{INDEX_FIX} {place}"
         )
     step = f"the step `{error.step}` failed" if error.step else error.message
-    finding = Finding(
-        cause="build-failed",
-        severity="error",
-        message=f"{cell.id} did not build",
-        evidence=tuple(dict.fromkeys([step, *said[-6:]])),
-        fix=f"Correct that step. {place}",
-    )
+    evidence, fix = tuple(dict.fromkeys([step, *said[-6:]])), f"Correct that step. {place}"
+    finding = Finding("build-failed", "error", f"{cell.id} did not build", fix, evidence)
     explained = [f for f in explain_text("\n".join(said)) if f.severity == "error"]
     return Refused(result(cell, findings=(finding, *explained)))

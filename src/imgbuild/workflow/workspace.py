@@ -97,7 +97,7 @@ class Workspace:
         return set(files.cached(self.state / "outputs.json", json.loads) or ())
 
     def generated(self) -> set[Path]:
-        """What imgbuild writes near the matrix, and so what `copy` never takes."""
+        """The files that imgbuild writes near the matrix. `copy` never takes them."""
         home = self.state.parent.resolve()
         noted = self._noted()
         usual = filter(outputs.is_ours, (home / "docker-bake.json", *home.glob("*.schema.json")))

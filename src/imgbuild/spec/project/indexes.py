@@ -75,7 +75,7 @@ class Declared:
 
 
 def declared_for_uv(table: Mapping[str, Any]) -> Iterator[Declared]:
-    """From a uv.toml, or a pyproject.toml's [tool.uv], in the order in which uv searches."""
+    """The indexes in a uv.toml or a [tool.uv] table, in the order in which uv searches."""
     for each in table.get("index", ()):
         role: Role = "extra"
         if each.get("explicit"):

@@ -44,7 +44,7 @@ def read_indexes(folder: Path, stated: Stated) -> None:
 
 
 def read(project: Project, stated: Stated, chosen: Sequence[str]) -> None:
-    """For the row's own project. `chosen` are its extras and groups that the row takes."""
+    """Read the row's own project. `chosen` are the extras and groups that the row takes."""
     stated.projects.add(project.path.resolve())
     table, file = _uv_settings(project.path.parent)
     stated.origin = file.name
@@ -116,7 +116,7 @@ def uv_index(project: Project, name: str) -> tuple[Declared, Path]:
 
 
 def _poetry_sources(project: Project) -> list[tuple[Declared, str]]:
-    """Each with its priority. Poetry ignores the case of a source's name."""
+    """Poetry's sources with their priorities. It ignores the case of their names."""
     found = []
     for each in project.poetry.get("source", ()):
         priority = each.get("priority", "secondary" if each.get("secondary") else "primary")

@@ -9,9 +9,9 @@ from packaging.markers import Marker
 from packaging.pylock import Package, Pylock, PylockValidationError
 
 from imgbuild.errors import BadInput
-from imgbuild.inspect.metadata import linux
 from imgbuild.reference import facts
 from imgbuild.reference.pythons import pythons_of
+from imgbuild.scan.metadata import linux
 from imgbuild.spec.project import project_settings
 from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, toml
 from imgbuild.spec.project.stated import Stated

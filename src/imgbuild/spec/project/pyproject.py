@@ -11,7 +11,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from imgbuild.errors import BadInput
-from imgbuild.inspect.metadata import linux
+from imgbuild.scan.metadata import linux
 from imgbuild.spec.document import read_limited
 from imgbuild.spec.project import requirements
 from imgbuild.spec.project.stated import Stated, parse

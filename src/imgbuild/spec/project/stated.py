@@ -1,15 +1,13 @@
 """What a row and its dependency files ask for, gathered in one place."""
 
 import json
-import os
 import re
-import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
@@ -19,15 +17,14 @@ from packaging.utils import canonicalize_name
 from imgbuild.errors import BadInput
 from imgbuild.frameworks.base import Framework
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.inspect.metadata import linux
 from imgbuild.model import HOST_DEFAULT, Bound, Index, Packages, ProjectSettings, Source
-from imgbuild.spec.project import indexes
+from imgbuild.scan.metadata import linux
+from imgbuild.spec.project import indexes, places
 from imgbuild.spec.project.indexes import Declared, IndexList
 from imgbuild.support import secrets
 from imgbuild.support.text import clean
 
 _NPM = re.compile(r"((?:@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*)(?:@([\w .^~<>=|*+-]+))?", re.ASCII)
-_ARCHIVE = re.compile(r"([\w.-]+?)-[0-9][\w.+!-]*\.(whl|zip|tar\.gz|tar\.bz2|tgz)", re.ASCII)
 _LOCATED = re.compile(
     r"(?:(?P<name>[\w.-]+)\s*(?:\[(?P<before>[^]]*)\])?\s*@\s*(?=[./]|[\w+]+:))?"
     r"(?P<place>.+?)(?:\[(?P<after>[^]]*)\])?(?:\s*;\s+(?P<marker>.*)|\s+;(?P<close>.*))?"
@@ -194,7 +191,7 @@ class Stated:
         marker = parse(f"x;{m}").marker if (m := parts["marker"] or parts["close"]) else None
         if not any(_applies(marker)):
             return
-        source = self._locate(place, beside)
+        source = places.locate(place, beside, self.folder)
         name = parts["name"] or egg.partition("=")[0] or source.name
         if name and self.is_framework(canonicalize_name(name)):
             fix = "Take it out, and give the row's `version` and `cuda`, or your own `wheel`."
@@ -204,47 +201,12 @@ class Stated:
         if not re.fullmatch(r"[\w./-]*", subdirectory) or ".." in subdirectory.split("/"):
             raise BadInput(f"'{subdirectory}' is not a folder inside the package", "Correct it.")
         name = name and canonicalize_name(parse(name).name)
-        self.sources.append(
-            replace(
-                source,
-                name=name,
-                extras=tuple(sorted(extras)),
-                marker=str(marker or ""),
-                subdirectory=subdirectory,
-            )
-        )
+        source = replace(source, name=name, extras=tuple(sorted(extras)), marker=str(marker or ""))
+        self.sources.append(replace(source, subdirectory=subdirectory))
         if name:
             (self.direct if direct else self.transitive).add(name)
         if digest := options.get("sha256"):
             self.hashes.append((name or "", (digest.lower(),)))
-
-    def _locate(self, place: str, beside: Path) -> Source:
-        url = urlsplit(place)
-        named = _ARCHIVE.fullmatch(unquote(url.path).replace("\\", "/").rpartition("/")[2])
-        name = named[1] if named else None
-        if url.scheme.startswith("git+") or url.scheme in ("http", "https"):
-            is_web = url.scheme.endswith(("http", "https"))
-            if is_web:
-                secrets.add_login(place)
-            shown = secrets.public(place) if is_web else place
-            if url.scheme.startswith("git+"):
-                return Source(kind="git", place=shown, address=place)
-            return Source(kind="url", place=shown, address=place, name=name)
-        if len(url.scheme) > 1 and url.scheme != "file":
-            raise BadInput(f"{url.scheme}: addresses are not supported", "Use git+https or a path.")
-        relative = os.path.expanduser(unquote(url.path) if url.scheme == "file" else place)
-        paths = [(home / relative.replace("\\", "/")).resolve() for home in (beside, self.folder)]
-        if not (path := next(filter(Path.exists, paths), None)):
-            fix = "A relative path starts at the folder of the file that names it."
-            raise BadInput(f"there is no file or folder '{place}'", fix)
-        if path.is_dir():
-            name = _name_in(path, place)
-        elif not name:
-            raise BadInput(
-                f"'{place}' is not a wheel or an sdist", "Keep the name that its build gave."
-            )
-        shown = Path(os.path.relpath(path, self.folder.resolve())).as_posix()
-        return Source(kind="path", place=shown, address=str(path), name=name)
 
 
 @contextmanager
@@ -284,16 +246,6 @@ def _applies(marker: Marker | None) -> list[bool]:
 def _without_build(wanted: Requirement) -> Requirement | None:
     plain = re.sub(r"\+(cu[0-9]+|cpu|rocm|xpu)[\w.]*", "", str(wanted))
     return Requirement(plain) if plain != str(wanted) else None
-
-
-def _name_in(folder: Path, place: str) -> str | None:
-    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        fix = "Give it one. To put plain files in the image, use `copy`."
-        raise BadInput(f"'{place}' has no pyproject.toml or setup.py", fix)
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        text = (folder / "pyproject.toml").read_text(encoding="utf-8-sig")
-        return str(tomllib.loads(text)["project"]["name"])
-    return None
 
 
 def npm_requirement(text: str) -> str:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
-from imgbuild.inspect.elf import DRIVER
-from imgbuild.inspect.loader import Loader
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Artifact, Assessment, Component, Finding
 from imgbuild.reference import sonames, tables
+from imgbuild.scan.elf import DRIVER
+from imgbuild.scan.loader import Loader
+from imgbuild.scan.tree import Tree
 from imgbuild.support.text import did_you_mean
 from imgbuild.verdict import code, judging
 from imgbuild.verdict.entries import LOOSE, entries
@@ -21,7 +21,7 @@ from imgbuild.verdict.judge import Demands, platform_findings
 from imgbuild.verdict.judging import Judged
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Audit:
     """The verdicts on a tree, with what they were read from."""
 
@@ -96,16 +96,8 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     shown = [
         s for s in stacks if not intent or s.framework.name == intent.framework or s.code.deciders
     ]
-    return Audit(
-        assessment=replace(
-            assessment,
-            stacks=tuple(stack.stack() for stack in shown),
-            findings=tuple(dict.fromkeys(findings)),
-        ),
-        stacks=stacks,
-        packages=packages,
-        tree=tree,
-    )
+    listed, unique = tuple(stack.stack() for stack in shown), tuple(dict.fromkeys(findings))
+    return Audit(replace(assessment, stacks=listed, findings=unique), tree, stacks, packages)
 
 
 def _refuse_absent(demands: Demands, every: list[Artifact], subject: str) -> None:
@@ -124,7 +116,7 @@ def _without_packages(tree: Tree, subject: str, demands: Demands, *, has_stack: 
         findings.append(_unknown(subject, found.gaps))
     if not (found.deciders or found.gaps or has_stack):
         message, fix = f"{subject} holds no GPU code", "Install a CUDA build of a framework in it."
-        findings.append(Finding(cause="cpu-only-build", severity="error", message=message, fix=fix))
+        findings.append(Finding("cpu-only-build", "error", message, fix))
     archs = found.supports("measured", tables.including(demands.archs))
     return Assessment(archs=archs, findings=tuple(findings))
 
@@ -135,13 +127,8 @@ def _calls_cuda(tree: Tree) -> bool:
 
 
 def _unknown(subject: str, why: tuple[str, ...]) -> Finding:
-    return Finding(
-        cause="unknown-build",
-        severity="error",
-        message=f"which GPUs {subject} serves is unknown",
-        evidence=why,
-        fix="If a file is damaged or stripped, install a whole copy. Otherwise try it on a GPU.",
-    )
+    fix = "If a file is damaged or stripped, install a whole copy. Otherwise try it on a GPU."
+    return Finding("unknown-build", "error", f"which GPUs {subject} serves is unknown", fix, why)
 
 
 def _all_unknown(packages: list[Judged]) -> Iterator[Finding]:

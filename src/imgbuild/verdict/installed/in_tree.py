@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from imgbuild import frameworks
-from imgbuild.inspect.loader import Loader
-from imgbuild.inspect.metadata import distributions
 from imgbuild.model import Artifact, Library
 from imgbuild.reference import sonames
+from imgbuild.scan.loader import Loader
+from imgbuild.scan.metadata import distributions
 from imgbuild.support import sets
 from imgbuild.verdict.installed.stack import FoundStack
 from imgbuild.verdict.kernels import is_vendor_decider
@@ -43,11 +43,8 @@ class InTree:
         # Python code often loads a library of its own environment by its path.
         home = _environment(library.path) + "/" if "-packages/" in library.path else "/"
         for path in self.loader.anywhere(name):
-            if (
-                path.startswith(home)
-                and "/stubs/" not in path
-                and (found := self.loader.library(path))
-            ):
+            is_usable = path.startswith(home) and "/stubs/" not in path
+            if is_usable and (found := self.loader.library(path)):
                 self._chosen[package.name, name] = found
                 return "off-path" if is_cuda else "found"
         of_framework = any(re.match(each.linked_as, name) for each in frameworks.ALL.values())
@@ -66,7 +63,7 @@ class InTree:
         return list(filter(is_vendor_decider, self.loader.with_parts(found)))
 
     def nvrtc(self, name: str) -> str | None:
-        """Its soname tells only the major. The library of built-ins beside it tells the minor."""
+        """NVRTC's soname has only the major. The name of libnvrtc-builtins has the minor too."""
         for library in (lib for (_, each), lib in self._chosen.items() if each == name):
             folder = posixpath.dirname(library.path)
             for path in self.loader.anywhere("libnvrtc-builtins.so"):

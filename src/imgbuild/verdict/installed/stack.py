@@ -4,11 +4,11 @@ import re
 from functools import cached_property
 
 from imgbuild.frameworks.base import Framework, Install
-from imgbuild.inspect import elf
-from imgbuild.inspect.loader import Loader
-from imgbuild.inspect.metadata import distributions
 from imgbuild.model import Library, Stack, Versions
 from imgbuild.reference import sonames
+from imgbuild.scan import elf
+from imgbuild.scan.loader import Loader
+from imgbuild.scan.metadata import distributions
 from imgbuild.support.text import agree
 from imgbuild.verdict import code, entries
 from imgbuild.verdict.kernels import BuiltIn, is_vendor_decider
@@ -79,11 +79,8 @@ class FoundStack:
             return None
         named = sonames.version(library.name)
         root = re.split("/nvidia/|/lib/[^/]*$", library.path)[0]
-        stated = [
-            d.version
-            for d in distributions(self.tree)
-            if d.root == root and sonames.is_wheel_of(d.name, family)
-        ]
+        beside = (each for each in distributions(self.tree) if each.root == root)
+        stated = [each.version for each in beside if sonames.is_wheel_of(each.name, family)]
         package = {"cudnn": "cudnn|libcudnn", "cudart": "cudatoolkit|cuda-cudart"}[family]
         for path, _ in self.tree.texts(f"^{re.escape(root)}/conda-meta/(?:{package})-[0-9]"):
             stated.append(path.rsplit("-", 2)[1])

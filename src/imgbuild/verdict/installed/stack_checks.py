@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from imgbuild.inspect.tree import NULL_DRIVER
 from imgbuild.model import Finding, Library, Severity
 from imgbuild.reference import sonames, tables
+from imgbuild.scan.tree import NULL_DRIVER
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.installed.stack import FoundStack
 from imgbuild.verdict.judge import cudnn_fits
@@ -71,13 +71,9 @@ def _libraries(found: FoundStack) -> Iterator[Finding]:
             problem = "is absent"
             evidence = [f"found {p}" for p in found.loader.anywhere(f"lib{family}.so")[:3]]
             fix = _how_to_install(found, family)
-        yield Finding(
-            cause="cudnn-mismatch" if family == "cudnn" else "cuda-library-mismatch",
-            severity=severity,
-            message=f"{found.subject} needs {name}, which {problem}",
-            evidence=tuple(evidence),
-            fix=fix,
-        )
+        cause = "cudnn-mismatch" if family == "cudnn" else "cuda-library-mismatch"
+        message = f"{found.subject} needs {name}, which {problem}"
+        yield Finding(cause, severity, message, fix, tuple(evidence))
 
 
 def _how_to_install(found: FoundStack, family: str) -> str:
@@ -138,22 +134,16 @@ def _compiler(found: FoundStack, archs: tuple[str, ...]) -> Iterator[Finding]:
     devices = [found.tree.get(f"{root}/nvvm/libdevice/libdevice.10.bc") for root in roots]
     if major >= 9 and all(device is None for device in devices):
         elsewhere = [f"there is one at {p}" for p, _ in found.tree.texts(r"/libdevice[^/]*\.bc$")]
-        yield Finding(
-            cause="libdevice-missing",
-            severity=severity,
-            message=f"{found.subject} will not find libdevice",
-            evidence=(f"it looks under {listing(roots)}", *elsewhere[:2]),
-            fix=fix,
-        )
+        message = f"{found.subject} will not find libdevice"
+        evidence = (f"it looks under {listing(roots)}", *elsewhere[:2])
+        yield Finding("libdevice-missing", severity, message, fix, evidence)
     ptxas = find_ptxas(found)
     if not ptxas:
-        yield Finding(
-            cause="ptxas-missing",
-            severity=severity if major >= 11 else "info",
-            message=f"{found.subject} will not find ptxas",
-            evidence=(f"it looks on PATH and under {listing(roots)}",),
-            fix=fix,
+        message, why = (
+            f"{found.subject} will not find ptxas",
+            f"it looks on PATH and under {listing(roots)}",
         )
+        yield Finding("ptxas-missing", severity if major >= 11 else "info", message, fix, (why,))
         return
     for arch in archs:
         served = found.code.judge(arch).verdict in ("native", "jit")

@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from imgbuild.inspect.elf import DRIVER
-from imgbuild.inspect.loader import Loader
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Finding, Library
 from imgbuild.reference import sonames, tables
+from imgbuild.scan.elf import DRIVER
+from imgbuild.scan.loader import Loader
+from imgbuild.scan.tree import Tree
 from imgbuild.support.text import numbers
 
 
@@ -50,11 +50,8 @@ def _duplicates(tree: Tree) -> Iterator[Finding]:
         name = library.soname or library.name
         # Triton brings a private CUPTI, wheels rename their own copies, and stubs are for linking.
         private = not re.fullmatch(rf"{re.escape(name)}[.0-9]*", library.name) or "-" in name
-        if (
-            sonames.family(name) not in (None, "cupti")
-            and "/stubs/" not in library.path
-            and not private
-        ):
+        is_cuda = sonames.family(name) not in (None, "cupti")
+        if is_cuda and "/stubs/" not in library.path and not private:
             copies[name].append(library.path)
     for name, paths in copies.items():
         # A wheel cannot hold links, so some have one file under several names side by side.

@@ -12,8 +12,8 @@ from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.structs import ELFStructs
 
-from imgbuild.inspect import fatbin, patterns
 from imgbuild.model import DeviceCode, Fatbin, Library, Platform
+from imgbuild.scan import fatbin, patterns
 from imgbuild.support import sets
 
 MAGIC = b"\x7fELF"
@@ -137,11 +137,8 @@ class _Elf:
                 yield self.span(header)
 
     def driver_calls(self) -> tuple[str, ...]:
-        imported = (
-            self.string(strings, name)
-            for strings, (name, _, section) in self.rows("SHT_DYNSYM", _SYMBOL)
-            if name and not section
-        )
+        rows = self.rows("SHT_DYNSYM", _SYMBOL)
+        imported = (self.string(table, name) for table, (name, _, at) in rows if name and not at)
         return tuple(sorted(name for name in imported if re.fullmatch(r"cu[A-Z]\w*", name)))
 
     def symbol_tables(self) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:

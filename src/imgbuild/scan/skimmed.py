@@ -4,8 +4,8 @@ import struct
 import tempfile
 from typing import IO
 
-from imgbuild.inspect.tree import read_entry
 from imgbuild.model import Library
+from imgbuild.scan.tree import read_entry
 
 _PIECE = struct.Struct("<QQ")
 

@@ -16,8 +16,8 @@ import zstandard
 from isal import igzip, isal_zlib
 
 from imgbuild.errors import BadInput
-from imgbuild.inspect import elf, patterns
-from imgbuild.inspect.tree import Tree, absolute, read_entry, wanted
+from imgbuild.scan import elf, patterns
+from imgbuild.scan.tree import Tree, absolute, read_entry, wanted
 from imgbuild.support import cancel
 
 MAX_MEMBER = 8 << 30

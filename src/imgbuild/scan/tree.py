@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import IO, Literal
 
-from imgbuild.inspect import elf, patterns, records
 from imgbuild.model import IMAGE_PLATFORM, Library, Platform
+from imgbuild.scan import elf, patterns, records
 
 # A `package` is a wheel or one library: whatever it needs is expected to come from elsewhere.
 Kind = Literal["image", "folder", "package"]

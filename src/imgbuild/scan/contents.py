@@ -4,17 +4,14 @@ import re
 from collections.abc import Iterator
 from email.parser import HeaderParser
 
-from imgbuild.inspect.metadata import distributions
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Component
+from imgbuild.scan.metadata import distributions
+from imgbuild.scan.tree import Tree
 
 
 def system(tree: Tree) -> str:
-    release = dict(
-        pair
-        for _, text in tree.texts("^/(etc|usr/lib)/os-release$")
-        for pair in re.findall(r'^(\w+)="?([^"\n]*)', text, re.M)
-    )
+    texts = (text for _, text in tree.texts("^/(etc|usr/lib)/os-release$"))
+    release = dict(re.findall(r'^(\w+)="?([^"\n]*)', "\n".join(texts), re.M))
     return f"{release.get('ID', 'linux')}-{release.get('VERSION_ID', '')}".rstrip("-")
 
 

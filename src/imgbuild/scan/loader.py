@@ -5,9 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import Library
 from imgbuild.reference import sonames
+from imgbuild.scan.tree import Tree
 from imgbuild.support.text import agree
 
 _DEFAULT = (
@@ -34,12 +34,8 @@ class Loader:
 
     def anywhere(self, name: str) -> list[str]:
         """Paths that have this name, or any version of it if it has none."""
-        return [
-            path
-            for n in self._names(name)
-            for path in self.by_name[n]
-            if self.tree.get(path) is not None
-        ]
+        paths = (path for each in self._names(name) for path in self.by_name[each])
+        return [path for path in paths if self.tree.get(path) is not None]
 
     def _names(self, name: str) -> list[str]:
         if name.endswith(".so"):

@@ -7,8 +7,8 @@ from email.parser import HeaderParser
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from imgbuild.inspect.tree import Tree
 from imgbuild.model import IMAGE_PLATFORM
+from imgbuild.scan.tree import Tree
 
 
 def linux(python: str = "3.11") -> dict[str, str]:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
-from imgbuild.inspect import patterns
+from imgbuild.scan import patterns
 from imgbuild.support import sets
 
 # Folders that careless wheels install by accident. Nothing imports them, so they may overlap.

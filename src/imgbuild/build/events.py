@@ -1,0 +1,33 @@
+"""What a builder reports as it works."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from imgbuild.errors import ImgbuildError
+from imgbuild.render.plan import Step
+
+
+@dataclass(frozen=True)
+class Output:
+    line: str
+
+
+@dataclass(frozen=True)
+class StepStarted:
+    step: Step
+
+
+@dataclass(frozen=True)
+class Created:
+    """An image, or a key in the builder's cache, that was not there before."""
+
+    name: str
+
+
+Listener = Callable[[Output | StepStarted | Created], object]
+
+
+class BuildError(ImgbuildError):
+    def __init__(self, message: str, tail: Sequence[str], step: Step | None = None) -> None:
+        super().__init__(message)
+        self.tail, self.step = tail, step  # the last lines of the step that failed
