@@ -22,7 +22,7 @@ Only = Annotated[
     list[str] | None, typer.Option(metavar="GLOB", help="Only cells whose id matches.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-_SHOW = "Show the resolver's, builder's and tests' own output, and an internal error's traceback."
+_SHOW = "Show the resolver's, builder's and tests' own output, and any traceback."
 Verbose = Annotated[bool, typer.Option("-v", "--verbose", callback=output.be_verbose, help=_SHOW)]
 Base = Annotated[
     str | None, typer.Option(envvar="IMGBUILD_BASE", help="Replaces every row's base.")
