@@ -25,7 +25,8 @@ _TLS_HELLO = b"\x16"
 def hand_over(engine: Engine, image: EngineImage, unwanted: Container[str], take: Taker) -> None:
     """Calls `take` from several threads. An engine that cannot reach this process gives nothing."""
     is_here = engine.info.get("Name") == socket.gethostname()
-    if not (engine.has_containerd and is_here and image.tags):  # an image goes with its last name
+    # An image with no other tag would be deleted when our temporary one is removed.
+    if not (engine.has_containerd and is_here and image.tags):
         return
     with _Server(unwanted, take) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
@@ -49,7 +50,7 @@ def hand_over(engine: Engine, image: EngineImage, unwanted: Container[str], take
 
 
 class _Server(ThreadingHTTPServer):
-    daemon_threads = False  # closing waits for them
+    daemon_threads = False  # so that closing the server waits for its threads
     request_queue_size = 128
 
     def __init__(self, unwanted: Container[str], take: Taker) -> None:
@@ -94,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def handle(self) -> None:
-        if self.connection.recv(1, socket.MSG_PEEK) == _TLS_HELLO:  # the engine tries that first
+        if self.connection.recv(1, socket.MSG_PEEK) == _TLS_HELLO:  # the engine tries HTTPS first
             self.connection.recv(1 << 16)
             self.wfile.write(b"HTTP/1.0 400 Bad Request\r\n\r\n")
         else:

@@ -27,9 +27,9 @@ class Remote:
     file: str
     url: str = field(repr=False)
     sha256: str | None
-    pythons: tuple[str, ...] = ()  # of all the release's wheels
+    pythons: tuple[str, ...] = ()  # those that any wheel of the release installs on
     yanked: bool = False
-    needs_python: bool = False  # of a conda package
+    needs_python: bool = False  # whether a conda package depends on Python
     cuda: str | None = None  # the toolkit that a conda package is made for
 
     @property

@@ -52,4 +52,4 @@ def _fetch(repository: str, commit: str, tree: Path) -> None:
         git("fetch", "--quiet", "--tags", "origin")  # not every server gives a commit by its hash
     git("checkout", "--quiet", commit)
     git("submodule", "update", "--quiet", "--init", "--recursive")
-    shutil.rmtree(tree / ".git")  # its settings hold the login
+    shutil.rmtree(tree / ".git")  # git's settings there hold the login

@@ -76,7 +76,7 @@ class Connection:
     def __init__(self, host: str, path: str) -> None:
         self.host, self.path = host, path
         self._authorization = ""
-        self._challenge = ""  # the last one that was answered
+        self._challenge = ""  # the last WWW-Authenticate header
         self._verify = certificates(host) or True
         self._session = requests.Session()
         # Harbor takes a client that returns its cookie for a browser, and wants a CSRF token.

@@ -134,7 +134,7 @@ class Registry:
         if not replace:
             if self.digest(reference):
                 return
-            headers["If-None-Match"] = "*"  # few registries obey it
+            headers["If-None-Match"] = "*"  # most registries ignore this, hence the check above
         address = f"manifests/{reference}"
         try:
             with self._talking():

@@ -56,8 +56,8 @@ class TagHistory:
     """What a registry holds of one cell."""
 
     id: str
-    tags: Mapping[str, str]  # each to its digest
-    sealed_at: Callable[[str], str]  # of a digest
+    tags: Mapping[str, str]  # each tag's digest
+    sealed_at: Callable[[str], str]  # when the image with a digest was sealed
     keeps_history: Callable[[str], bool]  # False for a digest that imgbuild 0.1 published
 
     def dated(self, inputs: str = "") -> list[str]:
@@ -94,8 +94,8 @@ class Candidate:
 
     inputs: str
     failed: bool = False
-    in_engine: bool = False  # it passed here, and can be sent
-    digest: str | None = None  # of that very image in the registry, once it is there
+    in_engine: bool = False  # the image passed here, and the engine still has it
+    digest: str | None = None  # set once the registry has the image that was tested here
     gpu_tested: bool = False
 
 
@@ -164,7 +164,8 @@ def roll_back(history: TagHistory, to: str | None) -> Decision:
         raise BadInput(problem, fix)
     actions: tuple[Action, ...] = ()
     if leaving and live and target != leaving:
-        # First, so that tonight's unchanged inputs cannot undo this. Going forward withdraws none.
+        # The image is marked first, so that a nightly run of the same inputs cannot bring it back.
+        # Undoing a rollback withdraws nothing.
         forward = history.withdrawn(target)
         actions = _remember(history, live) if forward else (Point(leaving + WITHDRAWN, live),)
     return Decision("published", target, (*actions, Point(history.id, history.tags[target])))

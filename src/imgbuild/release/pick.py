@@ -24,7 +24,7 @@ class Choice:
     verdict: Verdict | None  # None when there is no GPU to judge
     min_driver: str | None = None
     refusal: str | None = None
-    digest: str | None = None  # that the signature is of
+    digest: str | None = None  # set if its signature was verified
 
 
 def _published(registry: Registry, cosign: Cosign | None) -> dict[str, tuple[str, Manifest]]:

@@ -59,7 +59,7 @@ def history(registry: Registry, cell_id: str, *, also: str | None = None) -> Tag
     except Denied as denied:
         if not denied.login_accepted or also:
             raise
-        names = []  # Quay's answer before a repository's first push
+        names = []  # Quay denies access to a repository until its first push
 
     def keeps_history(digest: str) -> bool:
         sealed = sealed_in(registry, digest)

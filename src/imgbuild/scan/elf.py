@@ -20,7 +20,8 @@ MAGIC = b"\x7fELF"
 DRIVER = "libcuda.so.1"
 
 _ALLOCATED, _EXECUTABLE = 2, 4
-# Link input, not what a GPU is given: counting it would overstate what is served.
+# Sections that are not searched for fatbins. __nv_relfatbin is input for the linker, which no
+# GPU is given, so counting it would overstate what is served.
 _NOT_SEARCHED = {".nv_fatbin", "__nv_relfatbin", ".eh_frame", ".gcc_except_table"}
 _TAGS = {1: "needed", 14: "soname", 15: "rpath", 29: "runpath"}
 _DYNAMIC = struct.Struct("<qQ")

@@ -6,15 +6,15 @@ from pathlib import Path
 
 _data = tomllib.loads(Path(__file__).with_name("patterns.toml").read_text(encoding="utf-8"))
 
-# In a table of symbols' names.
+# Searched for in an ELF file's table of symbol names.
 FRAMEWORK_SYMBOL = "_Z(?:T[A-Z]|GV)?NK?(?:{})|{}".format(
     "|".join(_data["namespaces"]), "|".join(_data["prefixes"])
 ).encode()
 MODULE_SYMBOL, NVRTC_SYMBOL = b"PyInit_", b"nvrtcCompileProgram"
-# In data.
+# Searched for in an ELF file's data sections.
 CUDA_NAME = rb"lib(?:cu|nv)[A-Za-z_]+\.so\.[0-9]+(?:\.[0-9]+)?\x00"
 
-# In paths. Any other file is read only if it starts as an ELF file does.
+# Searched for in paths. Any other file is read only if it starts as an ELF file does.
 LIBRARY = re.compile(r"\.(so(\.[0-9]+)*|node)$")
 PTXAS = re.compile(r"/ptxas(-\w+)?$")
 TEXT = re.compile(

@@ -69,7 +69,7 @@ class Builder:
                 folder.write(context, place, exact=False)
             return published
         changes = locked()[1].changes
-        if options.device == "gpu":  # before minutes are spent
+        if options.device == "gpu":  # fail before the build, and not after it
             require_gpus(containers.gpu_request(inputs.base.id), "gpu")
         found = self._earlier(containers, inputs, offered)
         found = found or replace(self._make(containers, context, inputs, offered), changes=changes)
@@ -145,10 +145,10 @@ class Builder:
     ) -> Job:
         cell, adopt, arguments = inputs.cell, self.options.adopt, {}
         if not inputs.is_fully_locked:
-            latest = self.workspace.latest(cell)  # offline, its step can still come from the cache
-            arguments["DEBIAN_VERSIONS"] = debian_hash(
-                offered or (latest.components if latest else ())
-            )
+            # If apt cannot be reached, the last build's versions find its step in the cache.
+            latest = self.workspace.latest(cell)
+            versions = offered or (latest.components if latest else ())
+            arguments["DEBIAN_VERSIONS"] = debian_hash(versions)
         indexes = context.plan.indexes
         return Job(
             cell=cell,

@@ -70,7 +70,7 @@ class Publisher:
         try:
             inputs = current_inputs(engine, self.workspace, cell, self.base)
         except CellFailed:
-            if latest and latest.status == "failed":  # so its lock was never written
+            if latest and latest.status == "failed":  # a failed cell has no lock
                 raise Refused(replace(latest, note="not published")) from None
             raise
         record = self._record(engine, inputs)

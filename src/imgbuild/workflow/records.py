@@ -53,7 +53,7 @@ def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResul
 
 
 def recorded(workspace: Workspace, outcome: Outcome) -> Outcome:
-    """Save the cells that did not pass, for reports. Those that did were saved with their tag."""
+    """Save the cells that did not pass, for reports. The others were saved when tagged."""
     for each in outcome.results:
         if each.status != "passed":
             with suppress(OSError):  # a full disk is already the run's error

@@ -45,7 +45,7 @@ def watched(
     try:
         yield listen
     except BuildError as error:
-        if not engine.answers():  # what a builder says then can read like any failed step
+        if not engine.answers():  # a dead engine's error can look like a failed step
             raise engine.gone() from error
         raise _failure(cell, error) from error
 

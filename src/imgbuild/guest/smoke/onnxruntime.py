@@ -39,7 +39,7 @@ def _run(operation: bytes, inputs: Dict[str, Any]) -> Any:
 
     on_gpu = launcher.settle(launcher.facts()).device == "gpu"
     options = onnxruntime.SessionOptions()
-    if on_gpu:  # it would slip to the CPU in three ways: by node, by session and by run
+    if on_gpu:  # each node, session and run could otherwise fall back to the CPU
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     session = onnxruntime.InferenceSession(model, options, providers=[_CUDA if on_gpu else _CPU])
     session.disable_fallback()
