@@ -43,7 +43,6 @@ def buildx(project, *arguments, **env):
     subprocess.run([*command, *arguments], cwd=project.folder, env=os.environ | env, check=True)
 
 
-@CLASSIC_IS_LONG
 def test_a_password_leaves_no_trace_and_a_shared_step_runs_once(client, project, tmp_path, builder):
     binaries.wheel(tmp_path, "imgbuild-private", "1", {"private.py": f"# {uuid.uuid4()}"})
     with Index(tmp_path, PASSWORD) as index:

@@ -30,9 +30,7 @@ def night(project, name, *flags):
     return project.run("publish", *flags).cell["image"]["digest"]
 
 
-@pytest.mark.parametrize(
-    "change", ["RUN touch /by-hand", pytest.param("ENV BY=hand", marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize("change", ["RUN touch /by-hand", "ENV BY=hand"])
 def test_an_image_built_on_top_of_ours_is_not_ours(client, publisher, registry, change):
     tag = publisher.rows({}).run("build").cell["image"]["tags"][0]
     by_hand = derive(client, tag, change)

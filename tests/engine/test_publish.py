@@ -155,7 +155,6 @@ def test_tls_and_passwords(make_project, tiny, tmp_path):
         ]
 
 
-@pytest.mark.long
 def test_a_registry_killed_in_mid_push(project, registry):
     project.rows({}).run("build")
     publishing = project.start("publish")

@@ -59,7 +59,8 @@ def test_the_lines_of_steps_that_run_at_once_stay_apart(is_early_version):
         return {"digest": name, "name": name, "started": "2026-01-01T00:00:00.123456789Z", **more}
 
     def log(name, text):
-        return {"vertex": name, "data": base64.b64encode(text.encode()).decode()}
+        data = base64.b64encode(text.encode()).decode()
+        return {"vertex": name, "data": data, "timestamp": "2026-01-01T00:00:01Z"}
 
     ended = {"completed": "2026-01-01T00:00:02Z"}
     follower = Follower(lambda _: None, step_in=str.upper)

@@ -41,8 +41,12 @@ class _Vertex:
 
     number: int
     step: Step | None
+    started: datetime
     tail: deque[str] = field(default_factory=lambda: deque(maxlen=200))
     unfinished_line: bytes = b""
+
+    def age(self, time: str) -> str:
+        return f"{(datetime.fromisoformat(time) - self.started).total_seconds():.1f}"
 
 
 class Follower:
@@ -73,30 +77,29 @@ class Follower:
     def _update(self, status: dict[str, Any]) -> None:
         started = [each for each in status.get("vertexes") or () if each.get("started")]
         for each in (each for each in started if each["digest"] not in self.vertices):
-            vertex = _Vertex(len(self.vertices) + 1, self.step_in(each["name"]))
+            began = datetime.fromisoformat(each["started"])
+            vertex = _Vertex(len(self.vertices) + 1, self.step_in(each["name"]), began)
             self._say(self.vertices.setdefault(each["digest"], vertex), each["name"])
         for log in (log for log in status.get("logs") or () if log["vertex"] in self.vertices):
-            self._output(self.vertices[log["vertex"]], base64.b64decode(log.get("data") or ""))
+            data = base64.b64decode(log.get("data") or "")
+            self._output(self.vertices[log["vertex"]], data, log["timestamp"])
         for each in (each for each in started if each.get("completed")):
             vertex, error = self.vertices[each["digest"]], each.get("error")
-            self._output(vertex, b"\n")
-            began, ended = (datetime.fromisoformat(each[key]) for key in ("started", "completed"))
-            done = (
-                "CACHED" if each.get("cached") else f"DONE {(ended - began).total_seconds():.1f}s"
-            )
+            self._output(vertex, b"\n", each["completed"])
+            done = "CACHED" if each.get("cached") else f"DONE {vertex.age(each['completed'])}s"
             self._say(vertex, f"ERROR: {error}" if error else done)
             if error and not self.failed and "canceled" not in error:
                 self.failed = vertex
             elif vertex.step and not (error or each.get("cached")):
                 self.on_step(vertex.step, True)
 
-    def _output(self, vertex: _Vertex, data: bytes) -> None:
+    def _output(self, vertex: _Vertex, data: bytes, time: str) -> None:
         *lines, vertex.unfinished_line = re.split(b"[\r\n]", vertex.unfinished_line + data)
         for line in filter(None, (clean(each.decode(errors="replace")).rstrip() for each in lines)):
             if vertex.step and not vertex.tail:
                 self.on_step(vertex.step, False)
             vertex.tail.append(line)
-            self._say(vertex, line)
+            self._say(vertex, f"{vertex.age(time)} {line}")
 
     def _say(self, vertex: _Vertex, text: str) -> None:
         self.listen(Output(f"#{vertex.number} {clean(text)}"))
@@ -113,8 +116,8 @@ class Follower:
         return Follower(self.listen, self.step_in, self.on_step)
 
     def failure(self) -> BuildError:
-        failed = self.failed or _Vertex(0, None)
-        return BuildError(self.error, list(failed.tail), failed.step)
+        tail, step = (self.failed.tail, self.failed.step) if self.failed else ((), None)
+        return BuildError(self.error, list(tail), step)
 
 
 @contextmanager
