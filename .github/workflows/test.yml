@@ -14,7 +14,7 @@ jobs:
       - run: make unit
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - name: Make room for a real image
