@@ -5,7 +5,7 @@ ENGINE := scripts/with-engine
 TOOLS := $(CURDIR)/.venv/tools/bin
 PARALLEL := --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: build unit test test-long test-engines test-images test-gpu lint bench engine-stop test-tools
+.PHONY: build unit test test-long test-engines test-images sweep test-gpu lint bench engine-stop test-tools
 
 build: .venv/ready
 	$(ENGINE) $(BIN)/imgbuild matrix build $(ARGS)
@@ -30,6 +30,10 @@ test-engines: test-tools
 
 test-images: test-tools
 	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/images $(ARGS)
+
+# Forty GPU packages through `check` and a build's load tests. It is also a part of test-images.
+sweep: test-tools
+	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/images/test_sweep.py $(ARGS)
 
 # On the machine's own Python, with its torch or JAX: it installs nothing and needs no network.
 test-gpu:

@@ -29,7 +29,7 @@ def _heap_mb(pid):
     return next((int(line.split()[1]) / 1e3 for line in lines if line.startswith("RssAnon")), 0)
 
 
-def run(command, cwd=None, env=None):
+def run(command, cwd=None, env=None, expect=0):
     started, heap = time.perf_counter(), 0
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=cwd, env=env, **pipes) as process:
@@ -40,7 +40,7 @@ def run(command, cwd=None, env=None):
                 break
             except subprocess.TimeoutExpired:
                 continue
-    if process.returncode:
+    if process.returncode != expect:
         sys.exit(f"{command} failed:\n{out[-3000:]}{err[-3000:]}")
     return Run(time.perf_counter() - started, heap, out, err)
 

@@ -49,6 +49,17 @@ def measure(work):
     for folder in folders:
         shutil.rmtree(folder)
     _packages(work)
+    _refusal(work)
+
+
+def _refusal(work):
+    wide = {"framework": "torch", "version": "latest", "archs": ["GTX 1080", "RTX 5090"]}
+    cache = work / "empty"
+    env = {**os.environ, "IMGBUILD_CACHE": str(cache)}
+    done = run([*IMGBUILD, "matrix", "lock"], _matrix(work / "wide", [wide]), env, expect=1)
+    row("A refusal by `matrix lock`, with an empty cache", done.seconds, None, "s", 10, ratio=False)
+    wheels = len(list(cache.glob("measured-*/*")))
+    row("Wheels that it downloads", wheels, None, "", 0, ratio=False)
 
 
 def _packages(work):

@@ -28,6 +28,7 @@ def run(tiny_tag, driver):
         ({"gpus": "130"}, "0", "gpu-unknown", "sm_130"),
         ({"gpus": "86", "STANDIN_LEVEL": "11080"}, "0", "driver-too-old", "525.60.13"),
         ({"fault": "803"}, "0", "driver-broken", "reboot"),
+        ({"fault": "802"}, "0", "fabric-manager-missing", "nvidia-fabricmanager"),
         ({"fault": "crash"}, "0", "driver-crashed", "crashed"),
         ({"fault": "hang", "IMGBUILD_PROBE_TIMEOUT": "1"}, "0", "driver-hung", "hangs"),
         ({"gpus": ""}, "0", "no-gpu", "shows no GPU"),

@@ -115,3 +115,25 @@ def test_what_a_package_never_loads_here_does_not_fail_it(project, tmp_path):
         assert loads == ["passed", "passed", "skipped"]
         named = project.rows({"packages": ["imgbuild-many", "imgbuild-codec"]})
         assert "libav.so.1: cannot open" in str(named.run("build", expect=1).cell["findings"])
+
+
+def test_a_library_is_loaded_as_its_package_does_and_imports_share_a_process(project, tmp_path):
+    """Only the module's RPATH finds what the library links, as after auditwheel."""
+    rpath = ["-Wl,--disable-new-dtags,-rpath,$ORIGIN/../engine.libs"]
+    files = {
+        "engine/__init__.py": LOADS,
+        "engine/_C.so": library(needed=["libengine-1.so"], flags=rpath),
+        "engine.libs/libengine-1.so": library(
+            WIDE, soname="libengine-1.so", needed=["libomp-2.so"]
+        ),
+        "engine.libs/libomp-2.so": library(soname="libomp-2.so"),
+    }
+    binaries.wheel(tmp_path, "imgbuild-engine", "1", files)
+    crash = "import os, sys\nif 'engine' in sys.modules:\n    os.kill(os.getpid(), 11)"
+    add(tmp_path, "later", library(WIDE), crash)
+    with Index(tmp_path) as index:
+        row = {"packages": ["imgbuild-engine", "imgbuild-later"], "index": index.url}
+        cell = project.rows(row).run("build", expect=1).cell
+    failed = [test["name"] for test in cell["tests"] if test["status"] == "failed"]
+    assert failed == ["import together"] and causes(cell) == ["symbol-clash"]
+    assert "load imgbuild-engine" in [test["name"] for test in cell["tests"]]

@@ -29,7 +29,7 @@ def fatbin(sass=(), ptx=(), isa=(8, 0)):
     return wrap(b"".join([*(entry(2, t) for t in sass), *(entry(1, t, isa, 80) for t in ptx)]))
 
 
-def library(code=b"", *, source="", soname=None, needed=(), runpath=None, sections=None):
+def library(code=b"", *, source="", soname=None, needed=(), runpath=None, sections=None, flags=()):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for number, (section, data) in enumerate({".nv_fatbin": code, **(sections or {})}.items()):
@@ -44,7 +44,7 @@ def library(code=b"", *, source="", soname=None, needed=(), runpath=None, sectio
         for each in needed:
             (folder / each).write_bytes(_stub(each))
         command = ["gcc", "-shared", "-fPIC", "a.c", "-o", "out", "-Wl,--no-as-needed"]
-        subprocess.run([*command, *options, *needed], cwd=folder, check=True)
+        subprocess.run([*command, *options, *flags, *needed], cwd=folder, check=True)
         return (folder / "out").read_bytes()
 
 

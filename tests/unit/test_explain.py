@@ -88,6 +88,20 @@ LINES = {
     "ValueError: MLA decode requires SM100, SM103 or SM107, got 86": ["no-kernel-for-gpu"],
     "ValueError: FP8 output requires SM89+ (Ada/Hopper)": ["dtype-unsupported"],
     "RuntimeError: Could not load libtorchcodec. Likely causes:": ["system-library-missing"],
+    "ImportError: libx.so: cannot enable executable stack as shared object requires": [
+        "executable-stack"
+    ],
+    "/lib/libm.so.6: version `GLIBC_2.38' not found (required by /x/_C.so)": ["glibc-too-old"],
+    "libstdc++.so.6: version `GLIBCXX_3.4.30' not found": ["python-dependency"],
+    "Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized": [
+        "fabric-manager-missing"
+    ],
+    "failed call to cuInit: CUDA_ERROR_SYSTEM_NOT_READY": ["fabric-manager-missing"],
+    "Failed to get driver entry point 'cuDeviceGetUuid' (CUDA error 1)": ["driver-too-new"],
+    "NVRM: The 590.44 NVIDIA driver will ignore this GPU.": ["driver-too-new"],
+    "CommandLine Error: Option 'help-list' registered more than once!": ["symbol-clash"],
+    "Please compile with -DKIT_ENABLE_GPU=ON.": ["cpu-only-build"],
+    "Check failed: allow_missing: Device API cuda is not enabled.": ["cpu-only-build"],
     "非法指令": ["cpu-instructions"],
 }
 HEALTHY = """\

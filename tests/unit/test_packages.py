@@ -85,9 +85,9 @@ def test_a_dependency_may_do_without_a_plain_library(world):
     assert causes(world.check(1, packages=["codec"])) == ["system-library-missing"]
 
 
-def test_a_dependency_warns_once_and_does_not_limit(world):
+def test_a_gpu_packages_dependency_warns_once_and_does_not_limit(world):
     world.add("kit", "1", {"_C.so": library(NEW)})
-    world.add("app", "1", {}, ["kit"])
+    world.add("app", "1", {"_C.so": library(WIDE)}, ["kit"])
     cell = world.check(0, packages=["app"], archs=[50, 75])
     assert causes(cell, "warning") == ["no-kernel-for-gpu"]
     assert cell["archs"]["sm_50"]["verdict"] == "native"

@@ -16,8 +16,9 @@ from imgbuild.scan import contents
 from imgbuild.scan.tree import NULL_DRIVER, Tree
 from imgbuild.verdict.installed.assess import Audit, Intent, assess
 from imgbuild.verdict.judge import Demands
-from imgbuild.verdict.judging import Judged, demands
+from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.problems import NOTHING_TO_JUDGE
+from imgbuild.verdict.required import demands
 
 _RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELEASE}\n"]
 

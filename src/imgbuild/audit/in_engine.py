@@ -28,7 +28,9 @@ PATTERNS = {
     "whole": patterns.PTXAS.pattern,  # its version is in its text
     "cuda_name": patterns.CUDA_NAME.decode(),
     "framework": patterns.FRAMEWORK_SYMBOL.decode(),
-    "symbols": b" ".join([patterns.MODULE_SYMBOL, patterns.NVRTC_SYMBOL]).decode(),
+    "glibc": patterns.GLIBC_VERSION.decode(),
+    "symbols": b" ".join(patterns.SYMBOLS).decode(),
+    "constants": b" ".join(patterns.CONSTANTS).decode(),
 }
 _PACKED = "/opt/imgbuild/skimmed"
 _updating = threading.Lock()

@@ -14,7 +14,7 @@ from imgbuild.scan import records
 from imgbuild.scan.metadata import Distribution, distributions, linux
 from imgbuild.scan.tree import Tree
 from imgbuild.support import sets
-from imgbuild.verdict.judging import required_names
+from imgbuild.verdict.required import required_names
 
 _MOVE_IT = "Take that out of `run` or `copy`, and name the version that you want under `packages`."
 

@@ -22,7 +22,7 @@ from imgbuild.render import host
 from imgbuild.render.context import Context
 from imgbuild.render.plan import VENDOR
 from imgbuild.support.once import Once
-from imgbuild.verdict.judging import required_names
+from imgbuild.verdict.required import required_names
 
 _SIMULATE = r"""set -e
 source <(printf %s "$0") /tmp/settings /etc/ssl/certs/ca-certificates.crt

@@ -82,19 +82,20 @@ def remember(artifact: Artifact) -> None:
 
 
 def _brief(artifact: Artifact) -> Artifact:
-    """Keep only the device code of frameworks and NVIDIA's libraries. The rest is megabytes."""
+    """Of frameworks and NVIDIA's libraries, keep what decides a verdict. The rest is megabytes."""
     if not (
         artifact.framework or artifact.source == "conda" or sonames.is_toolkit_wheel(artifact.name)
     ):
         return artifact
+    kept = ("path", "main", "other", "damage", "executable_stack")
     libraries = tuple(
-        Library(path=lib.path, main=lib.main, other=lib.other, damage=lib.damage)
+        Library(**{key: getattr(lib, key) for key in kept})
         for lib in artifact.libraries
-        if lib.main or lib.other or lib.damage
+        if lib.main or lib.other or lib.damage or lib.executable_stack
     )
     pinned = tuple(text for text in artifact.depends if "==" in text)
     return replace(
-        artifact, whole=False, libraries=libraries, claims=(), modules=(), depends=pinned
+        artifact, whole=False, libraries=libraries, claims=(), modules=(), extras=(), depends=pinned
     )
 
 

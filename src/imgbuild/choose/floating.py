@@ -38,21 +38,31 @@ def candidates(wanted: Requirements, targets: Targets, finder: Finder) -> Iterat
         offered = [Version(each).public for each in finder.versions(framework.wheel_names[0])]
         listed = offered if wanted.index else [*known, *offered]
 
+    row = replace(BareRow.of(wanted, targets), cuda=None)
+
     def serves(release: str) -> bool:
-        return bool(passes(replace(BareRow.of(wanted, targets), version=release, cuda=None)))
+        return bool(passes(replace(row, version=release)))
 
     allowed = sorted(SpecifierSet(specifier(wanted)).filter(set(listed)), key=Version, reverse=True)
+    is_any_tried = False
     for release in allowed:
         older = [each for each in known if Version(each) < Version(release)]
         newer = [each for each in known if Version(each) > Version(release)]
-        promising = (
-            not older
-            or serves(older[-1])
-            or (serves(newer[0]) if newer else not any(map(serves, older)))
-        )
-        is_always_tried = release in known or wanted.index or release == allowed[-1]
+        promising = any(map(serves, [*older[-1:], *newer[:1]])) or not (older or newer)
+        if older and not newer:
+            promising = promising or _lacks_only_new_gpus(replace(row, version=older[-1]))
+        is_last_hope = release == allowed[-1] and not is_any_tried
+        is_always_tried = release in known or wanted.index or is_last_hope
         if is_always_tried or (promising and _has_its_cuda(wanted, release, older[-1:], newer[:1])):
+            is_any_tried = True
             yield release
+
+
+def _lacks_only_new_gpus(row: BareRow) -> bool:
+    """A later release may add a GPU, and never brings one back."""
+    served = [arch for arch in tables.DESKTOP_ARCHS if passes(row.aimed(archs=(arch,)))]
+    newest = max(map(tables.number, served), default=1000)
+    return all(arch in served or tables.number(arch) > newest for arch in row.targets.archs)
 
 
 def _has_its_cuda(wanted: Requirements, release: str, older: list[str], newer: list[str]) -> bool:

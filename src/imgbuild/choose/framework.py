@@ -1,5 +1,6 @@
 """Choosing the published build of a framework that a row will install."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,11 +11,12 @@ from imgbuild.choose.finder import Finder
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.frameworks.base import Framework
 from imgbuild.model import Artifact, Assessment, Finding, Requirements, Stack, Targets, Versions
-from imgbuild.reference import tables
+from imgbuild.reference import facts, tables
 from imgbuild.reference.pythons import OLDEST_PYTHON, PREFERRED_PYTHON, closest_first
 from imgbuild.support.text import agree, listing, numbers
-from imgbuild.verdict import judging
+from imgbuild.verdict import judging, together
 from imgbuild.verdict.code import of_framework
+from imgbuild.verdict.glibc import Glibc
 from imgbuild.verdict.judge import Demands, platform_findings, unknown
 from imgbuild.verdict.kernels import BuiltIn
 
@@ -38,8 +40,18 @@ class FrameworkChoice:
         return frameworks.ALL[self.wanted.framework]
 
     @property
+    def glibc(self) -> Glibc:
+        return _glibc(self.wanted)
+
+    @property
     def built_for_cuda(self) -> str | None:
         return self.assessment.stacks[0].built_for.cuda
+
+
+def _glibc(wanted: Requirements) -> Glibc:
+    """A `run` line may clear a library's wish for an executable stack, so then a build decides."""
+    allows = wanted.allows_executable_stack or wanted.has_run_lines
+    return Glibc(version=facts.glibc_of(wanted.base), allows_executable_stack=allows)
 
 
 def choose(
@@ -195,7 +207,10 @@ def _with_build(
         message = f"{subject} cannot be made"
         raise CellFailed("unknown-build", message, "Use a later one.", (reason,))
     judged = judging.framework(entry, code, subject, targets)
-    findings = [replace(finding, package=entry.name) for finding in judged.findings]
+    at_import = [lib for lib in entry.libraries if re.match(framework.at_import, lib.name)]
+    findings = [*judged.findings, *_glibc(wanted).findings(subject, at_import, "error")]
+    findings = [replace(finding, package=entry.name) for finding in findings]
+    findings += together.on_cards({a.name: a.version for a in libraries.measured}, targets.cards)
     archs = code.supports("predicted", tables.including(targets.archs))
     if libraries.from_base:
         doubt, source = unknown(archs, "predicted"), wanted.cuda_from or wanted.base

@@ -15,6 +15,9 @@ from imgbuild.reference import tables
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.judge import unknown
 
+# A proposal is checked on the default base, and its fix would hide the one for these.
+_NOT_THE_RELEASE = {"executable-stack", "driver-too-new"}
+
 
 def predict(
     wanted: Requirements, targets: Targets, pins: Mapping[str, str], finder: Finder
@@ -46,9 +49,11 @@ def _with_proposal(
     wanted: Requirements, targets: Targets, refusal: Assessment, *, keep_fix: bool
 ) -> Assessment:
     row = BareRow.of(wanted, targets)
-    if targets.arm_targets or not (advice := proposal(row)):
+    causes = {finding.cause for finding in refusal.findings}
+    if targets.arm_targets or causes & _NOT_THE_RELEASE or not (advice := proposal(row)):
         return refusal
-    has_old_gpu = any(50 <= tables.number(arch) < 75 for arch in targets.archs)
+    gpus = list(map(tables.number, targets.archs))
+    has_old_gpu = any(50 <= gpu < 75 for gpu in gpus) and max(gpus) < 100
     drops_old_gpus = numbers(wanted.version) >= (2, 8) and not (wanted.cuda or wanted.wheel)
     if frameworks.ALL[wanted.framework].has_own_index and has_old_gpu and drops_old_gpus:
         advice += " Or try `cuda: 12.6`, a build on PyTorch's own index that keeps older GPUs."

@@ -39,7 +39,8 @@ class BareRow:
 
     def __str__(self) -> str:
         keys = {key: getattr(self, key) for key in ("framework", "version", *_PINS)}
-        keys |= {"driver": self.targets.driver, "archs": f"[{', '.join(self.targets.archs)}]"}
+        archs = ", ".join([*self.targets.archs, *self.targets.cards])
+        keys |= {"driver": self.targets.driver, "archs": f"[{archs}]"}
         keys["allow_jit"] = "true" if self.targets.allow_jit else None
         return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items() if value) + "}"
 

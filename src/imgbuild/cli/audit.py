@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from imgbuild.cli import output
 from imgbuild.cli.options import Driver, Json, driver_version
 from imgbuild.model import ARM64, IMAGE_PLATFORM, Platform
-from imgbuild.reference.cards import needs_arm, parse_arch
+from imgbuild.reference.cards import needs_arm, parse_arch, with_faults
 from imgbuild.report import documents, terminal
 
 
@@ -47,6 +47,7 @@ def audit(
     demands = Demands(
         archs=archs,
         arm_targets=arm_targets,
+        cards=with_faults(each(arch)),
         platform=Platform.of(platform) if platform else implied,
         states_platform=bool(platform),
         driver=driver_version(driver),

@@ -10,6 +10,7 @@ from imgbuild.diagnose.logs import explain_text
 from imgbuild.support.text import clean
 
 _LINES = 400
+_MISMATCHES = ("python-dependency", "executable-stack", "glibc-too-old", "symbol-clash")
 _PREFIX = re.compile(r"^(\[rank[0-9]+\]: |\(\w+ pid=[0-9]+\) )")
 _EXCEPTION = re.compile(r"([\w.]*(Error|Exception|Exit|Interrupt|HaltServer)\w*)( \[\w+\])?(:|$)")
 # A supervisor's own error says only that its worker has failed.
@@ -50,7 +51,7 @@ def _is_fault(line: str, above: list[str]) -> bool:
 
 def _is_mismatch(line: str) -> bool:
     """Two packages that do not fit together fail with errors of many types."""
-    return any(finding.cause == "python-dependency" for finding in explain_text(line))
+    return any(finding.cause in _MISMATCHES for finding in explain_text(line))
 
 
 def _follows_from_earlier(line: str, above: list[str]) -> bool:

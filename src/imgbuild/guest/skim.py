@@ -51,17 +51,26 @@ def _names(data: mmap.mmap, dynamic: Span, strings: Span) -> Iterator[Tuple[int,
             yield tag, (start, data.find(b"\0", start, strings[1]) + 1 or strings[1])
 
 
+def _first_of_each(data: mmap.mmap, words: str, span: Span) -> Iterator[Span]:
+    for word in words.encode().split():
+        at = data.find(word, *span)
+        if at >= 0:
+            yield at, at + len(word)
+
+
 def _library(data: mmap.mmap, patterns: Dict[str, str]) -> Iterator[Span]:
     table, row, count, names = struct.unpack_from("<40xQ10xHHH", data)
+    segments, segment_size, segment_count = struct.unpack_from("<32xQ14xHH", data)
     yield 0, 64
+    yield segments, segments + segment_size * segment_count
     yield table, table + row * count
     sections = [struct.unpack_from("<IIQ8xQQI", data, table + n * row) for n in range(count)]
     spans = [(start, min(len(data), start + size)) for _, _, _, start, size, _ in sections]
     yield spans[names]
     symbols: List[Span] = []
     links_driver = False
-    cuda_name, framework = (
-        re.compile(patterns[key].encode()) for key in ("cuda_name", "framework")
+    cuda_name, framework, glibc = (
+        re.compile(patterns[key].encode()) for key in ("cuda_name", "framework", "glibc")
     )
     for (name, kind, flags, _, _, link), span in zip(sections, spans):
         at = spans[names][0] + name
@@ -70,11 +79,12 @@ def _library(data: mmap.mmap, patterns: Dict[str, str]) -> Iterator[Span]:
         elif kind == _PROGBITS and flags & (_ALLOCATED | _EXECUTABLE) == _ALLOCATED:
             yield from _fatbins(data, *span, with_gaps=False)
             yield from (match.span() for match in cuda_name.finditer(data, *span))
+        if data[at : at + 8] == b".rodata\0":
+            yield from _first_of_each(data, patterns["constants"], span)
         if kind == _DYNSYM:
             symbols += [span, spans[link]]
-            for text in patterns["symbols"].split():
-                at = data.find(text.encode(), *spans[link])
-                yield (at, at + len(text)) if at >= 0 else (0, 0)
+            yield from _first_of_each(data, patterns["symbols"], spans[link])
+            yield from (match.span() for match in glibc.finditer(data, *spans[link]))
         elif kind == _DYNAMIC:
             yield span
             for tag, (start, end) in _names(data, span, spans[link]):

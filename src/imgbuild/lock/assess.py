@@ -1,7 +1,7 @@
 """Judging the packages of a lock, from their measurements and with no image."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
@@ -15,7 +15,7 @@ from imgbuild.model import DEFAULT_BASE, Artifact, Assessment, Finding, Library,
 from imgbuild.reference import facts, sonames
 from imgbuild.support import sets
 from imgbuild.support.text import agree, numbers, some_of
-from imgbuild.verdict import judging, problems
+from imgbuild.verdict import judging, problems, required, together
 from imgbuild.verdict.judge import unknown, worst
 from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.kernels import is_vendor_decider
@@ -34,10 +34,12 @@ class InLock:
         python: str,
         finder: Finder,
         sources: Sequence[SourcePin] = (),
+        locks_nvcc: bool | None = None,  # None while the lock is still to be made
     ) -> None:
+        self.glibc, self.nvcc = choice.glibc, _nvcc(choice, locks_nvcc)
         self.choice, self.pins, self.finder = choice, pins, finder
         self.cuda = choice.built_for_cuda
-        self.demands = judging.demands(with_source_names(choice.wanted, sources), choice.targets)
+        self.demands = required.demands(with_source_names(choice.wanted, sources), choice.targets)
         measured = _measured(pins, self.demands.required, python, finder)
         self.entries = [*filter(None, measured.values())]
         self.unread = [name for name, entry in measured.items() if not entry]
@@ -49,6 +51,14 @@ class InLock:
         self._names = {n for e in every for lib in e.libraries for n in (lib.name, lib.soname)}
         self._conda = {each.name: each for each in choice.cuda.conda}
         self._exports: dict[str, set[int] | None] = {}
+
+    def versions(self, package: Artifact | None = None) -> Mapping[str, str]:
+        return {pin.name: pin.version for pin in self.pins}
+
+    def cudnn(self, package: Artifact) -> str | None:
+        name = f"libcudnn.so.{numbers(package.built_for.cudnn or '0')[0]}"
+        holder = self._wheel(name) or self._conda.get("cudnn")
+        return holder.version if holder else None
 
     def wheels_of(self, name: str) -> list[Pin]:
         family = sonames.family(name)
@@ -131,7 +141,7 @@ class InLock:
         ]
         if not all(whole):
             # Reading the symbols means downloading the framework. An exact pin is proof enough.
-            stated = (judging.requirement(text) for text in package.depends)
+            stated = (required.requirement(text) for text in package.depends)
             if not self.finder.online or any(
                 r.name == own[0].name and any(s.operator == "==" for s in r.specifier)
                 for r in stated
@@ -148,13 +158,24 @@ class InLock:
         return self._exports[framework]
 
 
+def _nvcc(choice: FrameworkChoice, is_locked: bool | None) -> Presence:
+    wanted = choice.wanted
+    if is_locked is None:
+        is_locked = numbers(choice.built_for_cuda or "0") >= (12,)
+    if is_locked and not wanted.has_no_compiler:
+        return "found"
+    named = (*wanted.apt, *wanted.packages.conda)
+    may_have = wanted.has_run_lines or any(re.search("nvcc|cuda-?toolkit", n) for n in named)
+    return "unknown" if may_have or wanted.base != DEFAULT_BASE else "absent"
+
+
 @cache
 def _is_known_gpu_package(name: str) -> bool:
     return facts.of(name, "0").compiles or any(each.whole for each in catalogue.builds(name))
 
 
 def _measured(
-    pins: Sequence[Pin], required: Collection[str], python: str, finder: Finder
+    pins: Sequence[Pin], named: Collection[str], python: str, finder: Finder
 ) -> dict[str, Artifact | None]:
     """Of a framework's own dependencies, only those that are known to use a GPU are read."""
 
@@ -172,7 +193,7 @@ def _measured(
         if pin.layer != "framework" and not sonames.is_toolkit_wheel(pin.name)
         if pin.layer == "packages"
         or _is_known_gpu_package(pin.name)
-        or (pin.name in required and pin.layer == "large")
+        or (pin.name in named and pin.layer == "large")
     ]
     found = {pin.name: finder.known(pin.name, pin.sha256) for pin in chosen}
     if rest := [pin for pin in chosen if not found[pin.name]]:
@@ -194,6 +215,8 @@ def assess(around: InLock) -> tuple[Assessment, list[Judged]]:
         ]
     found, judged = judging.judge(ours, entries, around, around.demands, "predicted", around.cuda)
     findings = [*choice.assessment.findings, *found.findings, *_cpu_build_beside(choice, pins)]
+    findings += together.nvidia_overwrites(around.versions(), around.cuda)
+    findings += together.on_cards(around.versions(), choice.targets.cards)
     packages, archs = found.packages, found.archs
     if choice.cuda.from_base:
         archs = choice.assessment.archs
@@ -202,12 +225,12 @@ def assess(around: InLock) -> tuple[Assessment, list[Judged]]:
         findings.append(_unread(unread))
     for entry in (entry for entry in entries if entry.has_cuda_source):
         findings.append(_from_source(entry))
-        doubt, required = unknown(archs, "predicted"), entry.name in around.demands.required
+        doubt, is_required = unknown(archs, "predicted"), entry.name in around.demands.required
         packages += (
-            Package(name=entry.name, version=entry.version, required=required, archs=doubt),
+            Package(name=entry.name, version=entry.version, required=is_required, archs=doubt),
         )
-        archs = worst([archs, doubt]) if required else archs
-    if not unread and not any(package.required for package in packages):
+        archs = worst([archs, doubt]) if is_required else archs
+    if not unread and not any(package.required for package in packages) and found.ok:
         findings.append(problems.NOTHING_TO_JUDGE)
     assessment = replace(
         choice.assessment, archs=archs, packages=packages, findings=tuple(dict.fromkeys(findings))
@@ -224,7 +247,7 @@ def _cpu_build_beside(choice: FrameworkChoice, pins: Sequence[Pin]) -> list[Find
         Artifact(source="pypi", name=p.name, version=p.version) for p in pins if p.name == twin
     )
     return [
-        problems.overwrite(choice.judged.entry, each, choice.framework.modules[0]) for each in twins
+        together.overwrite(choice.judged.entry, each, choice.framework.modules[0]) for each in twins
     ]
 
 

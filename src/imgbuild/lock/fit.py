@@ -1,69 +1,44 @@
-"""Fitting packages to a framework: adding CUDA libraries, and stepping back from bad releases."""
+"""Fitting packages to a framework: stepping back from the releases that do not fit."""
 
-import re
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.version import Version
 
-from imgbuild.choose.cuda import CUDNN_DROPS_OLD_GPUS
+from imgbuild import catalogue
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import FrameworkChoice
 from imgbuild.errors import CellFailed
 from imgbuild.fetch import pypi
 from imgbuild.lock import python
+from imgbuild.lock.adjust import Adjuster
 from imgbuild.lock.assess import InLock, assess
-from imgbuild.lock.lockfile import Pin
+from imgbuild.lock.attempt import Attempt
 from imgbuild.lock.python import Resolution, Steering
-from imgbuild.model import Assessment, Finding
-from imgbuild.reference import facts, sonames, tables
+from imgbuild.reference import sonames, tables
 from imgbuild.spec.project.stated import name_of
+from imgbuild.support.limits import Allowance
 from imgbuild.support.text import listing, numbers
-from imgbuild.verdict.judging import Judged, requirement
+from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.needs import extends
 from imgbuild.verdict.problems import MENDABLE
+from imgbuild.verdict.required import requirement
 
+# The causes that a change to the row mends too, so that their own fix stays beside a release.
+_OWN_FIX = ("slow-ptx-jit", "driver-too-old", "glibc-too-old", "symbol-clash")
 _ONE_BY_ONE = 4  # releases to try before the search starts to double its step
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """One resolution, and its verdicts."""
-
-    resolution: Resolution
-    assessment: Assessment
-    packages: list[Judged]
-    around: InLock
-    limits: tuple[str, ...]
-    notes: tuple[str, ...]
-
-    @property
-    def pins(self) -> Sequence[Pin]:
-        return self.resolution.pins
-
-    def package(self, name: str) -> Judged | None:
-        return next((each for each in self.packages if each.entry.name == name), None)
-
-    def faults(self, name: str) -> list[Finding]:
-        """A package's findings that another release might mend, warnings on targets included."""
-        package = self.package(name)
-        return [
-            finding
-            for finding in (package.findings if package and not package.bundled else ())
-            if finding.cause in MENDABLE
-            if finding.severity == "error" or (finding.arch and package and not package.required)
-        ]
-
-    @property
-    def errors(self) -> set[str | None]:
-        return {f.package for f in self.assessment.findings if f.severity == "error"}
 
 
 class Fitter:
     def __init__(
-        self, choice: FrameworkChoice, python: str, prefer: Resolution, finder: Finder
+        self,
+        choice: FrameworkChoice,
+        python: str,
+        prefer: Resolution,
+        finder: Finder,
+        allowance: Allowance,  # for the searches, which download a wheel at each step
     ) -> None:
+        self.allowance = allowance
         self.choice, self.python = choice, python
         self.wanted, self.targets = choice.wanted, choice.targets
         self.prefer, self.finder = prefer, finder
@@ -81,6 +56,8 @@ class Fitter:
         ):
             tried.add(name)
             fault = best.faults(name)[0]
+            if name in best.errors:
+                self.finder.announce(f"{fault.message}; looking for a release that fits")
             better = None if self._is_pinned(name) else self._search(name, best)
             if better and (name in best.errors or _moves_only(name, best, better)):
                 release = next(pin.version for pin in better.pins if pin.name == name)
@@ -91,8 +68,10 @@ class Fitter:
             elif name in best.errors:
                 fixes[name] = self._advice(name, best) + self._or_compile(name, best)
         findings = (
-            replace(f, fix=fixes[f.package], remedy=None)
-            if f.package in fixes and f.severity == "error" and f.cause in MENDABLE
+            replace(
+                f, fix=f"{f.fix} {fixes[f.package]}" if f.cause in _OWN_FIX else fixes[f.package]
+            )
+            if f.package in fixes and f.severity == "error" and f.cause in MENDABLE and not f.remedy
             else f
             for f in best.assessment.findings
         )
@@ -109,13 +88,28 @@ class Fitter:
 
     def _advice(self, name: str, best: Attempt) -> str:
         beside = f"{self.wanted.framework} {self.wanted.version} and {listing(self.targets.archs)}"
-        if self._stated(name) and (found := self._search(name, best, freed=True)):
+        if self._stated(name) and (
+            found := self._catalogued(name, best) or self._search(name, best, freed=True)
+        ):
             release = next(pin.version for pin in found.pins if pin.name == name)
             return f"{name} {release} fits {beside}: write `{name}=={release}`, or no version."
+        limit = f" in {self.allowance.seconds} s (IMGBUILD_SEARCH_TIMEOUT)"
         return (
-            f"No release of {name} was found that fits {beside}. Choose another `version` or other "
+            f"No release of {name} that fits {beside} was found"
+            f"{limit if self.allowance.ran_out else ''}. Choose another `version` or other "
             f"`archs`; or, if the image is of use without it, add `optional: [{name}]`."
         )
+
+    def _catalogued(self, name: str, start: Attempt) -> Attempt | None:
+        """A release that fits, among those that need no download to be judged."""
+        for known in reversed(catalogue.builds(name)):
+            steering = Steering(limits=(*start.limits, f"{name}=={known.version}"), freed=name)
+            with suppress(CellFailed):
+                if self.allowance.remains() and not (found := self._attempt(steering, name)).faults(
+                    name
+                ):
+                    return found
+        return None
 
     def _or_compile(self, name: str, best: Attempt) -> str:
         version = next(pin.version for pin in best.pins if pin.name == name)
@@ -126,7 +120,7 @@ class Fitter:
         return ""
 
     def _attempt(self, steering: Steering, moving: str = "") -> Attempt:
-        """Resolve, and add missing CUDA libraries until none is missing."""
+        """Resolve, with the changes to CUDA's libraries and NumPy that the packages need."""
         prefer = replace(self.prefer, pins=[p for p in self.prefer.pins if p.name != moving])
         notes: list[str] = []
 
@@ -136,74 +130,37 @@ class Fitter:
             return Attempt(found, *assess(around), around, steering.limits, tuple(notes))
 
         found = once(steering)
-        while more := {
-            text: who for text, who in self._additions(found) if text not in steering.added
-        }:
-            steering = replace(steering, added=(*steering.added, *more))
-            for who in dict.fromkeys(more.values()):
-                names = (name_of(text) for text, user in more.items() if user == who)
-                notes.append(f"added {listing(names)} for {who}")
+        while (adjusted := Adjuster(self.choice).next_change(steering, found))[0] != steering:
+            steering, before = adjusted[0], len(notes)
+            notes += adjusted[1]
             try:
                 found = once(steering)
             except CellFailed:
-                break  # they clash with the packages, and the last attempt reports them as missing
+                del notes[before:]
+                break  # they clash with the packages, and the last attempt reports what is wrong
         return found
-
-    def _additions(self, attempt: Attempt) -> Iterator[tuple[str, str]]:
-        around, ours = attempt.around, numbers(self.cuda)[0]
-        for each in attempt.packages:
-            entry = each.entry
-            if each.bundled or each.cudas:
-                continue
-            cuda = sonames.cuda_of(each.needs.cuda) or entry.built_for.cuda or self.cuda
-            major = numbers(cuda)[0]
-            # CUDA 13's wheels have a folder of their own, so an older CUDA can lie beside them.
-            if major != ours and (
-                extends(entry.libraries) or not self.choice.build or not major < 13 <= ours
-            ):
-                continue
-            wants = facts.of(entry.name, entry.version).wants
-            for name in (*each.needs.having("absent"), *(f"lib{family}.so" for family in wants)):
-                family = sonames.family(name)
-                comes_from_conda = self.choice.cuda.conda and not sonames.version(name)
-                if not family or major < 11 or comes_from_conda:
-                    continue
-                wheel = sonames.wheel_name(sonames.WHEELS[family], major)
-                rivals = [pin.name for pin in around.wheels_of(name)]
-                if wheel in self.wanted.packages.without or any(
-                    n == wheel or re.search("-cu[0-9]+$", n) for n in rivals
-                ):
-                    continue
-                yield wheel + self._specifier(name, major), entry.name
-
-    def _specifier(self, name: str, major: int) -> str:
-        family = sonames.family(name)
-        cuda = numbers(self.cuda)
-        if family in ("cudart", "nvrtc") and cuda[0] == major and cuda >= (11, 7):
-            return f"=={self.cuda}.*"
-        exact = f"=={sonames.major(name)}.*" if sonames.follows_wheel(name) else ""
-        has_old_gpu = any(tables.number(arch) < 75 for arch in self.targets.archs)
-        if family == "cudnn" and major < 13 and has_old_gpu:
-            return ",".join(filter(None, [exact, f"<{CUDNN_DROPS_OLD_GPUS}"]))
-        return exact
 
     def _search(self, name: str, start: Attempt, *, freed: bool = False) -> Attempt | None:
         """The newest release that fits. The resolver skips those that their metadata rules out."""
-        was = start.package(name)
+        was, seen = start.package(name), set[str]()
+        had_code, is_tied = was and was.code, was and extends(was.entry.libraries)
 
         def at_most(release: str | None) -> tuple[Attempt, Judged] | None:
             limit = f"{name}<={Version(release).public}" if release else f"{name}>=0"
             steering = Steering(limits=(*start.limits, limit), freed=name if freed else None)
             with suppress(CellFailed):
                 found = self._attempt(steering, name)
-                # A release from before it had GPU code fits everything, and is of no use.
-                if (package := found.package(name)) and (package.code or not (was and was.code)):
+                # A release from before it had GPU code fits everything, and is of no use. An
+                # extension is tied to one framework, and may well be for the CPU beside it.
+                package = found.package(name)
+                if package and (package.code or extends(package.entry.libraries) or not had_code):
+                    seen.add(package.entry.version)
                     return found, package
             return None
 
         releases: list[str | None] = [None, *self.finder.versions(name)]
         too_new, bound, misses, best = -1, len(releases), 0, None
-        while too_new + 1 < bound:
+        while too_new + 1 < bound and self.allowance.remains():
             step = 2 ** max(0, misses - _ONE_BY_ONE)
             index = (
                 min(too_new + step, bound - 1) if bound == len(releases) else (too_new + bound) // 2
@@ -215,6 +172,12 @@ class Fitter:
                 too_new, misses = max(index, newer - 1), misses + 1
             else:
                 best, bound = found if found and not found.faults(name) else best, index
+        # Missing symbols do not tell too new from too old, so the steps may have passed the fit.
+        for release in releases[1:bound] if is_tied and not best else ():
+            if release not in seen and self.allowance.remains():
+                found, _ = at_most(release) or (None, None)
+                if not found or not found.faults(name):
+                    return found
         return best
 
     def _is_too_old(self, package: Judged, attempt: Attempt) -> bool:

@@ -13,8 +13,8 @@ from imgbuild.lock.lockfile import Lock, LockResult
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Assessment, Requirements, Targets
 from imgbuild.support.once import Once
-from imgbuild.verdict.judging import requirement
 from imgbuild.verdict.problems import MENDABLE
+from imgbuild.verdict.required import requirement
 
 
 class Locker:
@@ -77,7 +77,8 @@ class Locker:
             found = predict(exact, targets, lock.versions(), finder)
             if not isinstance(found, Assessment):
                 python = lock.versions()["python"]
-                found, _ = assess(InLock(found, lock.pypi, python, finder, lock.sources or ()))
+                sources, has_nvcc = lock.sources or (), lock.has_nvcc
+                found, _ = assess(InLock(found, lock.pypi, python, finder, sources, has_nvcc))
             return LockResult(exact.version, _advising_to_lock(found), lock if found.ok else None)
 
         return self._once(("judge", wanted, targets, lock.model_dump_json()), work)

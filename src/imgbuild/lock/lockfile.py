@@ -12,11 +12,12 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 
 from imgbuild.errors import BadInput, CellFailed
 from imgbuild.model import Assessment, Component, Packages, Requirements
+from imgbuild.reference import facts
 
 FILE = "lock.json"
 UNKNOWN_VERSION = "0"  # for a folder whose version only its build can tell
 Layer = Literal["cuda", "python", "framework", "large", "small", "packages", "compiler", "nvcc"]
-_BUILD_ONLY = ("compiler", "nvcc")  # installed for one step, and not in the image
+_BUILD_ONLY = ("compiler", "nvcc")  # a build installs these, and the image has nvcc's at most
 _Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][\w.+!/-]*$")]
 _Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 
@@ -29,6 +30,12 @@ class Pin(BaseModel):
     layer: Layer
     file: _Word | None = None  # a conda build, or a wheel in the user's own folders
     sha256: tuple[_Hash, ...] = Field(min_length=1)
+
+
+def running_nvcc(pins: "Sequence[Pin | SourcePin]") -> list[str]:
+    """The packages that run nvcc in the image."""
+    names, known = {p.name for p in pins}, ((p.name, facts.of(p.name, p.version)) for p in pins)
+    return [name for name, each in known if each.nvcc and each.nvcc_unless not in names]
 
 
 class SourcePin(BaseModel):
@@ -68,6 +75,10 @@ class Lock(BaseModel):
     # The files that a local package's setup.py took its dependencies from, with their hashes.
     files_read: dict[str, _Hash] | None = None
     npm: dict[str, Any] | None = None  # a package-lock.json
+
+    @property
+    def has_nvcc(self) -> bool:
+        return any(pin.layer == "nvcc" for pin in self.conda)
 
     def components(self) -> Iterator[Component]:
         """What the finished image holds."""

@@ -16,7 +16,7 @@ from imgbuild.errors import Unavailable
 from imgbuild.lock.assess import InLock, assess
 from imgbuild.lock.lockfile import Layer, Lock, LockResult, Pin
 from imgbuild.model import Assessment, Requirements, Targets
-from imgbuild.verdict.judging import required_names, requirement
+from imgbuild.verdict.required import required_names, requirement
 
 
 def predicted(

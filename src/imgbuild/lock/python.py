@@ -24,6 +24,7 @@ class Steering:
     """How a resolution is to differ from what the row says."""
 
     added: tuple[str, ...] = ()  # CUDA libraries that packages need and do not name
+    dropped: tuple[str, ...] = ()  # CUDA libraries that would overwrite the framework's
     limits: tuple[str, ...] = ()  # constraints that only a wheel may meet
     freed: str | None = None  # the user's version of this package is set aside
 
@@ -109,10 +110,11 @@ def resolve(
         lines = [sources.line(source, prefer.sources) for source in packages.sources]
         kept = [f"{pin.name}=={pin.version}" for pin in prefer.pins]
         kept += (f"{pin.name}=={pin.version}" for pin in prefer.sources if pin.kind == "index")
-        options = tool.row_options(caps, choice.cuda.overrides)
+        options = tool.row_options(caps, choice.cuda.overrides, steering.dropped)
         options += (f"--only-binary={name_of(text)}" for text in steering.limits)
         tool.allow_from_default_index([*roots, *steering.added], options)
-        resolved = tool.pins([*roots, *named, *steering.added, *lines], kept, *options)
+        # uv settles what comes first. After the newest NumPy, it would take a vLLM from years ago.
+        resolved = tool.pins([*named, *lines, *roots, *steering.added], kept, *options)
         _check_bindings(tool, resolved)
         # uv lists files only in a pylock.toml, and dependents only in a requirements.txt.
         exact = [

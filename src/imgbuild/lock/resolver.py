@@ -11,17 +11,18 @@ from imgbuild.choose import floating
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import FrameworkChoice
 from imgbuild.choose.predict import predict
+from imgbuild.choose.propose import BareRow, passes
 from imgbuild.errors import CellFailed
 from imgbuild.lock import conda_pins, node, project_alone, python, sources
-from imgbuild.lock.fit import Attempt, Fitter
-from imgbuild.lock.lockfile import Lock, LockResult, Pin, SourcePin
+from imgbuild.lock.attempt import Attempt
+from imgbuild.lock.fit import Fitter
+from imgbuild.lock.lockfile import Lock, LockResult, Pin, SourcePin, running_nvcc
 from imgbuild.lock.row_hash import row_hash
 from imgbuild.model import Assessment, Requirements, Targets
-from imgbuild.support.text import listing
+from imgbuild.support.limits import Allowance
+from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.code import compiles
 from imgbuild.verdict.judge import unknown
-
-_MAX_RELEASES = 12  # how many framework releases the packages are tried beside
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,17 @@ class Resolver:
         wanted, pins = self.wanted, self.previous.versions() if self.previous else {}
         refusals: list[LockResult] = []
         tried: list[LockResult] = []
+        allowance = Allowance("SEARCH")
         for release in self._releases():
             choice = predict(replace(wanted, version=release), self.targets, pins, self.finder)
             if isinstance(choice, Assessment):
                 refusals.append(LockResult(release, choice))
                 continue
-            tried.append(self._fit(choice, advises=not tried))
+            tried.append(self._fit(choice, allowance, advises=not tried))
             # An error with a remedy needs a change to the row, which no other release would spare.
             if all(f.remedy for f in tried[-1].assessment.findings if f.severity == "error"):
                 return tried[-1]
-            if len(tried) == _MAX_RELEASES:
+            if not allowance.remains():
                 break
         if not tried and not refusals:
             bounds = (f"{b.specifier} ({b.origin})" for b in wanted.bounds_on("framework"))
@@ -70,14 +72,19 @@ class Resolver:
         if kept and SpecifierSet(floating.specifier(wanted)).contains(kept, prereleases=True):
             yield kept
         newest = None
+        found = [e for e in floating.candidates(wanted, self.targets, self.finder) if e != kept]
+        row = BareRow.of(wanted, self.targets)
+        is_hopeless = not wanted.index and all(
+            each in framework.releases() and not passes(replace(row, version=each, cuda=None))
+            for each in found
+        )
         has_packages = wanted.packages.named or wanted.packages.sources
         if has_packages and framework.wheel_names and framework.language == "python":
-            newest = project_alone.framework_release(wanted, self.targets)
-        found = [e for e in floating.candidates(wanted, self.targets, self.finder) if e != kept]
+            newest = None if is_hopeless else project_alone.framework_release(wanted, self.targets)
         too_new = [e for e in found if newest and Version(e) > Version(Version(newest).public)]
         yield from (*found[len(too_new) :], *reversed(too_new))
 
-    def _fit(self, choice: FrameworkChoice, *, advises: bool) -> LockResult:
+    def _fit(self, choice: FrameworkChoice, allowance: Allowance, *, advises: bool) -> LockResult:
         """Resolve the packages beside one release, with the first Python that they allow."""
         wanted, previous, failures = choice.wanted, self.previous, []
         prefer = python.Resolution()
@@ -85,7 +92,9 @@ class Resolver:
             prefer = python.Resolution(previous.pypi, previous.sources or ())
         for version in choice.pythons:
             try:
-                attempt = Fitter(choice, version, prefer, self.finder).fit(advises=advises)
+                attempt = Fitter(choice, version, prefer, self.finder, allowance).fit(
+                    advises=advises
+                )
                 break
             except CellFailed as failure:
                 failures.append(failure.finding)
@@ -99,7 +108,8 @@ class Resolver:
             return LockResult(wanted.version, assessment)
         lock, notes = None, attempt.notes
         # conda-forge may refuse a row's conda packages or compilers, so `check` locks those too.
-        if self.needs_lock or wanted.packages.conda or attempt.resolution.sources:
+        from_conda = wanted.packages.conda or attempt.resolution.sources
+        if self.needs_lock or from_conda or running_nvcc(attempt.pins):
             lock = self._to_lock(choice, version, attempt)
         # Only a first lock says how the row changed the project. Later ones print what moves.
         if (wanted.project.files or wanted.packages.sources) and not previous:
@@ -120,7 +130,10 @@ class Resolver:
         to_build = [pin for pin in found.sources if not pin.is_wheel]
         if found.builds_others or to_build or choice.framework.language != "python":
             pins += conda_pins.compiler(previous)
-        if needing := [pin.name for pin in to_build if pin.has_cuda]:
+        needing = [pin.name for pin in to_build if pin.has_cuda]
+        if numbers(choice.built_for_cuda or "0") >= (12,):
+            needing += running_nvcc([*found.pins, *found.sources])
+        if needing:
             pins += conda_pins.nvcc(choice, needing, previous)
 
         def with_build_tools(pin: SourcePin) -> SourcePin:

@@ -14,12 +14,12 @@ from urllib.parse import urlsplit
 import uv
 
 from imgbuild.errors import CellFailed, Halt, Unavailable
-from imgbuild.fetch.conda import GLIBC
 from imgbuild.fetch.download import INDEX_FIX
 from imgbuild.fetch.git import GIT_FIX
 from imgbuild.fetch.indexes import Search
 from imgbuild.lock import host_code, uv_config
 from imgbuild.model import Index, Requirements, Targets
+from imgbuild.reference.pythons import manylinux_of
 from imgbuild.support import cancel, files, verbose
 from imgbuild.support.text import clean
 
@@ -132,11 +132,13 @@ class Uv:
             }
             self.use_indexes(also_bound=lacking)
 
-    def row_options(self, constraints: Sequence[str], overrides: Sequence[str] = ()) -> list[str]:
+    def row_options(
+        self, constraints: Sequence[str], overrides: Sequence[str] = (), without: Sequence[str] = ()
+    ) -> list[str]:
         packages = self.wanted.packages
         return [
             f"--constraints={self.file('caps.in', constraints)}",
-            f"--excludes={self.file('without.in', packages.without)}",
+            f"--excludes={self.file('without.in', [*without, *packages.without])}",
             f"--overrides={self.file('overrides.in', [*overrides, *packages.overrides])}",
             *(f"--no-binary={name}" for name in packages.from_source),
             *(f"--only-binary={name}" for name in packages.only_wheels),
@@ -184,7 +186,7 @@ class Uv:
         command += ["--color=never", "--no-python-downloads", f"--python={sys.executable}"]
         # The newest patch of a Python is what a lock gets.
         python = self.python if self.python.count(".") == 2 else f"{self.python}.99"
-        platform = f"{self.platform.machine}-manylinux_{GLIBC.replace('.', '_')}"
+        platform = f"{self.platform.machine}-manylinux_2_{manylinux_of(self.wanted.base)}"
         command += [f"--python-version={python}", f"--python-platform={platform}"]
         command += [*self.options, f"--output-file={output}", *arguments]
         result = cancel.run(command, self.env, self.folder)

@@ -19,6 +19,7 @@ class Targets:
     platform: Platform = IMAGE_PLATFORM
     archs: tuple[str, ...] = ()
     arm_targets: tuple[str, ...] = ()  # GPUs that come only with an Arm CPU, as they were typed
+    cards: tuple[str, ...] = ()  # the cards among them that have faults of their own
     driver: str | None = None
     allow_jit: bool = False
 
@@ -99,6 +100,8 @@ class Requirements:
     apt: tuple[str, ...] = ()
     cuda_from: str | None = None
     has_run_lines: bool = False
+    has_no_compiler: bool = False
+    allows_executable_stack: bool = False
 
     @property
     def floats(self) -> bool:

@@ -50,6 +50,11 @@ class Library:
     other: DeviceCode = DeviceCode()  # fatbins in data sections
     driver_calls: tuple[str, ...] = ()  # what it imports from a linked libcuda
     version: str | None = None  # the CUDA release that a ptxas says it is from
+    glibc: str | None = None  # the newest symbol version that it needs; for libc, that it has
+    executable_stack: bool = False
+    needs_numpy_1: bool = False  # it uses NumPy's C interface, as it was before NumPy 2
+    nvrtc_outputs: tuple[str, ...] = ()  # what it asks NVRTC for, of `ptx` and `cubin`
+    exposes_llvm: bool = False  # its calls to LLVM go to any copy that was loaded globally before
     damage: str | None = None
 
     @property
@@ -78,6 +83,7 @@ class Artifact:
     whole: bool = False
     modules: tuple[str, ...] = ()
     depends: tuple[str, ...] = ()  # its requirements, except for CUDA and extras
+    extras: tuple[tuple[str, str], ...] = ()  # an extra, and a requirement that it adds
     claims: tuple[tuple[str, str], ...] = ()  # for each top folder, its code's paths and hashes
     has_cuda_source: bool = False  # whether an sdist has .cu files
     pythons: tuple[str, ...] = ()

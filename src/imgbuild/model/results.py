@@ -27,7 +27,19 @@ class LeaveOut:
     key: ClassVar[str] = "without"
 
 
-Remedy = AddApt | LeaveOut  # names to add to one key of the row
+@dataclass(frozen=True)
+class AddPackage:
+    names: tuple[str, ...]
+    key: ClassVar[str] = "packages"
+
+
+@dataclass(frozen=True)
+class SetCudnn:
+    names: tuple[str, ...]
+    key: ClassVar[str] = "cudnn"
+
+
+Remedy = AddApt | LeaveOut | AddPackage | SetCudnn  # what to add to one key of the row
 
 
 @pydantic.dataclasses.dataclass(frozen=True)

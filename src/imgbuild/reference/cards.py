@@ -3,8 +3,10 @@
 import difflib
 import re
 import tomllib
+from collections.abc import Iterable
 
 from imgbuild.errors import BadInput
+from imgbuild.reference.facts import CARDS_WITH_FAULTS
 from imgbuild.reference.tables import ARCHS, DATA, LATER_ARCHS, gpu
 from imgbuild.support.text import did_you_mean, listing
 
@@ -71,6 +73,12 @@ def needs_arm(text: str) -> bool:
     """Whether the GPU that this names comes only with an Arm CPU."""
     chip = gpu(parse_arch(text))
     return chip.embedded or chip.arm or _key(text) in _ON_ARM
+
+
+def with_faults(texts: Iterable[str]) -> tuple[str, ...]:
+    """The cards among these that some release fails on, though it serves their architecture."""
+    named = {_BY_KEY[key][0] for key in map(_key, texts) if key in _BY_KEY}
+    return tuple(sorted(named & CARDS_WITH_FAULTS))
 
 
 def label(arch: str) -> str:

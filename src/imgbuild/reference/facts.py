@@ -5,7 +5,8 @@ import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import cache
+from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
 
@@ -14,31 +15,48 @@ from imgbuild.reference.tables import DATA
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    name: str = ""
     source: str = ""
-    versions: str = ""
-    oldest: str | None = None
-    nearest_cuda: bool = False
-    wants: list[str] = field(default_factory=list)
-    compiles: bool = False
-    instead: str | None = None
+    versions: str = ""  # the releases that the row is about
+    oldest: str | None = None  # it refuses GPUs before this one
+    crashes_on: list[str] = field(default_factory=list)  # cards, as cards.toml names them
+    last_driver: int | None = None  # it fails on later branches
+    nearest_cuda: bool = False  # with no library for the framework's CUDA, it takes a near one
+    wants: list[str] = field(default_factory=list)  # CUDA libraries that no binary of it names
+    compiles: bool = False  # it compiles at run time; locks of imgbuild 0.1 do not say so
+    nvcc: Literal["always", "sometimes"] | None = None  # whether it runs nvcc to use a GPU
+    nvcc_unless: str = ""  # a package that brings those kernels ready made
+    is_bindings: bool = False  # it only calls CUDA, and its major version is CUDA's
+    libraries_are_optional: bool = False  # it works on a GPU without any of them
+    often_on_cpu: bool = False  # packages that depend on it need not mean to use a GPU
+    shares_llvm: bool = False  # its import puts its LLVM where later libraries find it
+    gpu_build: str | None = None  # how to get one, where its usual wheel is for the CPU
+    instead: str | None = None  # a build of it that needs no system library
 
 
 def _load(name: str) -> dict[str, Any]:
     return tomllib.loads((DATA / name).read_text(encoding="utf-8"))
 
 
-_ROWS = [Facts(**row) for row in _load("facts.toml")["packages"]]
+_ROWS = [(row.pop("names"), row) for row in _load("facts.toml")["packages"]]
 _SYSTEM = _load("system.toml")
+CARDS_WITH_FAULTS = {card for _, row in _ROWS for card in row.get("crashes_on", ())}
 
 
+@cache
 def of(name: str, version: str) -> Facts:
-    for row in _ROWS:
-        if fnmatchcase(name, row.name) and (
-            not row.versions or SpecifierSet(row.versions).contains(version, prereleases=True)
+    known: dict[str, Any] = {}
+    for names, row in _ROWS:
+        if any(fnmatchcase(name, each) for each in names) and (
+            "versions" not in row
+            or SpecifierSet(row["versions"]).contains(version or "0", prereleases=True)
         ):
-            return row
-    return Facts()
+            known |= row
+    return Facts(**known)
+
+
+def glibc_of(base: str) -> str | None:
+    name = base.partition("@")[0]
+    return next((v for pattern, v in _SYSTEM["glibc"].items() if re.search(pattern, name)), None)
 
 
 def _stem(soname: str) -> str:

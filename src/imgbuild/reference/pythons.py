@@ -8,6 +8,7 @@ from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from imgbuild.model import IMAGE_PLATFORM
+from imgbuild.reference import facts
 from imgbuild.support.text import numbers
 
 OLDEST_PYTHON = (3, 6)  # the oldest that the launcher runs on
@@ -33,6 +34,11 @@ def pythons_of(filename: str) -> list[str]:
             elif tag.interpreter.startswith("cp3") and numbers(python) >= OLDEST_PYTHON:
                 found.add(python)
     return sorted(found, key=numbers)
+
+
+def manylinux_of(base: str) -> int:
+    """The newest manylinux_2_N to take wheels for. A base must have 28, and uv knows up to 40."""
+    return min(numbers(facts.glibc_of(base) or "2.28")[1], 40)
 
 
 @cache

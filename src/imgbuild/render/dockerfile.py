@@ -148,6 +148,7 @@ def dockerfile(cell: Cell, plan: ImagePlan, dialect: Dialect) -> str:
         entrypoint=[*LAUNCHER, *cell.config.entrypoint],
         is_node=language == "node",
         has_compiler=any(step.command[0] == "compiler" for step in plan.steps),
+        has_nvcc=any(step.name == "nvcc" for step in plan.steps),
         env=_env(cell).items(),
         in_front={name: _in_front(cell.config, name) for name in _SEARCH_PATHS},
         default_command=cell.config.command or fallback,

@@ -3,20 +3,21 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imgbuild import frameworks
 from imgbuild.frameworks.base import Framework
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.lock.lockfile import Lock, Pin, SourcePin
+from imgbuild.lock.lockfile import Lock, Pin, SourcePin, running_nvcc
 from imgbuild.model import DEFAULT_BASE, Cell, Indexes, Requirements
 from imgbuild.reference import facts, sonames
 from imgbuild.reference.tables import arch_lists
 
 VENDOR = Path(__file__).with_name("vendor")
 BASE = "base"
+_NVCC = re.compile("cuda-|libnv")  # its lock also has a gcc, and the image has one already
 # Each of these is hundreds of megabytes, and has a layer to itself. They go by name, since an index
 # need not tell sizes. Those that more releases share come first.
 _OWN_LAYER = ("cufft", "curand", "cusolver", "cusparse", "cusparseLt", "nccl", "cublas", "cudnn")
@@ -89,6 +90,10 @@ def place_of(pin: SourcePin) -> str:
     return f"{home}/{pin.file}" if pin.is_wheel else f"{home}/{pin.name}-{pin.file or 'source'}"
 
 
+def _conda_list(pins: Iterable[Pin]) -> str:
+    return "".join(f"{pin.file} {pin.sha256[0]}\n" for pin in pins)
+
+
 def _library(pin: Pin) -> str:
     return next(
         (name.lower() for name in _OWN_LAYER if sonames.is_wheel_of(pin.name, name)), "cuda"
@@ -111,9 +116,7 @@ class _Planner:
 
     def conda(self, layer: str, name: str = "") -> str:
         pins = (p for p in self.lock.conda if p.layer == layer and name in ("", p.name))
-        return self.listed(
-            f"{name or layer}.conda", "".join(f"{p.file} {p.sha256[0]}\n" for p in pins)
-        )
+        return self.listed(f"{name or layer}.conda", _conda_list(pins))
 
     def requirement(self, pin: Pin) -> str:
         wanted = f"/{pin.file}" if pin.file else f"{pin.name}=={pin.version}"
@@ -158,9 +161,12 @@ class _Planner:
     def has_compiler(self) -> bool:
         if self.config.compiler is not None:
             return self.config.compiler
-        return self.lock.compiles or any(
-            facts.of(p.name, p.version).compiles for p in self.lock.pypi
-        )
+        compiles = any(facts.of(p.name, p.version).compiles for p in self.lock.pypi)
+        return self.lock.compiles or compiles or self.has_nvcc()
+
+    def has_nvcc(self) -> bool:
+        is_run = running_nvcc([*self.lock.pypi, *(self.lock.sources or ())])
+        return bool(is_run) and self.lock.has_nvcc and self.config.compiler is not False
 
     def python(self) -> Iterator[Step]:
         framework = self.framework
@@ -171,6 +177,15 @@ class _Planner:
                 about="A C and C++ compiler, for the packages that compile at run time.",
                 command=("compiler", "/gcc.conda"),
                 inputs=(self.listed("gcc.conda", pinned),),
+                needs=BASE,
+            )
+        if self.has_nvcc():
+            pins = (p for p in self.lock.conda if p.layer == "nvcc" and _NVCC.match(p.name))
+            yield Step(
+                name="nvcc",
+                about="CUDA's compiler, for the packages that run it.",
+                command=("nvcc", "/run-nvcc.conda"),
+                inputs=(self.listed("run-nvcc.conda", _conda_list(pins)),),
                 needs=BASE,
             )
         yield Step(
@@ -249,7 +264,7 @@ class _Planner:
         place, wanted, lock = place_of(pin), self.wanted, self.lock
         inputs = [place]
         if not pin.is_wheel:
-            has_nvcc = pin.has_cuda and any(each.layer == "nvcc" for each in lock.conda)
+            has_nvcc = pin.has_cuda and lock.has_nvcc
             goes_without = pin.name in wanted.packages.optional and wanted.base == DEFAULT_BASE
             has_cuda = has_nvcc or (pin.has_cuda and not goes_without)
             stack = (p for p in lock.pypi if p.layer in ("framework", "cuda") or p.name == "numpy")

@@ -15,6 +15,7 @@ from elftools.elf.structs import ELFStructs
 from imgbuild.model import DeviceCode, Fatbin, Library, Platform
 from imgbuild.scan import fatbin, patterns
 from imgbuild.support import sets
+from imgbuild.support.text import numbers
 
 MAGIC = b"\x7fELF"
 DRIVER = "libcuda.so.1"
@@ -26,7 +27,10 @@ _NOT_SEARCHED = {".nv_fatbin", "__nv_relfatbin", ".eh_frame", ".gcc_except_table
 _TAGS = {1: "needed", 14: "soname", 15: "rpath", 29: "runpath"}
 _DYNAMIC = struct.Struct("<qQ")
 _SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
-_WEAK = 2
+_SEGMENT = struct.Struct("<II")  # type and flags
+_WEAK, _STACK_SEGMENT = 2, 0x6474E551
+_SYMBOLIC, _FLAGS, _SYMBOLIC_FLAG = 16, 30, 2
+_GLIBC = re.compile(patterns.GLIBC_VERSION)
 _FRAMEWORK, _CUDA_NAME = re.compile(patterns.FRAMEWORK_SYMBOL), re.compile(patterns.CUDA_NAME)
 _CPUS = {"EM_X86_64": "amd64", "EM_AARCH64": "arm64", "EM_PPC64": "ppc64le"}
 _RELEASE = re.compile(rb"Cuda compilation tools, release ([0-9]+\.[0-9]+)")
@@ -123,7 +127,16 @@ class _Elf:
             driver_calls=self.driver_calls() if DRIVER in tags["needed"] else (),
         )
         imports, exports = self.framework_symbols()
-        library = replace(library, imports=sets.pack(imports), exports=sets.pack(exports))
+        library = replace(
+            library,
+            imports=sets.pack(imports),
+            exports=sets.pack(exports),
+            glibc=self.glibc(),
+            executable_stack=library.kind != "program" and self.wants_executable_stack(),
+            needs_numpy_1=library.kind == "module" and self.needs_numpy_1(),
+            nvrtc_outputs=self.nvrtc_outputs(),
+            exposes_llvm=self.has_symbol(patterns.LLVM_SYMBOL) and not self.binds_to_itself(),
+        )
         for name, header in self.sections:
             if name == ".nv_fatbin" and header["sh_type"] != "SHT_NOBITS":
                 library = replace(library, main=reader.section(*self.span(header)))
@@ -150,6 +163,33 @@ class _Elf:
 
     def has_symbol(self, text: bytes) -> bool:
         return any(self.data.find(text, *names) >= 0 for _, names in self.symbol_tables())
+
+    def has_constant(self, text: bytes) -> bool:
+        spans = (self.span(header) for name, header in self.sections if name == ".rodata")
+        return any(self.data.find(text, *span) >= 0 for span in spans)
+
+    def glibc(self) -> str | None:
+        found = (m for _, names in self.symbol_tables() for m in _GLIBC.finditer(self.data, *names))
+        return max((match[1].decode() for match in found), key=numbers, default=None)
+
+    def wants_executable_stack(self) -> bool:
+        """On x86-64, a file that does not say is taken to want one."""
+        first, size, count = (self.elf[key] for key in ("e_phoff", "e_phentsize", "e_phnum"))
+        segments = dict(_SEGMENT.unpack_from(self.data, first + n * size) for n in range(count))
+        unstated = bool(count) and self.elf["e_machine"] == "EM_X86_64"
+        return bool(segments.get(_STACK_SEGMENT, unstated) & 1)
+
+    def needs_numpy_1(self) -> bool:
+        uses_api = all(map(self.has_constant, (patterns.NUMPY_API, patterns.NUMPY_1)))
+        return uses_api and not self.has_constant(patterns.NUMPY_2)
+
+    def nvrtc_outputs(self) -> tuple[str, ...]:
+        calls = {"ptx": patterns.GET_PTX, "cubin": patterns.GET_CUBIN}
+        return tuple(k for k, f in calls.items() if self.has_symbol(f) or self.has_constant(f))
+
+    def binds_to_itself(self) -> bool:
+        rows = (row for _, row in self.rows("SHT_DYNAMIC", _DYNAMIC))
+        return any(t == _SYMBOLIC or (t == _FLAGS and value & _SYMBOLIC_FLAG) for t, value in rows)
 
     def kind(self, path: str) -> Literal["library", "module", "program"]:
         if not patterns.LIBRARY.search(path):

@@ -1,9 +1,13 @@
 """What the Python packages in a tree say about themselves."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from email.parser import HeaderParser
+from functools import cached_property
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -36,16 +40,27 @@ class Distribution:
 
     def requires(self, extras: tuple[str, ...] = ()) -> list[Requirement]:
         found = []
-        for text in self.requirements:
-            try:
-                requirement = Requirement(text)
-            except InvalidRequirement:
-                continue  # old wheels have some; none names a CUDA package
-            marker, requirement.marker = requirement.marker, None
+        for requirement, marker in self._parsed:
             if not marker or any(marker.evaluate({**linux(), "extra": e}) for e in ("", *extras)):
-                requirement.name = canonicalize_name(requirement.name)
                 found.append(requirement)
         return found
+
+    @cached_property
+    def _parsed(self) -> list[tuple[Requirement, Marker | None]]:
+        found = []
+        for text in self.requirements:
+            with suppress(InvalidRequirement):  # old wheels have some; none names a CUDA package
+                requirement = Requirement(text)
+                marker, requirement.marker = requirement.marker, None
+                requirement.name = canonicalize_name(requirement.name)
+                found.append((requirement, marker))
+        return found
+
+    def added_by_extras(self) -> Iterator[tuple[str, Requirement]]:
+        for requirement, marker in self._parsed:
+            for extra in re.findall(r'extra == "([^"]+)"', str(marker)):
+                if marker and marker.evaluate({**linux(), "extra": extra}):
+                    yield canonicalize_name(extra), requirement
 
 
 def distributions(tree: Tree) -> list[Distribution]:

@@ -10,8 +10,15 @@ _data = tomllib.loads(Path(__file__).with_name("patterns.toml").read_text(encodi
 FRAMEWORK_SYMBOL = "_Z(?:T[A-Z]|GV)?NK?(?:{})|{}".format(
     "|".join(_data["namespaces"]), "|".join(_data["prefixes"])
 ).encode()
+GLIBC_VERSION = rb"GLIBC_(2\.[0-9]+)[.0-9]*\x00"
 MODULE_SYMBOL, NVRTC_SYMBOL = b"PyInit_", b"nvrtcCompileProgram"
-# Searched for in an ELF file's data sections.
+GET_PTX, GET_CUBIN = b"nvrtcGetPTX", b"nvrtcGetCUBIN"
+LLVM_SYMBOL = b"_ZN4llvm2cl6Option11addArgumentEv"  # LLVM calls this while it is being loaded
+SYMBOLS = (MODULE_SYMBOL, NVRTC_SYMBOL, GET_PTX, GET_CUBIN, LLVM_SYMBOL)
+# Searched for in .rodata. NumPy 2 moved its C interface from numpy.core to numpy._core.
+NUMPY_API, NUMPY_1, NUMPY_2 = b"_ARRAY_API", b"numpy.core.", b"numpy._core"
+CONSTANTS = (NUMPY_API, NUMPY_1, NUMPY_2, GET_PTX, GET_CUBIN)
+# Searched for in every data section.
 CUDA_NAME = rb"lib(?:cu|nv)[A-Za-z_]+\.so\.[0-9]+(?:\.[0-9]+)?\x00"
 
 # Searched for in paths. Any other file is read only if it starts as an ELF file does.

@@ -93,16 +93,17 @@ def _uses_cuda(package: Judged) -> bool:
 def _package(package: Judged, optional: tuple[str, ...]) -> dict[str, Any]:
     entry, code = package.entry, package.code
     verdicts = {arch: code.judge(arch).verdict for arch in _EVERY_ARCH} if code else {}
-    framework = extends(package.needs.loadable)
+    loadable = package.needs.loadable
+    framework, tested = extends(loadable), [lib for lib in loadable if lib.main or extends([lib])]
+    names = {name for library in tested for name in (library.name, library.soname)}
     return {
         "name": entry.name,
         "modules": entry.modules,
-        "required": package.required,
+        "required": package.required and not package.implied,
         "optional": entry.name in optional,
         "after": frameworks.ALL[framework].modules[:1] if framework else (),
-        "libraries": []
-        if entry.framework or package.bundled
-        else [lib.path for lib in package.needs.loadable if lib.main or extends([lib])],
+        "libraries": [] if entry.framework or package.bundled else [lib.path for lib in tested],
+        "linked_by": [lib.path for lib in loadable if names.intersection(lib.needed)],
         "links_driver": any(DRIVER in library.needed for library in entry.libraries),
         "unserved": " ".join(
             arch for arch, verdict in verdicts.items() if verdict == "unsupported"

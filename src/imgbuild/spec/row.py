@@ -15,7 +15,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
 from imgbuild.model import Cell, Copy, ImageConfig, Index, Requirements, Targets
-from imgbuild.reference.cards import needs_arm, parse_arch
+from imgbuild.reference.cards import needs_arm, parse_arch, with_faults
 from imgbuild.reference.tables import number
 from imgbuild.spec import schema
 from imgbuild.spec.document import Document, Location
@@ -23,6 +23,7 @@ from imgbuild.spec.project import dependencies, folders, indexes, project_settin
 from imgbuild.spec.project.environment import conda_spec
 from imgbuild.spec.project.stated import Stated, npm_requirement
 from imgbuild.support import secrets
+from imgbuild.verdict.glibc import stack_is_allowed
 
 MAX_ID = 128 - len("-YYYYMMDD-123456789abc-withdrawn")  # the longest tag that publishing makes
 
@@ -80,6 +81,8 @@ class Row:
             apt=tuple(sorted(keys.apt)),
             cuda_from=keys.cuda_from,
             has_run_lines=bool(keys.run),
+            has_no_compiler=keys.compiler is False,
+            allows_executable_stack=stack_is_allowed(keys.env),
         )
         for version, *chosen in itertools.product(*self.axes):
             cuda, cudnn, python = (None if value == "auto" else value for value in chosen)
@@ -97,6 +100,7 @@ class Row:
         return Targets(
             archs=tuple(sorted(set(map(parse_arch, self.keys.archs)), key=number)),
             arm_targets=tuple(filter(needs_arm, self.keys.archs)),
+            cards=with_faults(self.keys.archs),
             driver=self.keys.driver,
             allow_jit=self.keys.allow_jit,
         )

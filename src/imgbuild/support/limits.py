@@ -3,14 +3,15 @@
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
 from imgbuild.errors import BadInput
 
-Limit = Literal["CONNECT", "SILENCE", "BUILD", "TEST"]
-_DEFAULTS = {"CONNECT": 10, "SILENCE": 15 * 60, "BUILD": 60 * 60, "TEST": 10 * 60}
+Limit = Literal["CONNECT", "SILENCE", "BUILD", "TEST", "SEARCH"]
+_DEFAULTS = {"CONNECT": 10, "SILENCE": 15 * 60, "BUILD": 60 * 60, "TEST": 10 * 60, "SEARCH": 3 * 60}
 
 
 def timeout(name: Limit) -> int:
@@ -19,6 +20,18 @@ def timeout(name: Limit) -> int:
     if not re.fullmatch("[1-9][0-9]{0,5}", value):
         raise BadInput(f"{variable}={value} is not a deadline", "Give a whole number of seconds.")
     return int(value)
+
+
+class Allowance:
+    """The time for one limit, which runs from the first time that it is asked about."""
+
+    def __init__(self, name: Limit) -> None:
+        self.seconds, self.ran_out, self._end = timeout(name), False, 0.0
+
+    def remains(self) -> bool:
+        self._end = self._end or time.monotonic() + self.seconds
+        self.ran_out = time.monotonic() > self._end
+        return not self.ran_out
 
 
 @contextmanager

@@ -2,13 +2,15 @@
 
 import signal
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from imgbuild.diagnose.startup import fault_in_image
 from imgbuild.model import Cell, Finding, Status, TestResult
-from imgbuild.support.text import clean
+from imgbuild.support.text import clean, some_of
 
 COMMAND = ["/opt/conda/bin/python", "-I", "-m", "imgbuild_guest.imports"]
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
 
 def results(cell: Cell, report: dict[str, Any]) -> Iterator[tuple[TestResult, Finding | None]]:
@@ -26,6 +28,35 @@ def results(cell: Cell, report: dict[str, Any]) -> Iterator[tuple[TestResult, Fi
             TestResult(f"import {name}", "cpu", status, cell.requirements.framework, detail=detail),
             finding,
         )
+    if "together" in report:
+        yield _together(cell, report["together"], report["packages"])
+
+
+def _together(
+    cell: Cell, run: dict[str, Any], packages: list[dict[str, Any]]
+) -> tuple[TestResult, Finding | None]:
+    test = TestResult("import together", "cpu", "passed", cell.requirements.framework)
+    status, modules = run["status"], run["modules"]
+    if status == 0 or run["imported"] >= len(modules):
+        return test, None
+    module, before = modules[run["imported"]], modules[: run["imported"]]
+    line = fault_in_image(None, run["output"], is_traceback=True)
+    if status and -status in _CRASHES:
+        line = f"it crashed with {signal.Signals(-status).name}"
+    if not line or not before:
+        last = clean(run["output"]).strip().rpartition("\n")[2]
+        return replace(test, status="skipped", detail=f"{module} stopped it: {last}"[:400]), None
+    name = next(each["name"] for each in packages if module in each["modules"])
+    finding = Finding(
+        cause="symbol-clash",
+        severity="error",
+        message=f"{module} imports alone in {cell.id}, and not after {some_of(before, 6)}",
+        evidence=(line[:400],),
+        fix="Use other releases of them. If your program never imports them in that order, add "
+        f"`optional: [{name}]`.",
+        package=name,
+    )
+    return replace(test, status="failed", detail=line[:400]), finding
 
 
 def _fault(cell: Cell, package: dict[str, Any]) -> Finding | None:

@@ -7,7 +7,7 @@ from imgbuild.reference import facts, sonames, tables
 from imgbuild.scan.tree import NOT_ELF
 from imgbuild.support.text import agree, listing, numbers
 from imgbuild.verdict.judge import Code, Judgement
-from imgbuild.verdict.kernels import BuiltIn, Compiled, OneOf, is_vendor_decider
+from imgbuild.verdict.kernels import Bindings, BuiltIn, Compiled, OneOf, is_vendor_decider
 from imgbuild.verdict.needs import Needs, Surroundings
 from imgbuild.verdict.parts import Parts, cuda_in_name
 
@@ -71,14 +71,21 @@ def compiles(package: Artifact) -> bool:
     own = _own(package)
     calls_nvrtc = any(sonames.family(name) == "nvrtc" for lib in own for name in lib.opens)
     few = sum(len(library.main) for library in own) <= _FEW
-    return bool(assemblers(package)) or (calls_nvrtc and few and not package.framework)
+    is_compiler = calls_nvrtc and few and not package.framework and not is_bindings(package)
+    return bool(assemblers(package)) or is_compiler
 
 
-def _cuda(package: Artifact, main: Library) -> str | None:
+def is_bindings(package: Artifact) -> bool:
+    return bool(package.libraries) and facts.of(package.name, package.version).is_bindings
+
+
+def _cuda(package: Artifact, main: Library, needs: Needs) -> str | None:
     """The CUDA that built a package: from the libraries that it names, its PTX or its targets."""
-    named = (name for lib in _own(package) for name in (*lib.needed, *lib.opens))
-    stated = sonames.cuda_of((*main.needed, *main.opens)) or cuda_in_name(main)
-    if stated := package.built_for.cuda or stated or sonames.cuda_of(named):
+    linked = (name for lib in _own(package) for name in lib.needed)
+    opened = (name for lib in _own(package) for name in lib.opens)
+    stated = sonames.cuda_of(main.needed) or sonames.cuda_of(needs.opened) or cuda_in_name(main)
+    stated = package.built_for.cuda or stated or sonames.cuda_of(linked)
+    if stated := stated or sonames.cuda_of(opened):
         return stated
     if isas := [isa for fatbin, _ in main.main.groups for _, isa in fatbin.ptx]:
         return tables.cuda_of_ptx(max(isas, key=numbers))
@@ -94,8 +101,9 @@ def _compiled(package: Artifact, needs: Needs, around: Surroundings) -> Code:
     if releases := assemblers(package):
         return Compiled("ptxas", releases, oldest)
     name = next((name for name in needs.opened if sonames.family(name) == "nvrtc"), "")
+    takes_ptx = {output for library in _own(package) for output in library.nvrtc_outputs} == {"ptx"}
     if release := around.nvrtc(name):
-        return Compiled("NVRTC", [release], oldest)
+        return Compiled("NVRTC", [release], oldest, takes_ptx=takes_ptx)
     possible = [each for each in tables.TOOLKITS if agree(each, sonames.major(name))]
     doubt = Judgement(
         verdict="unknown",
@@ -109,6 +117,8 @@ def of_package(
     package: Artifact, parts: Parts, needs: Needs, around: Surroundings, *, named: bool
 ) -> Code | None:
     """None if the package has no GPU code, and compiles none."""
+    if is_bindings(package):
+        return Bindings(f"{numbers(package.version)[0]}.0")
     if compiles(package):
         return _compiled(package, needs, around)
     own = _own(package)
@@ -126,7 +136,7 @@ def of_package(
         BuiltIn(
             name=package.framework or package.name,
             version=package.version,
-            cuda=_cuda(package, main) if main else None,
+            cuda=_cuda(package, main, needs) if main else None,
             main=main,
             others=[*parts.others, *vendor] if main else [],
             accelerators=parts.accelerators,

@@ -33,6 +33,7 @@ def _of_distribution(tree: Tree, distribution: Distribution) -> Artifact:
         modules=record.modules,
         claims=record.claims,
         depends=tuple(sorted({str(r) for r in required if not sonames.is_cuda_package(r.name)})),
+        extras=tuple(sorted({(extra, str(r)) for extra, r in distribution.added_by_extras()})),
     )
 
 
@@ -50,6 +51,7 @@ def of_framework(framework: Framework, install: Install) -> Artifact:
         ),
         claims=parts[0].claims if len(parts) == 1 else (),
         depends=tuple(each for part in parts for each in part.depends),
+        extras=tuple(each for part in parts for each in part.extras),
         needs=tuple(framework.needs(install)),
         built_for=framework.built_for(install),
         libraries=tuple(install.libraries),

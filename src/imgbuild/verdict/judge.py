@@ -26,6 +26,7 @@ class Demands(Targets):
 
     states_platform: bool = False  # whether the user gave --platform
     required: frozenset[str] = frozenset()
+    extras: frozenset[tuple[str, str]] = frozenset()  # a required package, and an extra of it
     optional: frozenset[str] = frozenset()
 
 
@@ -35,6 +36,7 @@ class Judgement:
     min_driver: str | None = None
     why: tuple[str, ...] = ()
     driver_why: str = ""
+    instead_of_driver: str = "choose an older build"
     fix: str = "Install a whole, unstripped copy of what could not be read."  # if it is unknown
 
 
@@ -144,7 +146,7 @@ def _driver_findings(
             severity="error",
             message=f"{subject} needs driver {found.min_driver} on {gpu}, not {driver}",
             evidence=(f"{found.driver_why} needs it",),
-            fix=f"Update the driver to {found.min_driver} or newer, or choose an older build.",
+            fix=f"Update the driver to {found.min_driver} or newer, or {found.instead_of_driver}.",
             arch=arch,
         )
     elif driver and not found.min_driver:
@@ -157,8 +159,8 @@ def _driver_findings(
         )
     elif driver and last and numbers(driver)[0] > last:
         message = f"driver {driver} no longer supports {gpu}"
-        fix = f"Keep those hosts on driver branch {last}."
-        yield Finding("driver-library-mismatch", "warning", message, fix, arch=arch)
+        fix = f"Keep those hosts on driver branch {last}, and write `driver: {last}`."
+        yield Finding("driver-too-new", "error", message, fix, arch=arch)
 
 
 def cudnn_fits(built: str, installed: str) -> bool:

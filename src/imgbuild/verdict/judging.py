@@ -1,23 +1,16 @@
 """A list of packages to an image's verdicts. `check` gives it a lock's, and `audit` a tree's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
-from imgbuild.frameworks import ALL as FRAMEWORKS
-from imgbuild.model import Artifact, Assessment, Basis, Finding, Package, Requirements, Targets
+from imgbuild.model import Artifact, Assessment, Basis, Finding, Package, Severity, Targets
 from imgbuild.reference import facts, tables
 from imgbuild.reference.cards import label
-from imgbuild.support.text import listing
+from imgbuild.support.text import listing, numbers
 from imgbuild.verdict import code as codes
-from imgbuild.verdict import needs, parts, problems
+from imgbuild.verdict import glibc, needs, parts, problems, required, together
 from imgbuild.verdict.judge import Code, Demands, unknown, worst
 from imgbuild.verdict.needs import Needs, Surroundings
-
-requirement = cache(Requirement)
 
 
 @dataclass(kw_only=True)
@@ -27,22 +20,9 @@ class Judged:
     needs: Needs = field(default_factory=Needs)
     cudas: Sequence[str] = ()  # set if it has builds for some CUDAs, and not for the framework's
     required: bool = False
+    implied: bool = False  # it is required only because a named package needs it
     bundled: bool = False
     findings: list[Finding] = field(default_factory=list)
-
-
-def required_names(wanted: Requirements) -> frozenset[str]:
-    """The Python packages that a row names itself, and so requires to serve its targets."""
-    packages, is_npm = wanted.packages, FRAMEWORKS[wanted.framework].language == "node"
-    named = {requirement(text).name for text in packages.named if not is_npm}
-    named |= {source.name for source in packages.sources if source.name}
-    excused = {*packages.optional, *packages.without, *packages.transitive}
-    return frozenset(map(canonicalize_name, named)) - excused
-
-
-def demands(wanted: Requirements, targets: Targets) -> Demands:
-    optional = frozenset(wanted.packages.optional)
-    return Demands(**vars(targets), required=required_names(wanted), optional=optional)
 
 
 def framework(entry: Artifact, code: Code, subject: str, targets: Targets) -> Judged:
@@ -52,16 +32,6 @@ def framework(entry: Artifact, code: Code, subject: str, targets: Targets) -> Ju
     return Judged(
         entry=entry, code=code, needs=wanted, required=True, bundled=True, findings=findings
     )
-
-
-def _dependencies_of(roots: Iterable[Artifact], entries: Sequence[Artifact]) -> set[str]:
-    by_name = {entry.name: entry for entry in entries}
-    queue, reached = list(roots), set[str]()
-    for entry in queue:
-        fresh = {requirement(text).name for text in entry.depends} - reached
-        reached |= fresh
-        queue += (by_name[name] for name in fresh if name in by_name)
-    return reached
 
 
 def judge(
@@ -76,8 +46,14 @@ def judge(
 
     `cuda` is the framework's. If there is no framework and no GPU package is required, all are.
     """
-    bundled = _dependencies_of((each.entry for each in frameworks), others) - demands.required
-    rest = [_read(entry, around, demands, cuda) for entry in others if entry.libraries]
+    bundled = required.dependencies_of((each.entry for each in frameworks), others)
+    bundled -= demands.required
+    implied = required.implied([e for e in others if e.name not in bundled], demands, cuda)
+    rest = [
+        _read(entry, around, demands, cuda, implied=entry.name in implied)
+        for entry in others
+        if entry.libraries and not (entry.name in bundled and codes.is_bindings(entry))
+    ]
     gpu = [each for each in rest if each.code]
     if not frameworks and not any(each.required for each in gpu):
         standing = [each for each in gpu if each.entry.name not in demands.optional]
@@ -86,11 +62,14 @@ def judge(
     for each in rest:
         each.bundled = each.entry.name in bundled
     alone = all(each.bundled for each in gpu)  # then the framework's own packages get no findings
+    every = [*frameworks, *rest]
+    needed = {*demands.required, *(each.entry.name for each in rest if each.required)}
+    relied_on = required.dependencies_of((e for e in others if e.name in needed), others)
     for each in rest:
         if not (each.bundled and (alone or not each.code)):
-            each.findings = list(_findings(each, around, demands, cuda))
+            each.findings = [*_findings(each, around, demands, cuda)]
+        each.findings += _beside(each, every, around, demands, each.entry.name in relied_on)
 
-    every = [*frameworks, *rest]
     archs = tables.including(demands.archs)
     listed = tuple(
         Package(
@@ -105,27 +84,42 @@ def judge(
         if each.code
     )
     findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
-    findings += _overwrites([*(each.entry for each in frameworks), *others], demands)
+    findings += together.overwrites([*(each.entry for each in frameworks), *others], demands)
+    findings += _without_gpu_code(others, every, around, demands)
     overall = worst(
         [package.archs for package in listed if package.required] or [unknown(archs, basis)]
     )
+    floors = (overall[arch].min_driver or "0" for arch in demands.archs)
+    driver = max(demands.driver or "0", min(floors, key=numbers, default="0"), key=numbers)
+    for each in rest:
+        too_new = problems.driver_too_new(each.entry, driver, _severity(each.required))
+        findings += (replace(finding, package=each.entry.name) for finding in too_new)
     return Assessment(archs=overall, findings=tuple(findings), packages=listed), every
 
 
-def _read(entry: Artifact, around: Surroundings, demands: Demands, cuda: str | None) -> Judged:
+def _severity(is_fatal: bool) -> Severity:
+    return "error" if is_fatal else "warning"
+
+
+def _read(
+    entry: Artifact, around: Surroundings, demands: Demands, cuda: str | None, *, implied: bool
+) -> Judged:
     names = {entry.name, entry.framework}
-    required = bool(names & demands.required) and not names & demands.optional
+    named = bool(names & demands.required) and not names & demands.optional
+    if facts.of(entry.name, entry.version).libraries_are_optional:
+        return Judged(entry=entry, code=None, required=named)
     split = parts.split(entry, cuda)
     compiles = codes.compiles(entry)
     if entry.source != "pypi" and not (split.mains or split.cudas):
         return Judged(entry=entry, code=None)  # the system's own files
-    wanted = needs.read(entry, split, around, named=required, compiles=compiles)
+    wanted = needs.read(entry, split, around, cuda, named=named, compiles=compiles)
     return Judged(
         entry=entry,
-        code=codes.of_package(entry, split, wanted, around, named=required or not around.installed),
+        code=codes.of_package(entry, split, wanted, around, named=named or not around.installed),
         needs=wanted,
         cudas=() if split.mains else split.cudas,
-        required=required,
+        required=named or implied,
+        implied=implied,
     )
 
 
@@ -135,9 +129,12 @@ def _findings(
     entry, who = each.entry, problems.subject(each.entry)
     optional = entry.name in demands.optional or (entry.source == "files" and not each.required)
     if around.installed:
+        named = each.required and not each.implied
         yield from problems.of_needs(
-            entry, each.needs, around, required=each.required, optional=optional
+            entry, each.needs, around, required=each.required, named=named, optional=optional
         )
+    else:
+        yield from glibc.stack_warnings(who, each.needs.essential)
     if each.cudas:
         yield problems.no_build(
             entry, each.cudas, str(cuda), "error" if each.required else "warning"
@@ -153,20 +150,53 @@ def _findings(
             again = each.code.findings_on(str(refusals[0].arch), gpus, who, demands)
             yield replace(
                 next(finding for finding in again if finding.severity == "error"),
-                severity="warning",
+                severity="info" if refusals[0].cause == "slow-ptx-jit" else "warning",
                 fix=f"That only affects work that uses {entry.name}. To require it, name it.",
             )
 
 
-def _overwrites(entries: Sequence[Artifact], demands: Demands) -> Iterator[Finding]:
-    def worth(entry: Artifact) -> tuple[bool, bool, bool]:
-        has_code = any(library.main for library in entry.libraries)
-        needs_less = not facts.of(entry.name, entry.version).instead
-        return has_code, entry.name in demands.required, needs_less
+def _beside(
+    each: Judged,
+    every: Sequence[Judged],
+    around: Surroundings,
+    demands: Demands,
+    is_relied_on: bool,
+) -> Iterator[Finding]:
+    """What the other packages do to this one. It `is_relied_on` if a required one depends on it."""
+    entry = each.entry
+    if not around.installed or entry.name in demands.optional:
+        return
+    for first in every:
+        yield from together.llvm_clash(
+            first.entry, entry, _severity(first.required and each.required)
+        )
+    if not each.bundled:
+        numpy = around.versions(entry).get("numpy")
+        yield from together.old_numpy(entry, numpy, _severity(each.required or is_relied_on))
+    if entry.framework and each.code:
+        yield from together.old_cudnn(entry, around.cudnn(entry), _severity(each.required))
 
-    pairs = {(a.name, b.name): (a, b, folder) for a, b, folder in problems.overwriting(entries)}
-    for one, other, folder in pairs.values():
-        drop, keep = sorted((other, one), key=worth)
-        finding = problems.overwrite(keep, drop, folder)
-        spared = {one.name, other.name} & demands.optional
-        yield replace(finding, severity="warning") if spared else finding
+
+def _without_gpu_code(
+    entries: Sequence[Artifact], every: Sequence[Judged], around: Surroundings, demands: Demands
+) -> Iterator[Finding]:
+    """The packages that make their kernels with nvcc, and those that are CPU builds."""
+    coded = {
+        name for each in every if each.code for name in (each.entry.name, each.entry.framework)
+    }
+    has_gpu_work = any(each.code and each.required for each in every)
+    for entry in entries:
+        known = facts.of(entry.name, entry.version)
+        if entry.name in demands.optional or not around.installed:
+            continue
+        if known.nvcc and known.nvcc_unless not in around.versions(entry):
+            is_needed = known.nvcc == "always" and entry.name not in coded
+            missing = problems.no_nvcc(entry, around.nvcc, _severity(is_needed))
+            yield from (replace(finding, package=entry.name) for finding in missing)
+        is_cpu_build = known.gpu_build and entry.name not in coded and not entry.has_cuda_source
+        if is_cpu_build and entry.name in demands.required:
+            # An extension is given the framework's GPU tensors. Others may be meant for the CPU.
+            if not has_gpu_work or (needs.extends(entry.libraries) and not entry.framework):
+                yield problems.cpu_build(entry, "error")
+            elif not entry.framework and not entry.name.endswith("-cpu"):
+                yield problems.cpu_build(entry, "warning")

@@ -1,4 +1,4 @@
-"""The three ways to have kernels: built in, compiled at run time, or in one of several builds."""
+"""The ways to have kernels: built in, compiled at run time, or in one of several builds."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -152,9 +152,16 @@ class BuiltIn(Code):
 class Compiled(Code):
     """Kernels are compiled at run time, so the compilers that are installed decide."""
 
-    def __init__(self, tool: str, releases: Sequence[str], oldest: tuple[str, str] | None) -> None:
-        """`oldest` is a GPU below which the package refuses to compile, and a source for that."""
+    def __init__(
+        self,
+        tool: str,
+        releases: Sequence[str],
+        oldest: tuple[str, str] | None,  # the first GPU that the package accepts, and a source
+        *,
+        takes_ptx: bool = False,  # the driver compiles what the tool writes, so it must be as new
+    ) -> None:
         super().__init__()
+        self.takes_ptx = takes_ptx
         self.tool, self.releases, self.oldest = tool, sorted(releases, key=numbers), oldest
 
     def _judge(self, arch: str) -> Judgement:
@@ -166,10 +173,30 @@ class Compiled(Code):
         if not gpu.first and arch not in tables.ARCHS:
             return Judgement(verdict="unknown", why=(uses,), fix="Try it on that GPU.")
         if release := next(filter(gpu.compiled_by, self.releases), None):
-            return _with_driver("native", arch, release, [uses])
+            toolkit = tables.TOOLKITS.get(release) if self.takes_ptx else None
+            ptx = (
+                [(toolkit.isa, f"the kernels that {self.tool} {release} writes")] if toolkit else []
+            )
+            found = _with_driver("native", arch, release, [uses], ptx)
+            older = f"install the {self.tool} of the CUDA that `nvidia-smi` shows there"
+            return replace(found, instead_of_driver=older) if ptx else found
         is_dropped = gpu.dropped_by(self.releases[0])
         known = f"until CUDA {gpu.last}" if is_dropped else f"from CUDA {gpu.first}"
         return Judgement(verdict="unsupported", why=(uses, f"{arch} is known {known}"))
+
+
+class Bindings(Code):
+    """No kernels, only calls to one major of CUDA, which needs its driver and has its GPUs."""
+
+    def __init__(self, cuda: str) -> None:
+        super().__init__()
+        self.cuda = cuda
+
+    def _judge(self, arch: str) -> Judgement:
+        why = [f"it calls CUDA {self.cuda}"]
+        if tables.gpu(arch).dropped_by(self.cuda):
+            return Judgement(verdict="unsupported", why=(*why, f"which has dropped {arch}"))
+        return _with_driver("native", arch, self.cuda, why)
 
 
 class OneOf(Code):

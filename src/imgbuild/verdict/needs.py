@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -10,7 +10,8 @@ from imgbuild import frameworks
 from imgbuild.model import Artifact, Library
 from imgbuild.reference import sonames
 from imgbuild.support import sets
-from imgbuild.support.text import numbers
+from imgbuild.support.text import agree, numbers
+from imgbuild.verdict.glibc import Glibc
 from imgbuild.verdict.parts import Parts, shape
 
 # `off-path` is present, but not where the loader looks. `unknown` needs a build to find out.
@@ -23,6 +24,18 @@ class Surroundings(Protocol):
     @property
     def installed(self) -> bool:
         """False for a lone wheel, whose needs are expected to come from elsewhere."""
+
+    @property
+    def glibc(self) -> Glibc: ...
+
+    @property
+    def nvcc(self) -> Presence: ...
+
+    def versions(self, package: Artifact) -> Mapping[str, str]:
+        """The Python packages that are installed beside this one."""
+
+    def cudnn(self, package: Artifact) -> str | None:
+        """The version of the cuDNN that a framework would load."""
 
     def find(self, package: Artifact, library: Library, name: str) -> Presence: ...
 
@@ -48,6 +61,7 @@ class Needs:
     opened: dict[str, Presence] = field(default_factory=dict)
     symbols: dict[str, int] = field(default_factory=dict)  # how many each library fails to find
     side_symbols: dict[str, int] = field(default_factory=dict)  # the same, for optional libraries
+    essential: list[Library] = field(default_factory=list)  # it is of no use unless these load
     loadable: list[Library] = field(default_factory=list)  # all of its libraries that should load
 
     def having(self, presence: Presence) -> list[str]:
@@ -68,8 +82,8 @@ def extends(libraries: Iterable[Library]) -> str | None:
 
 
 class _Reader:
-    def __init__(self, package: Artifact, around: Surroundings) -> None:
-        self.package, self.around = package, around
+    def __init__(self, package: Artifact, around: Surroundings, cuda: str | None) -> None:
+        self.package, self.around, self.cuda = package, around, cuda
         self.own = {name: lib for lib in package.libraries for name in (lib.name, lib.soname)}
         self._found: dict[tuple[str, str], Presence] = {}
 
@@ -103,11 +117,13 @@ class _Reader:
                 is_part = name.startswith("libcudnn_") and "_train" not in name
                 if sonames.family(name) in families and (ours or is_part) and name not in self.own:
                     groups[name.partition(".so")[0]][name] = self.presence(library, name)
-        best = (
-            max(group.items(), key=lambda item: (item[1] != "absent", numbers(item[0])))
-            for group in groups.values()
-        )
-        return dict(best)
+
+        def rank(item: tuple[str, Presence]) -> tuple[bool, bool, tuple[int, ...]]:
+            name, presence = item
+            is_ours = agree(sonames.cuda_of([name]) or "0", self.cuda or "")
+            return presence != "absent", is_ours, numbers(name)
+
+        return dict(max(group.items(), key=rank) for group in groups.values())
 
     def lacking(self, root: Library) -> int:
         libraries = [library for library in self.closure(root) if library.imports]
@@ -120,10 +136,16 @@ class _Reader:
 
 
 def read(
-    package: Artifact, parts: Parts, around: Surroundings, *, named: bool, compiles: bool
+    package: Artifact,
+    parts: Parts,
+    around: Surroundings,
+    cuda: str | None,
+    *,
+    named: bool,
+    compiles: bool,
 ) -> Needs:
     """A package needs its main library to load, and at least one of its Python modules."""
-    reader, needs = _Reader(package, around), Needs()
+    reader, needs = _Reader(package, around, cuda), Needs()
     usable = [
         library
         for library in package.libraries
@@ -134,7 +156,8 @@ def read(
     links = {library.path: reader.linked(library) for library in (*usable, *parts.mains)}
 
     def faults(library: Library) -> int:
-        return sum(presence == "absent" for presence in links[library.path].values())
+        absent = sum(presence == "absent" for presence in links[library.path].values())
+        return absent + sum(map(around.glibc.refuses, reader.closure(library)))
 
     entries = [lib for lib in usable if lib.kind == "module"]
     counts = Counter(map(shape, usable))
@@ -146,6 +169,7 @@ def read(
     if parts.doubt and parts.cudas:
         essential = []  # which of its builds is loaded is not known
     for library in essential:
+        needs.essential += (lib for lib in reader.closure(library) if lib not in needs.essential)
         needs.linked |= links[library.path]
         needs.by_module |= links[library.path].keys() if library.kind == "module" else set()
     if parts.mains and essential:
@@ -154,7 +178,7 @@ def read(
         needs.opened |= reader.opened(usable, ["nvrtc"])
     for name in package.needs if essential else ():  # a framework knows what it opens
         needs.opened[name] = reader.presence(essential[0], name)
-    if "absent" not in needs.linked.values():
+    if not any(map(faults, essential)):
         lacking = {lib.path: reader.lacking(lib) for lib in usable if not faults(lib)}
         needs.loadable = [lib for lib in usable if lacking.get(lib.path) == 0]
         broken = {lib.name: lacking[lib.path] for lib in usable if lacking.get(lib.path)}

@@ -77,6 +77,12 @@ def _is_tuned(library: Library) -> bool:
     return all(target.endswith(("a", "f")) for target in library.main.sass() or [""])
 
 
+def are_narrow(libraries: Sequence[Library]) -> bool:
+    """Whether these are for one or two GPU generations, or only for `a` and `f` targets."""
+    served = set[int]().union(*(generations(library.main) for library in libraries))
+    return len(served) <= 2 or all(map(_is_tuned, libraries))
+
+
 def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
     if not coded:
         return Parts()

@@ -2,20 +2,19 @@
 
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from imgbuild import frameworks
-from imgbuild.model import AddApt, Artifact, Finding, LeaveOut, Severity
+from imgbuild.model import AddApt, Artifact, Finding, Severity
 from imgbuild.reference import facts, sonames
-from imgbuild.support import sets
 from imgbuild.support.text import listing, numbers
-from imgbuild.verdict.needs import Needs, Surroundings, extends
+from imgbuild.verdict.needs import Needs, Presence, Surroundings, extends
 
 # The causes that another release of a package may mend.
 MENDABLE = (
     *("no-kernel-for-gpu", "slow-ptx-jit", "driver-too-old"),
     *("cuda-library-mismatch", "cudnn-mismatch", "python-dependency"),
+    *("glibc-too-old", "symbol-clash"),
 )
 NOTHING_TO_JUDGE = Finding(
     cause="unknown-build",
@@ -30,7 +29,13 @@ def subject(package: Artifact) -> str:
 
 
 def of_needs(
-    package: Artifact, needs: Needs, around: Surroundings, *, required: bool, optional: bool
+    package: Artifact,
+    needs: Needs,
+    around: Surroundings,
+    *,
+    required: bool,
+    named: bool,
+    optional: bool,
 ) -> Iterator[Finding]:
     """A missing library that is loaded with dlopen stops GPU work, but not the import."""
     who = subject(package)
@@ -63,7 +68,7 @@ def of_needs(
         )
     if system := [name for name in absent if name not in (*cuda, *ours)]:
         # Unless a Python module links it, a dependency may work without it. The tests will tell.
-        is_certain = required or needs.by_module.intersection(system)
+        is_certain = named or needs.by_module.intersection(system)
         yield _system(package, system, fatal if is_certain else "warning", "which the image lacks")
     if doubtful := [name for name in needs.having("unknown") if facts.apt_for([name])]:
         yield _system(package, doubtful, "info", "which only a build can find or miss")
@@ -74,6 +79,7 @@ def of_needs(
             message=f"{who} needs {listing(off_path[:3])}, found off the loader's path",
             fix="Unless the package loads it itself, add its folder to LD_LIBRARY_PATH.",
         )
+    yield from around.glibc.findings(who, needs.essential, fatal)
     if lacking := needs.symbols or needs.side_symbols:
         part = who if needs.symbols else f"a part of {who}"
         yield Finding(
@@ -116,37 +122,39 @@ def no_build(package: Artifact, cudas: Sequence[str], cuda: str, severity: Sever
     )
 
 
-def overwriting(packages: Sequence[Artifact]) -> Iterator[tuple[Artifact, Artifact, str]]:
-    """Pairs that install different code at one path, with the folder where they do."""
-    by_folder: dict[tuple[str, str], list[tuple[Artifact, str]]] = defaultdict(list)
-    for package in packages:
-        site = package.file.rpartition("/")[0]
-        for top, packed in package.claims:
-            by_folder[site, top].append((package, packed))
-
-    def is_main_folder(package: Artifact, packed: str) -> bool:
-        """Whether this is its largest folder. Stray files elsewhere may clash and do no harm."""
-        return len(packed) == max(len(each) for _, each in package.claims)
-
-    for (_, top), claims in by_folder.items():
-        for (one, ours), (other, theirs) in itertools.combinations(claims, 2):
-            a, b = (
-                dict(zip(k[::2], k[1::2], strict=True)) for k in map(sets.unpack, (ours, theirs))
-            )
-            matters = one.name != other.name and (
-                is_main_folder(one, ours) or is_main_folder(other, theirs)
-            )
-            if matters and any(a[path] != b[path] for path in a.keys() & b.keys()):
-                yield one, other, top
+def no_nvcc(package: Artifact, presence: Presence, severity: Severity) -> Iterator[Finding]:
+    if presence == "absent":
+        yield Finding(
+            cause="nvcc-missing",
+            severity=severity,
+            message=f"{subject(package)} runs nvcc to make its kernels, and the image has none",
+            evidence=(facts.of(package.name, package.version).source,),
+            fix="From CUDA 12 on, `imgbuild matrix lock --upgrade` adds one, unless the row has "
+            f"`compiler: false`. Or use a `base` with nvcc, or add `optional: [{package.name}]`.",
+        )
 
 
-def overwrite(keep: Artifact, drop: Artifact, folder: str) -> Finding:
+def cpu_build(package: Artifact, severity: Severity) -> Finding:
     return Finding(
-        cause="cpu-only-build" if keep.framework else "python-dependency",
-        severity="error",
-        message=f"{keep.name} and {drop.name} overwrite each other's files",
-        evidence=(f"both install {folder}, and which is left depends on their order",),
-        fix=f"Keep one: add `without: [{drop.name}]`.",
-        package=drop.name,
-        remedy=LeaveOut((drop.name,)),
+        cause="cpu-only-build",
+        severity=severity,
+        message=f"{subject(package)} is installed in its CPU build, and cannot use a GPU",
+        fix=f"{facts.of(package.name, package.version).gpu_build} If the CPU is what you want, add "
+        f"`optional: [{package.name}]`.",
+        package=package.name,
     )
+
+
+def driver_too_new(package: Artifact, driver: str | None, severity: Severity) -> Iterator[Finding]:
+    """`driver` is the oldest that the image will meet, where that is known."""
+    known = facts.of(package.name, package.version)
+    if known.last_driver:
+        is_certain = numbers(driver or "0")[0] > known.last_driver
+        yield Finding(
+            cause="driver-too-new",
+            severity=severity if is_certain else "warning",
+            message=f"{subject(package)} fails on drivers after {known.last_driver}"
+            + (f", and its hosts have {driver} or newer" if is_certain else ""),
+            evidence=(f"releases {known.versions} do", known.source),
+            fix=f"Use a later release of {package.name}.",
+        )

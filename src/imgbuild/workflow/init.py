@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from imgbuild.choose.propose import BareRow, passes, releases
 from imgbuild.diagnose.host import local_gpus
 from imgbuild.lock import project_alone
-from imgbuild.model import Targets
+from imgbuild.model import AddApt, LeaveOut, Targets
 from imgbuild.reference.tables import number
 from imgbuild.render import leaks
 from imgbuild.render.user_files import Chooser
@@ -47,7 +47,7 @@ def write(file: Path, check: Callable[[Path], Outcome]) -> tuple[Starter, Outcom
         files.write(file, text)
         outcome = check(file) if row.file or row.is_package else Outcome([])
         errors = [f for cell in outcome.results for f in cell.findings if f.severity == "error"]
-        for remedy in (finding.remedy for finding in errors if finding.remedy):
+        for remedy in (f.remedy for f in errors if isinstance(f.remedy, AddApt | LeaveOut)):
             added[remedy.key] = sorted({*added.get(remedy.key, ()), *remedy.names})
         if not is_own:
             archs = [arch for arch in archs if all(f.arch != arch for f in errors)] or archs

@@ -80,7 +80,8 @@
   message: a package compiles CUDA code, and nvcc or CUDA's headers are missing
   fix: >-
     Name the package under `packages` and `from_source`, and imgbuild compiles it with an nvcc for
-    the row's CUDA. One that compiles at run time needs a `base` that has that CUDA's nvcc.
+    the row's CUDA. FlashInfer and others that are known to run nvcc get it in the image, unless
+    `compiler: false`. For any other, use a `base` that has that CUDA's nvcc.
 
 - id: arch-list
   cause: arch-list-unset

@@ -213,6 +213,13 @@
     - implementation for device cuda:\d not found
     - is not compiled with gpu support
     - no cuda support\. .{0,40}opencv|the library is compiled without cuda support
+    - (please )?(re)?(compile|build|install) .{0,40}with -d[a-z_]{0,40}(gpu|cuda)=(on|1|true)
+    - 'available providers:? \[? ?(azureexecutionprovider, ?)?cpuexecutionprovider[],.]{0,4}fall(ing)? ?back'
+    - (was|is) (not compiled|not built) (with|for) (cuda|gpu)(?P<but>kernel|arch|-aware|aware)?
+    - (cuda|gpu) (support|backend) (is|was) not (enabled|compiled|built|available in this)
+    - built without (cuda|gpu)(?P<but>direct|-aware)?
+    - device api (cuda|gpu) is not enabled|compile with use_cuda=1
+    - 'operator [a-z]{1,30} does not support cuda device'
   message: the installed build has no GPU support
   fix: >-
     Install its CUDA build, and uninstall the CPU one first, since they share their files. In a

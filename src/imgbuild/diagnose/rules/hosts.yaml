@@ -285,3 +285,31 @@
   fix: >-
     Compare `uname -m` with what it was built for. imgbuild's images are for x86-64, and a GH200 or
     Jetson has an Arm CPU. If both agree, a script may lack its `#!` line.
+
+- id: fabric-manager
+  cause: fabric-manager-missing
+  weight: 100
+  match:
+    - system not yet initialized|cudaerrorsystemnotready|cuda_error_system_not_ready
+    - (cuda(runtime)? ?error|cuinit[a-z]{0,20}|cudagetdevice(count|properties)(\(\))? returned|cuda failure)[:=(]{0,3}802(\D|$)
+    - (failed to start|unit) nvidia-fabricmanager|failed to start nvidia fabric manager
+    - fabric manager nvidia gpu driver interface version .{1,20} dont match
+  message: the GPUs are joined by NVSwitch, and wait for NVIDIA's Fabric Manager
+  fix: >-
+    On the host, install nvidia-fabricmanager in exactly the driver's version, and run
+    `systemctl enable --now nvidia-fabricmanager`. No image can mend this.
+
+- id: driver-new
+  cause: driver-too-new
+  weight: 97
+  # With no driver, or a stub, every entry point is missing and not just a late one.
+  unless: [no-driver, driver-mismatch]
+  match:
+    - failed to get driver entry point cudevicegetuuid ?\(cuda error 1\)
+    - function cudevicegetuuid_f:? a suitable driver entry point was not found(?P<but>.{0,20}function cu)?
+    - supported through the nvidia [0-9.x]+ legacy (linux graphics )?drivers
+    - driver will ignore this gpu
+  message: the driver is newer than the program or the GPU can use
+  fix: >-
+    Use a later release of the package (Warp 1.8.1 for driver 580), or hold the host at an older
+    driver. Branch 580 is the last for Maxwell, Pascal and Volta.

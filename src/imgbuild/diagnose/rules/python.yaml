@@ -30,6 +30,45 @@
   message: NumPy is not a version that the framework was built for
   fix: Install "numpy<2"; for TensorFlow before 2.4, "numpy<1.20". imgbuild's locks hold such caps.
 
+- id: executable-stack
+  cause: executable-stack
+  weight: 100
+  match:
+    - (?P<library>[a-z0-9_.+-]{1,80}\.so[.0-9]{0,12}):? cannot enable executable stack
+    - cannot enable executable stack
+  message: a library asks for an executable stack, which glibc 2.41 and later refuse
+  fix: >-
+    Use a later release of its package, or a `base` with an older glibc, such as
+    debian:bookworm-slim. `patchelf --clear-execstack` on the library mends it too.
+
+- id: glibc
+  cause: glibc-too-old
+  weight: 100
+  match:
+    - version glibc_(?P<needed>2\.[0-9]{1,2})[.0-9]* not (found|defined)
+    - (requires?|needs?) glibc (version )?(>=? ?)?2\.\d+|glibc (version )?(is )?too old
+  message: a library was built for a newer glibc than the system has
+  detail: a library needs glibc {needed}, and the system's is older
+  fix: >-
+    Use a newer `base` (Debian 12 has glibc 2.36, and Ubuntu 24.04 has 2.39), or compile the package
+    for yours with `from_source`.
+
+- id: symbol-clash
+  cause: symbol-clash
+  weight: 97
+  match:
+    - 'commandline error: option .{1,60} registered more than once'
+    - inconsistency in registered commandline options
+    - generic_type:? type .{1,60} is already registered
+    - file already exists in database
+    - 'omp: error #15: initializing lib'
+    - cannot allocate memory in static tls block
+    - segmentation fault.{0,300}in create_module.*triton/knobs\.py
+  message: two packages each bring a copy of one library, and the second one to load fails
+  fix: >-
+    Import them in the other order, or use other releases. A build imports the row's packages in one
+    process, and `imgbuild matrix check` knows the commonest pairs.
+
 - id: dependency
   cause: python-dependency
   weight: 75
@@ -44,12 +83,11 @@
     - jaxlib (is )?version .{1,12}(but this version of jax requires|is newer than and incompatible)
     - operator torchvision::nms does not exist
     - undefined symbol:? _z[a-z]{0,2}\d{1,2}(c10|at|torch|tensorflow|absl|caffe2)
-    - version (glibcxx|glibc|cxxabi)_[0-9.]+ not found
+    - version (glibcxx|cxxabi)_[0-9.]+ not found
     - (no matching distribution found|resolutionimpossible|no solution found when resolving)
     - could not find a version that satisfies
     - is not a supported wheel on this platform
     - unable to convert function return value to a python type
-    - cannot enable executable stack
     - cannot import name [a-z_0-9]{1,40} from (torch|numpy|scipy|ml_dtypes|google\.protobuf)
     - module scipy\.linalg has no attribute
     - but you(ll)? have .{1,40} which is incompatible

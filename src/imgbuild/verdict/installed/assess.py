@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
-from imgbuild.model import Artifact, Assessment, Component, Finding
+from imgbuild.model import Artifact, Assessment, Component, Finding, Package
 from imgbuild.reference import sonames, tables
 from imgbuild.scan.elf import DRIVER
 from imgbuild.scan.loader import Loader
 from imgbuild.scan.tree import Tree
 from imgbuild.support.text import did_you_mean
-from imgbuild.verdict import code, judging
+from imgbuild.verdict import code, glibc, judging, together
 from imgbuild.verdict.entries import LOOSE, entries
 from imgbuild.verdict.installed.in_tree import InTree
 from imgbuild.verdict.installed.stack import FoundStack
@@ -52,6 +52,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     every = entries(tree)
     findings: list[Finding] = []
     deciding: list[Judged] = []
+    around = InTree(loader, stacks)
     others = [entry for entry in every[len(stacks) :] if not sonames.is_toolkit_wheel(entry.name)]
     for stack in stacks:
         has_code = bool(stack.code.deciders or stack.code.gaps)
@@ -64,6 +65,9 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         )
         judged = judging.framework(stack.entry, stack.code, stack.subject, demands)
         checked = list(check_stack(stack, demands.archs, essential=essential))
+        loaded = list(stack.loaded.values())
+        checked += around.glibc.findings(stack.subject, loaded, "error")
+        checked += glibc.stack_warnings(stack.subject, () if around.installed else loaded)
         findings += (replace(finding, package=stack.entry.name) for finding in checked)
         if has_code:
             deciding.append(judged)
@@ -74,17 +78,21 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         others = [replace(e, name=subject) if e.name == LOOSE else e for e in others]
     cudas = (each.entry.built_for.cuda for each in deciding)
     cuda = next(filter(None, cudas), intent.cuda if intent else None)
-    around = InTree(loader, stacks)
     assessment, packages = judging.judge(deciding, others, around, demands, "measured", cuda)
     if not intent and not any(package.required for package in assessment.packages):
-        rest = _without_packages(tree, subject, demands, has_stack=bool(stacks))
-        assessment = replace(assessment, archs=rest.archs)
+        rest = _without_packages(tree, subject, demands, others, has_stack=bool(stacks))
+        assessment = replace(
+            assessment, archs=rest.archs, packages=assessment.packages + rest.packages
+        )
         findings += rest.findings
     elif not intent and not deciding:  # its GPU work is a package's, beside a CPU framework
         findings = [
             replace(f, severity="warning") if f.cause == "cpu-only-build" else f for f in findings
         ]
     findings += assessment.findings
+    for versions in around.environments.values() if around.installed else ():
+        findings += together.nvidia_overwrites(versions, cuda)
+        findings += together.on_cards(versions, demands.cards)
     if not demands.archs:
         findings += _all_unknown(packages)
     findings += platform_findings(subject, tree.platform, demands)
@@ -106,7 +114,9 @@ def _refuse_absent(demands: Demands, every: list[Artifact], subject: str) -> Non
         raise BadInput(f"{subject} holds no package {name}", did_you_mean(name, names))
 
 
-def _without_packages(tree: Tree, subject: str, demands: Demands, *, has_stack: bool) -> Assessment:
+def _without_packages(
+    tree: Tree, subject: str, demands: Demands, others: list[Artifact], *, has_stack: bool
+) -> Assessment:
     """NVIDIA's libraries alone, or nothing for a GPU at all."""
     found = code.of_toolkit([] if has_stack else tree.libraries())
     if not has_stack and not found.deciders and not found.gaps and _calls_cuda(tree):
@@ -114,11 +124,17 @@ def _without_packages(tree: Tree, subject: str, demands: Demands, *, has_stack: 
     findings = found.findings(subject, demands) if found.deciders or found.gaps else []
     if found.gaps and not demands.archs:
         findings.append(_unknown(subject, found.gaps))
+    archs = found.supports("measured", tables.including(demands.archs))
+    lone = [each for each in others if each.source == "pypi" and tree.kind == "package"]
+    packages = [Package(name=e.name, version=e.version, required=True, archs=archs) for e in lone]
     if not (found.deciders or found.gaps or has_stack):
         message, fix = f"{subject} holds no GPU code", "Install a CUDA build of a framework in it."
-        findings.append(Finding("cpu-only-build", "error", message, fix))
-    archs = found.supports("measured", tables.including(demands.archs))
-    return Assessment(archs=archs, findings=tuple(findings))
+        if lone:
+            message = f"{lone[0].name} {lone[0].version} has no GPU code of its own"
+            fix = "Use its CUDA build. If it leaves GPU work to a framework, audit them together."
+        name = lone[0].name if lone else None
+        findings.append(Finding("cpu-only-build", "error", message, fix, package=name))
+    return Assessment(archs=archs, findings=tuple(findings), packages=tuple(packages))
 
 
 def _calls_cuda(tree: Tree) -> bool:

@@ -2,7 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from imgbuild import frameworks
 from imgbuild.model import Artifact, Library
@@ -10,6 +12,7 @@ from imgbuild.reference import sonames
 from imgbuild.scan.loader import Loader
 from imgbuild.scan.metadata import distributions
 from imgbuild.support import sets
+from imgbuild.verdict.glibc import Glibc, stack_is_allowed
 from imgbuild.verdict.installed.stack import FoundStack
 from imgbuild.verdict.kernels import is_vendor_decider
 from imgbuild.verdict.needs import Presence
@@ -29,6 +32,36 @@ class InTree:
         )
         self._exports: dict[str, set[int]] = {}
         self._chosen: dict[tuple[str, str], Library] = {}
+
+    @cached_property
+    def glibc(self) -> Glibc:
+        libc = self.loader.find("libc.so.6") if self.tree.kind == "image" else None
+        allows = stack_is_allowed(self.tree.env)
+        return Glibc(version=libc.glibc if libc else None, allows_executable_stack=allows)
+
+    @cached_property
+    def nvcc(self) -> Presence:
+        env = self.tree.env
+        homes = (env.get("CUDA_HOME"), env.get("CUDA_PATH"), "/usr/local/cuda")
+        folders = [*env.get("PATH", "").split(":"), *(f"{home}/bin" for home in homes if home)]
+        if any(self.loader.library(f"{folder}/nvcc") for folder in folders):
+            return "found"
+        is_debians = self.loader.library("/usr/lib/nvidia-cuda-toolkit/bin/nvcc")
+        return "absent" if self.tree.kind == "image" and not is_debians else "unknown"
+
+    @cached_property
+    def environments(self) -> dict[str, dict[str, str]]:
+        """The versions of the Python packages, by the folder that they are installed in."""
+        found: dict[str, dict[str, str]] = defaultdict(dict)
+        for each in distributions(self.tree):
+            found[each.root][each.name] = each.version
+        return dict(found)
+
+    def versions(self, package: Artifact) -> Mapping[str, str]:
+        return self.environments.get(posixpath.dirname(package.file), {})
+
+    def cudnn(self, package: Artifact) -> str | None:
+        return next((s.installed("cudnn") for s in self.stacks if s.entry is package), None)
 
     def find(self, package: Artifact, library: Library, name: str) -> Presence:
         if not self.installed:

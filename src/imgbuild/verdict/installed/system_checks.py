@@ -51,7 +51,8 @@ def _duplicates(tree: Tree) -> Iterator[Finding]:
         # Triton brings a private CUPTI, wheels rename their own copies, and stubs are for linking.
         private = not re.fullmatch(rf"{re.escape(name)}[.0-9]*", library.name) or "-" in name
         is_cuda = sonames.family(name) not in (None, "cupti")
-        if is_cuda and "/stubs/" not in library.path and not private:
+        is_for_linking = "/stubs/" in library.path or library.path.startswith("/opt/nvcc/")
+        if is_cuda and not is_for_linking and not private:
             copies[name].append(library.path)
     for name, paths in copies.items():
         # A wheel cannot hold links, so some have one file under several names side by side.

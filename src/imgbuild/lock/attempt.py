@@ -1,0 +1,42 @@
+"""One resolution of a row, with its verdicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from imgbuild.lock.assess import InLock
+from imgbuild.lock.lockfile import Pin
+from imgbuild.lock.python import Resolution
+from imgbuild.model import Assessment, Finding
+from imgbuild.verdict.judging import Judged
+from imgbuild.verdict.problems import MENDABLE
+
+
+@dataclass(frozen=True)
+class Attempt:
+    resolution: Resolution
+    assessment: Assessment
+    packages: list[Judged]
+    around: InLock
+    limits: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def pins(self) -> Sequence[Pin]:
+        return self.resolution.pins
+
+    def package(self, name: str) -> Judged | None:
+        return next((each for each in self.packages if each.entry.name == name), None)
+
+    def faults(self, name: str) -> list[Finding]:
+        """A package's findings that another release might mend, warnings on targets included."""
+        package = self.package(name)
+        return [
+            finding
+            for finding in (package.findings if package and not package.bundled else ())
+            if finding.cause in MENDABLE and not finding.remedy
+            if finding.severity == "error" or (finding.arch and package and not package.required)
+        ]
+
+    @property
+    def errors(self) -> set[str | None]:
+        return {f.package for f in self.assessment.findings if f.severity == "error"}
