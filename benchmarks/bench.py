@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 import sys
-from pathlib import Path
+import threading
+from contextlib import contextmanager
 
 import docker
 import requests
@@ -55,10 +56,24 @@ class Bench:
         self.heap = max(self.heap, done.heap_mb)
         return done
 
-    def profile(self, done, project):
-        """When each phase began, and how long the engine took to export."""
-        phases = re.findall(r" +([0-9]+)s\] (building|auditing|sealing|testing)", done.err)
+    def profile(self, done):
+        """The second at which each phase began, and when the last layer was written and loaded."""
+        phases = re.findall(
+            r" +([0-9]+)s\] (writing|loading|building|auditing|sealing|testing)", done.err
+        )
         began = {phase: int(second) for second, phase in reversed(phases)}
-        log = next(Path(self.work, project).glob(".imgbuild/logs/*")).read_text()
-        exports = re.findall(r"(exporting layers|unpacking).* ([0-9.]+)s done", log)[:2]
-        print(self.kind, f"{done.seconds:.0f} s", began, exports, file=sys.stderr)
+        last = {f"last {phase}": int(s) for s, phase in phases if phase in ("writing", "loading")}
+        print(self.kind, f"{done.seconds:.0f} s", began | last, file=sys.stderr)
+
+    @contextmanager
+    def peak_disk(self):
+        """The most that the disk of the engine, the cache and TMPDIR fills during the block."""
+        before, peak, ended = shutil.disk_usage(self.work).used, [0], threading.Event()
+
+        def watch():
+            while not ended.wait(0.2):
+                peak[0] = max(peak[0], shutil.disk_usage(self.work).used - before)
+
+        threading.Thread(target=watch, daemon=True).start()
+        yield peak
+        ended.set()

@@ -49,7 +49,7 @@ def _cold(bench):
         by_hand, size = _baseline(bench)
         with bench.engine() as engine:
             ours = bench.imgbuild(engine, f"cold{number}", "matrix", "build", rows=[{}])
-            bench.profile(ours, f"cold{number}")
+            bench.profile(ours)
         runs.append((by_hand, ours.seconds))
     by_hand, ours = map(statistics.median, zip(*runs, strict=True))
     row("Cold build, with the first lock", ours, by_hand, "s", 0.7)

@@ -33,16 +33,19 @@ def measure(work):
             engine.client.api.timeout = 1800
             pushed = _timed(lambda: engine.client.images.push(theirs))
         with bench.engine() as engine:
-            cold = bench.imgbuild(engine, "one", "matrix", "build", rows=[{}])
-            bench.profile(cold, "one")
-            row("containerd: cold build, with the first lock", cold.seconds, by_hand, "s", 0.33)
+            with bench.peak_disk() as peak:
+                cold = bench.imgbuild(engine, "one", "matrix", "build", rows=[{}])
+            size = cold.cells[0]["image"]["size"]
+            row("containerd: peak disk, against the image", peak[0] / 1e9, size / 1e9, "GB", 2.5)
+            bench.profile(cold)
+            row("containerd: cold build, with the first lock", cold.seconds, by_hand, "s", 0.25)
             both = cold.seconds + bench.imgbuild(engine, "one", "matrix", "publish").seconds
-            row("containerd: cold build and publish, gzip", both, by_hand + pushed, "s", 0.5)
+            row("containerd: cold build and publish, gzip", both, by_hand + pushed, "s", 0.27)
             rows = [{"packages": ["tqdm==4.66.4"]}]
             added = bench.imgbuild(engine, "one", "matrix", "build", rows=rows, compression="zstd")
-            bench.profile(added, "one")
+            bench.profile(added)
             row(
-                "containerd: rebuild with one more small package", added.seconds, by_hand, "s", 0.05
+                "containerd: rebuild with one more small package", added.seconds, by_hand, "s", 0.04
             )
             ours = bench.imgbuild(engine, "one", "matrix", "publish").cells[0]["image"]["tags"][0]
         row(

@@ -17,8 +17,12 @@ def measure(work):
         with (folder / "shift/__init__.py").open("a") as file:
             file.write("EDITED = True\n")
         again = bench.imgbuild(engine, "project", "matrix", "build")
-        bench.profile(again, "project")
+        bench.profile(again)
     assert "compiled 1 of" in cold.err and "compiled 1 of" not in again.err
     row(
-        "Project: rebuild after editing Python, against cold", again.seconds, cold.seconds, "s", 0.1
+        "Project: rebuild after editing Python, against cold",
+        again.seconds,
+        cold.seconds,
+        "s",
+        0.07,
     )

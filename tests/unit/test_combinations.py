@@ -1,14 +1,8 @@
 """Packages beside each other and on their base, judged by `check` and by `audit`."""
 
-import io
-
 import pytest
 
-from imgbuild.audit.in_engine import PATTERNS
-from imgbuild.guest import skim
 from imgbuild.reference import facts
-from imgbuild.scan.readers import read_path
-from imgbuild.scan.skimmed import read_skimmed
 from support import binaries
 from support.binaries import extension, fatbin, library
 from support.cli import OFFLINE, causes
@@ -155,18 +149,6 @@ def test_a_newer_glibc_than_the_base_has(world):
 )
 def test_the_glibc_of_a_base(base, glibc):
     assert facts.glibc_of(base) == glibc
-
-
-def test_a_skimmed_library_has_the_same_facts(tmp_path):
-    texts = ("_ARRAY_API", "numpy.core.multiarray", "nvrtcGetPTX")
-    source = f"{MODULE}{LLVM} int getpid(void); void *entry = getpid;"
-    path = tmp_path / "_C.so"
-    path.write_bytes(holding(*texts, source=source, flags=STACK))
-    packed = io.BytesIO()
-    skim.skim(str(path), packed, PATTERNS)
-    found = read_skimmed("/_C.so", io.BytesIO(packed.getvalue()))
-    assert [found] == read_path(path).libraries()
-    assert found.executable_stack and found.needs_numpy_1 and found.exposes_llvm and found.glibc
 
 
 def test_a_package_that_runs_nvcc_needs_the_compiler(world):

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from imgbuild import frameworks
 from imgbuild.audit import locked_packages
-from imgbuild.audit.in_engine import read_built_image
 from imgbuild.engine.client import EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
@@ -23,10 +22,11 @@ from imgbuild.verdict.required import demands
 _RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELEASE}\n"]
 
 
-def audit_built(containers: Containers, cell: Cell, lock: Lock, image: EngineImage) -> Audit:
+def audit_built(
+    containers: Containers, cell: Cell, lock: Lock, image: EngineImage, tree: Tree
+) -> Audit:
     wanted = with_source_names(cell.requirements, lock.sources)
     framework, asked = frameworks.ALL[wanted.framework], demands(wanted, cell.targets)
-    tree = read_built_image(containers, image)
     tree.files[NULL_DRIVER] = ""  # the seal will add it
     audit = assess(tree, cell.id, asked, Intent(framework.runtime, lock.built_for_cuda))
     python, cuda = lock.versions()["python"], lock.built_for_cuda
@@ -75,7 +75,7 @@ def _components(
         pairs = (line.split() for line in listed.out.splitlines() if listed.status == 0)
         system = contents.system(tree)
         found += (Component(kind="rpm", name=n, version=v, system=system) for n, v in pairs)
-    installers = host.components() if "/opt/imgbuild/tools/uv" in tree.files else ()
+    installers = host.components(image.platform) if "/opt/imgbuild/tools/uv" in tree.files else ()
     every = (*locked_packages.with_hashes(lock, tree, found), *installers)
     unique = {(each.kind, each.name, each.version): each for each in every}
     return tuple(unique[key] for key in sorted(unique))

@@ -11,7 +11,8 @@ from typing import IO, Any
 from imgbuild.errors import BadInput
 from imgbuild.model import Platform
 from imgbuild.oci.image import Image, entry_for
-from imgbuild.scan.readers import Budget, add_tar, undamaged, unpacked
+from imgbuild.scan.layers import Contents, overlay, read_layer
+from imgbuild.scan.readers import Budget, undamaged, unpacked
 from imgbuild.scan.tree import Tree
 
 Opener = Callable[[str], AbstractContextManager[IO[bytes]]]
@@ -21,16 +22,11 @@ _MAX_DOCUMENT = 8 << 20
 def read_layers(
     name: str, image: Image, layers: Iterable[str], opener: Opener, budget: Budget
 ) -> Tree:
-    tree = Tree("image", env=image.env, stated_platform=image.platform)
-    for layer in layers:
-        added = Tree("image")
+    def read(layer: str) -> Contents:
         with opener(layer) as packed, undamaged(f"a layer of {name}"):
-            hidden = add_tar(added, unpacked(packed), budget)
-        tree.remove({*hidden, *added.files})
-        tree.files |= added.files
-        tree.links |= added.links
-        tree.same |= added.same
-    return tree.drop_caches()
+            return read_layer(unpacked(packed), budget)
+
+    return overlay(Tree("image", env=image.env, stated_platform=image.platform), map(read, layers))
 
 
 def read_saved(path: Path, platform: Platform) -> Tree | None:

@@ -1,20 +1,22 @@
 """What a back end is given, and what it must do."""
 
+import hashlib
 import json
 import re
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from imgbuild.build.events import Listener
 from imgbuild.engine.client import Engine, EngineImage
-from imgbuild.errors import Halt
-from imgbuild.fetch import store
+from imgbuild.errors import Halt, ImgbuildError
 from imgbuild.model import Cell
 from imgbuild.render import host
 from imgbuild.render.context import Context
-from imgbuild.render.dockerfile import LAYER
+from imgbuild.render.dockerfile import LAYER, dockerfile
 from imgbuild.render.plan import Step
 from imgbuild.render.user_files import UserFile
 from imgbuild.support.limits import timeout
@@ -22,12 +24,20 @@ from imgbuild.support.limits import timeout
 Entries = Mapping[str, bytes | UserFile]
 
 
+# A builder takes a parent only by name, and an engine pushes only what has one. No registry can
+# answer for this one.
+SCRATCH = "imgbuild.invalid/unsealed"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """One build: an image's last layers, or with `side` a few steps whose result is taken out."""
+
     cell: Cell
     context: Context
-    base: EngineImage
-    salt: str  # stands for all that the first step depends on outside the context
+    parent: EngineImage
+    side: tuple[Step, ...] | None = None
+    more: Entries = field(default_factory=dict)  # inputs that the context lacks
     arguments: Mapping[str, str]
     network: str | None
     use_cache: bool
@@ -37,24 +47,51 @@ class Job:
     cuda_from: EngineImage | None
 
     @property
-    def entries(self) -> dict[str, bytes | UserFile]:
-        entries: dict[str, bytes | UserFile] = {**self.context.generated, **self.context.user_files}
-        return entries | {**self.fetched, **host.installers()}
+    def steps(self) -> tuple[Step, ...]:
+        plan = self.context.plan
+        return (*plan.finish, *plan.runs) if self.side is None else self.side
 
-    def prefetched(self, step: Step) -> dict[str, UserFile]:
-        """The step's wheels that this machine has downloaded already, each under its hash."""
-        python = (
-            "3.12" if step.command[0] == "cuda-wheels" else self.context.lock.versions()["python"]
+    @cached_property
+    def keys(self) -> dict[str, str]:
+        """For each step, a hash of it and of all that it builds on."""
+        digests, key, found = self.context.digests, repr(self.parent.layers), {}
+        for step in self.steps:
+            places = (
+                "vendor/tools/",
+                *step.inputs,
+                *(["files/"] if step.command[0] == "run" else []),
+            )
+            under = sorted(pair for pair in digests.items() if pair[0].startswith(places))
+            text = json.dumps([key, step.command, under])
+            key = found[step.name] = hashlib.sha256(text.encode()).hexdigest()[:12]
+        return found
+
+    def entries(self, *, buildkit: bool) -> dict[str, bytes | UserFile]:
+        """The Dockerfile, and the files of the context that it uses."""
+        context, installs = self.context, any(step.installs for step in self.steps)
+        every = {**context.generated, **context.user_files, **self.fetched, **self.more}
+        used = ["vendor/tools", *(place for step in self.steps for place in step.inputs)]
+        if self.side is None:
+            used += (f"files/{number}" for number in range(len(self.cell.config.copy)))
+        starts = tuple(f"{place}/" for place in used)
+        found = {name: entry for name, entry in every.items() if f"{name}/".startswith(starts)}
+        text = dockerfile(
+            self.cell,
+            context.plan,
+            "top" if self.side is None else "side",
+            buildkit=buildkit,
+            side=self.side or (),
+            keys=self.keys if buildkit else None,
         )
-        paths = (store.wheel_for(pin.sha256, python) for pin in step.pins if not pin.file)
-        return {f"{p.parent.name}/{p.name}": UserFile.plain(p) for p in paths if p}
+        tools = host.tools(self.cell.targets.platform, installers=installs)
+        return {**found, **tools, "Dockerfile": text.encode()}
 
     def step_in(self, instruction: str) -> Step | None:
         """The step that a builder shows as this instruction."""
         with suppress(ValueError):
-            words = json.loads(instruction[instruction.index(f'["{LAYER}"') :])[1:]
-            command = tuple(word for word in words if not re.fullmatch("--(out|key)=.*", word))
-            return next((s for s in self.context.plan.every if s.command == command), None)
+            words = json.loads(instruction[instruction.index(json.dumps(LAYER)[:-1]) :])
+            command = tuple(w for w in words[len(LAYER) :] if not w.startswith("--key="))
+            return next((step for step in self.steps if step.command == command), None)
         return None
 
 
@@ -64,15 +101,23 @@ class Backend(Protocol):
     def built(
         self, engine: Engine, job: Job, listen: Listener
     ) -> AbstractContextManager[EngineImage]:
-        """Build the image. It may be removed after the block."""
+        """Build the image, which has a name until the block ends."""
 
     def extend(
         self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
     ) -> EngineImage:
         """An untagged image: the parent's very layers, and these instructions."""
 
-    def keys(self, job: Job) -> list[str]:
-        """The job's keys in the builder's cache, if that is kept apart from its images."""
+
+@contextmanager
+def scratch_name(owner: str) -> Iterator[str]:
+    """A name for an image that is not sealed. `owner` stands for the matrix's folder."""
+    name = f"{SCRATCH}:{owner}-{uuid.uuid4().hex[:12]}"
+    try:
+        yield name
+    finally:
+        with suppress(ImgbuildError):  # then the next run in this folder removes it
+            Engine().remove(name)
 
 
 def too_long() -> Halt:

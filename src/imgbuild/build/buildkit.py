@@ -2,34 +2,22 @@
 
 import json
 import os
-import threading
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from imgbuild.build.backend import Entries, Job, ran_out_of_space
+from imgbuild.build.backend import Entries, Job, ran_out_of_space, scratch_name
 from imgbuild.build.buildx import Follower, watch, written
 from imgbuild.build.events import Created, Listener, Output, StepStarted
 from imgbuild.engine.client import Engine, EngineImage, disk_full
-from imgbuild.errors import ImgbuildError, Unavailable
-from imgbuild.model import IMAGE_PLATFORM
-from imgbuild.render.dockerfile import CACHE_MOUNT, Dialect, dockerfile, step_keys
+from imgbuild.errors import Unavailable
 from imgbuild.render.plan import Step
 from imgbuild.support import files
 
-# BuildKit takes a parent only by name. No registry can answer for this one.
-SCRATCH = "imgbuild.invalid/unsealed"
 # Layers are packed once, when they are published. Packing here would dominate the build.
 _UNPACKED = "type=image,compression=uncompressed,oci-mediatypes=true"
 _TRIES = 3
-_HOLD = f"""FROM {{}}
-USER root
-RUN --mount=target=/sent {CACHE_MOUNT} \\
-    cd /opt/imgbuild/cache && mkdir -p held && find held -type f -mtime +7 -delete && \\
-    cp -r /sent/held sent-$$ && cp -rlf sent-$$/. held; rm -r sent-$$
-"""
 
 
 class BuildKit:
@@ -38,24 +26,18 @@ class BuildKit:
     def __init__(self, program: Sequence[str], env: Mapping[str, str], owner: str) -> None:
         """`owner` starts the tags of the images that are not sealed yet."""
         self.program, self.env, self.owner = program, env, owner
-        self._sending = threading.Lock()
-
-    def _keys(self, job: Job) -> dict[str, str]:
-        return step_keys(job.context.plan, job.context.digests, job.salt, in_stages=True)
-
-    def keys(self, job: Job) -> list[str]:
-        return list(self._keys(job).values())
 
     @contextmanager
     def built(self, engine: Engine, job: Job, listen: Listener) -> Iterator[EngineImage]:
-        context, keys = job.context, self._keys(job)
-        base = self._name_of(engine, job.base)
-        self._send_prefetched(engine, job, base)
-        entries = job.entries
-        dialect = Dialect(buildkit=True, keys=keys)
-        entries["Dockerfile"] = dockerfile(job.cell, context.plan, dialect).encode()
-        name = f"{SCRATCH}:{self.owner}-{uuid.uuid4().hex[:12]}"
-        options = [f"--tag={name}"] if job.use_cache else [f"--tag={name}", "--no-cache"]
+        with scratch_name(self.owner) as name:
+            self._build(engine, job, name, listen)
+            image = _descendant(engine.image(name, job.parent.platform), job.parent)
+            yield replace(image, tags=(name,))  # another cell's name for it may go at any time
+
+    def _build(self, engine: Engine, job: Job, name: str, listen: Listener) -> None:
+        base = self._name_of(engine, job.parent)
+        options = [f"--tag={name}", f"--platform={job.parent.platform}"]
+        options += [] if job.use_cache else ["--no-cache"]
         options += (f"--build-arg={k}={v}" for k, v in {"BASE": base, **job.arguments}.items())
         if job.network == "host":
             options += ["--network=host", "--allow=network.host"]
@@ -66,16 +48,11 @@ class BuildKit:
             options.append(f"--build-arg=CUDA_FROM={self._name_of(engine, job.cuda_from)}")
 
         def on_step(step: Step, ran: bool) -> None:
-            listen(Created(keys[step.name]) if ran else StepStarted(step))
+            listen(Created(job.keys[step.name]) if ran else StepStarted(step))
 
         follower = Follower(listen, job.step_in, on_step)
-        self._run(engine, "image", entries, options, follower, secrets)
-        image = _descendant(engine.image(name), job.base)
-        try:
-            yield replace(image, tags=(name,))  # another cell's name for it may go at any time
-        finally:
-            with suppress(ImgbuildError):  # then the next run in this folder removes it
-                Engine().remove(name)
+        kind = "image" if job.side is None else "side"
+        self._run(engine, kind, job.entries(buildkit=True), options, follower, secrets)
 
     def extend(
         self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
@@ -84,10 +61,12 @@ class BuildKit:
             **entries,
             "Dockerfile": f"FROM {self._name_of(engine, parent)}\n{steps}".encode(),
         }
-        said = self._run(engine, "seal", entries, [], Follower(listen))
+        said = self._run(
+            engine, "seal", entries, [f"--platform={parent.platform}"], Follower(listen)
+        )
         # An image's ID is the first on the containerd store, and the second on the others.
         digests = (said.get(f"containerimage.{key}") for key in ("digest", "config.digest"))
-        found = (engine.image(digest) for digest in digests if digest)
+        found = (engine.image(digest, parent.platform) for digest in digests if digest)
         image = _descendant(next(filter(None, found), None), parent)
         listen(Created(image.id))
         return image
@@ -97,21 +76,6 @@ class BuildKit:
             return names[0]
         engine.tag(base.id, "imgbuild.invalid/base", base.id[7:19])  # untagging would delete it
         return f"imgbuild.invalid/base:{base.id[7:19]}"
-
-    def _send_prefetched(self, engine: Engine, job: Job, base: str) -> None:
-        """Put downloaded wheels in the cache mount. A separate build keeps them out of keys."""
-        sent = f"sent-to-{engine.identity}"
-        with self._sending:
-            every = (
-                pair for step in job.context.plan.steps for pair in job.prefetched(step).items()
-            )
-            held = {f"held/{n}": f for n, f in every if not f.path.with_name(sent).exists()}
-            if held:
-                entries: Entries = {**held, "Dockerfile": _HOLD.format(base).encode()}
-                options = ["--output=type=cacheonly", "--network=none"]
-                self._run(engine, "held", entries, options, Follower(lambda _: None))
-            for file in held.values():
-                file.path.with_name(sent).touch()
 
     def _run(
         self,
@@ -127,11 +91,10 @@ class BuildKit:
         for number, (name, value) in enumerate((secrets or {}).items()):
             env[f"IMGBUILD_SECRET_{number}"] = value
             options = [*options, f"--secret=id={name},env=IMGBUILD_SECRET_{number}"]
-        if not any(option.startswith("--output") for option in options):
-            options = [*options, f"--output={_UNPACKED}" if engine.has_containerd else "--load"]
+        options = [*options, f"--output={_UNPACKED}" if engine.has_containerd else "--load"]
         with written(kind, entries) as place:
             said = place.with_name("metadata.json")
-            command = [*self.program, "build", "--progress=rawjson", f"--platform={IMAGE_PLATFORM}"]
+            command = [*self.program, "build", "--progress=rawjson"]
             _solve(engine, [*command, f"--metadata-file={said}", *options, place], env, follower)
             return dict(files.cached(said, json.loads) or {})
 

@@ -2,18 +2,21 @@
 
 from collections.abc import Collection
 
-from imgbuild.build.buildkit import SCRATCH
+from imgbuild.build.assembly import LOADED
+from imgbuild.build.backend import SCRATCH
 from imgbuild.engine.build import cache_records, drop_records
 from imgbuild.engine.client import Engine
 
 _AT_ONCE = 50
 
 
-def sweep(owner: str) -> None:
+def sweep(owner: str, *, layers_too: bool = False) -> None:
+    """The layers of a build that failed are kept for the next try, until a prune."""
     engine = Engine()
-    for name in engine.names(SCRATCH):
-        if name.startswith(f"{SCRATCH}:{owner}-"):
-            engine.remove(name)
+    for repository in (SCRATCH, LOADED) if layers_too else (SCRATCH,):
+        for name in engine.names(repository):
+            if name.startswith(f"{repository}:{owner}-"):
+                engine.remove(name)
 
 
 def records_of(engine: Engine, keys: Collection[str]) -> list[str]:

@@ -28,7 +28,7 @@ def choose(wanted: Name, engine: Engine, network: str | None, owner: str) -> Bac
     if engine.has_containerd and engine.platform != IMAGE_PLATFORM:
         message = "on this engine the classic builder cannot build for x86-64"
         raise BadInput(message, f"{_INSTALL}, and leave --builder out.")
-    return Classic()
+    return Classic(owner)
 
 
 def _buildkit(engine: Engine, network: str | None, owner: str) -> BuildKit:

@@ -2,21 +2,19 @@
 
 import re
 import tempfile
-import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from imgbuild.build.backend import Entries, Job, ran_out_of_space, too_long
+from imgbuild.build.backend import Entries, Job, ran_out_of_space, scratch_name, too_long
 from imgbuild.build.events import BuildError, Created, Listener, Output, StepStarted
 from imgbuild.engine.build import Refusal, building
 from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.render import archive, host
-from imgbuild.render.dockerfile import Dialect, dockerfile, step_keys
 from imgbuild.render.plan import Step
-from imgbuild.support import cancel
 from imgbuild.support.text import clean
 
 _INSTRUCTION = re.compile(r"(?:\[[0-9/]+\] )?(?:Step|STEP) [0-9]+/[0-9]+ ?: (.*)")
@@ -27,85 +25,41 @@ _CONTEXT_IN_MEMORY = 4 << 20
 class Classic:
     name = "classic"
 
-    def __init__(self) -> None:
-        self._claims: dict[str, threading.Event] = {}
-        self._lock = threading.Lock()
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
 
     @contextmanager
     def built(self, engine: Engine, job: Job, listen: Listener) -> Iterator[EngineImage]:
-        """The image is kept afterwards, since its steps are this builder's cache."""
         if job.secrets:
             message = (
                 f"{job.cell.id} has `secrets`, which the classic builder would leave in its history"
             )
             raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
-        context, steps = job.context, job.context.plan.steps
-        prefetched = {
-            f"files/held/{s.name}/{n}": file for s in steps for n, file in job.prefetched(s).items()
-        }
-        dialect = Dialect(
-            buildkit=False, prefetched=frozenset(name.split("/")[2] for name in prefetched)
-        )
-        entries = job.entries | prefetched
-        entries["Dockerfile"] = dockerfile(job.cell, context.plan, dialect).encode()
-        settings = {host.SETTINGS_ARGUMENT: job.settings}
-        settings |= {"CUDA_FROM": job.cuda_from.id} if job.cuda_from else {}
-        keys = step_keys(context.plan, context.digests, job.salt, in_stages=False)
-        with self._turn([keys[step.name] for step in steps if job.use_cache]) as finished:
+        arguments = {"BASE": job.parent.id, **job.arguments, host.SETTINGS_ARGUMENT: job.settings}
+        arguments |= {"CUDA_FROM": job.cuda_from.id} if job.cuda_from else {}
 
-            def on_instruction(text: str) -> Step | None:
-                if step := job.step_in(text):
-                    finished(steps.index(step) if step in steps else len(steps))
-                    listen(StepStarted(step))
-                return step
+        def on_instruction(text: str) -> Step | None:
+            if step := job.step_in(text):
+                listen(StepStarted(step))
+            return step
 
-            image = _run(
-                engine,
-                entries,
-                listen,
-                on_instruction,
-                arguments={"BASE": job.base.id, **job.arguments, **settings},
-                network=job.network,
-                use_cache=job.use_cache,
-            )
-        yield image
+        options = {"arguments": arguments, "network": job.network, "use_cache": job.use_cache}
+        entries = job.entries(buildkit=False)
+        image = _run(engine, job.parent, entries, listen, on_instruction, **options)
+        with scratch_name(self.owner) as name:
+            engine.tag(image.id, *name.split(":"))
+            yield replace(image, tags=(name,))
 
     def extend(
         self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
     ) -> EngineImage:
         text = f"FROM {parent.id}\n{steps}".encode()
-        return _run(engine, {**entries, "Dockerfile": text}, listen, lambda _: None)
-
-    def keys(self, job: Job) -> list[str]:
-        return []
-
-    @contextmanager
-    def _turn(self, keys: Sequence[str]) -> Iterator[Callable[[int], None]]:
-        """Wait for the steps that other cells run. Yields a function to say how many are done.
-
-        Two builds that run a step at the same moment both pay for it, and store it twice.
-        """
-        with self._lock:
-            theirs = [self._claims[key] for key in keys if key in self._claims]
-            ours = {n: threading.Event() for n, key in enumerate(keys) if key not in self._claims}
-            self._claims |= {keys[n]: event for n, event in ours.items()}
-
-        def finished(count: int) -> None:
-            for number, event in ours.items():
-                if number < count:
-                    event.set()
-
-        try:
-            for event in theirs:
-                while not event.wait(0.2):
-                    cancel.checkpoint()
-            yield finished
-        finally:
-            finished(len(keys))
+        return _run(engine, parent, {**entries, "Dockerfile": text}, listen, lambda _: None)
 
 
 def _run(
     engine: Engine,
+    parent: EngineImage,
     entries: Entries,
     listen: Listener,
     on_instruction: Callable[[str], Step | None],
@@ -121,7 +75,7 @@ def _run(
             raise BuildError(str(refusal), []) from refusal
     if not built:
         raise engine.gone()
-    if not (image := engine.image(built)):
+    if not (image := engine.image(built, parent.platform)):
         raise Unavailable("an image was removed as it was built", "Run again.")
     return image
 

@@ -11,8 +11,8 @@ from packaging.version import Version
 
 from imgbuild import catalogue
 from imgbuild.errors import Unavailable
-from imgbuild.model import Artifact, Index, Indexes
-from imgbuild.reference.pythons import pythons_of
+from imgbuild.model import AMD64, Artifact, Index, Indexes, Platform
+from imgbuild.reference.pythons import pythons_of, wheel_ranks
 from imgbuild.support.text import agree
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ class Finder:
     """
 
     online: bool = True
+    platform: Platform = AMD64
+    manylinux: int = 36  # the newest that the base takes wheels for
     index: Index | None = None  # the row's `index`, which may have its own build of the framework
     own: Indexes = field(default_factory=Indexes)  # `index` and the project's indexes
     locked_hashes: frozenset[str] = frozenset()  # of every file in a current lock
@@ -70,7 +72,8 @@ class Finder:
     def file(self, name: str, version: str, hashes: Collection[str], python: str) -> "Remote":
         from imgbuild.fetch import pypi
 
-        if remote := pypi.locked_file(name, version, hashes, python, self.indexes(name, version)):
+        ranks = wheel_ranks(python, self.platform, self.manylinux)
+        if remote := pypi.locked_file(name, version, hashes, ranks, self.indexes(name, version)):
             return remote
         fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
         raise Unavailable(f"the index has no file of {name} {version} that the lock allows", fix)

@@ -20,7 +20,8 @@ from imgbuild.reference.pythons import pythons_of
 from imgbuild.scan.metadata import distributions
 from imgbuild.scan.readers import read_path, undamaged
 from imgbuild.scan.tree import Tree
-from imgbuild.support import files
+from imgbuild.support import cache, files
+from imgbuild.support.cache import Lease
 from imgbuild.verdict.entries import entries
 
 _measuring: dict[str, threading.Lock] = {}  # so that two cells do not download one file
@@ -31,17 +32,14 @@ def measure(remote: Remote) -> Artifact:
     with _measuring.setdefault(remote.sha256 or remote.file, threading.Lock()):
         if remote.sha256 and (known := catalogue.remembered(remote.name, remote.sha256)):
             return replace(known, pythons=remote.pythons)
-        path, keep = store.fetch(remote), False
-        try:
-            artifact = _measure_file(replace(remote, sha256=path.parent.name), path)
-            keep = remote.source == "pypi"
-        except BadInput as error:
-            fix = "Run again. If it persists, the index holds a broken file: pin another release."
-            raise Unavailable(error.message, fix) from error
-        finally:
-            if not keep:
-                store.discard(path)
-    return artifact
+        with Lease() as lease:
+            path = store.fetch(remote, lease)
+            try:
+                return _measure_file(replace(remote, sha256=path.parent.name), path)
+            except BadInput as error:
+                cache.discard(path.parent)
+                fix = "Run again. If it persists, the index has a broken file: pin another release."
+                raise Unavailable(error.message, fix) from error
 
 
 def measure_wheel(path: Path) -> Artifact:

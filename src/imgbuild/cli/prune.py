@@ -1,13 +1,24 @@
 """`imgbuild prune`."""
 
+from typing import Annotated
+
+import typer
 from rich.text import Text
 
 from imgbuild.cli import output
 from imgbuild.cli.options import MATRIX, DryRun, File, Json, running
+from imgbuild.support import cache
 
 
-def prune(file: File = MATRIX, dry_run: DryRun = False, as_json: Json = False) -> None:
-    """Remove the untagged images and cached steps that this matrix's builds left, and no more."""
+def prune(
+    file: File = MATRIX,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    empty: Annotated[
+        bool, typer.Option("--cache", help="Also empty imgbuild's cache of wheels and layers.")
+    ] = False,
+) -> None:
+    """Remove the untagged images and steps that this matrix's builds left, and trim the cache."""
     from imgbuild.engine.client import Engine
     from imgbuild.workflow import cleanup
 
@@ -18,5 +29,11 @@ def prune(file: File = MATRIX, dry_run: DryRun = False, as_json: Json = False) -
         else:
             with cleanup.tidy(run.workspace):
                 images = list(cleanup.prune(Engine(), run.workspace))
+    freed, left = cache.trim(0 if empty else cache.limit(), dry_run=dry_run)
     verb = "would remove" if dry_run else "removed"
-    output.finish(as_json, Text(f"{verb} {len(images)} images and build steps\n"), images=images)
+    text = (
+        f"{verb} {len(images)} images and build steps, and {freed / 2**30:.1f} GiB from the cache, "
+        f"which keeps {left / 2**30:.1f} GiB of at most {cache.limit() / 2**30:.1f}\n"
+    )
+    usage = {"freed": freed, "bytes": left, "limit": cache.limit()}
+    output.finish(as_json, Text(text), images=images, cache=usage)

@@ -176,6 +176,11 @@ class Engine:
     def names(self, repository: str) -> list[str]:
         return [tag for each in self._images(name=repository) for tag in each["RepoTags"] or ()]
 
+    def newest(self, count: int) -> list[str]:
+        images = sorted(self._images(), key=lambda each: -each["Created"])
+        ours = [each for each in images if "imgbuild.invalid/" in str(each["RepoTags"])]
+        return [each["Id"] for each in (*ours, *images)][:count]
+
     def _images(self, **options: object) -> list[dict[str, Any]]:
         """On the containerd store a listing fails if an image goes while it is made."""
         with self.calling():

@@ -1,123 +1,109 @@
-"""An image's config and layers out of the engine, with each layer packed once."""
+"""An image's config, and some of its layers, out of the engine."""
 
 import io
 import json
-import os
 import re
 import tarfile
-import tempfile
-import threading
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO, Any, cast
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import cast
 
-import zstandard
-from isal import igzip
+from docker.errors import APIError
 
 from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, EngineImage
-from imgbuild.engine.handover import hand_over
+from imgbuild.engine.loopback import Loopback, may_reach
 from imgbuild.errors import Unavailable
-from imgbuild.model import Compression
-from imgbuild.oci.image import CHUNK, Image, copy
-from imgbuild.oci.push import Send
-from imgbuild.scan.readers import unpacked
-from imgbuild.support import files
+from imgbuild.oci.image import CHUNK, Image
 
+# Given a layer, packed or not, it returns the digest of its plain tar. It may get unwanted ones.
+Take = Callable[[io.BufferedReader], str]
 _MAX_CONFIG = 8 << 20
-_WORKERS = min(4, os.cpu_count() or 1)
 
 
-class Exporter:
-    """A layer is known by the hash of what was read, whatever the engine calls it."""
+def export(
+    engine: Engine,
+    image: EngineImage,
+    wanted: Collection[str],
+    take: Take,
+    packed: Mapping[str, str] | None = None,
+) -> bytes:
+    """Returns the config. A layer is known by the hash of what was read, whatever its name.
 
+    `packed` has the digests under which the engine may hold layers, so that it can skip those.
+    """
+    taking = _Taking(image, wanted, take, packed or {})
+    # The older store packs what it pushes with zlib, which pays only if most layers are left out.
+    is_quick = engine.has_containerd or len({*image.layers} - {*wanted}) > 2
+    # An image with no other tag would be deleted when our temporary one is removed.
+    if is_quick and image.tags and may_reach(engine):
+        _have_it_pushed(engine, taking)
+    if not taking.is_done:
+        _save(engine, taking)
+    if taking.missing or not taking.config:
+        raise Unavailable(f"the engine did not give all of {image.id}", "Build it again.")
+    return taking.config
+
+
+class _Taking:
     def __init__(
-        self, image: EngineImage, wanted: set[str], compression: Compression, send: Send
+        self, image: EngineImage, wanted: Collection[str], take: Take, packed: Mapping[str, str]
     ) -> None:
-        """`send` is called in a thread of its own for each wanted layer."""
-        self.image, self.compression, self.send = image, compression, send
-        self.scratch = files.cache_dir("packing")
-        self._missing = set(wanted)
-        self._config: bytes | None = None
-        self._pool = ThreadPoolExecutor(_WORKERS)
-        self._jobs: list[Future[None]] = []
+        self.image, self.missing, self.take, self.packed = image, set(wanted), take, packed
+        self.config: bytes | None = None
 
-    def run(self, engine: Engine) -> bytes:
-        """Returns the config."""
-        with self._pool:
-            hand_over(engine, self.image, set(self.image.layers) - self._missing, self._take)
-            if self._missing or not self._config:
-                self._save(engine)
-        self._check()
-        if self._missing or not self._config:
-            raise Unavailable(f"the engine did not give all of {self.image.id}", "Build it again.")
-        return self._config
+    @property
+    def unwanted(self) -> set[str]:
+        layers = set(self.image.layers) - self.missing
+        return layers | {self.packed[layer] for layer in layers & self.packed.keys()}
 
-    def _take(self, blob: io.BufferedReader, size: int) -> None:
-        if self._is_layer(blob, size):
-            layer, packed = self._pack(unpacked(blob))
-            if self._claim(layer, packed):
-                self._jobs.append(self._pool.submit(self._send, layer, packed))
+    @property
+    def is_done(self) -> bool:
+        return bool(self.config and not self.missing)
 
-    def _save(self, engine: Engine) -> None:
-        """`docker save` gives one layer at a time. Each is spooled, to be packed in parallel."""
-        room = threading.Semaphore(_WORKERS)  # bounds the layers that wait on disk
-        with (
-            transfer.saved(engine, self.image.id) as stream,
-            tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK) as archive,
-        ):
-            for member in archive:
-                if self._config and not self._missing:
-                    break
-                named = re.search(r"([0-9a-f]{64})(\.tar)?$", member.name)
-                unwanted = set(self.image.layers) - self._missing
-                if not member.isreg() or (named and f"sha256:{named[1]}" in unwanted):
-                    continue
-                blob = cast(io.BufferedReader, archive.extractfile(member))
-                if self._is_layer(blob, member.size):
-                    spool = tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115
-                    if self._claim(copy(unpacked(blob), spool.write), spool):
-                        room.acquire()
-                        self._jobs.append(self._pool.submit(self._pack_and_send, spool))
-                        self._jobs[-1].add_done_callback(lambda _: room.release())
+    def __call__(self, blob: io.BufferedReader) -> None:
+        """A blob that is not a layer is a JSON document."""
+        if not re.match(rb'\{\s*"|\[', blob.peek(16)):
+            try:
+                self.missing.discard(self.take(blob) if self.missing else "")
+            except Exception:
+                if self.missing:  # else the push was cut off, with a layer that is not wanted
+                    raise
+            return
+        content = blob.read(_MAX_CONFIG)
+        described = Image.parse(json.loads(content)) if content.startswith(b"{") else None
+        ours = (self.image.layers, self.image.labels, self.image.platform)
+        if described and (described.layers, described.labels, described.platform) == ours:
+            self.config = content
 
-    def _is_layer(self, blob: io.BufferedReader, size: int) -> bool:
-        """A blob that is not a layer is a JSON document. The image's config is kept."""
-        if blob.peek(2)[:2] != b'{"' or size > _MAX_CONFIG:
-            return True
-        content = blob.read()
-        described = Image.parse(json.loads(content))
-        if (described.layers, described.labels) == (self.image.layers, self.image.labels):
-            self._config = content
-        return False
 
-    def _claim(self, layer: str, file: IO[bytes]) -> bool:
-        self._check()  # so that a failure ends the work early
-        if layer not in self._missing:
-            file.close()
-            return False
-        self._missing.discard(layer)
-        return True
+def _have_it_pushed(engine: Engine, taking: _Taking) -> None:
+    """An engine that cannot reach this process gives nothing."""
+    with Loopback({}, taking.unwanted, taking) as server:
+        try:
+            engine.tag(taking.image.id, server.name, "latest")
+            with engine.calling(), suppress(APIError):
+                events = engine.api.push(server.name, "latest", stream=True, auth_config={})
+                with engine.streaming():
+                    for _ in events:
+                        if server.called.is_set():  # so that a kill leaves no name behind
+                            break
+                    Engine().remove(server.name)
+                    for _ in events:
+                        if taking.is_done:  # the older store would note the manifest's digest
+                            break
+        finally:
+            engine.remove(server.name)
 
-    def _check(self) -> None:
-        for job in [job for job in self._jobs if job.done()]:
-            job.result()
 
-    def _pack(self, content: IO[bytes]) -> tuple[str, IO[bytes]]:
-        packed = tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115
-        packer: Any
-        if self.compression == "zstd":
-            packer = zstandard.ZstdCompressor(level=3).stream_writer(packed, closefd=False)
-        else:
-            packer = igzip.IGzipFile("", "wb", compresslevel=2, fileobj=packed, mtime=0)
-        with packer:
-            return copy(content, packer.write), packed
-
-    def _pack_and_send(self, spool: IO[bytes]) -> None:
-        with spool:
-            spool.seek(0)
-            layer, packed = self._pack(spool)
-        self._send(layer, packed)
-
-    def _send(self, layer: str, packed: IO[bytes]) -> None:
-        with packed:
-            self.send(layer, packed)
+def _save(engine: Engine, taking: _Taking) -> None:
+    with (
+        transfer.saved(engine, taking.image.id) as stream,
+        tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK) as archive,
+    ):
+        for member in archive:
+            named = re.search(r"([0-9a-f]{64})(\.tar|\.json|/layer\.tar)?$", member.name)
+            if member.isreg() and named and f"sha256:{named[1]}" not in taking.unwanted:
+                taking(cast(io.BufferedReader, archive.extractfile(member)))
+            if taking.is_done:
+                break

@@ -73,12 +73,14 @@ def releases(name: str) -> list[Remote]:
 
 
 def solve(
-    specs: Sequence[str], prefer: Sequence[str] = (), limits: Sequence[str] = ()
+    specs: Sequence[str], subdir: Any, prefer: Sequence[str] = (), limits: Sequence[str] = ()
 ) -> list[Remote]:
     """Solve for an image, keeping the files in `prefer` where the specs allow."""
     names = {file.rpartition("/")[2].rsplit("-", 2)[0] for file in prefer}
     kept = [r for name in names for r in records(name) if f"{r.subdir}/{r.file_name}" in prefer]
     system = {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}
+    if subdir.startswith("osx"):  # this machine's own Python, which compiles bytecode
+        system = {"__osx": "13", "__unix": "0"}
     virtual = [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
@@ -91,7 +93,7 @@ def solve(
                 [channel()],
                 [rattler.MatchSpec(spec, strict=False) for spec in specs],  # as conda reads them
                 gateway=gateway(),
-                platforms=[SUBDIR, "noarch"],
+                platforms=[subdir, "noarch"],
                 locked_packages=kept,
                 constraints=limits,
                 virtual_packages=virtual,

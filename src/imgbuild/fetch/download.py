@@ -64,8 +64,10 @@ def download(remote: Remote, folder: Path) -> Path:
             digest.update(chunk)
             file.write(chunk)
     if remote.sha256 and digest.hexdigest() != remote.sha256:
-        raise Unavailable(
-            f"the index served {remote.file} with a wrong hash",
-            "Run again. If it persists, the index or a mirror holds a damaged or altered file.",
-        )
+        raise wrong_hash(remote.file)
     return path
+
+
+def wrong_hash(file: str) -> Unavailable:
+    fix = "Run again. If it persists, the index or a mirror holds a damaged or altered file."
+    return Unavailable(f"Hash mismatch: the index served another {file} than was expected", fix)

@@ -2,13 +2,10 @@
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
-from filelock import FileLock
-
 from imgbuild.errors import Unavailable
-from imgbuild.support import cancel, files
+from imgbuild.support import cache, cancel
 from imgbuild.support.text import clean
 
 GIT_FIX = "Check the address and your login, with `git ls-remote`."
@@ -24,14 +21,14 @@ def split(address: str) -> tuple[str, str]:
 
 def checkout(repository: str, commit: str) -> Path:
     """Return a cached folder with the commit's files, submodules included."""
-    place = files.cache_dir("git") / commit
-    with FileLock(place.with_suffix(".lock")):
-        if not place.exists():
-            if not shutil.which("git"):
-                raise Unavailable(f"{repository} needs git, which is not installed", "Install it.")
-            with tempfile.TemporaryDirectory(dir=place.parent) as name:
-                _fetch(repository, commit, Path(name, "tree"))
-                Path(name, "tree").rename(place)
+    lease = cache.until_exit()
+    place = lease.entry("git", commit)
+    if not place.exists():
+        if not shutil.which("git"):
+            raise Unavailable(f"{repository} needs git, which is not installed", "Install it.")
+        with lease.scratch() as folder:
+            _fetch(repository, commit, folder / "tree")
+            lease.keep(folder / "tree", place)
     return place
 
 

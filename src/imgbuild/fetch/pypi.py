@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
 import pypi_simple
+from packaging.tags import Tag
 from packaging.utils import (
     InvalidWheelFilename,
     canonicalize_name,
@@ -21,7 +22,7 @@ from imgbuild.fetch import settings
 from imgbuild.fetch.download import INDEX_FIX, Remote, reaching
 from imgbuild.fetch.indexes import Search
 from imgbuild.model import Index
-from imgbuild.reference.pythons import closest_first, pythons_of, wheel_ranks
+from imgbuild.reference.pythons import closest_first, pythons_of
 from imgbuild.support import files
 from imgbuild.support.text import numbers
 
@@ -112,13 +113,16 @@ def releases(name: str, indexes: Sequence[Index] | None = None) -> list[Remote]:
 
 
 def locked_file(
-    name: str, version: str, hashes: Collection[str], python: str, indexes: Sequence[Index]
+    name: str,
+    version: str,
+    hashes: Collection[str],
+    ranks: Mapping[Tag, int],
+    indexes: Sequence[Index],
 ) -> Remote | None:
-    """The wheel that an installer would take for that Python, or else the source.
+    """The wheel that an installer would take, given its tags, or else the source.
 
     With no hashes, any file of the version will do, and one on a page of links comes first.
     """
-    ranks = wheel_ranks(python)
 
     def rank(file: _File) -> int:
         if not file.filename.endswith(".whl"):
@@ -126,16 +130,19 @@ def locked_file(
         return min(ranks.get(tag, len(ranks) + 1) for tag in parse_wheel_filename(file.filename)[3])
 
     def is_allowed(file: _File) -> bool:
-        if file.package_type not in ("wheel", "sdist") or rank(file) > len(ranks):
-            return False
-        if hashes and "sha256" in file.digests:
-            return file.digests["sha256"] in hashes
-        return _is_release(file, version)
+        is_stated = hashes and "sha256" in file.digests
+        is_it = file.digests["sha256"] in hashes if is_stated else _is_release(file, version)
+        return is_it and file.package_type in ("wheel", "sdist") and rank(file) <= len(ranks)
 
     for page in _pages(name, indexes):
         if allowed := [(index, file) for index, file in page if is_allowed(file)]:
             return _remote(name, version, *min(allowed, key=lambda p: (not p[0].flat, rank(p[1]))))
     return None
+
+
+def with_hash(name: str, sha256: str) -> Remote | None:
+    listed = (pair for pair in next(_pages(name, None)) if pair[1].digests.get("sha256") == sha256)
+    return next((_remote(name, str(file.version), index, file) for index, file in listed), None)
 
 
 def sdist(name: str, version: str, indexes: Sequence[Index]) -> Remote | None:

@@ -49,12 +49,13 @@ def main(command: str, *arguments: str) -> int:
     about = {"doctor": "Explain the choice of GPU or CPU.", "smoke": "Run the smoke tests."}
     parser = argparse.ArgumentParser(prog=f"imgbuild-{command}", description=about[command])
     parser.add_argument("--json", action="store_true", help="print one JSON document")
-    as_json = parser.parse_args(arguments).json
     if command == "doctor":
-        return doctor(as_json)
+        return doctor(parser.parse_args(arguments).json)
+    parser.add_argument("--skip", action="append", default=[], help="leave out a test of the tools")
+    options = parser.parse_args(arguments)
     from .smoke import runner
 
-    return runner.main(as_json)
+    return runner.main(options.json, options.skip)
 
 
 if __name__ == "__main__":

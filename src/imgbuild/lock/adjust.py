@@ -46,6 +46,12 @@ class Adjuster:
             if is_numpy and is_free and NUMPY_1 not in steering.limits:
                 limits = (*steering.limits, NUMPY_1)
                 return replace(steering, limits=limits), [f"chose {NUMPY_1} for {name}"]
+        cudnn = found.around.versions().get("nvidia-cudnn-cu12", "0")
+        limit = f"nvidia-cudnn-cu12<{CUDNN_DROPS_OLD_GPUS}"
+        is_too_new = self._has_old_gpu() and numbers(cudnn) >= numbers(CUDNN_DROPS_OLD_GPUS)
+        if is_too_new and limit not in steering.limits:
+            limits = (*steering.limits, limit)
+            return replace(steering, limits=limits), [f"chose {limit}, for GPUs before Turing"]
         for entry in (each.entry for each in found.packages if is_bindings(each.entry)):
             limit = f"{entry.name}=={numbers(self.cuda)[0]}.*"
             if not agree(entry.version, self.cuda.split(".")[0]) and limit not in steering.limits:
@@ -82,13 +88,15 @@ class Adjuster:
                     continue
                 yield wheel + self._specifier(name, major), entry.name
 
+    def _has_old_gpu(self) -> bool:
+        return any(tables.number(arch) < 75 for arch in self.targets.archs)
+
     def _specifier(self, name: str, major: int) -> str:
         family = sonames.family(name)
         cuda = numbers(self.cuda)
         if family in ("cudart", "nvrtc") and cuda[0] == major and cuda >= (11, 7):
             return f"=={self.cuda}.*"
         exact = f"=={sonames.major(name)}.*" if sonames.follows_wheel(name) else ""
-        has_old_gpu = any(tables.number(arch) < 75 for arch in self.targets.archs)
-        if family == "cudnn" and major < 13 and has_old_gpu:
+        if family == "cudnn" and major < 13 and self._has_old_gpu():
             return ",".join(filter(None, [exact, f"<{CUDNN_DROPS_OLD_GPUS}"]))
         return exact

@@ -25,7 +25,7 @@ def _solve(
     specs: Sequence[str], layer: Layer, previous: Lock | None, limits: Sequence[str] = ()
 ) -> list[Remote]:
     prefer = [str(pin.file) for pin in (previous.conda if previous else ()) if pin.layer == layer]
-    return sorted(conda.solve(specs, prefer, limits), key=lambda remote: remote.name)
+    return sorted(conda.solve(specs, conda.SUBDIR, prefer, limits), key=lambda remote: remote.name)
 
 
 def _pins(remotes: Sequence[Remote], layer: Layer) -> list[Pin]:
@@ -35,15 +35,18 @@ def _pins(remotes: Sequence[Remote], layer: Layer) -> list[Pin]:
     ]
 
 
+def python_spec(python: str) -> str:
+    """From 3.13 there is a free-threaded build too, which the wheels are not made for."""
+    minor = numbers(python)[1]
+    return f"python {python}.* " + (f"*_cp3{minor}" if minor >= 13 else "*_cpython")
+
+
 def interpreter(
     wanted: Requirements, python: str, wheel_pins: Sequence[Pin], previous: Lock | None
 ) -> list[Pin]:
     """A package that conda and a wheel both need is installed once, as a wheel."""
-    # From 3.13 there is a free-threaded build too, which the wheels are not made for.
-    minor = numbers(python)[1]
-    build = f"*_cp3{minor}" if minor >= 13 else "*_cpython"
     framework = frameworks.ALL[wanted.framework]
-    specs = [f"python {python}.* {build}", "tini", *framework.conda, *wanted.packages.conda]
+    specs = [python_spec(python), "tini", *framework.conda, *wanted.packages.conda]
     wheels = {pin.name: pin.version for pin in wheel_pins} if wanted.packages.conda else {}
 
     def is_also_a_wheel(remote: Remote) -> bool:

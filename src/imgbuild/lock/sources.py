@@ -22,7 +22,7 @@ from imgbuild.lock.lockfile import UNKNOWN_VERSION, Pin, SourcePin
 from imgbuild.model import Artifact, Requirements, Source
 from imgbuild.scan.readers import undamaged
 from imgbuild.spec.project.pyproject import Project
-from imgbuild.support import files, secrets
+from imgbuild.support import cache, files, secrets
 from imgbuild.support.text import without_credentials
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "CMakeLists.txt")
@@ -138,12 +138,12 @@ def fetch(wanted: Requirements, pin: SourcePin, finder: Finder) -> Path:
         url=address,
         sha256=pin.sha256,
     )
-    if pin.kind == "index" and not store.has(remote):
+    if pin.kind == "index" and not store.find(str(pin.sha256), cache.until_exit()):
         if not (listed := pypi.sdist(pin.name, pin.version, finder.indexes(pin.name))):
             fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
             raise Unavailable(f"the index no longer has {pin.file}", fix)
         remote = replace(remote, url=listed.url)
-    return store.fetch(remote)
+    return store.fetch(remote, cache.until_exit())
 
 
 def to_compile(wanted: Requirements, pin: Pin, python: str, finder: Finder) -> SourcePin | None:
@@ -154,7 +154,7 @@ def to_compile(wanted: Requirements, pin: Pin, python: str, finder: Finder) -> S
     if not (remote := pypi.sdist(pin.name, pin.version, finder.indexes(pin.name))):
         fix = "Name its git repository under `packages`, or take it out of `from_source`."
         raise CellFailed("python-dependency", f"{pin.name} {pin.version} has no sdist", fix)
-    path = store.fetch(remote)
+    path = store.fetch(remote, cache.until_exit())
     found = contents(path, None)
     if not (asked or found.has_cuda or found.uses_framework):
         return None

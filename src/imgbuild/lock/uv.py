@@ -20,7 +20,7 @@ from imgbuild.fetch.indexes import Search
 from imgbuild.lock import host_code, uv_config
 from imgbuild.model import Index, Requirements, Targets
 from imgbuild.reference.pythons import manylinux_of
-from imgbuild.support import cancel, files, verbose
+from imgbuild.support import cache, cancel, files, verbose
 from imgbuild.support.text import clean
 
 # What the builds of a row's folders read when asked for their dependencies, once in each run.
@@ -98,7 +98,9 @@ class Uv:
         # Metadata built against our stub is valid for one framework version, so each version
         # gets a private uv cache.
         version = "99" if wanted.floats else wanted.version
-        self.env["UV_CACHE_DIR"] = str(files.cache_dir("uv") / f"{wanted.framework}-{version}")
+        self.env["UV_CACHE_DIR"] = str(
+            cache.until_exit().entry("uv", f"{wanted.framework}-{version}")
+        )
         self.options = []
         if stub := host_code.framework_stub(wanted.framework, folder, version):
             self.env |= {"IMGBUILD_STUB_VERSION": version, "IMGBUILD_STUB_CUDA": cuda}

@@ -150,7 +150,7 @@ class Connection:
             fix = f"If that is meant, add {urlsplit(realm).netloc} to IMGBUILD_INSECURE_REGISTRIES."
             raise Unavailable(f"{self.host} asks for its login over plain HTTP", fix)
         scope = asked.get("scope") or f"repository:{self.path}:pull"
-        if method not in _READS and "push" not in scope.rpartition(":")[2]:
+        if method not in _READS and "push" not in scope:
             scope = f"{scope.rpartition(':')[0]}:pull,push"
         query = {"service": asked.get("service"), "scope": scope.split()}
         if token := login.get("identitytoken"):

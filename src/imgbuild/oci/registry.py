@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any
@@ -183,6 +183,13 @@ class Registry:
 
     def has_blob(self, digest: str) -> bool:
         return self._read("HEAD", f"blobs/{digest}") is not None
+
+    def mount(self, digest: str, repository: str | None) -> bool:
+        """Take a blob from another repository. With none named, a registry may look by itself."""
+        query = {"mount": digest} | ({"from": repository} if repository else {})
+        with suppress(Unavailable), self._talking():  # the login may not cover that repository
+            return self._call("POST", "blobs/uploads/", params=query).status_code == 201
+        return False
 
     def upload(self, digest: str, content: IO[bytes]) -> None:
         size, limit = content.seek(0, io.SEEK_END), _LAYER_LIMITS.get(self.host)

@@ -7,7 +7,7 @@ from functools import cache
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from imgbuild.model import IMAGE_PLATFORM
+from imgbuild.model import IMAGE_PLATFORM, Platform
 from imgbuild.reference import facts
 from imgbuild.support.text import numbers
 
@@ -42,12 +42,12 @@ def manylinux_of(base: str) -> int:
 
 
 @cache
-def wheel_ranks(python: str) -> dict[Tag, int]:
-    """The tags that the default base installs with this Python, the preferred first."""
-    version = numbers(python)[:2]
-    platforms = [f"manylinux_2_{minor}_{_CPU}" for minor in range(36, 4, -1)]
+def wheel_ranks(python: str, platform: Platform, manylinux: int) -> dict[Tag, int]:
+    """The tags that an image installs, the preferred first."""
+    version, cpu = numbers(python)[:2], platform.machine
+    platforms = [f"manylinux_2_{minor}_{cpu}" for minor in range(manylinux, 4, -1)]
     platforms += [
-        f"{name}_{_CPU}" for name in ("manylinux2014", "manylinux2010", "manylinux1", "linux")
+        f"{name}_{cpu}" for name in ("manylinux2014", "manylinux2010", "manylinux1", "linux")
     ]
     name = "cp{}{}".format(*version)
     abis = [f"{name}m" if version < (3, 8) else name]

@@ -12,11 +12,10 @@ from imgbuild.frameworks.base import Framework
 from imgbuild.lock import lockfile
 from imgbuild.lock.lockfile import Lock
 from imgbuild.model import Cell
-from imgbuild.render.dockerfile import Dialect, dockerfile
+from imgbuild.render.dockerfile import dockerfile
 from imgbuild.render.plan import VENDOR, ImagePlan, make_plan
 from imgbuild.render.user_files import UserFile
 
-BUILDKIT_FILE = "buildkit.Dockerfile"
 _GUEST = Path(__file__).parents[1] / "guest"
 
 
@@ -58,8 +57,7 @@ def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
         "modules": framework.modules,
     }
     texts = {
-        "Dockerfile": dockerfile(cell, plan, Dialect(buildkit=False)),
-        BUILDKIT_FILE: dockerfile(cell, plan, Dialect(buildkit=True)),
+        "Dockerfile": dockerfile(cell, plan, "whole", buildkit=False),
         lockfile.FILE: lock.text(),
         "vendor/guest/stack.json": json.dumps(stack, indent=2) + "\n",
         **plan.lists,

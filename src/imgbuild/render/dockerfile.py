@@ -1,32 +1,26 @@
-"""A plan to a Dockerfile: one for any builder, and one that uses what BuildKit has."""
+"""A plan to a Dockerfile: the whole image, or a part that imgbuild gives to a builder."""
 
-import hashlib
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import jinja2
 
 from imgbuild import frameworks
+from imgbuild.lock.lockfile import SourcePin
 from imgbuild.model import Cell, ImageConfig, Index, Indexes
 from imgbuild.reference.tables import arch_lists
-from imgbuild.render.plan import BASE, ImagePlan, Step
+from imgbuild.render.plan import INPUTS, ImagePlan, Step, last_names, place_of
 
-LAYER = "/opt/imgbuild/tools/layer"
-CACHE_MOUNT = "--mount=type=cache,id=imgbuild,target=/opt/imgbuild/cache"
+LAYER = ("bash", "/opt/imgbuild/tools/layer.sh")
+_SETTINGS = "type=secret,id=imgbuild,target=/dev/imgbuild-settings"
 LAUNCHER = ("/opt/conda/bin/tini", "--", "/usr/local/bin/imgbuild-exec")
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 _DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Dialect:
-    buildkit: bool
-    keys: Mapping[str, str] = field(default_factory=dict)  # to name steps by, in BuildKit's cache
-    prefetched: frozenset[str] = frozenset()  # the steps whose wheels are in files/held/<step>/
 
 
 def word(text: str) -> str:
@@ -34,31 +28,6 @@ def word(text: str) -> str:
     if re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII):
         return text
     return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
-
-
-def step_keys(
-    plan: ImagePlan, digests: Mapping[str, str], salt: str, *, in_stages: bool
-) -> dict[str, str]:
-    """For each step, a hash of it and of all that it builds on. Cells with one key share the step.
-
-    Unless steps run `in_stages` of their own, each builds on all that came before.
-    """
-
-    def key(parent: str, *parts: object) -> str:
-        return hashlib.sha256(json.dumps([parent, *parts]).encode()).hexdigest()[:12]
-
-    def under(*places: str) -> list[tuple[str, str]]:
-        return sorted(pair for pair in digests.items() if pair[0].startswith(places))
-
-    image = key(salt, under("vendor/tools/"))
-    keys = {BASE: image}
-    for step in plan.steps:
-        parent = keys[step.needs] if in_stages and step.needs else image
-        keys[step.name] = key(parent, step.command, under(*step.inputs))
-        image = key(image, keys[step.name])
-    for step in (plan.launcher, *plan.runs):
-        keys[step.name] = key(image, step.name, sorted(digests.items()))
-    return keys
 
 
 @cache
@@ -110,45 +79,56 @@ def _index_arguments(uv_settings: str, indexes: Indexes) -> dict[str, str]:
     return {name: value for name, value in arguments.items() if value}
 
 
-def dockerfile(cell: Cell, plan: ImagePlan, dialect: Dialect) -> str:
-    def has_own_stage(step: Step) -> bool:
-        """The classic builder has no mounts, so only a stage keeps an input out of the image."""
-        if dialect.buildkit:
-            return step.needs is not None
-        return step.name in dialect.prefetched or any(
-            each.startswith(("files/", "fetched/")) for each in step.inputs
-        )
+def _installing(pin: SourcePin) -> Step:
+    inputs = (place_of(pin),) if pin.is_wheel else ()
+    command = ("wheels", *(last_names(inputs) or [f"source-{pin.name}"]))
+    return Step(name=pin.name, about=f"{pin.name}.", command=command, inputs=inputs, installs=True)
+
+
+def dockerfile(
+    cell: Cell,
+    plan: ImagePlan,
+    part: Literal["whole", "top", "side"],
+    *,
+    buildkit: bool,  # whether to mount what a step needs, in place of copying it
+    side: Sequence[Step] = (),  # with none, the side part is the layer from `cuda_from`
+    keys: Mapping[str, str] | None = None,  # to name steps by, in BuildKit's cache
+) -> str:
+    def inside(place: str) -> str:
+        return f"{INPUTS}/{last_names([place])[0]}"
+
+    def mounts(step: Step) -> list[str]:
+        found = [f"type=secret,id=user-{n},target=/dev/imgbuild-secret-{n}" for n in step.secrets]
+        if buildkit:
+            tools = "from=tools,source=/out/opt/imgbuild" if part == "whole" else "source=vendor"
+            found.append(f"{tools}/tools,target=/opt/imgbuild/tools")
+            # Before a step with a secret, Docker 26's BuildKit hashes the whole image.
+            found += [_SETTINGS] if step.installs or step.command[0] in ("apt", "run") else []
+            found += (f"source={place},target={inside(place)}" for place in step.inputs)
+        return found
 
     def command(step: Step) -> list[str]:
-        key = [f"--key={dialect.keys[step.name]}"] if dialect.keys else []
-        out = [f"--out=/out/{step.name}"] if has_own_stage(step) and step.ships else []
-        return [LAYER, *key, *out, *step.command]
-
-    def stage(name: str) -> str:
-        return "-".join(filter(None, [name, dialect.keys.get(name)]))
+        return [*LAYER, *([f"--key={keys[step.name]}"] if keys else []), *step.command]
 
     language = frameworks.ALL[cell.requirements.framework].language
     fallback = [] if cell.config.entrypoint else [_DEFAULT_COMMAND[language]]
-    copied = (each for step in plan.every if not has_own_stage(step) for each in step.inputs)
+    arguments = _index_arguments(cell.requirements.project.uv_settings, plan.indexes)
     return _template().render(
         cell=cell,
         config=cell.config,
         plan=plan,
-        buildkit=dialect.buildkit,
-        prefetched=dialect.prefetched,
-        has_own_stage=has_own_stage,
+        part=part,
+        steps=plan.installs if part == "whole" else side,
+        borrows=plan.borrowed and part != "top" and not side,
+        buildkit=buildkit,
+        inside=inside,
+        mounts=mounts,
         command=command,
-        stage=stage,
-        base=BASE,
-        cache_mount=CACHE_MOUNT,
-        copied=sorted({f"/{Path(each).name}" for each in copied}),
-        index_arguments=_index_arguments(
-            cell.requirements.project.uv_settings, plan.indexes
-        ).items(),
+        installing=_installing,
+        settings=_SETTINGS,
+        index_arguments=arguments.items(),
         entrypoint=[*LAUNCHER, *cell.config.entrypoint],
         is_node=language == "node",
-        has_compiler=any(step.command[0] == "compiler" for step in plan.steps),
-        has_nvcc=any(step.name == "nvcc" for step in plan.steps),
         env=_env(cell).items(),
         in_front={name: _in_front(cell.config, name) for name in _SEARCH_PATHS},
         default_command=cell.config.command or fallback,

@@ -13,11 +13,13 @@ from functools import partial
 from pathlib import Path
 
 from imgbuild.errors import BadInput, Unavailable
-from imgbuild.render.context import BUILDKIT_FILE, Context
+from imgbuild.lock import lockfile
+from imgbuild.render.context import Context
 from imgbuild.render.user_files import UserFile
 from imgbuild.support import files
 
-_OUR_NAMES = ("Dockerfile", BUILDKIT_FILE, "vendor", "layers", "files", "fetched")
+_ALWAYS = ("Dockerfile", lockfile.FILE)  # all that a folder has until it is rendered
+_OUR_NAMES = ("Dockerfile", "vendor", "layers", "files", "fetched")
 _VENDORED = re.compile(r"vendor/(guest|tools)/.*\.(py|sh|c|js|json|lock)")
 _COPIED = re.compile(r"files/([0-9]+|sources|wheel)(/.*)?", re.S)
 
@@ -31,15 +33,13 @@ def _is_generated(dockerfile: Path) -> bool:
 
 
 def is_rendered(folder: Path) -> bool:
-    return _is_generated(folder / "Dockerfile")
+    return _is_generated(folder / "Dockerfile") and (folder / "vendor").is_dir()
 
 
 def check_is_ours(folder: Path) -> None:
     """Refuse a folder in which rendering would replace something of the user's."""
-    dockerfiles = [folder / "Dockerfile", folder / BUILDKIT_FILE]
-    in_the_way = [path for path in dockerfiles if path.exists() and not _is_generated(path)]
-    if not any(map(_is_generated, dockerfiles)):
-        in_the_way += (folder / name for name in _OUR_NAMES if (folder / name).exists())
+    is_ours = _is_generated(folder / "Dockerfile")
+    in_the_way = [folder / name for name in _OUR_NAMES if not is_ours and (folder / name).exists()]
     if in_the_way:
         raise BadInput(
             f"images/{folder.name}/{in_the_way[0].name} is not imgbuild's, and would be replaced",
@@ -56,6 +56,7 @@ def _left_over(context: Context, folder: Path) -> set[str]:
     """What an earlier render wrote, and this one does not. A Dockerfile names each of its lists."""
     ours = set(filter(_VENDORED.fullmatch, _present(folder, "vendor")))
     ours |= _present(folder, "layers") & {*re.findall(r"layers/\S+", _text(folder / "Dockerfile"))}
+    ours |= {path.name for path in folder.glob("*.Dockerfile") if _is_generated(path)}
     return ours - context.generated.keys()
 
 
@@ -68,11 +69,11 @@ def _content(context: Context, folder: Path, name: str) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
-def _changed(context: Context, folder: Path) -> list[str]:
+def _changed(context: Context, folder: Path, *, whole: bool) -> list[str]:
     """Git on Windows may have changed the line endings, which is no drift."""
     return [
         name
-        for name in context.generated
+        for name in (context.generated if whole else _ALWAYS)
         if not (folder / name).is_file()
         or (folder / name).read_bytes().replace(b"\r\n", b"\n") != _content(context, folder, name)
     ]
@@ -93,7 +94,10 @@ def _stale_copies(context: Context, folder: Path) -> set[str]:
 
 
 def drift(context: Context, folder: Path) -> list[str]:
-    differing = [*_changed(context, folder), *_left_over(context, folder)]
+    differing = [
+        *_changed(context, folder, whole=is_rendered(folder)),
+        *_left_over(context, folder),
+    ]
     if (folder / "files").exists() and _stale_copies(context, folder):  # a clone has none
         differing.append("files/")
     return sorted(differing)
@@ -119,16 +123,18 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def write(context: Context, folder: Path, *, exact: bool = True) -> list[str]:
-    """Unless `exact`, skip a user's file that has changed since its image was built."""
+def write(context: Context, folder: Path, *, whole: bool, exact: bool = True) -> list[str]:
+    """Write all that a plain `docker build` needs, or else only the lock and the Dockerfile.
+
+    Unless `exact`, skip a user's file that has changed since its image was built.
+    """
     check_is_ours(folder)
-    changed, left_over = _changed(context, folder), _left_over(context, folder)
+    changed, left_over = _changed(context, folder, whole=whole), _left_over(context, folder)
     files.write_all({folder / name: _content(context, folder, name) for name in changed})
     for name in left_over:
         (folder / name).unlink()
-    if _stale_copies(context, folder) or not all(
-        os.path.lexists(folder / name) for name in context.user_files
-    ):
+    is_complete = all(os.path.lexists(folder / name) for name in context.user_files)
+    if whole and (_stale_copies(context, folder) or not is_complete):
         for path in folder.glob("files/*"):
             if _COPIED.fullmatch(f"files/{path.name}"):
                 _remove(path)

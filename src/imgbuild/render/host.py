@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import stat
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from imgbuild.errors import BadInput, Unavailable
 from imgbuild.fetch import settings, torch_index
 from imgbuild.fetch.download import INDEX_FIX, Remote, download
 from imgbuild.fetch.indexes import Search
-from imgbuild.model import Component, Indexes
+from imgbuild.model import AMD64, Component, Indexes, Platform
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.plan import VENDOR
 from imgbuild.render.user_files import UserFile
@@ -32,14 +33,14 @@ _CERTIFICATE = re.compile("-----BEGIN CERTIFICATE-----(.+?)-----END CERTIFICATE-
 _MEMBERS = {"uv": "uv", "micromamba": "bin/micromamba", "certificates": "ssl/cacert.pem"}
 
 
-def _pinned() -> list[list[str]]:
+def _pinned(platform: Platform) -> list[list[str]]:
     lines = (VENDOR / "tools.lock").read_text(encoding="utf-8").splitlines()
-    return [line.split() for line in lines if line.split()[0] in _MEMBERS]
+    return [line.split()[1:] for line in lines if line.startswith(f"{platform.machine} ")]
 
 
-def components() -> Iterator[Component]:
-    """The installers, which only the classic builder leaves in an image."""
-    for role, file, sha256 in _pinned():
+def components(platform: Platform) -> Iterator[Component]:
+    """The installers, which only a builder without mounts leaves in an image."""
+    for role, file, sha256 in _pinned(platform):
         if role == "uv":
             yield Component(kind="pypi", name=role, version=file.split("==")[1], sha256=sha256)
         else:
@@ -47,8 +48,8 @@ def components() -> Iterator[Component]:
             yield Component(kind="conda", name=name, version=version, sha256=sha256)
 
 
-def installers() -> dict[str, UserFile]:
-    """The pinned tools, fetched once, by their places in a context."""
+def tools(platform: Platform, *, installers: bool) -> dict[str, UserFile]:
+    """The pinned certificates, and uv and micromamba if asked for, by their places in a context."""
 
     def fetched(pinned: list[str]) -> tuple[str, UserFile]:
         role, file, sha256 = pinned
@@ -56,10 +57,12 @@ def installers() -> dict[str, UserFile]:
         with FileLock(path.with_suffix(".lock")):
             if not (path.exists() and path.stat().st_size):
                 _fetch(role, file, sha256, path)
-        return f"vendor/tools/{Path(_MEMBERS[role]).name}", UserFile.plain(path)
+        mode = stat.S_IFREG | (0o644 if role == "certificates" else 0o755)
+        return f"vendor/tools/{Path(_MEMBERS[role]).name}", UserFile(path, mode)
 
+    wanted = [each for each in _pinned(platform) if installers or each[0] == "certificates"]
     with ThreadPoolExecutor() as pool:
-        return dict(pool.map(fetched, _pinned()))
+        return dict(pool.map(fetched, wanted))
 
 
 def _fetch(role: str, file: str, sha256: str, destination: Path) -> None:
@@ -70,7 +73,7 @@ def _fetch(role: str, file: str, sha256: str, destination: Path) -> None:
     with tempfile.TemporaryDirectory(dir=destination.parent) as name:
         folder = Path(name)
         if role == "uv":
-            remote = next((r for r in pypi.releases("uv") if r.sha256 == sha256), None)
+            remote = pypi.with_hash("uv", sha256)
             if not remote:
                 raise Unavailable(f"the package index does not have {file}", INDEX_FIX)
             with zipfile.ZipFile(download(remote, folder)) as wheel:
@@ -101,7 +104,8 @@ def packed_settings(own: Indexes | None, *, for_torch: bool = False) -> str:
     sent = {value: name for value, name in secrets.known().items() if value in unquote(script)}
     entries = {"env": script.encode(), "secrets.json": json.dumps(sent).encode()}
     if bundle := settings.certificate_file():
-        extra = _certificates(bundle) - _certificates(installers()["vendor/tools/cacert.pem"].path)
+        (public,) = tools(AMD64, installers=False).values()
+        extra = _certificates(bundle) - _certificates(public.path)
         lines = ("\n".join(re.findall(".{1,64}", body)) for body in sorted(extra))
         blocks = (
             f"-----BEGIN CERTIFICATE-----\n{each}\n-----END CERTIFICATE-----\n" for each in lines

@@ -1,4 +1,4 @@
-"""The patterns that readers look for. guest/skim.py is given them, so it keeps what matches."""
+"""The patterns that readers look for."""
 
 import re
 import tomllib
@@ -14,10 +14,8 @@ GLIBC_VERSION = rb"GLIBC_(2\.[0-9]+)[.0-9]*\x00"
 MODULE_SYMBOL, NVRTC_SYMBOL = b"PyInit_", b"nvrtcCompileProgram"
 GET_PTX, GET_CUBIN = b"nvrtcGetPTX", b"nvrtcGetCUBIN"
 LLVM_SYMBOL = b"_ZN4llvm2cl6Option11addArgumentEv"  # LLVM calls this while it is being loaded
-SYMBOLS = (MODULE_SYMBOL, NVRTC_SYMBOL, GET_PTX, GET_CUBIN, LLVM_SYMBOL)
 # Searched for in .rodata. NumPy 2 moved its C interface from numpy.core to numpy._core.
 NUMPY_API, NUMPY_1, NUMPY_2 = b"_ARRAY_API", b"numpy.core.", b"numpy._core"
-CONSTANTS = (NUMPY_API, NUMPY_1, NUMPY_2, GET_PTX, GET_CUBIN)
 # Searched for in every data section.
 CUDA_NAME = rb"lib(?:cu|nv)[A-Za-z_]+\.so\.[0-9]+(?:\.[0-9]+)?\x00"
 

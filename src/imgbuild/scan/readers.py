@@ -25,7 +25,7 @@ MAX_TOTAL = 64 << 30
 MAX_MEMBERS = 500_000
 MAX_RATIO = 200
 _RATIO_FROM = 64 << 20
-_BROKEN = (
+BROKEN = (
     zipfile.BadZipFile,
     tarfile.TarError,
     zlib.error,
@@ -70,7 +70,7 @@ class Budget:
 def undamaged(name: str) -> Iterator[None]:
     try:
         yield
-    except _BROKEN as error:
+    except BROKEN as error:
         raise BadInput(f"{name} is damaged: {error}", "Fetch or build it again.") from error
 
 
@@ -137,7 +137,7 @@ def _read_conda(path: Path, budget: Budget) -> Tree:
 
 
 def add_tar(tree: Tree, stream: IO[bytes], budget: Budget) -> list[str]:
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 14) as archive:
         return add_members(tree, archive, budget)
 
 
@@ -149,6 +149,8 @@ def add_members(tree: Tree, archive: tarfile.TarFile, budget: Budget) -> list[st
         budget.spend(member.size)
         path = absolute(member.name)
         folder, name = posixpath.split(path)
+        if not member.isdir() and not name.startswith(".wh."):
+            tree.sizes[path] = member.size
         if name.startswith(".wh."):
             hidden.append(folder if name == ".wh..wh..opq" else posixpath.join(folder, name[4:]))
         elif member.issym():

@@ -12,7 +12,7 @@ from imgbuild.scan import patterns
 from imgbuild.support import sets
 
 # Folders that careless wheels install by accident. Nothing imports them, so they may overlap.
-_LITTER = {"test", "tests", "doc", "docs", "example", "examples", "scripts", "benchmarks", "tools"}
+LITTER = {"test", "tests", "doc", "docs", "example", "examples", "scripts", "benchmarks", "tools"}
 
 
 class Record(NamedTuple):
@@ -59,8 +59,8 @@ def of_wheel(text: str) -> str:
     claims: dict[str, list[int]] = defaultdict(list)
     for path, digest in code.items():
         top = path.split("/")[0].split(".")[0]
-        if top and top not in _LITTER and path not in shared:
+        if top and top not in LITTER and path not in shared:
             claims[top] += (sets.key(path), sets.key(digest))
-    names = {name for name in modules if name.isidentifier()} - _LITTER - {"setup", "conftest"}
+    names = {name for name in modules if name.isidentifier()} - LITTER - {"setup", "conftest"}
     packed = tuple((top, sets.pack(keys)) for top, keys in sorted(claims.items()))
     return json.dumps(Record(_owns([row[0] for row in rows]), tuple(sorted(names)), packed))

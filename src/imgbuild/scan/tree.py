@@ -66,7 +66,7 @@ def _read_elf(path: str, head: bytes, stream: IO[bytes], mappable: bool) -> Libr
         return elf.read_library(path, stream)
     with tempfile.TemporaryFile() as spool:  # the section table comes last, so it must be held
         spool.write(head)
-        shutil.copyfileobj(stream, spool)
+        shutil.copyfileobj(stream, spool, 1 << 20)
         spool.flush()
         return elf.read_library(path, spool)
 
@@ -86,6 +86,7 @@ class Tree:
     links: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     same: dict[str, str] = field(default_factory=dict)  # a hard link, to its file's first path
+    sizes: dict[str, int] = field(default_factory=dict)  # of every file in an archive
     stated_platform: Platform | None = None
 
     @property
@@ -129,7 +130,7 @@ class Tree:
 
     def remove(self, paths: set[str]) -> None:
         """Remove files, and folders with all in them."""
-        for entries in (self.files, self.links):
+        for entries in (self.files, self.links, self.sizes) if paths else ():
             for name in list(entries):
                 if any(name[:end] in paths for end in _ends(name)) or "/" in paths:
                     del entries[name]

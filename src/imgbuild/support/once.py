@@ -14,8 +14,12 @@ class Once(Generic[_T]):
         self._locks: dict[Hashable, threading.Lock] = {}
         self._results: dict[Hashable, _T] = {}
 
+    def turn(self, key: Hashable) -> threading.Lock:
+        """A lock for work whose result is kept elsewhere."""
+        return self._locks.setdefault(key, threading.Lock())
+
     def __call__(self, key: Hashable, work: Callable[[], _T]) -> _T:
-        with self._locks.setdefault(key, threading.Lock()):
+        with self.turn(key):
             if key not in self._results:
                 self._results[key] = work()
         return self._results[key]

@@ -2,21 +2,27 @@
 
 import json
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Literal
+
+from pydantic import TypeAdapter
 
 from imgbuild import frameworks
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.containers import Containers, GpuRequest, Outcome
 from imgbuild.errors import Unavailable
+from imgbuild.layers.contents import Records
 from imgbuild.manifest import Manifest
 from imgbuild.model import Cell, Device, Finding, TestResult, TestRun
 from imgbuild.render.dockerfile import LAUNCHER
 from imgbuild.support.limits import timeout
 from imgbuild.support.text import clean, listing
 from imgbuild.testing import import_test, start_test
+from imgbuild.testing.stack_key import COMPILER_TESTS
 
 Mode = Literal["auto", "gpu", "cpu"]
+_RESULTS = TypeAdapter(list[TestResult])
 NO_GPUS = "the engine has no GPUs"
 _NOBODY = "12345:12345"  # images promise to work as any user on a read-only root
 
@@ -55,14 +61,31 @@ class Tester:
         self.names = frameworks.ALL[self.framework].tests or ("packages",)
         self.has_named_packages = bool(sealed.launcher.get("named"))
         self.explained: dict[TestResult, Finding | None] = {}  # tests with findings of their own
+        self.kept: list[TestResult] = []  # results that stand from an earlier image
         self.failed_output: list[str] = []
         self.really_tested: set[str] = set()
+
+    def test_after(
+        self, stack: str | None, records: Records, mode: Mode, network: str | None
+    ) -> TestRun:
+        """Test a new image. The compilers are not tried again on a `stack` where they passed."""
+        key = ("passed", stack, self.cell.targets.archs)
+        self.kept = (records.get(key, _RESULTS) if stack else None) or []
+        run = self.test(mode, network, TestRun())
+        of_compilers = [t for t in run.tests if t.name in COMPILER_TESTS and t.device == "cpu"]
+        if stack and not self.kept and all(test.status == "passed" for test in of_compilers):
+            detail = "it passed on the same framework and tools before, and was not run again"
+            records.put(key, _RESULTS, [replace(test, detail=detail) for test in of_compilers])
+        return run
 
     def test(self, mode: Mode, network: str | None, before: TestRun) -> TestRun:
         """Run the tests. Results from `before` are kept for GPUs that this host does not have."""
         request = None if mode == "cpu" else self.containers.gpu_request(self.image)
         require_gpus(request, mode)
-        tests = [*self._smoke("cpu"), *self._imports(), *self._start(), *self._own(network)]
+        with ThreadPoolExecutor(1) as pool:
+            imports = pool.submit(self._imports)
+            tests = [*self._smoke("cpu"), *imports.result()]
+        tests += [*self._start(), *self._own(network)]
         if request:
             tests += self._on_gpus(request, mode)
         else:
@@ -102,6 +125,7 @@ class Tester:
         if gpu:
             env = {"IMGBUILD_DEVICE": "gpu", "CUDA_VISIBLE_DEVICES": gpu["item"]}
         command = ["/usr/local/bin/imgbuild-smoke", "--json"]
+        command += () if gpu else (f"--skip={test.name}" for test in self.kept)
         outcome = self._run(command, env=env, user=_NOBODY, read_only=True, gpus=request)
         report = _document(outcome)
         if not report or (report["ok"] and outcome.status != 0):
@@ -112,7 +136,7 @@ class Tester:
         if gpu and ran and report["ok"] and report["device_node"]:  # a stand-in driver has none
             self.really_tested.add(gpu["arch"])
         if not gpu:
-            return tests
+            return [*tests, *self.kept]
         # The tests that need no GPU have run already. With one, a package can load other libraries.
         return [
             replace(test, device="gpu", gpu=gpu["name"], arch=gpu["arch"])

@@ -10,13 +10,17 @@ from imgbuild.build.inputs import Bases
 from imgbuild.engine.client import Engine
 from imgbuild.model import Cell, CellResult
 from imgbuild.release import tags
-from imgbuild.render.context import BUILDKIT_FILE
+from imgbuild.render.dockerfile import dockerfile
 from imgbuild.support import files
 from imgbuild.workflow import outputs
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.schedule import Run
 
 _SETTINGS = "IMGBUILD_BUILD_SETTINGS"
+
+
+def _literal(text: str) -> str:
+    return text.replace("${", "$${").replace("%{", "%%{")
 
 
 class Baker:
@@ -31,7 +35,7 @@ class Baker:
     def add(self, cell: Cell) -> CellResult:
         lock, report = self.preparer.locked(cell, base=self.base)
         context, place = self.preparer.context(cell, lock), self.preparer.workspace.folder(cell)
-        self.preparer.write(cell, context)
+        self.preparer.write(cell, context, whole=True)
         engine = Engine()
         inputs = self.bases.inputs_of(engine, cell, context, self.base)
         # The containerd store gives a digest even to an image that was never in a registry.
@@ -44,10 +48,10 @@ class Baker:
             name += "_"
         # The hash in the tag is how `build --baked` knows that the image is the current one.
         self.targets[name] = {
-            "context": os.path.relpath(place, self.output.parent).replace("${", "$${"),
+            "context": _literal(os.path.relpath(place, self.output.parent)),
             "tags": [f"{self.matrix.repository}:{tags.unsealed(cell.id, inputs.recipe)}"],
             "platforms": [cell.targets.platform],
-            "dockerfile": BUILDKIT_FILE,
+            "dockerfile-inline": _literal(dockerfile(cell, context.plan, "whole", buildkit=True)),
             "args": {"BASE": next(pinned, inputs.base_name)},
             "secret": [
                 f"id=imgbuild,env={_SETTINGS}",

@@ -6,22 +6,27 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from imgbuild.audit.built import audit_built
+from imgbuild.audit.in_engine import layers_of, tree_of
+from imgbuild.build.assembly import Assembly
 from imgbuild.build.backend import Backend, Job
 from imgbuild.build.choice import Name, choose
 from imgbuild.build.inputs import Bases, BuildInputs, debian_hash, debian_on_offer
+from imgbuild.build.side import SideBuilds
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.transfer import pull
 from imgbuild.errors import BadInput
-from imgbuild.model import Cell, CellResult, Component, ImageRef, TestRun, now
+from imgbuild.model import Cell, CellResult, Component, ImageRef, now
 from imgbuild.release import tags
 from imgbuild.render import folder, host
 from imgbuild.render.context import Context
 from imgbuild.render.plan import from_torch_index
 from imgbuild.seal import layer as seal
 from imgbuild.support import cancel
+from imgbuild.support.cache import Lease
 from imgbuild.support.once import Once
 from imgbuild.support.text import keep_secret
+from imgbuild.testing.stack_key import stack_key
 from imgbuild.testing.tester import Mode, Tester, require_gpus
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.publish import as_pushed
@@ -66,7 +71,7 @@ class Builder:
         offered = self._debian(containers, inputs) if options.skip_published else []
         if options.skip_published and (published := self._published(inputs, offered)):
             with committing:
-                folder.write(context, place, exact=False)
+                folder.write(context, place, whole=folder.is_rendered(place), exact=False)
             return published
         changes = locked()[1].changes
         if options.device == "gpu":  # fail before the build, and not after it
@@ -116,21 +121,31 @@ class Builder:
         if not self.options.adopt:
             offered = offered or self._debian(containers, inputs)
         job = self._job(engine, context, inputs, offered)
-        with self.workspace.log(cell, "w") as log:
+        say = partial(self.progress, cell.id)
+        with self.workspace.log(cell, "w") as log, Lease() as lease:
+            anew = not self.options.use_cache
+            writer = self.preparer.writer(cell, context, lease, inputs.override, anew=anew)
             with watched(engine, self.workspace, cell, log, self.progress) as listen:
+                side = SideBuilds(backend, job, writer.blobs, listen, self.workspace.key)
+                assembly = Assembly(side, writer, say)
                 baked = self._baked(engine, inputs) if self.options.adopt else None
+                job = job if baked else replace(job, parent=assembly.run())
                 with nullcontext(baked) if baked else backend.built(engine, job, listen) as image:
-                    self.progress(cell.id, "auditing")
-                    audit = audit_built(containers, cell, lock, image)
+                    say("auditing")
+                    layers = layers_of(engine, image, writer.blobs)
+                    audit = audit_built(containers, cell, lock, image, tree_of(image, layers))
                     if not audit.assessment.ok:
                         return result(cell, assessment=audit.assessment, resolved=lock.resolved)
-                    self.progress(cell.id, "sealing")
+                    say("sealing")
                     made = seal.make(inputs, lock, image, audit)
                     sealed = made.put_on(backend, engine, image, listen)
-            self.workspace.note_keys(sealed.id, backend.keys(job))
-            self.progress(cell.id, "testing")
+                assembly.release()
+            self.workspace.note_keys(sealed.id, list(job.keys.values()))
+            say("testing")
+            projects = {m.layer.diff_id: m.identity for m in assembly.made if m.identity}
+            key = stack_key(image, layers, projects) if self.options.use_cache else None
             tester = Tester(containers, cell, sealed.id, made.manifest, log)
-            tested = tester.test(self.options.device, job.network, TestRun())
+            tested = tester.test_after(key, writer.records, self.options.device, job.network)
         named = ImageRef(id=sealed.id, size=engine.unpacked_size(sealed))
         found = of_image(cell, made.manifest, named, inputs.override, tested)
         note = "built" if found.status == "passed" else "not tagged"
@@ -153,8 +168,7 @@ class Builder:
         return Job(
             cell=cell,
             context=context,
-            base=inputs.base,
-            salt=" ".join([inputs.base_content, *(each.public for each in indexes.every)]),
+            parent=inputs.base,
             fetched={} if adopt else self.preparer.fetched(cell, context.lock),
             settings=host.packed_settings(
                 indexes,
@@ -185,7 +199,8 @@ class Builder:
         with committing:
             cancel.checkpoint()
             self.workspace.save(found)
-            folder.write(context, self.workspace.folder(cell), exact=False)
+            place = self.workspace.folder(cell)
+            folder.write(context, place, whole=folder.is_rendered(place), exact=False)
             engine.tag(str(found.image.id), self.matrix.repository, cell.id)
         return found
 

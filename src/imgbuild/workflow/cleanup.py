@@ -14,8 +14,8 @@ from imgbuild.spec.expand import Matrix
 from imgbuild.workflow.workspace import Workspace
 
 # Installed size over the download size of the measured packages (the framework, cuBLAS and
-# cuDNN), for TensorFlow 2.15.1: 4.8 GB over 1.6 GB. BuildKit holds a layer in its stage and in
-# the image, and the containerd store holds it twice more, as a tar and unpacked.
+# cuDNN), for TensorFlow 2.15.1: 4.8 GB over 1.6 GB. The containerd store holds a layer twice, as a
+# tar and unpacked.
 _GROWTH = 3
 
 
@@ -34,7 +34,7 @@ def space_warning(matrix: Matrix) -> str | None:
             choice = choose(wanted, cell.targets, Finder(online=False), {})
             if choice.assessment.ok:
                 sizes |= {a.sha256: a.size for a in (*choice.build, *choice.cuda.measured)}
-    need = sum(sizes.values()) * _GROWTH * (4 if engine.has_containerd else 2)
+    need = sum(sizes.values()) * _GROWTH * (2 if engine.has_containerd else 1)
     if free is None or need < free:
         return None
     return (
@@ -66,6 +66,7 @@ def stale_steps(engine: Engine, workspace: Workspace) -> list[str]:
 
 def prune(engine: Engine, workspace: Workspace) -> Iterator[str]:
     """Children first, one at a time, so that the engine removes no parent of its own accord."""
+    cache.sweep(workspace.key, layers_too=True)
     left = stale_images(engine, workspace)
     while removed := [image for image in left if engine.remove(image)]:
         yield from removed

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from imgbuild.choose.finder import Finder
 from imgbuild.errors import CellFailed
@@ -10,14 +11,19 @@ from imgbuild.lock.locker import Locker
 from imgbuild.lock.lockfile import Lock
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Requirements
+from imgbuild.reference.pythons import manylinux_of
 from imgbuild.render import folder, leaks
 from imgbuild.render.context import Context, render
 from imgbuild.render.plan import place_of
 from imgbuild.render.user_files import Chooser, UserFile
 from imgbuild.support import files
+from imgbuild.support.cache import Lease
 from imgbuild.workflow.results import Refused, remarks, result
 from imgbuild.workflow.schedule import Progress, committing
 from imgbuild.workflow.workspace import Workspace
+
+if TYPE_CHECKING:
+    from imgbuild.layers.writer import Writer
 
 
 class Preparer:
@@ -41,17 +47,12 @@ class Preparer:
 
     def lock(self, cell: Cell, *, upgrade: bool) -> CellResult:
         lock, report = self.locked(cell, upgrade=upgrade)
-        context, place = self.context(cell, lock), self.workspace.folder(cell)
-        if folder.is_rendered(place):  # a rendered folder must not fall behind its lock
-            self.write(cell, context)
-        else:
-            with committing:
-                files.write(place / lockfile.FILE, lock.text())
+        self.write(cell, self.context(cell, lock), whole=False)
         return report
 
     def render(self, cell: Cell) -> CellResult:
         lock, report = self.locked(cell)
-        changed = self.write(cell, self.context(cell, lock))
+        changed = self.write(cell, self.context(cell, lock), whole=True)
         return replace(report, note="rendered" if changed else "unchanged")
 
     def drift(self, cell: Cell) -> CellResult:
@@ -69,7 +70,9 @@ class Preparer:
         self._copied(cell)  # a secret among the files is refused before any download
         wanted = replace(cell.requirements, base=base or cell.requirements.base)
         kept = None if upgrade else old
-        found = self._locker.lock(wanted, cell.targets, kept, self._finder(cell), frozen=frozen)
+        found = self._locker.lock(
+            wanted, cell.targets, kept, self._finder(cell, base), frozen=frozen
+        )
         if not (lock := found.lock):
             raise Refused(result(cell, assessment=found.assessment, resolved=found.version))
         return lock, result(
@@ -107,21 +110,43 @@ class Preparer:
             found |= Chooser(path, set(), obeys=False).tree(place_of(pin), path)
         return found
 
-    def write(self, cell: Cell, context: Context) -> list[str]:
-        """Write all that a build without imgbuild needs, and return the files that changed."""
-        place, fetched = self.workspace.folder(cell), self.fetched(cell, context.lock)
+    def write(self, cell: Cell, context: Context, *, whole: bool) -> list[str]:
+        """Returns the files that changed. A folder that has been rendered is kept whole."""
+        place = self.workspace.folder(cell)
+        whole = whole or folder.is_rendered(place)
+        fetched = self.fetched(cell, context.lock) if whole else None
         with committing:
-            written = folder.write(context, place)
-            folder.write_fetched(fetched, place)
+            written = folder.write(context, place, whole=whole)
+            if fetched is not None:
+                folder.write_fetched(fetched, place)
         return written
+
+    def writer(
+        self, cell: Cell, context: Context, lease: Lease, base: str | None, *, anew: bool = False
+    ) -> "Writer":
+        from imgbuild.layers.contents import Records  # slow to import
+        from imgbuild.layers.wheels import Fetcher
+        from imgbuild.layers.writer import Writer
+
+        own = (f.path for n, f in context.user_files.items() if n.startswith("files/wheel/"))
+        local = {path.name: path for path in own}
+        finder, python = self._finder(cell, base), context.plan.packages.place.python
+        fetcher = Fetcher(Records(lease), finder, python, local)
+        subdir = cell.targets.platform.conda_subdir
+        return Writer(fetcher, context.lock, subdir, finder.announce, anew=anew)
 
     @cached_property
     def _chooser(self) -> Chooser:
         return Chooser(self.workspace.state.parent, self.workspace.generated())
 
-    def _finder(self, cell: Cell) -> Finder:
-        index, own = cell.requirements.index, cell.requirements.indexes
-        return Finder(index=index, own=own, announce=lambda text: self.progress(cell.id, text))
+    def _finder(self, cell: Cell, base: str | None = None) -> Finder:
+        return Finder(
+            platform=cell.targets.platform,
+            manylinux=manylinux_of(base or cell.requirements.base),
+            index=cell.requirements.index,
+            own=cell.requirements.indexes,
+            announce=lambda text: self.progress(cell.id, text),
+        )
 
     def _copied(self, cell: Cell) -> dict[str, UserFile]:
         if cell.config.copy and cell.id not in self._copies:

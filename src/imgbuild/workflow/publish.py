@@ -2,19 +2,21 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from imgbuild.build.inputs import Bases, BuildInputs
 from imgbuild.engine.client import Engine
-from imgbuild.engine.export import Exporter
+from imgbuild.engine.export import export
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.model import Cell, CellResult, Finding, Status, TestRun, now
-from imgbuild.oci.push import Pusher, Send
+from imgbuild.oci.push import Pusher
 from imgbuild.oci.registry import Registry
 from imgbuild.release import decide, tags
 from imgbuild.release.cosign import Cosign
 from imgbuild.release.decide import Candidate, Decision, TagHistory
 from imgbuild.report.sbom import sbom
 from imgbuild.spec.expand import Matrix
+from imgbuild.support.cache import Lease
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.results import Refused, of_image, result
 from imgbuild.workflow.schedule import Run
@@ -92,7 +94,7 @@ class Publisher:
                 then = "wait for a GPU test" if held else "move its tag"
                 return replace(record, note=f"would push {decision.dated} and {then}")
             for action in () if self.dry_run else decision.actions:
-                uploaded = self._do(action, engine, record, history) or uploaded
+                uploaded = self._do(action, cell, engine, record, history) or uploaded
             if decision.state != "uploading":
                 break
             created = decision.dated if decision.actions != (decide.Upload(),) else None
@@ -137,7 +139,12 @@ class Publisher:
         return tags.inputs_of(self.registry, history, inputs.recipe)
 
     def _do(
-        self, action: decide.Action, engine: Engine, record: CellResult | None, history: TagHistory
+        self,
+        action: decide.Action,
+        cell: Cell,
+        engine: Engine,
+        record: CellResult | None,
+        history: TagHistory,
     ) -> str | None:
         """An upload returns its digest."""
         if isinstance(action, decide.Create | decide.Point):
@@ -152,13 +159,13 @@ class Publisher:
             return None
         if not (image := engine.image(str(record.image.id))):
             raise Unavailable(f"the image of {record.id} has been removed", "Build it again.")
-        compression = self.matrix.compression
-
-        def export(wanted: set[str], send: Send) -> bytes:
-            return Exporter(image, wanted, compression, send).run(engine)
-
-        pusher = Pusher(self.registry, compression, lambda text: self.progress(record.id, text))
-        return pusher.push(image, export, [history.tags[tag] for tag in history.dated()[-1:]])
+        pusher = Pusher(self.registry, self.matrix.compression, partial(self.progress, record.id))
+        earlier = [history.tags[tag] for tag in history.dated()[-1:]]
+        preparer = Preparer(self.workspace)
+        with Lease() as lease:
+            writer = preparer.writer(cell, preparer.context(cell), lease, record.base)
+            rest = partial(export, engine, image, packed=writer.blobs.digests(image.layers))
+            return pusher.push(image, writer.recall, rest, earlier).digest
 
     def _ending(
         self, inputs: BuildInputs, decision: Decision, ours: CellResult | None

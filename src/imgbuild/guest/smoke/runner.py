@@ -64,7 +64,7 @@ def _attempt(test: Callable[[], Optional[str]]) -> Json:
     return {"status": "skipped" if skipped else "passed", "detail": skipped}
 
 
-def main(as_json: bool) -> int:
+def main(as_json: bool, skip: List[str]) -> int:
     if not os.access(os.environ.get("TMPDIR", "/tmp"), os.W_OK):
         os.environ["TMPDIR"] = "/dev/shm"  # a read-only root
     if not os.access(os.path.expanduser("~"), os.W_OK):
@@ -80,7 +80,7 @@ def main(as_json: bool) -> int:
     }
     tests.update(toolchain.on_gpu(known, gpu["arch"]) if gpu else {})
     results = [dict(on_device, name=name, **_attempt(test)) for name, test in tests.items()]
-    for name, test in toolchain.tests(known).items():
+    for name, test in (item for item in toolchain.tests(known).items() if item[0] not in skip):
         results.append({"device": "cpu", "gpu": None, "arch": None, "name": name, **_attempt(test)})
     ok = all(result["status"] != "failed" for result in results)
     if as_json:

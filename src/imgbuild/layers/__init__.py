@@ -1,0 +1,1 @@
+"""Writing an image's layers from its locked packages, with no container."""

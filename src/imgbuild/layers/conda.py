@@ -1,0 +1,152 @@
+"""conda's packages as a layer, and a Python for this machine to compile bytecode with."""
+
+import asyncio
+import hashlib
+import json
+import os
+import shutil
+import stat
+import subprocess
+import tarfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import rattler
+from isal import isal_zlib
+from rattler.exceptions import InstallerError
+
+from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.fetch import conda, store
+from imgbuild.fetch.download import Remote
+from imgbuild.layers import bytecode
+from imgbuild.layers.stream import header, new_folders
+from imgbuild.lock.conda_pins import python_spec
+from imgbuild.lock.lockfile import Lock, Pin
+from imgbuild.oci.layer import file_chunks, joined
+from imgbuild.render.layout import CondaLayer
+from imgbuild.support import cancel
+from imgbuild.support.cache import Lease
+
+
+def _remote(pin: Pin) -> Remote:
+    file, sha256 = str(pin.file), pin.sha256[0]
+    return Remote(
+        source="conda", name=pin.name, version="", file=file, url=conda.url(file), sha256=sha256
+    )
+
+
+def _record(package: Path, scratch: Path) -> rattler.RepoDataRecord:
+    """A lock names only a package's file, so the rest is read from that."""
+    (scratch / "index.json").write_text(
+        rattler.IndexJson.from_package_archive(package).to_json(), "utf-8"
+    )
+    about = rattler.PackageRecord.from_index_json(scratch / "index.json")
+    return rattler.RepoDataRecord(about, package.name, package.as_uri(), scratch.as_uri())
+
+
+def _install(
+    remotes: Sequence[Remote], folder: Path, prefix: str, subdir: Any, lease: Lease
+) -> None:
+    """Install into `folder`, with the paths inside the files set for `prefix`. No script is run."""
+    with ThreadPoolExecutor(4) as pool:
+        paths = list(pool.map(lambda remote: store.fetch(remote, lease), remotes))
+
+    async def install(unpacked: Path) -> None:
+        records = [_record(path, unpacked) for path in paths]
+        await rattler.install(
+            records,
+            folder,
+            cache_dir=unpacked,
+            platform=rattler.Subdir(subdir),
+            execute_link_scripts=False,
+            show_progress=False,
+            alternative_target_prefix=prefix,
+        )
+
+    with lease.scratch() as unpacked:
+        try:
+            asyncio.run(install(unpacked))
+        except InstallerError as error:
+            fix = "Check the free space in imgbuild's cache, and run again."
+            raise Unavailable(f"conda's packages could not be unpacked: {error}", fix) from error
+
+
+def host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
+    """The lock's release of Python, for this machine. None if it has none that runs."""
+    version, here = lock.versions()["python"], str(rattler.Subdir.current())
+    home = lease.entry("pythons", hashlib.sha256(f"{version} {here}".encode()).hexdigest()[:16])
+    if not home.exists():
+        own = [pin for pin in lock.conda if pin.layer == "python"]
+        try:
+            is_bare = subdir == here and len(own) < 40  # else the row's `conda` has added much
+            remotes = (
+                list(map(_remote, own)) if is_bare else conda.solve([python_spec(version)], here)
+            )
+        except CellFailed:
+            return None
+        with lease.scratch() as scratch:
+            _install(remotes, scratch / "python", str(home), here, lease)
+            lease.keep(scratch / "python", home)
+    try:
+        subprocess.run([home / "bin/python", "-ISc", ""], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None  # as on Alpine, which lacks the loader of conda's programs
+    return home / "bin/python"
+
+
+def gzip_of(
+    layer: CondaLayer, subdir: str, python: Path | None, minor: str, lease: Lease
+) -> Iterator[bytes]:
+    with lease.scratch() as scratch:
+        folder = scratch / "prefix"
+        _install(list(map(_remote, layer.pins)), folder, layer.prefix, subdir, lease)
+        _tidy(folder, layer.left_out)
+        paths = _paths(folder, layer.prefix)
+        sources = ((n, p.read_bytes()) for n, p in paths.items() if _is_source(n, p))
+        for name, data in bytecode.compiled(python, minor, sources) if python else ():
+            path = paths[name] = folder / name.removeprefix(f"{layer.prefix}/")
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(data)
+        packer = isal_zlib.compressobj(2, wbits=31)
+        yield from map(packer.compress, joined(_tar(paths)))
+        yield packer.flush()
+
+
+def _is_source(name: str, path: Path) -> bool:
+    return bytecode.is_source(name) and not path.is_symlink() and path.is_file()
+
+
+def _tidy(folder: Path, left_out: Sequence[str]) -> None:
+    """conda's records hold the mirror's address and the date. What scanners read is kept."""
+    patterns = (*left_out, "CACHEDIR.TAG", "conda-meta/history", "lib/python3*/**/__pycache__")
+    for path in [path for pattern in patterns for path in folder.glob(pattern)]:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    for record in folder.glob("conda-meta/*.json"):
+        about = dict(zip(("name", "version", "build"), record.stem.rsplit("-", 2), strict=True))
+        record.write_text(json.dumps(about) + "\n", encoding="utf-8")
+
+
+def _paths(folder: Path, prefix: str) -> dict[str, Path]:
+    every = (Path(home, name) for home, *lists in os.walk(folder) for l in lists for name in l)  # noqa: E741
+    return {f"{prefix}/{path.relative_to(folder).as_posix()}": path for path in sorted(every)}
+
+
+def _tar(paths: dict[str, Path]) -> Iterator[bytes]:
+    folders = set[str]()
+    for name, path in sorted(paths.items()):
+        cancel.checkpoint()
+        status = path.lstat()
+        yield new_folders(f"{name}/" if stat.S_ISDIR(status.st_mode) else name, folders)
+        if stat.S_ISLNK(status.st_mode):
+            yield header(name, tarfile.SYMTYPE, 0o777, target=os.readlink(path))
+        elif stat.S_ISREG(status.st_mode):
+            mode = 0o755 if status.st_mode & 0o100 else 0o644
+            yield header(name, tarfile.REGTYPE, mode, status.st_size)
+            yield from file_chunks(path)
+            yield bytes(-status.st_size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)

@@ -1,0 +1,60 @@
+"""What each layer holds, read once from the very bytes that its digest covers."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter
+
+from imgbuild import __version__
+from imgbuild.oci.layer import chunks_of, joined, reading
+from imgbuild.scan.layers import Contents, read_layer
+from imgbuild.scan.readers import Budget, undamaged
+from imgbuild.support import files
+from imgbuild.support.cache import Lease
+
+_T = TypeVar("_T")
+_CONTENTS = TypeAdapter(Contents)
+
+
+class Records:
+    """Small documents in the cache. One that is missing or damaged is None, to be made again."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+
+    def path(self, key: object) -> Path:
+        name = hashlib.sha256(repr((__version__, key)).encode()).hexdigest()
+        return self.lease.entry("records", name)
+
+    def get(self, key: object, form: TypeAdapter[_T]) -> _T | None:
+        return files.cached(self.path(key), form.validate_json)
+
+    def put(self, key: object, form: TypeAdapter[_T], value: _T) -> None:
+        with self.lease.scratch() as folder:
+            (folder / "record").write_bytes(form.dump_json(value, exclude_defaults=True))
+            self.lease.keep(folder / "record", self.path(key))
+
+    def contents(self, diff_id: str) -> Contents | None:
+        return self.get(("contents", diff_id), _CONTENTS)
+
+    def read(self, tar: Iterable[bytes]) -> tuple[str, int]:
+        """Keep the contents of a plain tar under its digest. Returns that digest, and its size."""
+        seen, size = hashlib.sha256(), 0
+
+        def counted() -> Iterator[bytes]:
+            nonlocal size
+            for chunk in joined(tar):
+                seen.update(chunk)
+                size += len(chunk)
+                yield chunk
+
+        stream = reading(counted())
+        with undamaged("a layer"):
+            contents = read_layer(stream, Budget("a layer"))
+            for _ in chunks_of(stream):  # the padding after the last member
+                pass
+        diff_id = f"sha256:{seen.hexdigest()}"
+        self.put(("contents", diff_id), _CONTENTS, contents)
+        return diff_id, size

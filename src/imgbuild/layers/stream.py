@@ -1,0 +1,129 @@
+"""Wheels' members as one layer: a plain tar for an engine, or gzip for a registry.
+
+A zip member is a deflate stream with its CRC, and a gzip file may have many members. So the gzip
+form copies each stream as it is, between small members that hold the tar's headers.
+"""
+
+import posixpath
+import struct
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from isal import isal_zlib
+
+from imgbuild.layers.members import Member, broken
+from imgbuild.oci.image import CHUNK
+from imgbuild.render.archive import EPOCH
+from imgbuild.scan.readers import BROKEN
+
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_LEVEL = 1  # zlib's, since ISA-L's output can depend on the CPU
+
+
+class Part(NamedTuple):
+    archive: Path
+    members: Sequence[Member]
+
+
+class _Packed(NamedTuple):
+    """A member whose deflate stream lies in an open archive."""
+
+    file: IO[bytes]
+    info: zipfile.ZipInfo
+
+    def raw(self) -> Iterator[bytes]:
+        self.file.seek(self.info.header_offset)
+        magic, name, extra = _LOCAL_HEADER.unpack(self.file.read(_LOCAL_HEADER.size))
+        if magic != b"PK\3\4":
+            raise zipfile.BadZipFile(f"{self.info.filename} has no header")
+        self.file.seek(name + extra, 1)
+        for left in range(self.info.compress_size, 0, -CHUNK):
+            yield self.file.read(min(left, CHUNK))
+
+    def inflated(self) -> Iterator[bytes]:
+        inflater, crc, size = isal_zlib.decompressobj(-15), 0, 0
+        for chunk in self.raw():
+            # ISA-L may hold output back though it has taken all of its input.
+            while not inflater.eof and (data := inflater.decompress(chunk, 2 * CHUNK)):
+                crc, size = isal_zlib.crc32(data, crc), size + len(data)
+                chunk = inflater.unconsumed_tail
+                if size > self.info.file_size:
+                    break
+                yield data
+        is_whole = inflater.eof and not inflater.unused_data and size == self.info.file_size
+        if not is_whole or crc != self.info.CRC:
+            raise zipfile.BadZipFile(f"{self.info.filename} has a wrong CRC or length")
+
+
+def header(path: str, kind: bytes, mode: int, size: int = 0, target: str = "") -> bytes:
+    info = tarfile.TarInfo(path.lstrip("/"))
+    info.type, info.mode, info.size, info.mtime, info.linkname = kind, mode, size, EPOCH, target
+    return info.tobuf(tarfile.PAX_FORMAT, "utf-8")
+
+
+def new_folders(path: str, written: set[str]) -> bytes:
+    """The headers of the folders above a path that are not written yet."""
+    folder = posixpath.dirname(path)
+    if folder == "/" or folder in written:
+        return b""
+    written.add(folder)
+    return new_folders(folder, written) + header(folder, tarfile.DIRTYPE, 0o755)
+
+
+def _pieces(parts: Sequence[Part]) -> Iterator[tuple[Path, bytes | _Packed]]:
+    """Where two wheels have one path, the last is written."""
+    last = {member.path: member for part in parts for member in part.members}
+    folders = set[str]()
+    for path, members in parts:
+        with path.open("rb") as file, zipfile.ZipFile(path) as archive:
+            for member in (each for each in members if last[each.path] is each):
+                mode, content = 0o755 if member.is_executable else 0o644, member.content
+                yield path, new_folders(member.path, folders)
+                yield path, header(member.path, tarfile.REGTYPE, mode, member.size)
+                if isinstance(content, bytes):
+                    yield path, content
+                elif content.compress_type == zipfile.ZIP_DEFLATED and content.file_size:
+                    yield path, _Packed(file, content)
+                else:
+                    yield from ((path, data) for data in _unpacked(path, archive, content))
+                yield path, bytes(-member.size % tarfile.BLOCKSIZE)
+    if clashes := folders & last.keys():
+        raise broken(parts[-1].archive, f"{min(clashes)} would be both a file and a folder")
+    yield Path(), bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _unpacked(path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
+    try:
+        with archive.open(info) as stream:
+            yield from iter(lambda: stream.read(CHUNK), b"")
+    except BROKEN as error:
+        raise broken(path, error) from error
+
+
+def plain(parts: Sequence[Part]) -> Iterator[bytes]:
+    """Every member's CRC is checked on the way."""
+    for path, piece in _pieces(parts):
+        try:
+            yield from [piece] if isinstance(piece, bytes) else piece.inflated()
+        except (*BROKEN, struct.error) as error:
+            raise broken(path, error) from error
+
+
+def gzip(parts: Sequence[Part]) -> Iterator[bytes]:
+    packer = None
+    for _, piece in _pieces(parts):
+        if isinstance(piece, bytes):
+            # A small table of matches, since most of these hold one header.
+            packer = packer or zlib.compressobj(_LEVEL, wbits=31, memLevel=4)
+            yield packer.compress(piece)
+            continue
+        yield (packer.flush() if packer else b"") + _GZIP_HEADER
+        packer = None
+        yield from piece.raw()
+        yield struct.pack("<II", piece.info.CRC, piece.info.file_size % 2**32)
+    yield packer.flush() if packer else b""

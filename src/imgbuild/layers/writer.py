@@ -1,0 +1,178 @@
+"""A plan's layers, each written once and then known by what it was made from."""
+
+import threading
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from imgbuild.layers import bytecode, conda, stream
+from imgbuild.layers.contents import Records
+from imgbuild.layers.members import Member, broken, members_of
+from imgbuild.layers.stored import STORED, Blobs, checked
+from imgbuild.layers.stream import Part
+from imgbuild.layers.wheels import Fetcher, Package
+from imgbuild.lock.lockfile import Lock
+from imgbuild.oci.layer import PLAIN, Blob, Layer, joined
+from imgbuild.render.layout import CondaLayer, Place
+from imgbuild.scan.readers import BROKEN
+from imgbuild.support.once import Once
+
+_making = Once[None]()  # so that cells with a layer in common write it once
+_installing_python = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a layer of wheels depends on."""
+
+    wheels: tuple[Package, ...]
+    place: Place
+    python: str | None  # the release that compiles its bytecode, if it has any
+
+
+@dataclass(frozen=True)
+class Written:
+    recipe: Recipe
+    diff_id: str
+    size: int
+    claims: dict[str, dict[str, int]]  # for each wheel, its paths and their CRCs
+
+
+_WRITTEN = TypeAdapter(Written)
+
+
+class Writer:
+    def __init__(
+        self, fetcher: Fetcher, lock: Lock, subdir: str, say: Callable[[str], object], *, anew: bool
+    ) -> None:
+        """With `anew`, a layer is written again though the cache knows it."""
+        self.fetcher, self.lock, self.subdir, self.say, self.anew = fetcher, lock, subdir, say, anew
+        self.records: Records = fetcher.records
+        self.lease, self.blobs = self.records.lease, Blobs(self.records)
+        self.release, self.minor = lock.versions()["python"], fetcher.python
+        self._python, self._parts = Once[Path | None](), Once[list[Part]]()
+
+    def python(self) -> Path | None:
+        def find() -> Path | None:
+            with _installing_python:
+                found = conda.host_python(self.lock, self.subdir, self.lease)
+            if not found:
+                self.say(f"no Python {self.release} runs on this machine, so there is no bytecode")
+            return found
+
+        return self._python("python", find)
+
+    def conda(self, plan: CondaLayer) -> Layer:
+        has_python = any(pin.name == "python" for pin in plan.pins)
+        python = self.python() if has_python else None
+        key = ("conda", plan.prefix, [pin.sha256 for pin in plan.pins], plan.left_out, bool(python))
+
+        def known() -> Layer | None:
+            stored = self.records.get(key, STORED)
+            is_read = stored and self.records.contents(stored.diff_id)
+            return self.blobs.layer(stored, as_plain=True) if stored and is_read else None
+
+        with _making.turn(repr(key)):
+            if not self.anew and (found := known()):
+                return found
+            self.say(f"writing the layer {plan.name}")
+            stored = self.blobs.keep(
+                conda.gzip_of(plan, self.subdir, python, self.minor, self.lease)
+            )
+            self.records.put(key, STORED, stored)
+        layer = self.blobs.layer(stored, as_plain=True)
+        assert layer
+        return layer
+
+    def recipe(self, wheels: Sequence[Package], place: Place) -> Recipe:
+        """Outside Python's own folders, nothing depends on its release."""
+        if place.root:
+            return Recipe(tuple(wheels), replace(place, python=""), None)
+        return Recipe(tuple(wheels), place, self.release if self.python() else None)
+
+    def known(self, recipe: Recipe) -> Written | None:
+        found = None if self.anew else self.records.get(recipe, _WRITTEN)
+        return found if found and self.records.contents(found.diff_id) else None
+
+    def write(self, name: str, recipe: Recipe) -> Written:
+        with _making.turn(recipe):
+            if found := self.known(recipe):
+                return found
+            self.say(f"writing the layer {name}")
+            by_wheel = {wheel.name: self.parts(wheel, recipe) for wheel in recipe.wheels}
+            diff_id, size = self.records.read(stream.plain(self._every_part(recipe)))
+            claims = {n: {m.path: m.crc for m in parts[0].members} for n, parts in by_wheel.items()}
+            found = Written(recipe, diff_id, size, claims)
+            for key in (("written", diff_id), recipe):
+                self.records.put(key, _WRITTEN, found)
+            return found
+
+    def layer(self, written: Written) -> Layer:
+        """Its wheels are fetched only if its bytes are asked for."""
+        recipe = written.recipe
+
+        def plain() -> Iterator[bytes]:
+            made = partial(joined, stream.plain(self._every_part(recipe)))
+            entries = [self._bytecode_entry(wheel, recipe) for wheel in recipe.wheels]
+            return checked(made, written.diff_id, [*entries, self.records.path(recipe)])
+
+        def gzip() -> Iterator[bytes]:
+            return joined(stream.gzip(self._every_part(recipe)))
+
+        blob = Blob(digest=written.diff_id, size=written.size, media_type=PLAIN, chunks=plain)
+        return Layer(diff_id=written.diff_id, blob=blob, gzip=gzip)
+
+    def recall(self, diff_id: str) -> Layer | None:
+        """A layer that this machine has made before."""
+        written = self.records.get(("written", diff_id), _WRITTEN)
+        return self.layer(written) if written else self.blobs.recall(diff_id)
+
+    def _every_part(self, recipe: Recipe) -> list[Part]:
+        return [part for wheel in recipe.wheels for part in self.parts(wheel, recipe)]
+
+    def parts(self, wheel: Package, recipe: Recipe) -> list[Part]:
+        """A wheel's own files, and then its bytecode."""
+
+        def find() -> list[Part]:
+            path = self.fetcher.path(wheel)
+            own = Part(path, members_of(path, recipe.place))
+            has_sources = any(bytecode.is_source(member.path) for member in own.members)
+            if not (recipe.python and has_sources):
+                return [own]
+            return [own, self._bytecode(own, self._bytecode_entry(wheel, recipe))]
+
+        return self._parts((wheel, recipe.place), find)
+
+    def _bytecode_entry(self, wheel: Package, recipe: Recipe) -> Path:
+        place = recipe.place
+        key = (wheel.sha256, recipe.python, place.left_out, place.shares_nvidia)
+        return self.lease.entry("bytecode", sha256(repr(key).encode()).hexdigest())
+
+    def _bytecode(self, own: Part, entry: Path) -> Part:
+        """It is kept as a zip, so that it goes into a layer as a wheel does."""
+        with _making.turn(entry):
+            if not zipfile.is_zipfile(entry):
+                python = self.python()
+                assert python
+                with self.lease.scratch() as folder:
+                    with zipfile.ZipFile(folder / "zip", "w") as made:
+                        for path, data in bytecode.compiled(python, self.minor, _sources(own)):
+                            made.writestr(zipfile.ZipInfo(path[1:]), data, zipfile.ZIP_DEFLATED, 1)
+                    self.lease.keep(folder / "zip", entry)
+        with zipfile.ZipFile(entry) as kept:
+            return Part(entry, [Member(f"/{info.filename}", info) for info in kept.infolist()])
+
+
+def _sources(part: Part) -> Iterator[tuple[str, bytes]]:
+    try:
+        with zipfile.ZipFile(part.archive) as archive:
+            for path, content, _ in part.members:
+                if bytecode.is_source(path) and not isinstance(content, bytes):
+                    yield path, archive.read(content)
+    except BROKEN as error:
+        raise broken(part.archive, error) from error

@@ -1,0 +1,73 @@
+"""A layer whose bytes imgbuild can give at any time."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from imgbuild.oci.image import CHUNK
+from imgbuild.support import cancel
+
+Chunks = Callable[[], Iterator[bytes]]  # each call starts from the beginning
+PLAIN = "application/vnd.oci.image.layer.v1.tar"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blob:
+    digest: str
+    size: int
+    media_type: str
+    chunks: Chunks
+
+    @property
+    def descriptor(self) -> dict[str, Any]:
+        return {"mediaType": self.media_type, "digest": self.digest, "size": self.size}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    diff_id: str  # the digest of its plain tar
+    blob: Blob  # what an engine is given
+    gzip: Chunks | None = None  # what a registry is given, if that takes no packing
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks, self._rest = filter(None, chunks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            cancel.checkpoint()
+            self._rest = memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def reading(chunks: Iterable[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_Reader(chunks), CHUNK)
+
+
+def chunks_of(stream: Any) -> Iterator[bytes]:
+    return iter(lambda: stream.read(CHUNK), b"")
+
+
+def file_chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb", 0) as file:
+        yield from chunks_of(file)
+
+
+def joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes in fewer pieces, since each piece costs a system call."""
+    waiting, size = [], 0
+    for chunk in chunks:
+        waiting.append(chunk)
+        if (size := size + len(chunk)) >= CHUNK // 4:
+            yield b"".join(waiting)
+            waiting, size = [], 0
+    if size:
+        yield b"".join(waiting)
