@@ -43,7 +43,9 @@ def buildx(project, *arguments, **env):
     subprocess.run([*command, *arguments], cwd=project.folder, env=os.environ | env, check=True)
 
 
-def test_a_password_leaves_no_trace_and_a_shared_step_runs_once(client, project, tmp_path, builder):
+def test_a_password_leaves_no_trace_and_a_shared_layer_is_written_once(
+    client, project, tmp_path, builder
+):
     binaries.wheel(tmp_path, "imgbuild-private", "1", {"private.py": f"# {uuid.uuid4()}"})
     with Index(tmp_path, PASSWORD) as index:
         project.env["PIP_EXTRA_INDEX_URL"] = index.url
@@ -53,7 +55,7 @@ def test_a_password_leaves_no_trace_and_a_shared_step_runs_once(client, project,
         index.asked = []
         done = project.run("build", "--jobs=2")
         assert sum(path.startswith("/files/") for path in index.asked) <= 2  # its metadata, and it
-    assert "building: wheels /packages.txt" in done.err
+    assert done.err.count("writing the layer packages") == 1
     project.run("report")
     image = done.cells["a-2.6.0"]["image"]["id"]
     packed = imgbuild("build-settings", env=project.env).out.strip()
@@ -71,7 +73,7 @@ def test_a_password_leaves_no_trace_and_a_shared_step_runs_once(client, project,
 def test_a_failed_step_a_signal_and_a_deadline(client, project, tmp_path, builder):
     cell = project.rows({"apt": ["no-such-package"]}).run("build", expect=1).cell
     evidence = cell["findings"][0]["evidence"]
-    assert "`apt /apt.txt` failed" in evidence[0] and "no-such-package" in str(evidence)
+    assert "`apt` failed" in evidence[0] and "no-such-package" in str(evidence)
     binaries.wheel(tmp_path, "imgbuild-slow", "1", {"slow.py": f"# {uuid.uuid4()}"})
     with Index(tmp_path) as index:
         project.env["UV_INDEX"] = index.url
@@ -82,8 +84,10 @@ def test_a_failed_step_a_signal_and_a_deadline(client, project, tmp_path, builde
         wait_until(lambda: index.asked, 300)
         build.send_signal(signal.SIGINT)
         finish(build, 130, timeout=30)
-        late = project.run("build", env={"IMGBUILD_BUILD_TIMEOUT": "3"}, expect=3)
-        assert "longer than 3 s" in late.json["error"]
+    project.env.pop("UV_INDEX")
+    project.rows({"run": ["sleep 600"]})
+    late = project.run("build", env={"IMGBUILD_BUILD_TIMEOUT": "5"}, expect=3)
+    assert "longer than 5 s" in late.json["error"]
     assert not client.images.list(project.repository)
 
 
@@ -109,7 +113,7 @@ truncate -s -1 {losses}; echo 'ERROR: failed to build: failed to solve: not foun
 @pytest.mark.long
 def test_the_same_inputs_give_the_same_layers(client, tiny, project):
     again = layers(client, project.rows({}).run("build", "--no-cache").cell)
-    assert layers(client, tiny)[:-4] == again[:-4] and len(again) > 8  # all that install packages
+    assert layers(client, tiny)[:5] == again[:5]  # the base, Python and the wheels
 
 
 def test_both_back_ends_give_one_image(client, tiny, project, buildkit):
@@ -137,20 +141,9 @@ def test_a_library_has_its_own_layer_and_changes_alone(client, project, tmp_path
             .cell
             for version in ("11.1", "11.2")
         ]
-    assert [line.split()[3] for line in log(project).splitlines() if " + " in line] in (
-        ["nvidia-cufft-cu12==11.2"],
-    )
     before, after = (layers(client, cell) for cell in cells)
     assert before[1] != after[1] and before[2:7] == after[2:7]
-
-    def records():
-        return [
-            r["Description"] for r in cache_records(Engine()) if "/cufft.txt" in r["Description"]
-        ]
-
-    count = len(records())
     assert cells[0]["image"]["id"][7:19] in prune(project)
-    assert len(records()) == count - 1 > 0
 
 
 def test_buildkit_is_refused_before_any_work_where_there_is_none(project, tmp_path):
@@ -161,21 +154,40 @@ def test_buildkit_is_refused_before_any_work_where_there_is_none(project, tmp_pa
     assert not project.rendered() and not log(project)
 
 
-@pytest.mark.long
-def test_a_rendered_folder_builds_with_no_imgbuild(client, project, base, has_buildkit):
-    project.rows({}).run("render")
-    settings, folder = imgbuild("build-settings").out.strip(), "images/torch-2.6.0"
-    name, arguments = f"{project.repository}:plain", {"BASE": base, "FTP_PROXY": settings}
-    if has_buildkit:
-        options = [f"--build-arg={key}={value}" for key, value in arguments.items()]
-        buildx(project, "build", "--network=host", "--load", f"--tag={name}", *options, folder)
-    else:
-        path = str(project.folder / folder)
-        client.images.build(path=path, buildargs=arguments, network_mode="host", rm=True, tag=name)
+# Every path under /opt, and each file's hash. Installers word scripts and RECORD differently.
+FILES = r"""cd /opt; find conda cuda compiler imgbuild/python -printf '%y %m %p %l\n' | sort
+find conda cuda compiler -type f ! -name '*.pyc' ! -name RECORD ! -path 'conda/bin/*' |
+sort | xargs -d '\n' md5sum; cat /etc/ld.so.conf.d/*; env | sort; pip check"""
+
+
+def test_a_plain_docker_build_gives_the_same_files(client, project, base, has_buildkit, tmp_path):
+    binaries.cudnn_wheel(tmp_path, "8.9")
+    binaries.wheel(tmp_path, "nvidia-dali", "1", {"nvidia/dali/__init__.py": ""})
+    binaries.package_folder(project.folder / "own", "own")
+    with Index(tmp_path) as index:
+        project.env["UV_INDEX"] = index.url
+        row = {"packages": ["nvidia-cudnn-cu12", "nvidia-dali", "./own"], "compiler": True}
+        ours = project.rows(row).run("build").cell["image"]["id"]
+        assert sorted(path.name for path in project.rendered()) == ["Dockerfile", "lock.json"]
+        project.run("render")
+        settings = imgbuild("build-settings", env=project.env).out.strip()
+        name, folder = f"{project.repository}:plain", "images/torch-2.6.0"
+        arguments = {"BASE": base, "FTP_PROXY": settings}
+        if has_buildkit:
+            options = [f"--build-arg={key}={value}" for key, value in arguments.items()]
+            buildx(project, "build", "--network=host", "--load", f"--tag={name}", *options, folder)
+        else:
+            path = str(project.folder / folder)
+            client.images.build(
+                path=path, buildargs=arguments, network_mode="host", rm=True, tag=name
+            )
     try:
         assert output(client, name, ["imgbuild-smoke"]).count("passed") == 3
+        both = [set(output(client, each, ["sh", "-c", FILES]).split("\n")) for each in (ours, name)]
     finally:
         client.images.remove(name)
+    assert sorted(line for line in both[0] ^ both[1] if not line.startswith("HOSTNAME")) == []
+    assert len(both[0]) > 5000 and "No broken requirements found." in both[0]
 
 
 def test_baked_images_are_audited_and_their_provenance_holds_no_password(

@@ -11,6 +11,7 @@ import pytest
 
 from support import binaries
 from support.cli import NO_ENGINE, Project, finish, wait_until
+from support.containers import output
 from support.servers import Index, small_disk
 
 SLEEPING = {"tests": ["sleep 600"]}
@@ -36,7 +37,7 @@ def sleeping(containers):
 @pytest.fixture(scope="module")
 def built(make_project, tiny):
     project = make_project().rows({})
-    return project, project.run("build").cell["image"], project.rendered()
+    return project, project.run("build").cell["image"]
 
 
 @pytest.fixture
@@ -51,17 +52,21 @@ def index(tmp_path):
     [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long)],
     ids=lambda number: number.name,
 )
-@pytest.mark.parametrize("step", ["locking", "/packages.txt", "auditing", "sealing", "testing"])
+@pytest.mark.parametrize(
+    "step", ["locking", "fetching", "loading", "auditing", "sealing", "testing"]
+)
 def test_a_signal_in_each_step(client, containers, built, index, number, step):
-    project, image, rendered = built
+    project, image = built
+    rendered = project.rendered()
     project.rows({"packages": ["imgbuild-extra"], **SLEEPING}, {"name": "queued"})
-    if step == "/packages.txt":
-        project.run("check", env={"UV_INDEX": index.url})
+    if step == "fetching":
+        project.run("lock", env={"UV_INDEX": index.url})
+        rendered = project.rendered()
         forget_wheels()
+    index.fault, index.asked = "slow" if step in ("locking", "fetching") else None, []
     build = project.start("build", "--jobs=1", env={"UV_INDEX": index.url})
     until_said(build, step)
-    if step in ("locking", "/packages.txt"):
-        index.fault, index.asked = "slow", []
+    if step in ("locking", "fetching"):
         wait_until(lambda: index.asked)
     elif step == "testing":
         wait_until(lambda: sleeping(containers))
@@ -116,7 +121,7 @@ def test_an_engine_that_stalls_or_dies(project, new_engine, index):
         project.env |= {**engine.env, "UV_INDEX": index.url}
         project.rows({"name": "a"}, {"name": "b", "packages": ["imgbuild-extra"]}, {"name": "c"})
         build = project.start("build", "--jobs=1")
-        until_said(build, "/packages.txt")
+        until_said(build, "b-2.6.0")
         engine.process.kill()
         engine.process.wait()
         done = finish(build, 3)
@@ -125,7 +130,7 @@ def test_an_engine_that_stalls_or_dies(project, new_engine, index):
 
         engine.start()
         build = project.start("build", "--jobs=1", env={"IMGBUILD_SILENCE_TIMEOUT": "5"})
-        until_said(build, "/packages.txt")
+        until_said(build, "b-2.6.0")
         engine.process.send_signal(signal.SIGSTOP)
         try:
             assert "silent" in finish(build, 3).json["error"]
@@ -179,3 +184,23 @@ def test_a_full_project_disk(project, tmp_path):
         (small.folder / "filler").write_bytes(bytes(shutil.disk_usage(small.folder).free - 12288))
         assert "is full" in small.run("render", expect=3).json["error"]
         assert small.rendered() == rendered
+
+
+def test_a_full_cache_or_a_kill_in_the_middle_of_a_layer(client, project, tmp_path):
+    binaries.wheel(tmp_path, "imgbuild-big", "1", {"big/data": os.urandom(40 << 20)})
+    with Index(tmp_path) as index, small_disk(tmp_path / "disk", "30m") as resize:
+        project.env |= {"UV_INDEX": index.url}
+        project.rows({"packages": ["imgbuild-big"]}).run("lock")
+        project.env["IMGBUILD_CACHE"] = str(tmp_path / "disk")
+        assert "is full" in project.run("build", expect=3).json["error"]
+        resize("900m")
+        build = project.start("build")
+        until_said(build, "writing the layer imgbuild-big")
+        build.kill()
+        build.communicate()
+        image = project.run("build").cell["image"]["id"]
+        assert not list(tmp_path.glob("disk/leases/*.scratch/*"))
+    size = output(
+        client, image, ["sh", "-c", "cat /opt/conda/lib/*11/site-packages/big/data | wc -c"]
+    )
+    assert int(size) == 40 << 20

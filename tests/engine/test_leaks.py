@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import os
 import shutil
 import uuid
 
-from imgbuild.fetch import store
+from imgbuild.support import files
 from support import binaries
 from support.cli import causes, imgbuild
 from support.containers import output, saved
@@ -113,9 +114,7 @@ def test_no_step_leaves_a_login_or_a_token(client, project, tmp_path):
             {"pyproject.toml": f"[project]\ndependencies = ['six']\n{settings}\nexplicit = true"}
         )
         project.rows({"requirements": ["pyproject.toml"]}).run("lock")
-        shutil.rmtree(
-            store.wheel_for([hashlib.sha256(wheel.read_bytes()).hexdigest()], "3.11").parent
-        )
+        shutil.rmtree(f"{os.environ['IMGBUILD_CACHE']}/wheels/{files.sha256(wheel)}")
         image = project.run("build").cell["image"]["id"]
         assert output(client, image, ["python", "-c", "import six; print(six.OURS)"]) == "True\n"
         places = [*saved(client, image), str(client.api.history(image)).encode()]

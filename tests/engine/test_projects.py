@@ -46,7 +46,7 @@ def log(project):
     return (project.folder / ".imgbuild/logs/torch-2.6.0.log").read_text()
 
 
-def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project, on_buildkit):
+def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project):
     files = {"setup.py": SETUP, "twice.cu": KERNEL, "kernels/__init__.py": "WORD = 'first'"}
     folder = binaries.package_folder(project.folder / "my kernels", "kernels", files)
     project.rows({"packages": ["./my kernels"]})
@@ -65,7 +65,7 @@ def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project, on
     (folder / "kernels/__init__.py").write_text("WORD = 'second'")
     image = project.run("build").cell["image"]["id"]
     assert output(client, image, ["sh", "-c", script]) == "second\n"
-    assert ("was compiled before" in log(project)) == on_buildkit
+    assert "was compiled before" in log(project)
 
     rendered = project.rendered()
     (folder / "twice.cu").write_text(KERNEL.replace("*= 2", "*= absent"))

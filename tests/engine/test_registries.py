@@ -1,7 +1,6 @@
 """Token services, signatures, and repositories that an earlier release wrote to."""
 
 import base64
-import hashlib
 import json
 import os
 import shutil
@@ -10,7 +9,9 @@ import subprocess
 import pytest
 
 from imgbuild.engine.client import Engine
-from imgbuild.engine.handover import hand_over
+from imgbuild.engine.export import export
+from imgbuild.oci.image import copy
+from imgbuild.scan.readers import unpacked
 from support.cli import ROOT, imgbuild
 from support.containers import derive, output
 from support.servers import PASSWORD, USER
@@ -48,18 +49,20 @@ def test_a_token_service_from_the_first_push_on(make_project, tiny, tmp_path):
         assert registry.log().count('"GET /v2/ml/manifests/') <= counted + 1
 
 
-def test_the_containerd_store_hands_over_only_the_wanted_layers(tiny, has_buildkit):
-    engine, taken = Engine(), set()
-    if not (engine.has_containerd and has_buildkit):
-        pytest.skip("only BuildKit on the containerd store keeps layers unpacked")
-    image = engine.image(tiny["image"]["id"])
+def test_an_engine_on_this_machine_gives_only_the_layers_that_are_asked_for(tiny_tag):
+    engine, taken = Engine(), []
+    if not engine.has_containerd:
+        pytest.skip("the older store gives small layers too")
+    image = engine.image(tiny_tag)
 
-    def take(blob, _):
-        taken.add("sha256:" + hashlib.file_digest(blob, "sha256").hexdigest())
+    def take(blob):
+        taken.append(copy(unpacked(blob), len))
+        return taken[-1]
 
-    hand_over(engine, image, image.layers[:-2], take)
-    assert taken & set(image.layers) == set(image.layers[-2:])
-    assert engine.image(image.id).tags == image.tags
+    config = json.loads(export(engine, image, image.layers[-2:], take))
+    assert {*image.layers[-2:]} <= {*taken} <= {image.layers[0], *image.layers[-2:]}
+    assert tuple(config["rootfs"]["diff_ids"]) == image.layers
+    assert engine.image(tiny_tag).tags == image.tags
 
 
 @pytest.mark.parametrize("compression", ["gzip", "zstd"])

@@ -1,18 +1,14 @@
 import ctypes
-import io
 import struct
 import tempfile
 from collections import Counter
 
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
-from imgbuild.audit.in_engine import PATTERNS
-from imgbuild.guest.skim import skim
 from imgbuild.scan import fatbin as reader
 from imgbuild.scan.elf import read_library
-from imgbuild.scan.skimmed import read_skimmed
 from imgbuild.seal.null_driver import null_driver
 from support.binaries import entry, fatbin, library, wrap
 
@@ -68,34 +64,6 @@ def test_no_mutation_of_a_library_raises(changes):
         data[place] = data[-1 - place % 2000] = value  # the section table is at the end
     found = facts(data)
     assert found.damage or len(found.main) <= 2
-
-
-@given(st.lists(st.tuples(st.integers(0, len(MIXED) - 1), st.integers(0, 255)), max_size=8))
-@example([])
-def test_a_skimmed_library_has_the_same_facts_and_damage(changes):
-    data, code = bytearray(MIXED), MIXED.index(MAIN)
-    for place, value in changes:
-        data[(-1 - place % 2000, code + place % len(MAIN), place)[place % 3]] = value
-    data[:4] = MIXED[:4]
-    packed = io.BytesIO()
-    with tempfile.NamedTemporaryFile(buffering=0) as file:
-        file.write(data)
-        skim(file.name, packed, PATTERNS)
-    assert changes or packed.tell() < len(data) / 2
-    packed.seek(0)
-    assert read_skimmed("/libx.so", packed) == facts(data)
-
-
-@pytest.mark.parametrize(("needed", "kept"), [("libcuda.so.1", True), ("libcudart.so.12", False)])
-def test_symbols_are_skimmed_only_where_the_driver_is_linked(tmp_path, needed, kept):
-    source = "int cuInit(void); int f(void) { return cuInit(); }"
-    data = library(MAIN, source=source, soname="libx.so.1", needed=[needed], runpath="$ORIGIN")
-    (tmp_path / "libx.so").write_bytes(data)
-    packed = io.BytesIO()
-    skim(str(tmp_path / "libx.so"), packed, PATTERNS)
-    assert (b"cuInit" in packed.getvalue()) == kept
-    packed.seek(0)
-    assert read_skimmed("/libx.so", packed) == facts(data)
 
 
 @given(st.integers(1, len(SOUND) - 1))

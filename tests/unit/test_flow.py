@@ -65,7 +65,7 @@ def test_cudnn_from_conda_and_as_a_wheel_are_two_steps():
 
     conda = (pin("cudnn", "cuda"), pin("python", "python"))
     lock = Lock(row="", conda=conda, pypi=(pin("nvidia-cudnn-cu11", "cuda"),))
-    names = [step.name for step in make_plan(load(STORED / "matrix.yaml").cells[0], lock).every]
+    names = [step.name for step in make_plan(load(STORED / "matrix.yaml").cells[0], lock).installs]
     assert len(set(names)) == len(names) and sum("cudnn" in name for name in names) == 2
 
 

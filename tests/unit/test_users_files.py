@@ -13,23 +13,23 @@ def project(tmp_path):
     return Project(tmp_path, defaults=dict(ROW), env=dict(NO_ENGINE)).rows({})
 
 
-@pytest.mark.parametrize("name", ["Dockerfile", "buildkit.Dockerfile", "files/0/data"])
+@pytest.mark.parametrize("name", ["Dockerfile", "vendor/a.py", "files/0/data"])
 def test_a_hand_written_folder_is_kept(project, name):
-    project.write({f"{HOME}/{name}": "FROM mine"}).run("lock")
-    for command in ("render", "build"):
+    project.write({f"{HOME}/{name}": "FROM mine"})
+    for command in ("lock", "render", "build"):
         assert "would be replaced" in project.run(command, expect=2).json["error"]
     assert (project.folder / HOME / name).read_text() == "FROM mine"
 
 
 def test_what_is_added_to_a_rendered_folder_is_kept(project):
-    project.write({"a": "", "b": ""}).rows({"copy": ["a", "b"], "apt": ["git"]}).run("render")
+    project.write({"a": "", "b": ""}).rows({"copy": ["a", "b"], "run": ["true"]}).run("render")
     theirs = {
         f"{HOME}/{name}": "mine\n" for name in ("layers/n.txt", "vendor/n", "files/n", ".gitignore")
     }
     project.write(theirs).rows({"copy": ["a"]}).run("render")
     assert all((project.folder / name).read_text().startswith("mine") for name in theirs)
     assert not any(
-        (project.folder / HOME / name).exists() for name in ("layers/apt.txt", "files/1")
+        (project.folder / HOME / name).exists() for name in ("layers/run-1.sh", "files/1")
     )
     project.run("render", "--check")
 

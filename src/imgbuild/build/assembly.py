@@ -86,6 +86,7 @@ class Assembly:
         def by_builder(name: str, step: Any) -> Future[list[Made]]:
             return self._others.submit(lambda: [Made(name, self.side.layer(step))])
 
+        self.say("fetching")
         self._base = self._others.submit(self._take_base)
         self._others.submit(self.writer.python)
         if self.plan.borrowed:

@@ -68,14 +68,17 @@ class Tester:
     def test_after(
         self, stack: str | None, records: Records, mode: Mode, network: str | None
     ) -> TestRun:
-        """Test a new image. The compilers are not tried again on a `stack` where they passed."""
+        """Test a new image. The compilers are not tried again on a `stack` that has had them."""
         key = ("passed", stack, self.cell.targets.archs)
         self.kept = (records.get(key, _RESULTS) if stack else None) or []
         run = self.test(mode, network, TestRun())
         of_compilers = [t for t in run.tests if t.name in COMPILER_TESTS and t.device == "cpu"]
-        if stack and not self.kept and all(test.status == "passed" for test in of_compilers):
-            detail = "it passed on the same framework and tools before, and was not run again"
-            records.put(key, _RESULTS, [replace(test, detail=detail) for test in of_compilers])
+        if stack and not self.kept and all(test.status != "failed" for test in of_compilers):
+            said = "this result is from the same framework and tools before, and was not run again"
+            kept = (
+                replace(t, detail="; ".join(filter(None, [t.detail, said]))) for t in of_compilers
+            )
+            records.put(key, _RESULTS, list(kept))
         return run
 
     def test(self, mode: Mode, network: str | None, before: TestRun) -> TestRun:

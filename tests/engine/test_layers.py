@@ -1,0 +1,107 @@
+"""Layers that imgbuild writes itself, in an engine and in a registry."""
+
+import socket
+import subprocess
+import threading
+from contextlib import suppress
+
+import pytest
+import requests
+
+from support import binaries
+from support.cli import imgbuild
+from support.containers import output
+from support.servers import Index
+
+EDITS = """set -e
+pip list --format=freeze | grep '^imgbuild-tool'; tool
+cd /opt/conda/lib/python3.11/site-packages; test -e __pycache__/tool.cpython-311.pyc
+sed -i s/first/other/ tool.py; touch -d 1980-01-01 tool.py; tool
+pip uninstall -qy imgbuild-tool 2>&-; ls tool.py __pycache__/tool.* /opt/conda/bin/tool 2>&- || true"""
+
+
+@pytest.fixture
+def tool(tmp_path):
+    files = {"tool.py": "def main(): print('first')"}
+    files["imgbuild_tool-1.dist-info/entry_points.txt"] = "[console_scripts]\ntool = tool:main"
+    binaries.wheel(tmp_path, "imgbuild-tool", "1", files)
+    with Index(tmp_path) as index:
+        yield {"packages": ["imgbuild-tool"], "index": index.url}
+
+
+class CountingProxy:
+    """The engine's socket under another name, which counts the bytes that it is sent."""
+
+    def __init__(self, path, target):
+        self.sent, self.listener = 0, socket.socket(socket.AF_UNIX)
+        self.listener.bind(str(path))
+        self.listener.listen()
+        threading.Thread(target=self.accept, args=(target,), daemon=True).start()
+
+    def accept(self, target):
+        while True:
+            ours, theirs = self.listener.accept()[0], socket.socket(socket.AF_UNIX)
+            theirs.connect(target)
+            for pair in ((ours, theirs, True), (theirs, ours, False)):
+                threading.Thread(target=self.relay, args=pair, daemon=True).start()
+
+    def relay(self, source, destination, counts):
+        """The engine's name is changed, so that it is taken for one on another machine."""
+        name = f'"Name":"{socket.gethostname()}"'.encode()
+        with suppress(OSError):
+            while data := source.recv(1 << 20):
+                self.sent += len(data) * counts
+                destination.sendall(data.replace(name, name[:8] + b"x" * len(name[8:-1]) + b'"'))
+            destination.shutdown(socket.SHUT_WR)
+
+
+def test_the_files_are_an_installers_and_a_remote_engine_gets_only_what_it_lacks(
+    client, project, tool, tmp_path
+):
+    proxy = CountingProxy(tmp_path / "s", client.api._custom_adapter.socket_path)
+    remote = {"DOCKER_HOST": f"unix://{tmp_path}/s"}
+    image = project.rows(tool).run("build", env=remote).cell["image"]["id"]
+    assert 0 < proxy.sent < 5 << 20
+    assert output(client, image, ["sh", "-c", EDITS]) == "imgbuild-tool==1\nfirst\nother\n"
+
+
+def test_another_cache_and_repository_give_the_same_blobs(publisher, registry, tool, tmp_path):
+    def published(repository, **env):
+        publisher.repository = f"{registry.host}/{repository}"
+        for command in ("build", "publish"):
+            publisher.rows(tool).run(command, env=env)
+        address = f"{registry.url}/{repository}/manifests/torch-2.6.0"
+        accept = {"Accept": "application/vnd.docker.distribution.manifest.v2+json"}
+        return [each["digest"] for each in requests.get(address, headers=accept).json()["layers"]]
+
+    first = published("ml")
+    assert (
+        published("mounted")[:6] == first[:6]
+        and registry.log().count("?from=ml&mount=") + registry.log().count("&from=ml") >= 6
+    )
+    cache = tmp_path / "cache"
+    assert published("cold", IMGBUILD_CACHE=str(cache))[2:6] == first[2:6]
+    for digest in first[2:6]:
+        blob = requests.get(f"{registry.url}/ml/blobs/{digest}").content
+        assert subprocess.run(["tar", "-tz"], input=blob, capture_output=True, check=True).stdout
+    env = publisher.env | {"IMGBUILD_CACHE": str(cache)}
+    said = imgbuild("prune", "--cache", "--dry-run", "--json", cwd=publisher.folder, env=env).json
+    assert said["cache"]["freed"] > 100 << 20 and said["cache"]["bytes"] == 0
+
+
+def test_a_compiler_is_tried_again_only_after_a_change_that_it_could_see(project, tmp_path):
+    files = {
+        "triton/__init__.py": "__version__ = '3'\ndef jit(f): return f",
+        "triton/language.py": "",
+    }
+    binaries.wheel(tmp_path, "triton", "3", files | {"triton/bin/ptxas": binaries.ptxas("12.4")})
+    with Index(tmp_path) as index:
+        row = {"packages": ["triton"], "index": index.url, "archs": [86], "compiler": False}
+        project.rows(row | {"workdir": "/app", "copy": {"src": "."}})
+
+        def is_tried(files):
+            tests = project.write(files).run("build").cell["tests"]
+            return "not run again" not in next(t for t in tests if t["name"] == "triton")["detail"]
+
+        assert is_tried({"src/app.py": "1"}) and not is_tried({"src/app.py": "2"})
+        assert is_tried({"src/turtle.py": ""}) and is_tried({"src/turtle.py": "# edited"})
