@@ -2,38 +2,41 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ENGINE := scripts/with-engine
+EMULATED := $(ENGINE) scripts/with-emulation
+# The framework's CUDA builds in matrix.yaml are for x86-64, so an Arm host builds CPU images.
+MATRIX := $(if $(filter aarch64 arm64,$(shell uname -m)),examples/arm/matrix.yaml,matrix.yaml)
 TOOLS := $(CURDIR)/.venv/tools/bin
 PARALLEL := --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: build unit test test-long test-engines test-images sweep test-gpu lint bench engine-stop test-tools
 
 build: .venv/ready
-	$(ENGINE) $(BIN)/imgbuild matrix build $(ARGS)
+	$(ENGINE) $(BIN)/imgbuild matrix build --file $(MATRIX) $(ARGS)
 
 # It needs gcc, and neither root nor an engine.
 unit: lint
 	PATH="$$PATH:$(TOOLS)" $(BIN)/pytest tests/unit -m "not slow" --numprocesses=auto $(ARGS)
 
 test: lint test-tools
-	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m "not every_image and not long" $(PARALLEL) $(ARGS)
+	PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest -m "not every_image and not long" $(PARALLEL) $(ARGS)
 
 test-long: test-tools
-	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest -m long $(PARALLEL) $(ARGS)
+	PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest -m long $(PARALLEL) $(ARGS)
 
 # Docker 26 on overlay2, the host's dockerd (20.10 on Debian 12) on the classic builder, and Podman.
 test-engines: test-tools
 	for kind in $(or $(ENGINES),overlay2 host podman); do \
 		export IMGBUILD_ENGINE=$$kind IMGBUILD_BUILDER=$$([ $$kind = host ] && echo classic || echo auto); \
-		PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/engine $(PARALLEL) $(ARGS) || failed=1; \
+		PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest tests/engine $(PARALLEL) $(ARGS) || failed=1; \
 		$(ENGINE) --stop; \
 	done; test -z "$$failed"
 
 test-images: test-tools
-	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/images $(ARGS)
+	PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest tests/images $(ARGS)
 
 # Forty GPU packages through `check` and a build's load tests. It is also a part of test-images.
 sweep: test-tools
-	PATH="$$PATH:$(TOOLS)" $(ENGINE) $(BIN)/pytest tests/images/test_sweep.py $(ARGS)
+	PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest tests/images/test_sweep.py $(ARGS)
 
 # On the machine's own Python, with its torch or JAX: it installs nothing and needs no network.
 test-gpu:

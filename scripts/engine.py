@@ -13,10 +13,12 @@ def attempt(action: str, *args: str) -> bool:
         if action == "has":
             client.images.get(args[0])
         elif action == "pull":
-            client.images.pull(args[0], platform="linux/amd64")
+            client.images.pull(args[0])
         elif action == "import":
             repository, tag = args[1].split(":")
-            client.api.import_image(args[0], repository, tag)
+            query = {"fromSrc": "-", "repo": repository, "tag": tag, "platform": args[2]}
+            with open(args[0], "rb") as archive:  # docker-py's own call takes no platform
+                client.api.post(f"{client.api.base_url}/images/create", params=query, data=archive)
             client.images.get(args[1])
     except (DockerException, OSError) as error:
         if action == "import":  # to the others, "no" is an ordinary answer

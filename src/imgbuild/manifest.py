@@ -43,6 +43,11 @@ class Manifest(BaseModel):
     later_archs: str = ""  # the GPUs beyond `archs` that the rule serves, as "108:n 130:j"
     packages: tuple[Package, ...] = ()
     components: tuple[Component, ...] = ()
+    release: str | None = None
+
+    @property
+    def is_cpu(self) -> bool:
+        return not self.targets
 
     @property
     def assessment(self) -> Assessment:

@@ -59,6 +59,7 @@ def test_the_users_content(client, project):
     assert output(client, tag) == TEXT + "\n"
     assert client.images.get(tag).labels["note"] == TEXT
     assert project.run("build").cell["note"] == "up to date"
+    project.run("render")
     (project.folder / "my app/run.sh").write_text("changed")
     assert causes(project.run("render", "--check", expect=1).cell) == ["lock-stale"]
 

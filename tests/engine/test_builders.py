@@ -186,7 +186,10 @@ def test_a_plain_docker_build_gives_the_same_files(client, project, base, has_bu
         both = [set(output(client, each, ["sh", "-c", FILES]).split("\n")) for each in (ours, name)]
     finally:
         client.images.remove(name)
-    assert sorted(line for line in both[0] ^ both[1] if not line.startswith("HOSTNAME")) == []
+    differing = (line for line in both[0] ^ both[1] if not line.startswith("HOSTNAME"))
+    assert not (found := sorted(differing, key=lambda line: line.split()[-1])), (
+        found[::500] + found[:9]
+    )
     assert len(both[0]) > 5000 and "No broken requirements found." in both[0]
 
 

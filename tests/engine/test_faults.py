@@ -57,6 +57,7 @@ def index(tmp_path):
 )
 def test_a_signal_in_each_step(client, containers, built, index, number, step):
     project, image = built
+    project.rows({}).run("lock")  # another step's case may have locked its own imgbuild-extra
     rendered = project.rendered()
     project.rows({"packages": ["imgbuild-extra"], **SLEEPING}, {"name": "queued"})
     if step == "fetching":

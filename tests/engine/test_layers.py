@@ -17,7 +17,7 @@ EDITS = """set -e
 pip list --format=freeze | grep '^imgbuild-tool'; tool
 cd /opt/conda/lib/python3.11/site-packages; test -e __pycache__/tool.cpython-311.pyc
 sed -i s/first/other/ tool.py; touch -d 1980-01-01 tool.py; tool
-pip uninstall -qy imgbuild-tool 2>&-; ls tool.py __pycache__/tool.* /opt/conda/bin/tool 2>&- || true"""
+pip uninstall --root-user-action=ignore -qy imgbuild-tool 2>&-; ls tool.py __pycache__/tool.* /opt/conda/bin/tool 2>&- || true"""
 
 
 @pytest.fixture

@@ -70,10 +70,11 @@ def test_copy_takes_what_docker_would_with_its_permissions(client, project):
         *("600 f private", "644 f Notes", "644 f data/keep", "644 f sub/b.pem"),
         *("664 f sub/shared", "711 d sub", "750 f tool", "755 d data"),
     ]
-    assert not list(project.folder.glob("images/**/.env"))
 
     (project.folder / "src/.env").write_text("an ignored file is no input")
     assert project.run("build").cell["note"] == "up to date"
+    project.run("render")
+    assert not list(project.folder.glob("images/**/.env"))
     (project.folder / "src/private").chmod(0o644)
     assert causes(project.run("render", "--check", expect=1).cell) == ["lock-stale"]
 

@@ -106,6 +106,7 @@ def test_each_named_package_must_import(project, tmp_path):
         "import shadowed": "failed",
         "import monitor": "failed",
         "load monitor": "failed",
+        "import together": "passed",
     }
     assert "its sources in /app hide the installed shadowed/_C.so" in str(cell["findings"])
 

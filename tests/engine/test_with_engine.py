@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.cli import ROOT
+from support.cli import HERE, ROOT
 from support.servers import free_port, need_root
 
 pytestmark = pytest.mark.long
@@ -23,7 +23,7 @@ def home():
     folder = Path(tempfile.mkdtemp(prefix="engine"))  # short: it holds sockets
     usual = Path(os.environ.get("IMGBUILD_ENGINE_DIR", "/var/lib/imgbuild-engine"))
     (folder / "programs").symlink_to(usual / "programs")
-    with tarfile.open(folder / "base.tar", "w") as archive:
+    with tarfile.open(folder / f"base-{HERE.architecture}.tar", "w") as archive:
         archive.add(__file__, "file")
     yield folder
     with_engine(folder, "--stop")

@@ -9,6 +9,8 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
+from imgbuild.seal.null_driver import null_driver
+
 HERE = Path(__file__).parent
 SYMBOL = "_ZN2at7standinEv"  # what the stand-in torch offers to extensions
 FLAGS = {"a": 0x100000, "f": 0x200000}
@@ -53,15 +55,15 @@ def _stub(soname):
     return library(soname=soname)
 
 
-def wheel(folder, name, version, files, requires=()):
+def wheel(folder, name, version, files, requires=(), tag="py3-none-any"):
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     files = {
         **files,
         f"{stem}.dist-info/METADATA": metadata + "".join(f"Requires-Dist: {r}\n" for r in requires),
-        f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
-    path, record = Path(folder, f"{stem}-py3-none-any.whl"), ""
+    path, record = Path(folder, f"{stem}-{tag}.whl"), ""
     with zipfile.ZipFile(path, "w") as archive:
         for member, data in files.items():
             data = data.encode() if isinstance(data, str) else data
@@ -74,7 +76,13 @@ def wheel(folder, name, version, files, requires=()):
 
 
 def torch_wheel(
-    folder, version="2.6.0+standin", sass=(50, 60, 70, 80), ptx=(), requires=(), cuda="12.4"
+    folder,
+    version="2.6.0+standin",
+    sass=(50, 60, 70, 80),
+    ptx=(),
+    requires=(),
+    cuda="12.4",
+    tag="py3-none-any",
 ):
     """A stand-in that computes the smoke tests with NumPy, and never on a GPU."""
     files = {
@@ -86,7 +94,17 @@ def torch_wheel(
             soname="libtorch_cuda.so",
         ),
     }
-    return wheel(folder, "torch", version, files, requires)
+    return wheel(folder, "torch", version, files, requires, tag)
+
+
+def cpu_torch_wheel(folder, platform, version="2.6.0+cpu"):
+    """Its one library is the null driver, the only one that needs no compiler for `platform`."""
+    files = {
+        "torch/__init__.py": (HERE / "standin_torch.py").read_text(),
+        "torch/version.py": "cuda = None\n",
+        "torch/lib/libtorch_cpu.so": null_driver([], platform),
+    }
+    return wheel(folder, "torch", version, files, tag=f"py3-none-manylinux_2_28_{platform.machine}")
 
 
 def extension(code=b"", symbol=SYMBOL, needed=()):

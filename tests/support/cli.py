@@ -10,8 +10,10 @@ from pathlib import Path
 
 import yaml
 
+from imgbuild.model import Platform
 from support import forked
 
+HERE = Platform.of(os.uname().machine)
 ROOT = Path(__file__).parents[2]
 NOWHERE = "http://127.0.0.1:9"  # the discard port: nothing listens
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}

@@ -142,7 +142,7 @@ class Registry:
         return (self.folder / "log").read_text()
 
     def manifest(self, tag):
-        kinds = ("docker.distribution.manifest.v2", "oci.image.manifest.v1")
+        kinds = ("docker.distribution.manifest.v2", "oci.image.manifest.v1", "oci.image.index.v1")
         accept = {"Accept": ", ".join(f"application/vnd.{kind}+json" for kind in kinds)}
         options = {**self.options, "headers": accept | self.options.get("headers", {})}
         return requests.get(f"{self.url}/ml/manifests/{tag}", **options)

@@ -89,7 +89,7 @@ def test_an_uncatalogued_release_is_measured_once_and_passes_only_then(tmp_path)
     with Index(tmp_path) as index:
         online = {**NO_ENGINE, "UV_DEFAULT_INDEX": index.url}
         index.fault = "corrupt"
-        assert "wrong hash" in project.run("check", env=online, expect=3).json["error"]
+        assert "Hash mismatch" in project.run("check", env=online, expect=3).json["error"]
         index.fault, index.asked = "down", []
         project.run("lock", env=online, expect=3)
         assert len(index.asked) == 3

@@ -255,7 +255,7 @@ def test_pips_lock_from_another_platform_keeps_its_versions(read, platform, is_k
     found = read("pylock.toml", text)
     assert list(found.requirements.packages.named) == ["a==1"]
     assert bool(found.requirements.packages.hashes) == is_kept
-    assert ("no file for x86-64 Linux of a" in str(found.requirements.project.notes)) != is_kept
+    assert ("no file for linux/amd64 of a" in str(found.requirements.project.notes)) != is_kept
 
 
 @pytest.mark.parametrize(

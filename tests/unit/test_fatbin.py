@@ -11,6 +11,7 @@ from imgbuild.scan import fatbin as reader
 from imgbuild.scan.elf import read_library
 from imgbuild.seal.null_driver import null_driver
 from support.binaries import entry, fatbin, library, wrap
+from support.cli import HERE
 
 targets = st.lists(st.sampled_from(["35", "50", "86", "90a", "100f", "120"]), max_size=4)
 contents = st.lists(st.tuples(targets.filter(bool), targets), min_size=1, max_size=5)
@@ -99,7 +100,7 @@ def test_entries_are_limited(monkeypatch):
 def test_the_null_driver_exports_what_a_library_imports(tmp_path):
     source = "int cuMemAlloc_v2(void); int f(void) { return cuMemAlloc_v2(); }"
     calls = facts(library(source=source, needed=["libcuda.so.1"])).driver_calls
-    (tmp_path / "null.so").write_bytes(null_driver(calls))
+    (tmp_path / "null.so").write_bytes(null_driver(calls, HERE))
     loaded = ctypes.CDLL(tmp_path / "null.so")
     assert (calls, loaded.cuInit(0), loaded.cuMemAlloc_v2()) == (("cuMemAlloc_v2",), 100, 100)
     assert not hasattr(loaded, "cuOther")

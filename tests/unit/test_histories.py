@@ -1,4 +1,4 @@
-"""Random histories of two runners and one registry, against the promises of publishing."""
+"""Random histories of runners and one registry, against the promises of publishing."""
 
 import random
 from contextlib import suppress

@@ -16,7 +16,7 @@ def work(cell):
     return "stopped"
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-print(schedule.for_each([type("Cell", (), {"id": "a"})], work).error.status)
+print(schedule.for_each([type("Cell", (), {"key": "a"})], work).error.status)
 """
 
 

@@ -36,15 +36,22 @@ def audit_built(
     findings = list(audit.assessment.findings)
     if not framework.wheel_names:
         built_for = Versions(cuda=cuda)
-        stacks.append(Stack(name=framework.name, version=cuda, python=python, built_for=built_for))
-        if not any(package.required for package in audit.assessment.packages):
+        stacks.append(
+            Stack(
+                name=framework.name,
+                version=cuda or wanted.version,
+                python=python,
+                built_for=built_for,
+            )
+        )
+        if not asked.cpu and not any(package.required for package in audit.assessment.packages):
             findings.append(NOTHING_TO_JUDGE)
     elif not audit.stack_of(framework.runtime):
         fix = "Check that `copy`, `without` and `packages` do not remove or replace it."
         raise CellFailed("unknown-build", f"the image of {cell.id} has no {framework.runtime}", fix)
     components = _components(containers, lock, image, tree)
     findings += locked_packages.findings(wanted, lock, tree, components)
-    findings += _uncompiled(lock, audit.packages, asked)
+    findings += () if asked.cpu else _uncompiled(lock, audit.packages, asked)
     stacks.sort(key=lambda stack: stack.name != framework.name)
     assessment = replace(audit.assessment, stacks=tuple(stacks), findings=tuple(findings))
     return replace(audit, assessment=assessment, components=components)

@@ -13,14 +13,14 @@ from imgbuild.scan.tree import Tree
 
 
 def _empty(image: EngineImage) -> Tree:
-    return Tree("image", env=image.env, stated_platform=image.platform)
+    return Tree("image", env=image.env, labels=image.labels, stated_platform=image.platform)
 
 
 def read_image(containers: Containers, image: EngineImage) -> Tree:
     """Read any image, from a container that is made and never started."""
     tree = _empty(image)
     with (
-        containers.created(image.id, ["/never-started"], platform=image.platform) as container,
+        containers.created(image.id, ["/never-started"]) as container,
         containers.files(container) as stream,
         undamaged(image.id),
     ):

@@ -26,7 +26,8 @@ def read_layers(
         with opener(layer) as packed, undamaged(f"a layer of {name}"):
             return read_layer(unpacked(packed), budget)
 
-    return overlay(Tree("image", env=image.env, stated_platform=image.platform), map(read, layers))
+    tree = Tree("image", env=image.env, labels=image.labels, stated_platform=image.platform)
+    return overlay(tree, map(read, layers))
 
 
 def read_saved(path: Path, platform: Platform) -> Tree | None:

@@ -82,10 +82,11 @@ def _unlocked(wanted: Requirements, lock: Lock, installed: list[Distribution]) -
 
 
 def _requirements(distribution: Distribution, python: str) -> Iterator[Requirement]:
+    here = {**linux(python, distribution.platform), "extra": ""}
     for text in distribution.requirements:
         with suppress(InvalidRequirement):
             needed = Requirement(text)
-            if not needed.marker or needed.marker.evaluate({**linux(python), "extra": ""}):
+            if not needed.marker or needed.marker.evaluate(here):
                 yield needed
 
 

@@ -27,7 +27,11 @@ def read_target(target: str, platform: Platform) -> Tree:
     with suppress(Halt):  # a registry can be read without one
         engine = Engine()
     if engine and (image := engine.image(target, platform)):
-        return read_image(Containers(engine), image)
+        if image.platform != platform and "/" in target:  # its registry may have that one too
+            with suppress(Unavailable, BadInput):
+                if (remote := _read_remote(target, platform)).platform == platform:
+                    return remote
+        return read_image(Containers(engine, platform=image.platform), image)
     return _read_remote(target, platform)
 
 

@@ -57,7 +57,7 @@ class Assembly:
         self._sdists: list[Package] = []
         # The names of this cell's images in the engine start with this.
         self._name = (
-            f"{LOADED}:{side.owner}-{hashlib.sha256(self.job.cell.id.encode()).hexdigest()[:8]}"
+            f"{LOADED}:{side.owner}-{hashlib.sha256(self.job.cell.key.encode()).hexdigest()[:8]}"
         )
 
     def run(self) -> EngineImage:

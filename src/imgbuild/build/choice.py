@@ -11,7 +11,6 @@ from imgbuild.build.buildkit import BuildKit
 from imgbuild.build.classic import Classic
 from imgbuild.engine.client import Engine, context_name
 from imgbuild.errors import BadInput
-from imgbuild.model import IMAGE_PLATFORM
 from imgbuild.support.limits import timeout
 
 Name = Literal["auto", "buildkit", "classic"]
@@ -25,9 +24,6 @@ def choose(wanted: Name, engine: Engine, network: str | None, owner: str) -> Bac
         except BadInput:
             if wanted == "buildkit":
                 raise
-    if engine.has_containerd and engine.platform != IMAGE_PLATFORM:
-        message = "on this engine the classic builder cannot build for x86-64"
-        raise BadInput(message, f"{_INSTALL}, and leave --builder out.")
     return Classic(owner)
 
 

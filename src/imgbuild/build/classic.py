@@ -35,6 +35,9 @@ class Classic:
                 f"{job.cell.id} has `secrets`, which the classic builder would leave in its history"
             )
             raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
+        if engine.has_containerd and job.parent.platform != engine.platform:
+            message = f"on this engine the classic builder cannot build for {job.parent.platform}"
+            raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
         arguments = {"BASE": job.parent.id, **job.arguments, host.SETTINGS_ARGUMENT: job.settings}
         arguments |= {"CUDA_FROM": job.cuda_from.id} if job.cuda_from else {}
 
@@ -69,7 +72,9 @@ def _run(
         archive.write_tar(entries, tar)
         tar.seek(0)
         try:
-            with building(engine, tar, too_long, date=archive.EPOCH, **options) as events:
+            with building(
+                engine, tar, too_long, parent.platform, archive.EPOCH, **options
+            ) as events:
                 built = _follow(events, listen, on_instruction)
         except Refusal as refusal:
             raise BuildError(str(refusal), []) from refusal

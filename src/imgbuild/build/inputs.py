@@ -12,16 +12,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from imgbuild import __version__
-from imgbuild.engine import transfer
+from imgbuild.build.bases import Bases
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
-from imgbuild.errors import BadInput
 from imgbuild.manifest import SHARED_DIGITS
-from imgbuild.model import Cell, Component, Platform
+from imgbuild.model import Cell, Component
 from imgbuild.render import host
 from imgbuild.render.context import Context
 from imgbuild.render.plan import VENDOR
-from imgbuild.support.once import Once
 from imgbuild.verdict.required import required_names
 
 _SIMULATE = r"""set -e
@@ -48,6 +46,8 @@ def source_hash(cell: Cell, context: Context) -> str:
     gates += [wanted.packages.optional, sorted(required_names(wanted))]
     if not config.start_test:
         gates.append("start_test: false")
+    if cell.release:
+        gates.append(f"release: {cell.release}")
     return _hash(__version__, sorted(context.digests.items()), gates)
 
 
@@ -88,34 +88,17 @@ class BuildInputs:
         )
 
 
-class Bases:
-    """Each base is looked up once, so that every cell of a run builds on the same one."""
-
-    def __init__(self, *, refresh: bool = False) -> None:
-        self._refresh = refresh
-        self._once = Once[EngineImage]()
-
-    def inputs_of(
-        self, engine: Engine, cell: Cell, context: Context, override: str | None
-    ) -> BuildInputs:
-        wanted, platform = cell.requirements, cell.targets.platform
-        return BuildInputs(
-            cell=cell,
-            source=source_hash(cell, context),
-            base=self._image(engine, override or wanted.base, platform),
-            override=override,
-            cuda_from=self._image(engine, wanted.cuda_from, platform) if wanted.cuda_from else None,
-        )
-
-    def _image(self, engine: Engine, name: str, platform: Platform) -> EngineImage:
-        def find() -> EngineImage:
-            return (None if self._refresh else engine.image(name)) or transfer.pull(engine, name)
-
-        image = self._once(name, find)
-        if image.platform != platform:
-            fix = f"Run `docker pull --platform {platform} {name}`."
-            raise BadInput(f"{name} is for {image.platform}, and the image is for {platform}", fix)
-        return image
+def inputs_of(
+    bases: Bases, engine: Engine, cell: Cell, context: Context, override: str | None
+) -> BuildInputs:
+    wanted, platform = cell.requirements, cell.platform
+    return BuildInputs(
+        cell=cell,
+        source=source_hash(cell, context),
+        base=bases.image(engine, override or wanted.base, platform),
+        override=override,
+        cuda_from=bases.image(engine, wanted.cuda_from, platform) if wanted.cuda_from else None,
+    )
 
 
 def debian_on_offer(

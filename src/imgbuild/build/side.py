@@ -60,7 +60,8 @@ class SideBuilds:
     def output(self, parent: EngineImage, step: Step, more: Entries) -> Iterator[Path]:
         """A folder with the files that a step leaves in /out."""
         engine = Engine()
-        containers, steps = Containers(engine, self.owner), [self.job.context.plan.link, step]
+        containers = Containers(engine, self.owner, parent.platform)
+        steps = [self.job.context.plan.link, step]
         with (
             self.blobs.lease.scratch() as folder,
             self._built(engine, parent, steps, more) as image,

@@ -14,7 +14,7 @@ from packaging.version import Version
 from pydantic import TypeAdapter
 
 from imgbuild import __version__
-from imgbuild.model import Artifact, Library
+from imgbuild.model import AMD64, Artifact, Library, Platform
 from imgbuild.reference import sonames
 from imgbuild.support import files
 
@@ -43,9 +43,10 @@ def user_folder() -> Path:
 
 
 @cache
-def builds(name: str) -> list[Artifact]:
+def builds(name: str, platform: Platform = AMD64) -> list[Artifact]:
     """The known builds of a package, oldest first."""
-    return _ordered(_read(user_folder(), name) + _read(SHIPPED, name))
+    every = _ordered(_read(user_folder(), name) + _read(SHIPPED, name))
+    return [each for each in every if platform.takes(each.file)]
 
 
 def _memory() -> Path:
@@ -70,10 +71,11 @@ def remembered_names() -> set[str]:
     return {file.rpartition("_")[0] for file in _remembered()}
 
 
-def measured(name: str) -> list[Artifact]:
+def measured(name: str, platform: Platform) -> list[Artifact]:
     """The catalogue's builds of a package, and those that this machine has measured."""
     paths = (_memory() / file for file in _remembered() if file.startswith(f"{name}_"))
-    return [*builds(name), *filter(None, (files.cached(p, _ARTIFACT.validate_json) for p in paths))]
+    own = filter(None, (files.cached(path, _ARTIFACT.validate_json) for path in paths))
+    return [*builds(name, platform), *(each for each in own if platform.takes(each.file))]
 
 
 def remember(artifact: Artifact) -> None:
@@ -87,7 +89,7 @@ def _brief(artifact: Artifact) -> Artifact:
         artifact.framework or artifact.source == "conda" or sonames.is_toolkit_wheel(artifact.name)
     ):
         return artifact
-    kept = ("path", "main", "other", "damage", "executable_stack")
+    kept = ("path", "platform", "main", "other", "damage", "executable_stack")
     libraries = tuple(
         Library(**{key: getattr(lib, key) for key in kept})
         for lib in artifact.libraries

@@ -45,12 +45,14 @@ class Finder:
             from imgbuild.fetch import pypi
             from imgbuild.fetch.indexes import Search
 
-            for known in catalogue.measured(name):
+            for known in catalogue.measured(name, self.platform):
                 if known.sha256 in self.locked_hashes and fits(known.version):
-                    return replace(known, pythons=known.pythons or tuple(pythons_of(known.file)))
-            if own := pypi.releases(name, Search(Indexes(searched=(self.index,))).order()[:1]):
+                    pythons = known.pythons or tuple(pythons_of(known.file, self.platform))
+                    return replace(known, pythons=pythons)
+            first = Search(Indexes(searched=(self.index,))).order()[:1]
+            if own := pypi.releases(name, first, self.platform):
                 remote = next((r for r in reversed(own) if fits(r.version)), None)
-                same = (a for a in catalogue.builds(name) if remote and a.sha256 == remote.sha256)
+                same = (a for a in self._builds(name) if remote and a.sha256 == remote.sha256)
                 return (next(same, None) or measure(remote)) if remote else None
         return self._newest(name, False, lambda version, _: fits(version))
 
@@ -86,8 +88,9 @@ class Finder:
         return [page] if page else Search(self.own).for_package(name)
 
     def from_torch_index(self, name: str, version: str, cuda: str) -> Artifact | None:
-        wanted = Version(f"{version}+cu{cuda.replace('.', '')}")
-        for known in catalogue.measured(name):
+        build = f"cu{cuda.replace('.', '')}"
+        wanted = Version(f"{version}+{build}")
+        for known in catalogue.measured(name, self.platform):
             if Version(known.version) == wanted:
                 return known
         if not self.online:
@@ -95,7 +98,7 @@ class Finder:
         from imgbuild.choose.measure import measure
         from imgbuild.fetch import torch_index
 
-        for remote in torch_index.releases(name, cuda):
+        for remote in torch_index.releases(name, build, self.platform):
             if Version(remote.version) == wanted:
                 self.announce(f"measuring {remote.file}")
                 measured = replace(measure(remote), pythons=remote.pythons)
@@ -105,9 +108,12 @@ class Finder:
 
     def known(self, name: str, hashes: Collection[str]) -> Artifact | None:
         for digest in self._remembered.intersection(hashes):
-            if found := catalogue.remembered(name, digest):
+            if (found := catalogue.remembered(name, digest)) and self.platform.takes(found.file):
                 return found
-        return next((a for a in catalogue.builds(name) if a.whole and a.sha256 in hashes), None)
+        return next((a for a in self._builds(name) if a.whole and a.sha256 in hashes), None)
+
+    def _builds(self, name: str) -> list[Artifact]:
+        return catalogue.builds(name, self.platform)
 
     @cached_property
     def _remembered(self) -> set[str]:
@@ -117,7 +123,8 @@ class Finder:
         """The final releases that have a wheel, newest first."""
         from imgbuild.fetch import pypi
 
-        listed = (r.version for r in pypi.releases(name, self.indexes(name)) if not r.yanked)
+        releases = pypi.releases(name, self.indexes(name), self.platform)
+        listed = (release.version for release in releases if not release.yanked)
         return [version for version in listed if not Version(version).is_prerelease][::-1]
 
     def conda(self, name: str, prefix: str, cuda: str | None = None) -> Artifact | None:
@@ -129,7 +136,7 @@ class Finder:
     def _newest(
         self, name: str, is_conda: bool, fits: Callable[[str, str | None], bool]
     ) -> Artifact | None:
-        for artifact in reversed(catalogue.builds(name)):
+        for artifact in reversed(self._builds(name)):
             if fits(artifact.version, artifact.built_for.cuda):
                 return artifact
         if not self.online:
@@ -137,7 +144,11 @@ class Finder:
         from imgbuild.choose.measure import measure
         from imgbuild.fetch import conda, pypi
 
-        for remote in reversed(conda.releases(name) if is_conda else pypi.releases(name)):
+        subdir = self.platform.conda_subdir
+        offered = (
+            conda.releases(name, subdir) if is_conda else pypi.releases(name, None, self.platform)
+        )
+        for remote in reversed(offered):
             if fits(remote.version, remote.cuda):
                 self.announce(f"measuring {remote.file}, which the catalogue lacks")
                 artifact = measure(remote)

@@ -8,9 +8,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from imgbuild import catalogue, frameworks
+from imgbuild.choose import platforms
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.propose import BareRow, passes
-from imgbuild.model import Requirements, Targets
+from imgbuild.errors import Unavailable
+from imgbuild.model import Platform, Requirements, Targets
 from imgbuild.reference import tables
 from imgbuild.support.text import agree, numbers
 
@@ -32,12 +34,23 @@ def candidates(wanted: Requirements, targets: Targets, finder: Finder) -> Iterat
     if wanted.wheel:
         yield Version(wanted.wheel.name.split("-")[1]).public
         return
-    known = framework.releases()
+    if targets.cpu and framework.wheel_names:
+        ((name, _),) = framework.cpu_build("99", targets.platform)
+        if not finder.online:
+            raise Unavailable(f"the catalogue has no CPU build of {name}")
+        public = dict.fromkeys(Version(each).public for each in finder.versions(name))
+        yield from SpecifierSet(specifier(wanted)).filter(public)
+        return
+    known = framework.releases(targets.platform)
     listed = known
     if finder.online and framework.wheel_names:
         offered = [Version(each).public for each in finder.versions(framework.wheel_names[0])]
         listed = offered if wanted.index else [*known, *offered]
 
+    if not wanted.index and not (wanted.cuda and framework.has_own_index):
+        exact = (replace(wanted, version=each) for each in listed)
+        with_cuda = [e.version for e in exact if platforms.has_cuda_build(e, targets.platform)]
+        listed = with_cuda if any(SpecifierSet(specifier(wanted)).filter(with_cuda)) else listed
     row = replace(BareRow.of(wanted, targets), cuda=None)
 
     def serves(release: str) -> bool:
@@ -53,7 +66,9 @@ def candidates(wanted: Requirements, targets: Targets, finder: Finder) -> Iterat
             promising = promising or _lacks_only_new_gpus(replace(row, version=older[-1]))
         is_last_hope = release == allowed[-1] and not is_any_tried
         is_always_tried = release in known or wanted.index or is_last_hope
-        if is_always_tried or (promising and _has_its_cuda(wanted, release, older[-1:], newer[:1])):
+        if is_always_tried or (
+            promising and _has_its_cuda(wanted, targets.platform, release, older[-1:], newer[:1])
+        ):
             is_any_tried = True
             yield release
 
@@ -65,12 +80,14 @@ def _lacks_only_new_gpus(row: BareRow) -> bool:
     return all(arch in served or tables.number(arch) > newest for arch in row.targets.archs)
 
 
-def _has_its_cuda(wanted: Requirements, release: str, older: list[str], newer: list[str]) -> bool:
+def _has_its_cuda(
+    wanted: Requirements, platform: Platform, release: str, older: list[str], newer: list[str]
+) -> bool:
     framework = frameworks.ALL[wanted.framework]
     return (
         not (wanted.cuda and framework.has_own_index)
         or _may_be_for(wanted.cuda, framework.name, older, newer)
-        or release in _on_own_index(framework.name, wanted.cuda)
+        or release in _on_own_index(framework.name, wanted.cuda, platform)
     )
 
 
@@ -85,8 +102,9 @@ def _may_be_for(cuda: str, name: str, older: list[str], newer: list[str]) -> boo
 
 
 @cache
-def _on_own_index(name: str, cuda: str) -> set[str]:
+def _on_own_index(name: str, cuda: str, platform: Platform) -> set[str]:
     from imgbuild.fetch import torch_index
 
-    toolkits = (each for each in tables.TOOLKITS if agree(each, cuda))
-    return {Version(r.version).public for t in toolkits for r in torch_index.releases(name, t)}
+    builds = (f"cu{each.replace('.', '')}" for each in tables.TOOLKITS if agree(each, cuda))
+    offered = (each for build in builds for each in torch_index.releases(name, build, platform))
+    return {Version(each.version).public for each in offered}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from imgbuild import frameworks
-from imgbuild.choose import clashes, cuda
+from imgbuild.choose import clashes, cpu, cuda, platforms
 from imgbuild.choose.cuda import CudaChoice
 from imgbuild.choose.finder import Finder
 from imgbuild.errors import CellFailed, Unavailable
@@ -17,7 +17,7 @@ from imgbuild.support.text import agree, listing, numbers
 from imgbuild.verdict import judging, together
 from imgbuild.verdict.code import of_framework
 from imgbuild.verdict.glibc import Glibc
-from imgbuild.verdict.judge import Demands, platform_findings, unknown
+from imgbuild.verdict.judge import no_gpus, unknown
 from imgbuild.verdict.kernels import BuiltIn
 
 _codes: dict[tuple[str, ...], BuiltIn] = {}  # so that cells with one build share its verdicts
@@ -62,11 +62,12 @@ def choose(
     `pins` are the versions in an earlier lock, which are kept where they still fit.
     """
     framework = frameworks.ALL[wanted.framework]
-    for finding in platform_findings("every image", targets.platform, Demands(**vars(targets))):
-        raise CellFailed(finding.cause, finding.message, finding.fix, finding.evidence)
+    platforms.check(wanted, targets)
     clashes.check(wanted)
     if not framework.wheel_names:
         return _without_framework(wanted, targets, pins.get("python"))
+    if targets.cpu:
+        return _for_cpu(wanted, targets, cpu.build_of(wanted, finder, pins), pins)
     choices: list[FrameworkChoice] = []
     other_cudas: list[str] = []
     for build in _builds(wanted, finder, pins):
@@ -89,10 +90,12 @@ def _builds(
     if wanted.wheel:
         from imgbuild.choose.measure import measure_wheel  # slow to import, and rarely needed
 
-        own = [measure_wheel(wanted.wheel)]
+        own = [measure_wheel(wanted.wheel, finder.platform)]
     variants = frameworks.ALL[wanted.framework].variants(wanted.version)
     if own and len(variants[0]) == 1:
         yield own
+        return
+    if not (own or wanted.index or platforms.has_cuda_build(wanted, finder.platform)):
         return
     locked_first = sorted(variants, key=lambda v: any(pins.get(n) != version for n, version in v))
     for variant in locked_first:
@@ -135,7 +138,7 @@ def _for_other_cuda(wanted: Requirements, published: list[str], finder: Finder) 
             f"{change}, or name another build with `index` or `wheel`.",
             tuple(why),
         )
-    message = f"{subject} has no GPU build for Linux x86-64 on the index"
+    message = f"{subject} has no GPU build for {finder.platform} on the index"
     raise CellFailed("unknown-build", message, "Check the version, or name an `index` that has it.")
 
 
@@ -146,6 +149,9 @@ def _pythons(wanted: Requirements, build: Sequence[Artifact], locked: str | None
         return [wanted.python]
     if offered and not wanted.python:
         return closest_first(offered, locked or PREFERRED_PYTHON)[:3]
+    if wanted.wheel and not build[0].pythons:
+        fix = "Give each platform a row with its own `wheel`, or put both wheels in an `index`."
+        raise CellFailed("platform-mismatch", f"{wanted.wheel.name} is for another platform", fix)
     too_old = wanted.python and numbers(wanted.python) < OLDEST_PYTHON
     raise CellFailed(
         "python-dependency",
@@ -172,7 +178,7 @@ def _without_framework(
 ) -> FrameworkChoice:
     releases = frameworks.ALL[wanted.framework].releases()
     release = ".".join(map(str, (*numbers(wanted.version), 0)[:2]))
-    if release not in releases:
+    if release not in releases and not targets.cpu:
         message = f"NVIDIA has no wheels of CUDA {release} that imgbuild knows"
         raise CellFailed("unknown-build", message, f"Use one of {listing(releases, 'or')}.")
     offered = clashes.pythons(wanted, [f"3.{minor}" for minor in range(8, 15)])
@@ -182,7 +188,19 @@ def _without_framework(
         name=wanted.framework, version=release, python=pythons[0], built_for=Versions(cuda=release)
     )
     assessment = Assessment(stacks=(stack,), archs=unknown(targets.archs, "predicted"))
+    if targets.cpu:
+        stack = replace(stack, built_for=Versions())
+        assessment = Assessment(stacks=(stack,), archs=no_gpus("predicted"))
     return FrameworkChoice(wanted, targets, pythons, assessment)
+
+
+def _for_cpu(
+    wanted: Requirements, targets: Targets, build: Sequence[Artifact], pins: Mapping[str, str]
+) -> FrameworkChoice:
+    pythons = _pythons(wanted, build, pins.get("python"))
+    stack = Stack(name=wanted.framework, version=build[0].version, python=pythons[0])
+    assessment = Assessment(stacks=(stack,), archs=no_gpus("predicted"))
+    return FrameworkChoice(wanted, targets, pythons, assessment, build)
 
 
 def _with_build(
@@ -195,6 +213,10 @@ def _with_build(
     framework, subject = frameworks.ALL[wanted.framework], f"{wanted.framework}-{wanted.version}"
     pythons = _pythons(wanted, build, pins.get("python"))
     entry = _as_one_package(framework, build)
+    cpus = {library.platform for library in entry.libraries if library.kind != "cubin"}
+    if cpus and targets.platform not in cpus:
+        message = f"{build[0].file} holds libraries for {listing(cpus)}, not {targets.platform}"
+        raise CellFailed("platform-mismatch", message, "Use its build for that platform.")
     libraries = cuda.choose(wanted, targets.archs, build, entry.built_for, finder, pins)
     key = tuple(artifact.sha256 for artifact in (*build, *libraries.measured))
     if not (code := _codes.get(key)):

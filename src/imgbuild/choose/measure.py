@@ -14,7 +14,7 @@ from imgbuild import catalogue, frameworks
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.fetch import pypi, store
 from imgbuild.fetch.download import Remote, download
-from imgbuild.model import Artifact, Versions
+from imgbuild.model import Artifact, Platform, Versions
 from imgbuild.reference import sonames
 from imgbuild.reference.pythons import pythons_of
 from imgbuild.scan.metadata import distributions
@@ -42,7 +42,7 @@ def measure(remote: Remote) -> Artifact:
                 raise Unavailable(error.message, fix) from error
 
 
-def measure_wheel(path: Path) -> Artifact:
+def measure_wheel(path: Path, platform: Platform) -> Artifact:
     name, version, _, _ = parse_wheel_filename(path.name)
     remote = Remote(
         source="pypi",
@@ -51,7 +51,7 @@ def measure_wheel(path: Path) -> Artifact:
         file=path.name,
         url="",
         sha256=files.sha256(path),
-        pythons=tuple(pythons_of(path.name)),
+        pythons=tuple(pythons_of(path.name, platform)),
     )
     known = catalogue.remembered(name, str(remote.sha256))
     return replace(known, pythons=remote.pythons) if known else _measure_file(remote, path)
@@ -94,19 +94,21 @@ def entry(remote: Remote, tree: Tree, size: int) -> Artifact:
         sha256=str(remote.sha256),
         size=size,
         pythons=remote.pythons,
-        requires=tuple(sorted({str(each) for r in cuda_only for each in _spelled_out(r)})),
+        requires=tuple(
+            sorted({str(each) for r in cuda_only for each in _spelled_out(r, tree.platform)})
+        ),
         needs=tuple(sorted(set(found.needs) - {library.name for library in libraries})),
         built_for=found.built_for if found.framework else Versions(cuda=remote.cuda),
         libraries=libraries,
     )
 
 
-def _spelled_out(requirement: Requirement) -> list[Requirement]:
+def _spelled_out(requirement: Requirement, platform: Platform) -> list[Requirement]:
     """`cuda-toolkit` holds no files: its extras name the wheels that do."""
     if requirement.name != "cuda-toolkit":
         return [requirement]
     matching = [r for r in pypi.releases(requirement.name) if r.version in requirement.specifier]
     with tempfile.TemporaryDirectory() as folder:
         trees = [read_path(download(remote, Path(folder))) for remote in matching[-1:]]
-    extras = tuple(requirement.extras)
-    return [r for tree in trees for d in distributions(tree) for r in d.requires(extras)]
+    listed = (replace(each, platform=platform) for tree in trees for each in distributions(tree))
+    return [r for each in listed for r in each.requires(tuple(requirement.extras))]

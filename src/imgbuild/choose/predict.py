@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from imgbuild import frameworks
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import FrameworkChoice, choose
-from imgbuild.choose.propose import BareRow, nearest, passes, proposal
+from imgbuild.choose.propose import BareRow, nearest, passes, proposal, split
 from imgbuild.errors import CellFailed
 from imgbuild.model import Assessment, Finding, Requirements, Targets
 from imgbuild.reference import tables
@@ -16,13 +16,20 @@ from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.judge import unknown
 
 # A proposal is checked on the default base, and its fix would hide the one for these.
-_NOT_THE_RELEASE = {"executable-stack", "driver-too-new"}
+_NOT_THE_RELEASE = {"executable-stack", "driver-too-new", "platform-mismatch"}
 
 
 def predict(
-    wanted: Requirements, targets: Targets, pins: Mapping[str, str], finder: Finder
+    wanted: Requirements,
+    targets: Targets,
+    pins: Mapping[str, str],
+    finder: Finder,
+    stated: str = "",
 ) -> FrameworkChoice | Assessment:
-    """Return a choice that serves the targets, or else an assessment that says why none does."""
+    """Return a choice that serves the targets, or else an assessment that says why none does.
+
+    `stated` is the row's own `version`, where `wanted` has one release that it may stand for.
+    """
     try:
         choice = choose(wanted, targets, finder, pins)
     except CellFailed as failure:
@@ -30,12 +37,12 @@ def predict(
         is_from_a_file = failure.finding.cause == "cuda-library-mismatch" and wanted.bounds_on(
             "cuda"
         )
-        if is_from_a_file or passes(BareRow.of(wanted, targets)):
+        if is_from_a_file or targets.cpu or passes(BareRow.of(wanted, targets)):
             return refusal  # another version of the framework would not help
-        return _with_proposal(wanted, targets, refusal, keep_fix=True)
+        return _with_proposal(wanted, targets, refusal, stated, keep_fix=True)
     if choice.assessment.ok:
         return choice
-    return _with_proposal(wanted, targets, choice.assessment, keep_fix=False)
+    return _with_proposal(wanted, targets, choice.assessment, stated, keep_fix=False)
 
 
 def _clashing_lines(wanted: Requirements, proposed: BareRow) -> list[str]:
@@ -46,11 +53,11 @@ def _clashing_lines(wanted: Requirements, proposed: BareRow) -> list[str]:
 
 
 def _with_proposal(
-    wanted: Requirements, targets: Targets, refusal: Assessment, *, keep_fix: bool
+    wanted: Requirements, targets: Targets, refusal: Assessment, stated: str, *, keep_fix: bool
 ) -> Assessment:
     row = BareRow.of(wanted, targets)
     causes = {finding.cause for finding in refusal.findings}
-    if targets.arm_targets or causes & _NOT_THE_RELEASE or not (advice := proposal(row)):
+    if causes & _NOT_THE_RELEASE or not (advice := proposal(row)):
         return refusal
     gpus = list(map(tables.number, targets.archs))
     has_old_gpu = any(50 <= gpu < 75 for gpu in gpus) and max(gpus) < 100
@@ -62,9 +69,12 @@ def _with_proposal(
     if wanted.wheel or wanted.index:
         advice = f"Of the builds on the default index: {advice}"
 
+    rows = split(row, stated or wanted.version)
+
     def improve(finding: Finding) -> Finding:
         keep = keep_fix or finding.cause == "driver-too-old"
-        return replace(finding, fix=f"{finding.fix} {advice}" if keep else advice)
+        fix = f"{finding.fix} {advice}" if keep else advice
+        return replace(finding, fix=fix, remedy=rows or finding.remedy)
 
     findings = (improve(f) if f.severity == "error" else f for f in refusal.findings)
     return replace(refusal, findings=tuple(findings))

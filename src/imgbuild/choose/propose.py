@@ -1,7 +1,7 @@
 """For a row that is refused, the nearest row that passes. Each proposal is checked first."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -12,8 +12,8 @@ from imgbuild import frameworks
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import choose
 from imgbuild.errors import ImgbuildError
-from imgbuild.model import Assessment, Requirements, Targets
-from imgbuild.support.text import listing, numbers
+from imgbuild.model import AMD64, Assessment, Platform, Requirements, Split, Targets
+from imgbuild.support.text import agree, listing, numbers
 
 _PINS = ("cuda", "cudnn", "python")
 
@@ -37,16 +37,25 @@ class BareRow:
     def aimed(self, **changes: Any) -> "BareRow":
         return replace(self, targets=replace(self.targets, **changes))
 
-    def __str__(self) -> str:
+    def keys(self) -> dict[str, str]:
         keys = {key: getattr(self, key) for key in ("framework", "version", *_PINS)}
         archs = ", ".join([*self.targets.archs, *self.targets.cards])
         keys |= {"driver": self.targets.driver, "archs": f"[{archs}]"}
-        keys["allow_jit"] = "true" if self.targets.allow_jit else None
-        return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items() if value) + "}"
+        keys["platforms"] = self.targets.platform != AMD64 and f"[{self.targets.platform}]"
+        keys["allow_jit"] = self.targets.allow_jit and "true"
+        return {key: value for key, value in keys.items() if value}
+
+    def __str__(self) -> str:
+        return as_yaml(self.keys())
 
 
-def releases(framework: str) -> list[str]:
-    return frameworks.ALL[framework].releases() if frameworks.ALL[framework].wheel_names else []
+def as_yaml(keys: Mapping[str, str]) -> str:
+    return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items()) + "}"
+
+
+def releases(framework: str, platform: Platform = AMD64) -> list[str]:
+    known = frameworks.ALL[framework]
+    return known.releases(platform) if known.wheel_names else []
 
 
 @cache
@@ -55,7 +64,8 @@ def passes(row: BareRow) -> Assessment | None:
     pins = {key: getattr(row, key) for key in _PINS}
     wanted = Requirements(framework=row.framework, version=row.version, **pins)
     try:
-        assessment = choose(wanted, row.targets, Finder(online=False), {}).assessment
+        finder = Finder(online=False, platform=row.targets.platform)
+        assessment = choose(wanted, row.targets, finder, {}).assessment
     except ImgbuildError:
         return None
     known = all(assessment.archs[arch].verdict != "unknown" for arch in row.targets.archs)
@@ -64,7 +74,7 @@ def passes(row: BareRow) -> Assessment | None:
 
 def _candidates(row: BareRow) -> Iterator[BareRow]:
     """The nearest version comes first, or the newer of two. Then the fewest keys are dropped."""
-    versions = sorted({*releases(row.framework), row.version}, key=Version)
+    versions = sorted({*releases(row.framework, row.targets.platform), row.version}, key=Version)
     here = versions.index(row.version)
     stated = [key for key in _PINS if getattr(row, key)]
     for index in sorted(range(len(versions)), key=lambda i: (abs(i - here), -i)):
@@ -99,15 +109,12 @@ def proposal(row: BareRow) -> str | None:
     or_wait = f" Or accept the wait: {with_jit}" if jit_helps else ""
     if found := nearest(row):
         return _describe(row, found) + or_wait
-    if not releases(row.framework):
+    if not releases(row.framework, row.targets.platform):
         return f"Accept the wait: {with_jit}" if jit_helps else None
     rows, left = _split(row)
-    parts = []
     if rows and not left:
-        parts.append(f"No one release serves {listing(row.targets.archs)}. Split the row:")
-    elif rows:
-        parts.append("These pass:")
-    parts += map(str, rows)
+        return f"No one release serves {listing(row.targets.archs)}.{or_wait}"
+    parts = ["These pass:", *map(str, rows)] if rows else []
     if left:
         limit = f" with driver {row.targets.driver}" if row.targets.driver else ""
         parts.append(f"No catalogued release serves {listing(left)}{limit}.")
@@ -117,18 +124,37 @@ def proposal(row: BareRow) -> str | None:
     return " ".join(parts) + or_wait
 
 
+def split(row: BareRow, stated: str) -> Split | None:
+    """The rows for a fleet that no one release serves. They keep a `stated` version that floats."""
+    rows, left = ([], ()) if nearest(row) else _split(row)
+    if left or len(rows) < 2:
+        return None
+
+    def keys(each: BareRow) -> dict[str, str]:
+        floats = stated == "latest" or (stated.endswith("*") and agree(stated, each.version))
+        return each.keys() | ({"version": stated} if floats else {})
+
+    return Split(tuple(tuple(keys(each).items()) for each in rows))
+
+
+@cache
 def _split(row: BareRow) -> tuple[list[BareRow], tuple[str, ...]]:
-    """A few rows that serve the targets between them, and the targets that no row serves."""
+    """The fewest rows that serve the targets between them, and the targets that no row serves.
+
+    A release serves a range of GPUs, so the widest that has the newest GPU is always a best start.
+    """
     rows: list[BareRow] = []
-    left = row.targets.archs
+    left, unserved = row.targets.archs, list[str]()
     while left:
         narrowed = (
             each.aimed(archs=tuple(arch for arch in left if passes(each.aimed(archs=(arch,)))))
             for each in _candidates(row)
+            if passes(each.aimed(archs=left[-1:]))
         )
-        usable = (each for each in narrowed if each.targets.archs and passes(each))
-        if not (best := max(usable, key=lambda each: len(each.targets.archs), default=None)):
-            break
-        rows.append(best)
-        left = tuple(arch for arch in left if arch not in best.targets.archs)
-    return rows, left
+        best = max(filter(passes, narrowed), key=lambda each: len(each.targets.archs), default=None)
+        if best:
+            rows.append(best)
+        else:
+            unserved.insert(0, left[-1])
+        left = tuple(a for a in left[:-1] if not best or a not in best.targets.archs)
+    return rows, tuple(unserved)

@@ -10,7 +10,7 @@ from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import FrameworkChoice, choose
 from imgbuild.choose.propose import releases
 from imgbuild.errors import BadInput, ImgbuildError
-from imgbuild.model import Artifact, Assessment, Requirements, Targets
+from imgbuild.model import AMD64, Artifact, Assessment, Requirements, Targets
 from imgbuild.reference import tables
 from imgbuild.support.text import listing
 
@@ -20,11 +20,12 @@ _OLD_AND_NEW = ("sm_37", "sm_61", "sm_86")
 
 def _choice(framework: str, version: str, arch: str, finder: Finder) -> FrameworkChoice:
     wanted = Requirements(framework=framework, version=version, base="the user's own")
-    return choose(wanted, Targets(archs=(arch,)), finder, {})
+    return choose(wanted, Targets(platform=finder.platform, archs=(arch,)), finder, {})
 
 
 def measure_release(framework: str, version: str, finder: Finder) -> list[Artifact]:
-    choices = [_choice(framework, version, arch, finder) for arch in _OLD_AND_NEW]
+    archs = _OLD_AND_NEW if finder.platform == AMD64 else ("sm_90",)
+    choices = [_choice(framework, version, arch, finder) for arch in archs]
     found = [artifact for each in choices for artifact in (*each.build, *each.cuda.measured)]
     if finder.destination:
         for artifact in found:
@@ -35,7 +36,7 @@ def measure_release(framework: str, version: str, finder: Finder) -> list[Artifa
 def measure_package(name: str, version: str, finder: Finder) -> list[Artifact]:
     if not (found := finder.release(canonicalize_name(name), version)):
         fix = f"Check both. The frameworks are {listing(frameworks.ALL)}."
-        raise BadInput(f"the index has no wheel of {name} {version} for Linux x86-64", fix)
+        raise BadInput(f"the index has no wheel of {name} {version} for {finder.platform}", fix)
     if finder.destination:
         catalogue.add(found, finder.destination)
     return [found]

@@ -1,23 +1,28 @@
 """`imgbuild audit`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from packaging.utils import canonicalize_name
 
+from imgbuild import manifest
 from imgbuild.cli import output
 from imgbuild.cli.options import Driver, Json, driver_version
-from imgbuild.model import ARM64, IMAGE_PLATFORM, Platform
+from imgbuild.model import AMD64, ARM64, Platform
 from imgbuild.reference.cards import needs_arm, parse_arch, with_faults
 from imgbuild.report import documents, terminal
+from imgbuild.spec.values import CPU
 
 
 def audit(
     target: Annotated[
         str, typer.Argument(help="An image, saved image, wheel, conda package, folder or library.")
     ],
-    arch: Annotated[list[str] | None, typer.Option(help="A GPU that must be served.")] = None,
+    arch: Annotated[
+        list[str] | None, typer.Option(help="A GPU that must be served, or cpu.")
+    ] = None,
     driver: Driver = None,
     allow_jit: Annotated[
         bool, typer.Option("--allow-jit", help="Count PTX alone as serving.")
@@ -41,13 +46,14 @@ def audit(
     def each(values: list[str] | None) -> list[str]:
         return [name.strip() for value in values or () for name in value.split(",")]
 
-    archs = tuple(dict.fromkeys(map(parse_arch, each(arch))))
-    arm_targets = tuple(filter(needs_arm, each(arch)))
-    implied = ARM64 if arm_targets else IMAGE_PLATFORM
+    cards = [name for name in each(arch) if name.lower() != CPU]
+    archs = tuple(dict.fromkeys(map(parse_arch, cards)))
+    arm_targets = tuple(filter(needs_arm, cards))
+    implied = ARM64 if arm_targets else AMD64
     demands = Demands(
         archs=archs,
         arm_targets=arm_targets,
-        cards=with_faults(each(arch)),
+        cards=with_faults(cards),
         platform=Platform.of(platform) if platform else implied,
         states_platform=bool(platform),
         driver=driver_version(driver),
@@ -56,6 +62,11 @@ def audit(
         optional=frozenset(map(canonicalize_name, each(optional))),
     )
     tree = read_target(target, demands.platform)
+    sealed = manifest.from_labels(tree.labels)
+    if not cards and (
+        arch or (sealed and sealed.is_cpu and not any(lib.main for lib in tree.libraries()))
+    ):
+        demands = replace(demands, cpu=True)
     found = assess(tree, Path(target).name or target, demands)
     libraries = documents.libraries(lib for lib in tree.libraries() if lib.main or lib.other)
     if tree.kind != "image":  # relative to what was named

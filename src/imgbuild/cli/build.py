@@ -15,6 +15,8 @@ from imgbuild.cli.options import (
     Json,
     Network,
     Only,
+    Platforms,
+    Release,
     Verbose,
     running,
 )
@@ -24,6 +26,8 @@ from imgbuild.errors import BadInput
 def build(
     file: File = MATRIX,
     only: Only = None,
+    platforms: Platforms = None,
+    release: Release = None,
     as_json: Json = False,
     verbose: Verbose = False,
     base: Base = None,
@@ -64,7 +68,7 @@ def build(
         skip_published=skip_published,
         adopt=baked,
     )
-    with running(file, only) as run, tidy(run.workspace):
+    with running(file, only, platforms, release) as run, tidy(run.workspace):
         if warning := space_warning(run.matrix):
             output.note(f"warning: {warning}")
         work = Builder(run, options).run
@@ -75,6 +79,8 @@ def build(
 def test(
     file: File = MATRIX,
     only: Only = None,
+    platforms: Platforms = None,
+    release: Release = None,
     as_json: Json = False,
     verbose: Verbose = False,
     base: Base = None,
@@ -91,9 +97,12 @@ def test(
     from imgbuild.workflow.cleanup import tidy
     from imgbuild.workflow.retest import Retester
 
-    with running(file, only) as run, tidy(run.workspace):
+    with running(file, only, platforms, release) as run, tidy(run.workspace):
         if image and (candidate or len(run.matrix.cells) > 1):
-            raise BadInput("--image is for one cell", "Select it with --only, without --candidate.")
+            raise BadInput(
+                "--image is for one cell",
+                "Select it with --only and --platform, without --candidate.",
+            )
         retester = Retester(run, base, device, network, candidate, image)
         outcome = run.each(retester.test)
     output.finish_cells(as_json, outcome)
@@ -102,6 +111,8 @@ def test(
 def bake(
     file: File = MATRIX,
     only: Only = None,
+    platforms: Platforms = None,
+    release: Release = None,
     as_json: Json = False,
     verbose: Verbose = False,
     base: Base = None,
@@ -113,7 +124,7 @@ def bake(
     """Render the cells and write a `docker buildx bake` file for them."""
     from imgbuild.workflow.bake import Baker
 
-    with running(file, only) as run:
+    with running(file, only, platforms, release) as run:
         baker = Baker(run, out, base, network)
         outcome = run.each(baker.add)
         if baker.targets:

@@ -9,7 +9,8 @@ from rich.text import Text
 from imgbuild import frameworks
 from imgbuild.cli import output
 from imgbuild.cli.options import Json
-from imgbuild.spec.values import exact_version
+from imgbuild.model import AMD64
+from imgbuild.spec.values import exact_version, platform_name
 
 
 def add(
@@ -18,13 +19,14 @@ def add(
     to: Annotated[
         Path | None, typer.Option(help="A catalogue folder; by default, your cache.")
     ] = None,
+    platform: Annotated[str, typer.Option(help="Of the wheels.")] = AMD64,
     as_json: Json = False,
 ) -> None:
     """Measure a GPU package's releases, or a framework's with their cuDNN and cuBLAS."""
     from imgbuild.choose.finder import Finder
     from imgbuild.choose.survey import measure_package, measure_release
 
-    finder = Finder(destination=to, announce=output.note)
+    finder = Finder(destination=to, platform=platform_name(platform), announce=output.note)
     name = frameworks.ALIASES.get(framework.lower(), framework.lower())
     measure = measure_release if name in frameworks.ALL else measure_package
     found = [a for version in versions for a in measure(name, exact_version(version), finder)]

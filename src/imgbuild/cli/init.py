@@ -1,14 +1,17 @@
 """`imgbuild init` and `imgbuild schema`."""
 
 from pathlib import Path
+from typing import Annotated
 
+import typer
 from rich.text import Text
 
 from imgbuild.cli import output
-from imgbuild.cli.options import MATRIX, File, Json, running
+from imgbuild.cli.options import MATRIX, Driver, File, Json, driver_version, platform_names, running
 from imgbuild.errors import BadInput
 from imgbuild.report import documents, terminal
 from imgbuild.spec.schema import json_schema
+from imgbuild.spec.values import gpu_or_cpu
 from imgbuild.workflow.schedule import Outcome
 
 
@@ -19,19 +22,32 @@ def _check(file: Path) -> Outcome:
         return run.each(Preparer(run.workspace, run.progress).check)
 
 
-def init(file: File = MATRIX, as_json: Json = False) -> None:
+def init(
+    file: File = MATRIX,
+    arch: Annotated[list[str] | None, typer.Option(help="A GPU to serve, or cpu.")] = None,
+    platforms: Annotated[
+        list[str] | None, typer.Option("--platform", help="One to build for.")
+    ] = None,
+    driver: Driver = None,
+    as_json: Json = False,
+) -> None:
     """Write a matrix for the project here, or a starter, and its JSON Schema for editors."""
+    from imgbuild.spec.starter import Fleet
     from imgbuild.workflow.init import write
 
     if file.exists():
         raise BadInput(f"{file} already exists", "Edit it, or name another file with -f.")
-    row, outcome = write(file, _check)
+    cards = (gpu_or_cpu(name.strip()) for value in arch or () for name in value.split(","))
+    named = tuple(dict.fromkeys(platform_names(platforms)))
+    fleet = Fleet(archs=tuple(cards), platforms=named, driver=driver_version(driver))
+    row, outcome = write(file, fleet, _check)
     made = f"wrote {file} for {row.framework}, from {row.file}" if row.file else f"wrote {file}"
-    said = Text(f"{made}. Name your GPUs in it, then run `imgbuild matrix build`.\n")
+    then = "Run" if arch else "Name your GPUs in it, then run"
+    said = Text(f"{made}. {then} `imgbuild matrix build`.\n")
     if outcome.status:
         said = Text(f"{made}, but it does not pass `imgbuild matrix check` yet:\n")
         said += terminal.cells(outcome.results)
-    cells = [documents.cell(result) for result in outcome.results]
+    cells = documents.cells(outcome.results)
     is_ok = outcome.status == 0
     output.finish(as_json, said, ok=is_ok, error=outcome.error, file=str(file), cells=cells)
 

@@ -10,8 +10,10 @@ import typer
 
 from imgbuild.cli import output
 from imgbuild.errors import BadInput
+from imgbuild.model import Platform
 from imgbuild.spec import working
 from imgbuild.spec.expand import Matrix, load
+from imgbuild.spec.values import platform_name
 from imgbuild.workflow.schedule import Run
 from imgbuild.workflow.workspace import Workspace
 
@@ -20,6 +22,12 @@ MATRIX = working.DEFAULT
 File = Annotated[Path, typer.Option("-f", "--file", help="The matrix.")]
 Only = Annotated[
     list[str] | None, typer.Option(metavar="GLOB", help="Only cells whose id matches.")
+]
+Platforms = Annotated[
+    list[str] | None, typer.Option("--platform", help="Only this platform, such as linux/arm64.")
+]
+Release = Annotated[
+    str | None, typer.Option(envvar="IMGBUILD_RELEASE", help="The name that {release} stands for.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 _SHOW = "Show the resolver's, builder's and tests' own output, and any traceback."
@@ -42,12 +50,21 @@ Gpus = Annotated[list[str] | None, typer.Option("--gpu", help="A card's name or 
 Driver = Annotated[str | None, typer.Option(help="A driver version, such as 550.")]
 
 
-def selected(file: Path, only: list[str] | None) -> Matrix:
+def selected(
+    file: Path,
+    only: list[str] | None,
+    platforms: list[str] | None = None,
+    release: str | None = None,
+) -> Matrix:
     working.use(file)
-    matrix = load(file).select(only or [])
+    matrix = load(file, release).select(only or [], platform_names(platforms))
     for warning in matrix.warnings:
         output.note(f"warning: {warning}")
     return matrix
+
+
+def platform_names(values: list[str] | None) -> list[Platform]:
+    return [platform_name(name) for value in values or () for name in value.split(",")]
 
 
 def driver_version(text: str | None) -> str | None:
@@ -57,8 +74,15 @@ def driver_version(text: str | None) -> str | None:
 
 
 @contextmanager
-def running(file: Path, only: list[str] | None, *, writes: bool = True) -> Iterator[Run]:
-    matrix = selected(file, only)
-    workspace = Workspace(matrix.folder, matrix.cells)
+def running(
+    file: Path,
+    only: list[str] | None,
+    platforms: list[str] | None = None,
+    release: str | None = None,
+    *,
+    writes: bool = True,
+) -> Iterator[Run]:
+    matrix = selected(file, only, platforms, release)
+    workspace = Workspace(matrix.folder, matrix.every)
     with workspace.exclusive() if writes else nullcontext(), output.progress() as progress:
         yield Run(matrix, workspace, progress)

@@ -65,7 +65,7 @@ def finish(
 
 def finish_cells(as_json: bool, outcome: Outcome) -> NoReturn:
     text = Text() if as_json else terminal.cells(outcome.results)
-    cells = [documents.cell(result) for result in outcome.results] if as_json else []
+    cells = documents.cells(outcome.results) if as_json else []
     finish(as_json, text, ok=outcome.status == 0, error=outcome.error, cells=cells)
 
 

@@ -1,5 +1,6 @@
 """`imgbuild pick`."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -7,8 +8,11 @@ from rich.text import Text
 
 from imgbuild.cli import output
 from imgbuild.cli.options import Driver, Gpus, Json, driver_version
+from imgbuild.model import Platform
 from imgbuild.reference.cards import parse_arch
 from imgbuild.report import terminal
+from imgbuild.spec.fleet import platform_of
+from imgbuild.spec.values import platform_name
 from imgbuild.support.text import clean, listing
 
 
@@ -16,6 +20,9 @@ def pick(
     repository: Annotated[str, typer.Argument(help="Such as registry.example.com/team/ml.")],
     gpus: Gpus = None,
     driver: Driver = None,
+    platform: Annotated[
+        str | None, typer.Option(help="By default this host's, or the one that the GPU implies.")
+    ] = None,
     verify: Annotated[
         str | None, typer.Option(metavar="KEY", help="Only tags that this public key verifies.")
     ] = None,
@@ -30,15 +37,17 @@ def pick(
 
     driver = driver_version(driver)
     if gpus:
-        archs = [parse_arch(name) for name in gpus]
+        archs, implied = [parse_arch(name) for name in gpus], max(map(platform_of, gpus))
     else:
+        implied = Platform.of(os.uname().machine)
         host = local_gpus()
         archs = [gpu.arch or parse_arch(gpu.name) for gpu in host.gpus]
         driver = driver or host.driver
     registry = Registry(repository)
     cosign = Cosign(registry, verify) if verify is not None else None
-    found = choices(registry, list(dict.fromkeys(archs)), driver, cosign)
-    run = f"docker run --rm -it --shm-size={SHM_SIZE} {'--gpus all ' if archs else ''}"
+    hosts = platform_name(platform) if platform else implied
+    found = choices(registry, hosts, list(dict.fromkeys(archs)), driver, cosign)
+    run = f"docker run --rm -it --shm-size={SHM_SIZE} "
     # A tag can move after it has been verified; a digest cannot.
     names = {
         c.tag: f"{registry.name}:{c.tag}" + (f"@{c.digest}" if c.digest else "") for c in found
@@ -49,24 +58,34 @@ def pick(
             "verdict": c.verdict,
             "min_driver": c.min_driver,
             "image": names[c.tag],
-            "run": run + names[c.tag],
+            "run": run + ("--gpus all " if archs and not c.is_cpu else "") + names[c.tag],
             "digest": c.digest,
+            "cpu": c.is_cpu,
         }
         for c in found
         if not c.refusal
     ]
     rejected = [{"tag": c.tag, "reason": c.refusal} for c in found if c.refusal]
     rows = (
-        [str(tag[key] or "") for key in ("tag", "verdict", "min_driver", "run")] for tag in tags
+        [c.tag, "CPU image" if c.is_cpu else c.verdict or "", c.min_driver or "", str(tag["run"])]
+        for c, tag in zip((c for c in found if not c.refusal), tags, strict=True)
     )
-    text = terminal.table(["tag", "verdict", "oldest driver", "run it with"], rows)
-    if not archs:
+    text = (
+        terminal.table(["tag", "verdict", "oldest driver", "run it with"], rows) if tags else Text()
+    )
+    is_served = any(not (archs and tag["cpu"]) for tag in tags)
+    if is_served and not archs:
         text.append("\nThis host has no GPU, so every tag runs on the CPU. Name one with --gpu.\n")
-    if not tags and any(c.refusal == UNSIGNED for c in found):
-        text = Text(clean(f"No tag that serves this host is signed with {verify}.\n"))
+    elif not is_served and any(c.refusal == UNSIGNED for c in found):
+        text.append(clean(f"No tag that serves this host is signed with {verify}.\n"))
         text.append("Check that this is the publisher's key, and that they publish with --sign.\n")
-    elif not tags:
-        text = Text(f"No tag serves {listing(archs)}; each would run on the CPU.\n")
+    elif not is_served:
+        starts = any(c.starts and not c.is_cpu for c in found)
+        text.append(f"No tag serves {listing(archs or ['the CPU'])} on {hosts}.\n")
         text.append("".join(clean(f"  {each['tag']}: {each['reason']}\n") for each in rejected))
-        text.append("Update the driver, or ask for this GPU to be added to the matrix's `archs`.\n")
-    output.finish(as_json, text, ok=bool(tags), tags=tags, rejected=rejected)
+        text.append(
+            "Update the driver, or ask for this GPU to be added to the matrix's `archs`.\n"
+            if starts
+            else "Ask for this host to be added to the matrix's `archs` and `platforms`.\n"
+        )
+    output.finish(as_json, text, ok=is_served, platform=hosts, tags=tags, rejected=rejected)

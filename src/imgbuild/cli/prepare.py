@@ -5,31 +5,52 @@ from typing import Annotated
 import typer
 
 from imgbuild.cli import output
-from imgbuild.cli.options import MATRIX, File, Jobs, Json, Only, Verbose, running, selected
-from imgbuild.model import Assessment, Support
+from imgbuild.cli.options import (
+    MATRIX,
+    File,
+    Jobs,
+    Json,
+    Only,
+    Platforms,
+    Release,
+    Verbose,
+    running,
+    selected,
+)
+from imgbuild.model import AMD64, Assessment, Support
 from imgbuild.report import documents, terminal
 from imgbuild.workflow.results import result
 
 
-def list_cells(file: File = MATRIX, only: Only = None, as_json: Json = False) -> None:
+def list_cells(
+    file: File = MATRIX,
+    only: Only = None,
+    platforms: Platforms = None,
+    release: Release = None,
+    as_json: Json = False,
+) -> None:
     """List the cells."""
-    matrix = selected(file, only)
+    matrix = selected(file, only, platforms, release)
     unjudged = Support(verdict="unknown", min_driver=None, basis="predicted")
     rows = []
     for cell in matrix.cells:
-        wanted, archs = cell.requirements, ", ".join(cell.targets.archs)
-        rows.append([cell.id, wanted.framework, wanted.version, archs, matrix.tag(cell)])
+        wanted, archs = cell.requirements, ", ".join(cell.targets.archs) or "cpu"
+        own = cell.own_tags(wanted.version if not wanted.floats else "{version}").values()
+        names = ", ".join([f"{cell.repository}:{cell.id}", *own])
+        platform = cell.platform if any(c.platform != AMD64 for c in matrix.every) else ""
+        rows.append([cell.id, platform, wanted.framework, wanted.version, archs, names])
     results = (
         result(c, assessment=Assessment(archs=dict.fromkeys(c.targets.archs, unjudged)))
         for c in matrix.cells
     )
-    text = terminal.table(["cell", "framework", "version", "targets", "tag"], rows)
-    output.finish(as_json, text, cells=list(map(documents.cell, results)))
+    text = terminal.table(["cell", "platform", "framework", "version", "targets", "tag"], rows)
+    output.finish(as_json, text, cells=documents.cells(results))
 
 
 def check(
     file: File = MATRIX,
     only: Only = None,
+    platforms: Platforms = None,
     as_json: Json = False,
     verbose: Verbose = False,
     jobs: Jobs = 4,
@@ -37,7 +58,7 @@ def check(
     """Predict which GPUs each cell will serve. Needs no engine."""
     from imgbuild.workflow.prepare import Preparer
 
-    with running(file, only, writes=False) as run:
+    with running(file, only, platforms, writes=False) as run:
         outcome = run.each(Preparer(run.workspace, run.progress).check, jobs)
     output.finish_cells(as_json, outcome)
 
@@ -45,6 +66,7 @@ def check(
 def lock(
     file: File = MATRIX,
     only: Only = None,
+    platforms: Platforms = None,
     as_json: Json = False,
     verbose: Verbose = False,
     jobs: Jobs = 4,
@@ -53,7 +75,7 @@ def lock(
     """Resolve Python, CUDA, cuDNN and every package to a hashed lock."""
     from imgbuild.workflow.prepare import Preparer
 
-    with running(file, only) as run:
+    with running(file, only, platforms) as run:
         preparer = Preparer(run.workspace, run.progress)
         outcome = run.each(lambda cell: preparer.lock(cell, upgrade=upgrade), jobs)
     output.finish_cells(as_json, outcome)
@@ -62,6 +84,7 @@ def lock(
 def render(
     file: File = MATRIX,
     only: Only = None,
+    platforms: Platforms = None,
     as_json: Json = False,
     verbose: Verbose = False,
     jobs: Jobs = 4,
@@ -70,7 +93,7 @@ def render(
     """Write each cell's Dockerfile and lock to images/."""
     from imgbuild.workflow.prepare import Preparer
 
-    with running(file, only, writes=not check) as run:
+    with running(file, only, platforms, writes=not check) as run:
         preparer = Preparer(run.workspace, run.progress)
         outcome = run.each(preparer.drift if check else preparer.render, jobs)
     output.finish_cells(as_json, outcome)

@@ -1,16 +1,19 @@
 """The `matrix` commands that change a registry."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from imgbuild.cli import output
-from imgbuild.cli.options import MATRIX, Base, DryRun, File, Json, Only, running
+from imgbuild.cli.options import MATRIX, Base, DryRun, File, Json, Only, Platforms, Release, running
 
 
 def publish(
     file: File = MATRIX,
     only: Only = None,
+    platforms: Platforms = None,
+    release: Release = None,
     as_json: Json = False,
     base: Base = None,
     dry_run: DryRun = False,
@@ -21,12 +24,13 @@ def publish(
         str | None, typer.Option(metavar="KEY", help="Sign, and attach the SBOM, with cosign.")
     ] = None,
 ) -> None:
-    """Push each passing image under a dated tag, then move its cell's tag."""
-    from imgbuild.workflow.publish import Publisher
+    """Push each passing image under a dated tag, then move its cell's tags."""
+    from imgbuild.workflow import release as releasing
+    from imgbuild.workflow.publish import Options
 
-    with running(file, only) as run:
-        publisher = Publisher(run, base=base, require_gpu=require_gpu, dry_run=dry_run, key=sign)
-        outcome = run.each(publisher.publish)
+    options = Options(base=base, require_gpu=require_gpu, dry_run=dry_run, key=sign)
+    with running(file, only, platforms, release) as run:
+        outcome = releasing.Release(run, options).publish()
     output.finish_cells(as_json, outcome)
 
 
@@ -39,9 +43,10 @@ def rollback(
         str | None, typer.Option(help="A dated tag, or YYYYMMDD. By default, what was live before.")
     ] = None,
 ) -> None:
-    """Move a cell's tag back to an image that was live before. Needs no engine."""
+    """Move a cell's tags back to an image that was live before. Needs no engine."""
     from imgbuild.workflow.rollback import roll_back
 
     with running(file, only, writes=False) as run:
-        outcome = run.each(lambda c: roll_back(run.matrix, run.workspace, c, to, dry_run=dry_run))
+        ids = replace(run, matrix=run.matrix.one_for_each_id())
+        outcome = ids.each(lambda c: roll_back(run.matrix, run.workspace, c, to, dry_run=dry_run))
     output.finish_cells(as_json, outcome)

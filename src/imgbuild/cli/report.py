@@ -7,7 +7,7 @@ import typer
 from rich.text import Text
 
 from imgbuild.cli import output
-from imgbuild.cli.options import MATRIX, File, Json, Only, selected
+from imgbuild.cli.options import MATRIX, File, Json, Only, Platforms, Release, selected
 from imgbuild.report import documents, terminal
 from imgbuild.support import files
 from imgbuild.workflow import outputs
@@ -17,6 +17,8 @@ from imgbuild.workflow.workspace import Workspace
 def report(
     file: File = MATRIX,
     only: Only = None,
+    platforms: Platforms = None,
+    release: Release = None,
     as_json: Json = False,
     out: Annotated[
         Path | None, typer.Option("-o", "--out", help="By default, .imgbuild/report.")
@@ -25,21 +27,23 @@ def report(
         list[Path] | None, typer.Option(help="A folder with other jobs' records, at any depth.")
     ] = None,
 ) -> None:
-    """Write the latest results as Markdown, JUnit, HTML and an SBOM for each image."""
+    """Write the latest results as Markdown, JUnit, HTML, a table of tags, and SBOMs."""
     from imgbuild.report import html, junit, markdown, sbom
+    from imgbuild.report.tags_page import tags_page
     from imgbuild.workflow.records import merged
 
-    matrix = selected(file, only)
-    workspace = Workspace(matrix.folder, matrix.cells)
+    matrix = selected(file, only, platforms, release)
+    workspace = Workspace(matrix.folder, matrix.every)
     results = merged(workspace, matrix.cells, records or [])
     texts = {
         "summary.md": markdown.markdown(results),
         "junit.xml": junit.junit(results),
         "index.html": html.html(results),
+        "tags.md": tags_page(results),
     }
     for result in results:
         if result.image.id or result.image.digest:
-            texts[f"{result.id}.cdx.json"] = sbom.sbom(result)
+            texts[f"{result.key}.cdx.json"] = sbom.sbom(result)
     paths = {
         (out or workspace.state / "report") / name: text.encode() for name, text in texts.items()
     }
@@ -48,6 +52,4 @@ def report(
         workspace.note_generated(*paths)
     files.write_all(paths)
     text = terminal.cells(results) + Text("\n" + "".join(f"wrote {path}\n" for path in paths))
-    output.finish(
-        as_json, text, cells=list(map(documents.cell, results)), files=list(map(str, paths))
-    )
+    output.finish(as_json, text, cells=documents.cells(results), files=list(map(str, paths)))

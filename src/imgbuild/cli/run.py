@@ -1,6 +1,7 @@
 """`imgbuild run`. It becomes `docker run`, so terminal, signals and status are exactly Docker's."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import typer
 
 from imgbuild.cli import output
 from imgbuild.errors import BadInput, Unavailable
+from imgbuild.model import Platform
 
 OWN_ERROR = 125
 SETTINGS = {"ignore_unknown_options": True, "allow_interspersed_args": False}
@@ -42,20 +44,22 @@ def run(
         list[str], typer.Argument(metavar="[DOCKER OPTION...] IMAGE [COMMAND...]")
     ],
 ) -> None:
-    """`docker run`, with GPUs where the engine has them and otherwise without."""
-    from imgbuild.engine import transfer
+    """`docker run`, with GPUs where the engine has them. Given no tag, it picks one."""
     from imgbuild.engine.client import Engine
     from imgbuild.engine.containers import CDI_DEVICE, SHM_SIZE, Containers
+    from imgbuild.workflow.fetch import image_to_run
 
     options, name, command = split(arguments)
     program = shutil.which("docker") or shutil.which("podman")
     if not program:
         raise Unavailable("there is no docker command", "Install Docker's command-line client.")
     engine = Engine()
-    if not (image := engine.image(name)):
-        output.note(f"pulling {name}")
-        image = transfer.pull(engine, name)
+    stated = re.search(r"(?:^| )--platform[ =](\S+)", " ".join(options))
+    platform = Platform.of(stated[1].removesuffix("/v8")) if stated else None
+    name, image = image_to_run(engine, name, platform, output.note)
     ours = ["--rm", "--interactive"]
+    if image.platform != engine.platform and not stated:
+        ours.append(f"--platform={image.platform}")
     if sys.stdin.isatty() and sys.stdout.isatty():
         ours.append("--tty")
     if not any(option.startswith(("--shm-size", "--ipc", "--pod")) for option in options):
@@ -67,7 +71,7 @@ def run(
             done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True)
             if done.returncode == 0:
                 ours.append(by_cdi)
-        elif request := Containers(engine).gpu_request(image.id):
+        elif request := Containers(engine, platform=image.platform).gpu_request(image.id):
             ours.append("--gpus=all" if request == "gpus" else by_cdi)
     if "IMGBUILD_DEVICE" in os.environ:
         ours.append("--env=IMGBUILD_DEVICE")

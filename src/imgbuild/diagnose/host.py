@@ -11,7 +11,7 @@ from imgbuild.diagnose import smi
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.client import Engine
 from imgbuild.errors import ImgbuildError
-from imgbuild.model import IMAGE_PLATFORM, Finding
+from imgbuild.model import Finding
 from imgbuild.reference import tables
 from imgbuild.support.text import numbers
 
@@ -89,10 +89,6 @@ def add_engine(host: Host) -> ImgbuildError | None:
         host.findings[-1] = replace(
             host.findings[-1], evidence=("the engine has no NVIDIA runtime, hook or CDI device",)
         )
-    if engine.platform != IMAGE_PLATFORM:
-        message = "the engine is not x86-64, so images run only under emulation"
-        fix = "Point DOCKER_HOST at an x86-64 engine."
-        host.findings += [Finding("cpu-instructions", "warning", message, fix)]
     return None
 
 

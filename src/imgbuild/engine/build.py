@@ -8,6 +8,7 @@ from docker.auth import AuthConfig
 from docker.errors import APIError, StreamParseError
 
 from imgbuild.engine.client import Engine
+from imgbuild.model import Platform
 from imgbuild.support.limits import deadline, timeout
 from imgbuild.support.text import clean
 
@@ -21,8 +22,9 @@ def building(
     engine: Engine,
     context: IO[bytes],
     too_long: Callable[[], Exception],
-    *,
+    platform: Platform,
     date: int,
+    *,
     arguments: Mapping[str, str] | None = None,
     network: str | None = None,
     use_cache: bool = True,
@@ -39,6 +41,7 @@ def building(
                 fileobj=context,
                 custom_context=True,
                 buildargs=dict(arguments or {}),
+                platform=None if platform == engine.platform else platform,
                 network_mode=network,
                 nocache=not use_cache,
                 rm=True,

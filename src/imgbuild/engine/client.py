@@ -20,7 +20,7 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import version_gte
 
 from imgbuild.errors import BadInput, Halt, ImgbuildError, Unavailable
-from imgbuild.model import IMAGE_PLATFORM, Platform
+from imgbuild.model import Platform
 from imgbuild.oci.image import Image
 from imgbuild.support import cancel
 from imgbuild.support.limits import timeout
@@ -201,9 +201,9 @@ class Engine:
         is_local = self.api.base_url == "http+docker://localhost" and root.is_absolute()
         return shutil.disk_usage(root).free if is_local and os.path.exists(root) else None
 
-    def _inspect(self, name: str, platform: Platform) -> Any:
+    def _inspect(self, name: str, platform: Platform | None) -> Any:
         """Docker 28's containerd store describes the host's platform, unless it is given one."""
-        if version_gte(self.api.api_version, "1.49") and not self.is_podman:
+        if platform and version_gte(self.api.api_version, "1.49") and not self.is_podman:
             wanted = {
                 "platform": json.dumps({"os": "linux", "architecture": platform.architecture})
             }
@@ -212,7 +212,7 @@ class Engine:
                 return reply.json()
         return self.api.inspect_image(name)
 
-    def image(self, name: str, platform: Platform = IMAGE_PLATFORM) -> EngineImage | None:
+    def image(self, name: str, platform: Platform | None = None) -> EngineImage | None:
         with self.calling():
             try:
                 found = self._inspect(name, platform)

@@ -13,6 +13,7 @@ from docker.types import DeviceRequest
 
 from imgbuild.engine.client import Engine
 from imgbuild.errors import ImgbuildError
+from imgbuild.model import Platform
 from imgbuild.support import cancel
 from imgbuild.support.limits import deadline, timeout
 
@@ -20,6 +21,7 @@ GpuRequest = Literal["gpus", "cdi", "nothing"]
 CDI_DEVICE = "nvidia.com/gpu=all"
 SHM_SIZE = "8g"  # a limit, not a reservation; Docker's 64 MB kills a data loader's workers
 RUN_LABEL, FOLDER_LABEL = "imgbuild.run", "imgbuild.folder"
+EMULATION_SLOWDOWN = 5  # deadlines are this much longer
 RUN_ID = uuid.uuid4().hex
 
 _REQUESTS = {
@@ -45,6 +47,7 @@ class Outcome:
     status: int | None  # None if it was stopped at the deadline
     out: str
     err: str
+    seconds: int = 0  # its deadline
 
 
 class Running:
@@ -90,8 +93,11 @@ class Running:
 
 
 class Containers:
-    def __init__(self, engine: Engine, folder: str = "") -> None:
+    def __init__(self, engine: Engine, folder: str = "", platform: Platform | None = None) -> None:
         self.engine = engine
+        self.is_emulated = platform not in (None, engine.platform)
+        self.slowdown = EMULATION_SLOWDOWN if self.is_emulated else 1
+        self._platform = {"platform": platform} if self.is_emulated else {}
         self._labels = {RUN_LABEL: RUN_ID, FOLDER_LABEL: folder}
 
     @contextmanager
@@ -109,7 +115,7 @@ class Containers:
                 labels=self._labels,
                 use_config_proxy=False,
                 healthcheck={"test": ["NONE"]},
-                **options,
+                **self._platform | options,
             )["Id"]
         try:
             yield container
@@ -176,18 +182,22 @@ class Containers:
                 api.logs(container, stdout=is_out, stderr=not is_out, tail=20000)
                 for is_out in (True, False)
             )
-        return Outcome(status, out.decode(errors="replace"), err.decode(errors="replace"))
+        texts = out.decode(errors="replace"), err.decode(errors="replace")
+        return Outcome(status, *texts, timeout("TEST", self.slowdown))
 
     def _wait(self, container: str) -> int | None:
         def kill() -> None:
             Engine().api.kill(container)
 
-        with deadline("TEST", kill) as expired, cancel.stopped_by(kill):
-            result = self.engine.api.wait(container, timeout=timeout("TEST") + timeout("SILENCE"))
+        seconds = timeout("TEST", self.slowdown) + timeout("SILENCE")
+        with deadline("TEST", kill, self.slowdown) as expired, cancel.stopped_by(kill):
+            result = self.engine.api.wait(container, timeout=seconds)
         return None if expired.is_set() else int(result["StatusCode"])
 
     def gpu_request(self, image: str) -> GpuRequest | None:
         """How this engine gives out GPUs, found by asking. Only the container can confirm it."""
+        if self.is_emulated:
+            return None
         # Podman drops requests with no error: `--gpus` always, and CDI's too in Podman 4.
         if self.engine.is_podman:
             obeyed = self._grants(image, "cdi") and not self._grants(image, "nothing")

@@ -9,11 +9,11 @@ from docker.utils import parse_repository_tag
 
 from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
 from imgbuild.errors import Unavailable
-from imgbuild.model import IMAGE_PLATFORM
+from imgbuild.model import Platform
 from imgbuild.oci import logins
 
 
-def pull(engine: Engine, name: str) -> EngineImage:
+def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
     repository, reference = parse_repository_tag(name)
     host = logins.split_name(name)[0]
     login = logins.login_for(host)
@@ -25,7 +25,7 @@ def pull(engine: Engine, name: str) -> EngineImage:
                 stream=True,
                 decode=True,
                 auth_config=login,
-                platform=IMAGE_PLATFORM,
+                platform=platform,
             )
             with engine.streaming():
                 problem = next(filter(None, map(stream_error, events)), None)
@@ -33,7 +33,7 @@ def pull(engine: Engine, name: str) -> EngineImage:
             problem = str(error.explanation)
     if problem and "no space left" in problem:
         raise disk_full()
-    if problem or not (image := engine.image(name)):
+    if problem or not (image := engine.image(name, platform)):
         fix = "Check the name and the network, or use an image that the engine has."
         refused = any(word in str(problem).lower() for word in ("auth", "denied"))
         raise Unavailable(

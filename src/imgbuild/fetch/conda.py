@@ -13,10 +13,8 @@ from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.fetch import settings
 from imgbuild.fetch.download import INDEX_FIX, Remote
-from imgbuild.model import IMAGE_PLATFORM
 from imgbuild.support import files
 
-SUBDIR: Any = IMAGE_PLATFORM.conda_subdir
 GLIBC = "2.28"  # the oldest that a base may have
 _T = TypeVar("_T")
 _one_at_a_time = threading.Lock()
@@ -44,9 +42,9 @@ def wait(work: Coroutine[Any, Any, _T]) -> _T:
         raise Unavailable(f"cannot read conda-forge: {error}", INDEX_FIX) from error
 
 
-def records(name: str) -> list[rattler.RepoDataRecord]:
-    found = wait(gateway().query([channel()], [SUBDIR, "noarch"], [name], recursive=False))
-    return [record for subdir in found for record in subdir]
+def records(name: str, subdir: Any) -> list[rattler.RepoDataRecord]:
+    found = wait(gateway().query([channel()], [subdir, "noarch"], [name], recursive=False))
+    return [record for listed in found for record in listed]
 
 
 def as_remote(record: rattler.RepoDataRecord) -> Remote:
@@ -67,9 +65,10 @@ def as_remote(record: rattler.RepoDataRecord) -> Remote:
     )
 
 
-def releases(name: str) -> list[Remote]:
+def releases(name: str, subdir: str) -> list[Remote]:
     """Every build of a package, oldest first."""
-    return [as_remote(r) for r in sorted(records(name), key=lambda r: (r.version, r.build_number))]
+    found = sorted(records(name, subdir), key=lambda r: (r.version, r.build_number))
+    return list(map(as_remote, found))
 
 
 def solve(
@@ -77,7 +76,9 @@ def solve(
 ) -> list[Remote]:
     """Solve for an image, keeping the files in `prefer` where the specs allow."""
     names = {file.rpartition("/")[2].rsplit("-", 2)[0] for file in prefer}
-    kept = [r for name in names for r in records(name) if f"{r.subdir}/{r.file_name}" in prefer]
+    kept = [
+        r for name in names for r in records(name, subdir) if f"{r.subdir}/{r.file_name}" in prefer
+    ]
     system = {"__glibc": GLIBC, "__linux": "4.18", "__unix": "0"}
     if subdir.startswith("osx"):  # this machine's own Python, which compiles bytecode
         system = {"__osx": "13", "__unix": "0"}

@@ -1,4 +1,4 @@
-"""Finding Linux x86-64 wheels on Python package indexes."""
+"""Finding Linux wheels on Python package indexes."""
 
 import re
 from collections import defaultdict
@@ -21,7 +21,7 @@ from imgbuild.errors import Unavailable
 from imgbuild.fetch import settings
 from imgbuild.fetch.download import INDEX_FIX, Remote, reaching
 from imgbuild.fetch.indexes import Search
-from imgbuild.model import Index
+from imgbuild.model import AMD64, Index, Platform
 from imgbuild.reference.pythons import closest_first, pythons_of
 from imgbuild.support import files
 from imgbuild.support.text import numbers
@@ -49,7 +49,7 @@ def _read_page(index: Index, name: str) -> list[_File]:
     with reaching(f"{name} from {index.public}"), settings.Session() as session:
         reply = session.get(index.page(name), headers={"Accept": pypi_simple.ACCEPT_ANY})
         # PyTorch's index answers 403 for what it lacks.
-        is_pytorchs = re.search("/cu[0-9]+/", index.page(name))
+        is_pytorchs = re.search("/(cu[0-9]+|cpu)/", index.page(name))
         if reply.status_code == 404 or (is_pytorchs and reply.status_code == 403):
             return []
         reply.raise_for_status()
@@ -91,18 +91,19 @@ def _remote(name: str, version: str, index: Index, file: _File) -> Remote:
         file=file.filename,
         url=url.geturl(),
         sha256=file.digests.get("sha256"),
-        pythons=tuple(pythons_of(file.filename)),
         yanked=file.is_yanked,
     )
 
 
-def releases(name: str, indexes: Sequence[Index] | None = None) -> list[Remote]:
+def releases(
+    name: str, indexes: Sequence[Index] | None = None, platform: Platform = AMD64
+) -> list[Remote]:
     """One wheel for each release, oldest first."""
     wheels: dict[Version, dict[str, tuple[Index, _File]]] = defaultdict(dict)
     for index, file in sorted(
         next(_pages(name, indexes)), key=lambda p: (not p[1].is_yanked, p[1].filename)
     ):
-        for python in pythons_of(file.filename):
+        for python in pythons_of(file.filename, platform):
             wheels[parse_wheel_filename(file.filename)[1]][python] = index, file
     found = []
     for version, by_python in sorted(wheels.items()):

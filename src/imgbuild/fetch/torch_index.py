@@ -1,4 +1,4 @@
-"""PyTorch's own index, which has a build of each release for several CUDAs."""
+"""PyTorch's own index, which has a build of each release for several CUDAs, and for the CPU."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from imgbuild.fetch import pypi
 from imgbuild.fetch.download import Remote
 from imgbuild.fetch.settings import with_login
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.model import Index
+from imgbuild.model import Index, Platform
 from imgbuild.spec.project.indexes import remote
 from imgbuild.support import cancel
 
@@ -25,7 +25,7 @@ VARIABLE = "IMGBUILD_TORCH_INDEX"
 def home() -> str:
     """The folder that holds cu126 and the rest: a mirror, or wherever uv says that it is."""
     if mirror := os.environ.get(VARIABLE):
-        return with_login(re.sub(r"/(cu[0-9]+/?)?$", "", mirror))
+        return with_login(re.sub(r"/((cu[0-9]+|cpu)/?)?$", "", mirror))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in").write_text("torch")
         command = [uv.find_uv_bin(), "pip", "compile", "in", "--torch-backend=cu126", "-vv"]
@@ -40,13 +40,14 @@ def _page(build: str, name: str) -> Index:
     return remote(f"{home()}/{build}/{name}/", flat=True)
 
 
-def releases(name: str, cuda: str) -> list[Remote]:
-    return pypi.releases(name, [_page(f"cu{cuda.replace('.', '')}", name)])
+def releases(name: str, build: str, platform: Platform) -> list[Remote]:
+    """`build` is such as cu126, or cpu."""
+    return pypi.releases(name, [_page(build, name)], platform)
 
 
 def page_of(name: str, version: str) -> Index | None:
     """Where a release such as torch 2.8.0+cu126 is from."""
-    build = re.search(r"\+(cu[0-9]+)$", version)
+    build = re.search(r"\+(cu[0-9]+|cpu)$", version)
     return _page(build[1], name) if build and name in OWN_PACKAGES else None
 
 

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from imgbuild import catalogue
-from imgbuild.model import Library, Versions
+from imgbuild.model import AMD64, Library, Platform, Versions
 from imgbuild.reference import sonames
 from imgbuild.scan.metadata import Distribution
 from imgbuild.scan.tree import Tree
@@ -53,6 +53,7 @@ class Framework:
     runtime_differs = False  # whether its versions are other than its runtime's
     wheel_names: tuple[str, ...]
     cpu_wheel: str | None = None  # a CPU build that installs over the same files
+    cuda_on_arm_from: str | None = "0"  # the first release that has CUDA on Arm, if any does
     cuda_extras: tuple[str, ...] = ()  # the extras under which its wheels name NVIDIA's
     package: str  # matches the names of its package folders
     marker: str  # matches the name of a library that every build has
@@ -78,9 +79,13 @@ class Framework:
         """The GPU builds of a release, in order of preference."""
         return [((self.wheel_names[0], version),)]
 
-    def releases(self) -> list[str]:
+    def cpu_build(self, version: str, platform: Platform) -> Variant:
+        """The wheels of a release's CPU build."""
+        return ((self.cpu_wheel or self.wheel_names[0], version),)
+
+    def releases(self, platform: Platform = AMD64) -> list[str]:
         """The releases that the catalogue has, oldest first."""
-        builds = (each for name in self.wheel_names for each in catalogue.builds(name))
+        builds = (each for name in self.wheel_names for each in catalogue.builds(name, platform))
         return sorted({each.version for each in builds if each.libraries}, key=Version)
 
     def cuda_libraries(self, version: str) -> list[str]:

@@ -1,6 +1,7 @@
 """No framework: Python, and the CUDA libraries that the row's packages need."""
 
 from imgbuild.frameworks.base import Framework, Variant
+from imgbuild.model import AMD64, Platform
 from imgbuild.reference import sonames, tables
 from imgbuild.support.text import numbers
 
@@ -16,7 +17,7 @@ class Cuda(Framework):
     def variants(self, version: str) -> list[Variant]:
         return [()]
 
-    def releases(self) -> list[str]:
+    def releases(self, platform: Platform = AMD64) -> list[str]:
         """NVIDIA's wheels of NVRTC and the runtime start at 11.7."""
         return [name for name in tables.TOOLKITS if numbers(name) >= (11, 7)]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from types import MappingProxyType
 
 from imgbuild.frameworks.base import Framework, Install, Variant
-from imgbuild.model import Versions
+from imgbuild.model import Platform, Versions
 from imgbuild.support.text import numbers
 
 
@@ -35,6 +35,9 @@ class Jax(Framework):
             tuple((f"jax-cuda{major}-{part}", version) for part in ("plugin", "pjrt"))
             for major in (12, 13)
         ]
+
+    def cpu_build(self, version: str, platform: Platform) -> Variant:
+        return (("jaxlib", version),)
 
     def companions(self, version: str) -> list[str]:
         return [f"jax=={version}", f"jaxlib<={version}"]  # the older ones do not require jaxlib

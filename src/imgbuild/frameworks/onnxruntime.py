@@ -10,6 +10,7 @@ class OnnxRuntime(Framework):
     name = runtime = "onnxruntime"
     wheel_names = ("onnxruntime-gpu", "onnxruntime")
     cpu_wheel = "onnxruntime"
+    cuda_on_arm_from = "1.29"
     cuda_extras = ("cuda", "cudnn")
     package = "onnxruntime"
     at_import = r"onnxruntime_pybind11_state\.|libonnxruntime\.so"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from types import MappingProxyType
 
 from imgbuild.frameworks.base import Framework, Install, Variant
-from imgbuild.model import Versions
+from imgbuild.model import AMD64, Platform, Versions
 from imgbuild.support.text import numbers
 
 # Before 2.14 a wheel states only cuDNN's major. The minors are from TensorFlow's table of tested
@@ -29,8 +29,15 @@ def _stated(install: Install, name: str) -> str | None:
 
 class TensorFlow(Framework):
     name = runtime = "tensorflow"
-    wheel_names = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu", "tf-nightly")
+    wheel_names = (
+        "tensorflow",
+        "tensorflow-gpu",
+        "tensorflow-cpu",
+        "tensorflow-cpu-aws",
+        "tf-nightly",
+    )
     cpu_wheel = "tensorflow-cpu"
+    cuda_on_arm_from = None
     cuda_extras = ("and-cuda",)
     package = "tensorflow|tensorflow_core"
     marker = at_import = r"_pywrap_tensorflow(_internal)?\.so|libtensorflow(_cc|_framework)?\.so"
@@ -42,6 +49,13 @@ class TensorFlow(Framework):
 
     def variants(self, version: str) -> list[Variant]:
         return [(("tensorflow-gpu" if numbers(version) < (2, 1) else "tensorflow", version),)]
+
+    def cpu_build(self, version: str, platform: Platform) -> Variant:
+        """On Arm, `tensorflow` 2.10 to 2.15 is an empty wheel that asks for Amazon's build."""
+        if platform == AMD64:
+            return (("tensorflow" if numbers(version) < (1, 15) else "tensorflow-cpu", version),)
+        is_amazons = (2, 10) <= numbers(version) < (2, 16)
+        return (("tensorflow-cpu-aws" if is_amazons else "tensorflow", version),)
 
     def stated_cuda(self, install: Install) -> str | None:
         return _stated(install, "cuda")

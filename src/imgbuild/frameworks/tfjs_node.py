@@ -5,6 +5,7 @@ The package's own installer downloads a libtensorflow that can be neither locked
 
 from imgbuild.frameworks.base import Variant
 from imgbuild.frameworks.libtensorflow import LibTensorFlow
+from imgbuild.model import AMD64, Platform
 
 PACKAGE = "@tensorflow/tfjs-node-gpu"
 
@@ -18,5 +19,8 @@ class TfjsNode(LibTensorFlow):
     def variants(self, version: str) -> list[Variant]:
         return [(("tensorflow", "2.15.1"),), (("tensorflow", "2.19.1"),)]
 
-    def releases(self) -> list[str]:
+    def cpu_build(self, version: str, platform: Platform) -> Variant:
+        return super().cpu_build(self.variants(version)[0][0][1], platform)
+
+    def releases(self, platform: Platform = AMD64) -> list[str]:
         return []

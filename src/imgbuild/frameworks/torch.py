@@ -16,6 +16,7 @@ class Torch(Framework):
     on_gpu = r"libtorch_cuda_linalg\.so"
     linked_as = r"lib(torch(_python|_cpu|_cuda(_cu|_cpp)?)?|c10(_cuda)?|shm|caffe2_nvrtc)\.so$"
     preloads = has_own_index = True
+    cuda_on_arm_from = "2.11"
     modules = ("torch",)
 
     def companions(self, version: str) -> list[str]:

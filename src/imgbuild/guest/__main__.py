@@ -31,7 +31,11 @@ def doctor(as_json: bool) -> int:
     rows = known.get("table", {}).get("archs", {})
     served = [arch for arch, row in rows.items() if "refusal" not in row]
     print("image     {}".format(known.get("id", known["framework"] + " (not sealed)")))
-    print("serves    {}".format(", ".join(served) or "unknown"))
+    print(
+        "serves    {}".format(
+            ", ".join(served) or ("the CPU" if known.get("is_cpu") else "unknown")
+        )
+    )
     print(f"mode      {mode}")
     for gpu in decision.gpus:
         state = gpu["refusal"]["reason"] if gpu.get("refusal") else "is used"

@@ -69,6 +69,14 @@ def decide(
     return Decision("gpu", "some-served", reason, first["fix"], visible, gpus, by_bus=True)
 
 
+def in_cpu_image(mode: str, probe: Callable[[], Json]) -> Decision:
+    """It speaks only where there is a GPU that it leaves idle."""
+    gpus = probe().get("gpus") if mode == "auto" else None
+    fix = "For the GPU, use another tag; `imgbuild pick` lists those of a repository."
+    reason = "this is a CPU image" + (f", which has no code for {_names(gpus)}" if gpus else "")
+    return _cpu("cpu-image", reason, fix if gpus or mode == "gpu" else "")
+
+
 def _unknown(foreign: Optional[str]) -> Tuple[str, str]:
     if foreign:
         return (

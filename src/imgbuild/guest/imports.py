@@ -22,7 +22,7 @@ from typing import IO, List
 from . import launcher
 from .decide import Json
 
-_DEADLINE = 180  # seconds
+_DEADLINE = 180 * int(os.environ.get("IMGBUILD_SLOWDOWN") or 1)  # seconds
 _MODULE = re.compile(r"([A-Za-z_][\w/]*)(\.py|(\.[\w-]+)?\.so)")
 # What careless wheels install by accident, and what was never meant to be imported alone.
 _LITTER = re.compile(

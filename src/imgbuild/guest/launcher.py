@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import List, Optional
 
 from . import driver, pools
-from .decide import Decision, Json, decide, message
+from .decide import Decision, Json, decide, in_cpu_image, message
 
 MANIFEST = driver.HOME + "/manifest.json"
 _STACK = driver.HERE + "/stack.json"
@@ -82,6 +82,8 @@ def _inherited(question: List[Optional[str]]) -> Optional[Decision]:
 def fresh_decision(known: Json, foreign: Optional[str] = None) -> Decision:
     wanted = mode()
     _inherited([])
+    if known.get("is_cpu"):
+        return in_cpu_image(wanted, lambda: driver.probe(os.environ, say))
     # After `pip install` of another version, the sealed verdicts are about something else.
     unchanged = all(map(os.path.exists, known.get("measured", ())))
     table = known.get("table") if unchanged else None

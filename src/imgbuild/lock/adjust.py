@@ -25,7 +25,8 @@ class Adjuster:
 
     def next_change(self, steering: Steering, found: Attempt) -> tuple[Steering, list[str]]:
         """The steering to try next, which is the same if nothing is left, and notes on it."""
-        more = {text: who for text, who in self._additions(found) if text not in steering.added}
+        additions = () if self.targets.cpu else self._additions(found)
+        more = {text: who for text, who in additions if text not in steering.added}
         notes = [
             f"added {listing(name_of(text) for text in more if more[text] == who)} for {who}"
             for who in dict.fromkeys(more.values())
@@ -46,6 +47,8 @@ class Adjuster:
             if is_numpy and is_free and NUMPY_1 not in steering.limits:
                 limits = (*steering.limits, NUMPY_1)
                 return replace(steering, limits=limits), [f"chose {NUMPY_1} for {name}"]
+        if self.targets.cpu:
+            return steering, []
         cudnn = found.around.versions().get("nvidia-cudnn-cu12", "0")
         limit = f"nvidia-cudnn-cu12<{CUDNN_DROPS_OLD_GPUS}"
         is_too_new = self._has_old_gpu() and numbers(cudnn) >= numbers(CUDNN_DROPS_OLD_GPUS)

@@ -15,7 +15,7 @@ from imgbuild.model import DEFAULT_BASE, Artifact, Assessment, Finding, Library,
 from imgbuild.reference import facts, sonames
 from imgbuild.support import sets
 from imgbuild.support.text import agree, numbers, some_of
-from imgbuild.verdict import judging, problems, required, together
+from imgbuild.verdict import cpu_image, judging, problems, required, together
 from imgbuild.verdict.judge import unknown, worst
 from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.kernels import is_vendor_decider
@@ -81,6 +81,8 @@ class InLock:
         return found if found and agree(found.version, wanted) else None
 
     def find(self, package: Artifact, library: Library, name: str) -> Presence:
+        if self.choice.targets.cpu and name not in self._names and cpu_image.is_for_cuda(name):
+            return "absent"
         if name in self._names or re.match(self.choice.framework.linked_as, name):
             return "found"
         if sonames.family(name):
@@ -207,9 +209,14 @@ def _measured(
 def assess(around: InLock) -> tuple[Assessment, list[Judged]]:
     """Return the predicted verdicts on the image, and each package as it was judged."""
     choice, pins, entries, unread = around.choice, around.pins, around.entries, around.unread
+    bundled = tuple(pin.name for pin in pins if pin.layer in ("large", "small"))
+    if choice.targets.cpu:
+        build = [replace(each, depends=bundled) for each in choice.build]
+        found, judged = cpu_image.judge(build, entries, around, around.demands, "predicted")
+        said = (*found.findings, *([_unread(unread)] if unread else ()))
+        return replace(choice.assessment, findings=said), judged
     ours = []
     if choice.judged:
-        bundled = tuple(pin.name for pin in pins if pin.layer in ("large", "small"))
         ours = [
             replace(choice.judged, entry=replace(choice.judged.entry, depends=bundled), findings=[])
         ]

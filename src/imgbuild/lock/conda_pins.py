@@ -11,21 +11,28 @@ from imgbuild.errors import CellFailed
 from imgbuild.fetch import conda
 from imgbuild.fetch.download import Remote
 from imgbuild.lock.lockfile import Layer, Lock, Pin
-from imgbuild.model import DEFAULT_BASE, Requirements
+from imgbuild.model import AMD64, ARM64, DEFAULT_BASE, Platform, Requirements
 from imgbuild.reference import tables
 from imgbuild.support.text import agree, listing, numbers
 
-# Every nvcc from 12.0 on accepts this gcc, and what it builds runs on the oldest base allowed.
-_GCC = (f"gxx_impl_{conda.SUBDIR} 12.*", f"sysroot_{conda.SUBDIR} 2.17.*")
-_COMPILER = (*_GCC, "make", "pkg-config")
+# Every nvcc for the platform accepts this gcc, and what it builds runs on the oldest base allowed.
+_COMPILERS = {
+    AMD64: ("gxx_impl_linux-64 12.*", "sysroot_linux-64 2.17.*", "make", "pkg-config"),
+    ARM64: ("gxx_impl_linux-aarch64 13.*", "sysroot_linux-aarch64 2.28.*", "make"),
+}
 _FRAMEWORKS = re.compile("pytorch|libtorch|tensorflow(-base)?|jaxlib")
 
 
 def _solve(
-    specs: Sequence[str], layer: Layer, previous: Lock | None, limits: Sequence[str] = ()
+    specs: Sequence[str],
+    platform: Platform,
+    layer: Layer,
+    previous: Lock | None,
+    limits: Sequence[str] = (),
 ) -> list[Remote]:
     prefer = [str(pin.file) for pin in (previous.conda if previous else ()) if pin.layer == layer]
-    return sorted(conda.solve(specs, conda.SUBDIR, prefer, limits), key=lambda remote: remote.name)
+    solved = conda.solve(specs, platform.conda_subdir, prefer, limits)
+    return sorted(solved, key=lambda remote: remote.name)
 
 
 def _pins(remotes: Sequence[Remote], layer: Layer) -> list[Pin]:
@@ -42,36 +49,41 @@ def python_spec(python: str) -> str:
 
 
 def interpreter(
-    wanted: Requirements, python: str, wheel_pins: Sequence[Pin], previous: Lock | None
+    wanted: Requirements,
+    platform: Platform,
+    python: str,
+    wheel_pins: Sequence[Pin],
+    previous: Lock | None,
 ) -> list[Pin]:
     """A package that conda and a wheel both need is installed once, as a wheel."""
     framework = frameworks.ALL[wanted.framework]
-    specs = [python_spec(python), "tini", *framework.conda, *wanted.packages.conda]
+    init = ["tini"] if platform == AMD64 else []  # lock/python.py adds the one for Arm
+    specs = [python_spec(python), *init, *framework.conda, *wanted.packages.conda]
     wheels = {pin.name: pin.version for pin in wheel_pins} if wanted.packages.conda else {}
 
     def is_also_a_wheel(remote: Remote) -> bool:
         return remote.needs_python and canonicalize_name(remote.name) in wheels
 
-    solved = _solve(specs, "python", previous)
+    solved = _solve(specs, platform, "python", previous)
     if own := [r.name for r in solved if _FRAMEWORKS.fullmatch(r.name) and framework.wheel_names]:
         fix = "Take what needs it from a package index, under `packages` or `pip:`."
         raise CellFailed("python-dependency", f"a conda package brings conda's own {own[0]}", fix)
     # Other conda packages are compiled against these, so they must be near the wheels' versions.
     compiled = (r.name for r in solved if is_also_a_wheel(r) and not r.file.startswith("noarch/"))
-    if limits := [f"{name} {_series(name, wheels[canonicalize_name(name)])}" for name in compiled]:
-        solved = _solve(specs, "python", previous, limits)
+    if limits := [f"{n} {_series(n, wheels[canonicalize_name(n)], platform)}" for n in compiled]:
+        solved = _solve(specs, platform, "python", previous, limits)
     return _pins([remote for remote in solved if not is_also_a_wheel(remote)], "python")
 
 
-def _series(name: str, version: str) -> str:
+def _series(name: str, version: str, platform: Platform) -> str:
     """The wheel's series, or failing that the nearest older one that conda-forge has."""
     series = "{}.{}".format(*numbers(version), 0)
-    has = any(agree(each.version, series) for each in conda.releases(name))
+    has = any(agree(each.version, series) for each in conda.releases(name, platform.conda_subdir))
     return f"{series}.*" if has else f"<{series}"
 
 
-def compiler(previous: Lock | None) -> list[Pin]:
-    return _pins(_solve(_COMPILER, "compiler", previous), "compiler")
+def compiler(platform: Platform, previous: Lock | None) -> list[Pin]:
+    return _pins(_solve(_COMPILERS[platform], platform, "compiler", previous), "compiler")
 
 
 def nvcc(choice: FrameworkChoice, needing: Sequence[str], previous: Lock | None) -> list[Pin]:
@@ -80,7 +92,8 @@ def nvcc(choice: FrameworkChoice, needing: Sequence[str], previous: Lock | None)
     Nothing is pinned if the base has to supply it, or if the packages can do without.
     """
     wanted, targets, cuda = choice.wanted, choice.targets, str(choice.built_for_cuda)
-    every = {".".join(each.version.split(".")[:2]) for each in conda.releases("cuda-nvcc")}
+    offered = conda.releases("cuda-nvcc", targets.platform.conda_subdir)
+    every = {".".join(each.version.split(".")[:2]) for each in offered}
     same = sorted((each for each in every if numbers(each)[0] == numbers(cuda)[0]), key=numbers)
     needing = [name for name in needing if name not in wanted.packages.optional]
     if not same and (wanted.base != DEFAULT_BASE or not needing):
@@ -88,7 +101,7 @@ def nvcc(choice: FrameworkChoice, needing: Sequence[str], previous: Lock | None)
     if not same:
         raise CellFailed(
             "nvcc-missing",
-            f"{listing(needing)} needs the nvcc of CUDA {cuda}, and conda-forge has none",
+            f"{listing(needing)} needs the nvcc of CUDA {cuda}, which conda-forge lacks",
             "Choose a `version` that was built for CUDA 12 or later, or a `base` with that nvcc. "
             f"If it builds without its CUDA code, add `optional: [{', '.join(needing)}]`.",
         )
@@ -100,5 +113,5 @@ def nvcc(choice: FrameworkChoice, needing: Sequence[str], previous: Lock | None)
             "no-kernel-for-gpu", message, "Choose another `version`, or other `archs`."
         )
     parts = ("version", "nvcc-impl", "cudart-dev", "driver-dev", "profiler-api")
-    specs = [*_COMPILER, *(f"cuda-{part} {chosen[0]}.*" for part in parts)]
-    return _pins(_solve(specs, "nvcc", previous), "nvcc")
+    specs = [*_COMPILERS[targets.platform], *(f"cuda-{part} {chosen[0]}.*" for part in parts)]
+    return _pins(_solve(specs, targets.platform, "nvcc", previous), "nvcc")

@@ -56,16 +56,17 @@ class Fitter:
         ):
             tried.add(name)
             fault = best.faults(name)[0]
-            if name in best.errors:
+            if name in best.errors and not (self.targets.cpu and fault.remedy):
                 self.finder.announce(f"{fault.message}; looking for a release that fits")
-            better = None if self._is_pinned(name) else self._search(name, best)
+            is_for_gpus = self.targets.cpu and fault.remedy  # and so is every other release
+            better = None if self._is_pinned(name) or is_for_gpus else self._search(name, best)
             if better and (name in best.errors or _moves_only(name, best, better)):
                 release = next(pin.version for pin in better.pins if pin.name == name)
                 notes.append(f"chose {name} {release}, since {fault.message}")
                 best = replace(better, limits=(*best.limits, f"{name}=={release}"))
             elif name in best.errors and not advises:
                 break
-            elif name in best.errors:
+            elif name in best.errors and not is_for_gpus:
                 fixes[name] = self._advice(name, best) + self._or_compile(name, best)
         findings = (
             replace(
@@ -87,7 +88,8 @@ class Fitter:
         return bool({"==", "==="} & set(self._stated(name)))
 
     def _advice(self, name: str, best: Attempt) -> str:
-        beside = f"{self.wanted.framework} {self.wanted.version} and {listing(self.targets.archs)}"
+        served = listing(self.targets.archs or ["the CPU"])
+        beside = f"{self.wanted.framework} {self.wanted.version} and {served}"
         if self._stated(name) and (
             found := self._catalogued(name, best) or self._search(name, best, freed=True)
         ):
@@ -102,7 +104,7 @@ class Fitter:
 
     def _catalogued(self, name: str, start: Attempt) -> Attempt | None:
         """A release that fits, among those that need no download to be judged."""
-        for known in reversed(catalogue.builds(name)):
+        for known in reversed(catalogue.builds(name, self.targets.platform)):
             steering = Steering(limits=(*start.limits, f"{name}=={known.version}"), freed=name)
             with suppress(CellFailed):
                 if self.allowance.remains() and not (found := self._attempt(steering, name)).faults(
@@ -114,7 +116,7 @@ class Fitter:
     def _or_compile(self, name: str, best: Attempt) -> str:
         version = next(pin.version for pin in best.pins if pin.name == name)
         can_mend = all(f.cause != "driver-too-old" for f in best.faults(name))
-        has_nvcc = numbers(self.cuda) >= (12,)
+        has_nvcc = numbers(self.cuda) >= (12,) or self.targets.cpu
         if can_mend and has_nvcc and pypi.sdist(name, version, self.finder.indexes(name)):
             return f" Or compile {version} for this row from its sdist: `from_source: [{name}]`."
         return ""

@@ -15,19 +15,22 @@ from imgbuild.choose.predict import predict
 from imgbuild.errors import Unavailable
 from imgbuild.lock.assess import InLock, assess
 from imgbuild.lock.lockfile import Layer, Lock, LockResult, Pin
-from imgbuild.model import Assessment, Requirements, Targets
+from imgbuild.model import Assessment, Platform, Requirements, Targets
 from imgbuild.verdict.required import required_names, requirement
 
 
 def predicted(
     wanted: Requirements, targets: Targets, stale: Lock | None, finder: Finder
 ) -> LockResult:
-    refusals = []
+    refusals, asked = (
+        [],
+        list(_asked_of_framework(wanted, targets.platform)) if wanted.floats else [],
+    )
     for release in floating.candidates(wanted, targets, finder):
-        if wanted.floats and not all(release in each for each in _asked_of_framework(wanted)):
+        if not all(release in each for each in asked):
             continue
         exact = replace(wanted, version=release)
-        choice = predict(exact, targets, stale.versions() if stale else {}, finder)
+        choice = predict(exact, targets, stale.versions() if stale else {}, finder, wanted.version)
         if isinstance(choice, Assessment):
             refusals.append(LockResult(release, choice))
             continue
@@ -47,11 +50,11 @@ def predicted(
     return refusals[0]
 
 
-def _asked_of_framework(wanted: Requirements) -> Iterator[SpecifierSet]:
+def _asked_of_framework(wanted: Requirements, platform: Platform) -> Iterator[SpecifierSet]:
     """The framework versions that the row's pinned packages allow, where those are measured."""
     framework = frameworks.ALL[wanted.framework]
     for package in map(requirement, wanted.packages.named if framework.wheel_names else ()):
-        for known in catalogue.measured(canonicalize_name(package.name)):
+        for known in catalogue.measured(canonicalize_name(package.name), platform):
             if str(package.specifier) == f"=={known.version}":
                 stated = map(requirement, known.depends)
                 yield from (each.specifier for each in stated if each.name == framework.known_as)
@@ -82,7 +85,8 @@ def _exact_pins(choice: FrameworkChoice, stale: Lock | None) -> list[Pin]:
         if name in before and specifier.contains(before[name].version):
             pins[name] = before[name]
         elif exact:
-            builds = catalogue.measured(name) if name in seen else catalogue.builds(name)
+            find = catalogue.measured if name in seen else catalogue.builds
+            builds = find(name, choice.targets.platform)
             known = [each.sha256 for each in builds if Version(each.version) == Version(exact[0])]
             if known or layer != "large":
                 hashes = (*known, "0" * 64)  # a pin needs one, and this one matches no file

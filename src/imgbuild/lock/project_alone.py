@@ -12,6 +12,7 @@ from imgbuild.lock.lockfile import Pin
 from imgbuild.lock.uv import Resolved, resolving
 from imgbuild.model import Requirements, Targets
 from imgbuild.reference.pythons import closest_first
+from imgbuild.spec import cpu
 
 
 def _resolve(wanted: Requirements, targets: Targets, framework: str = "") -> dict[str, Resolved]:
@@ -22,7 +23,7 @@ def _resolve(wanted: Requirements, targets: Targets, framework: str = "") -> dic
     with resolving(wanted, targets, wanted.python or closest_first(allowed)[0]) as tool:
         if framework:
             limits.append(framework + floating.specifier(wanted))
-        options = tool.row_options(limits)
+        options = tool.row_options(limits, without=cpu.FOR_GPUS if targets.cpu else ())
         if framework:
             tool.allow_from_default_index([framework], options)
         lines = [*packages.named, *(sources.line(source, ()) for source in packages.sources)]

@@ -14,8 +14,9 @@ from imgbuild.fetch import torch_index
 from imgbuild.lock import dependency_files, sources
 from imgbuild.lock.lockfile import Layer, Pin, SourcePin
 from imgbuild.lock.uv import Resolved, Uv, resolving
-from imgbuild.model import Requirements
+from imgbuild.model import ARM64, Requirements
 from imgbuild.reference import sonames
+from imgbuild.spec import cpu
 from imgbuild.spec.project.stated import name_of
 
 
@@ -100,22 +101,33 @@ def resolve(
     is_python = framework.language == "python"
     if is_python:
         roots += [*framework.companions(wanted.version), "pip"]
+    if choice.targets.platform == ARM64:  # not every mirror of conda-forge has tini for it
+        roots.append("dumb-init")
     is_from_index = framework.has_own_index and not (own or wanted.index)
     pages = torch_index.pages_beside(choice.build[0].version) if is_from_index else ()
+    left_out, twins = list(steering.dropped), []
+    if choice.targets.cpu:
+        kept_in = {*map(name_of, (*named, *builds)), framework.runtime}
+        left_out += (name for name in cpu.FOR_GPUS if name not in kept_in)
+        # Packages that ask for the framework by its usual name still hold it to a version.
+        if framework.runtime == "tensorflow" != choice.build[0].name:
+            twins = [f"tensorflow=={choice.build[0].version}"]
+            left_out += (n for n in framework.wheel_names[1:] if n != choice.build[0].name)
 
     with resolving(wanted, choice.targets, python, choice.built_for_cuda, pages) as tool:
-        caps = [*framework.caps(wanted.version), *constraints, *steering.limits]
+        caps = [*framework.caps(wanted.version), *twins, *constraints, *steering.limits]
         # As constraints, these say where a package is without asking for it.
         caps += (sources.line(source, prefer.sources) for source in packages.indirect_sources)
         lines = [sources.line(source, prefer.sources) for source in packages.sources]
         kept = [f"{pin.name}=={pin.version}" for pin in prefer.pins]
         kept += (f"{pin.name}=={pin.version}" for pin in prefer.sources if pin.kind == "index")
-        options = tool.row_options(caps, choice.cuda.overrides, steering.dropped)
+        options = tool.row_options(caps, choice.cuda.overrides, left_out)
         options += (f"--only-binary={name_of(text)}" for text in steering.limits)
         tool.allow_from_default_index([*roots, *steering.added], options)
         # uv settles what comes first. After the newest NumPy, it would take a vLLM from years ago.
         resolved = tool.pins([*named, *lines, *roots, *steering.added], kept, *options)
         _check_bindings(tool, resolved)
+        resolved = {n: each for n, each in resolved.items() if n not in map(name_of, twins)}
         # uv lists files only in a pylock.toml, and dependents only in a requirements.txt.
         exact = [
             f"{name}=={each.version}" if each.version else f"{name} @ {each.address}"

@@ -43,7 +43,8 @@ class Resolver:
         tried: list[LockResult] = []
         allowance = Allowance("SEARCH")
         for release in self._releases():
-            choice = predict(replace(wanted, version=release), self.targets, pins, self.finder)
+            exact = replace(wanted, version=release)
+            choice = predict(exact, self.targets, pins, self.finder, wanted.version)
             if isinstance(choice, Assessment):
                 refusals.append(LockResult(release, choice))
                 continue
@@ -74,9 +75,9 @@ class Resolver:
         newest = None
         found = [e for e in floating.candidates(wanted, self.targets, self.finder) if e != kept]
         row = BareRow.of(wanted, self.targets)
+        known = () if self.targets.cpu else framework.releases(self.targets.platform)
         is_hopeless = not wanted.index and all(
-            each in framework.releases() and not passes(replace(row, version=each, cuda=None))
-            for each in found
+            each in known and not passes(replace(row, version=each, cuda=None)) for each in found
         )
         has_packages = wanted.packages.named or wanted.packages.sources
         if has_packages and framework.wheel_names and framework.language == "python":
@@ -113,7 +114,8 @@ class Resolver:
             lock = self._to_lock(choice, version, attempt)
         # Only a first lock says how the row changed the project. Later ones print what moves.
         if (wanted.project.files or wanted.packages.sources) and not previous:
-            explained = {limit.partition("==")[0] for limit in attempt.limits}
+            explained = {each.name for each in choice.build if self.targets.cpu}
+            explained |= {limit.partition("==")[0] for limit in attempt.limits}
             pins = [pin for pin in attempt.pins if pin.name not in explained]
             notes += tuple(
                 project_alone.changes(replace(wanted, python=version), self.targets, pins)
@@ -122,15 +124,16 @@ class Resolver:
 
     def _to_lock(self, choice: FrameworkChoice, python_version: str, attempt: Attempt) -> Lock:
         wanted, previous, found = self.wanted, self.previous, attempt.resolution
+        platform = self.targets.platform
         pins = [
             Pin(name=a.name, version=a.version, layer="cuda", file=a.file, sha256=(a.sha256,))
             for a in choice.cuda.conda
         ]
-        pins += conda_pins.interpreter(wanted, python_version, found.pins, previous)
+        pins += conda_pins.interpreter(wanted, platform, python_version, found.pins, previous)
         to_build = [pin for pin in found.sources if not pin.is_wheel]
         if found.builds_others or to_build or choice.framework.language != "python":
-            pins += conda_pins.compiler(previous)
-        needing = [pin.name for pin in to_build if pin.has_cuda]
+            pins += conda_pins.compiler(platform, previous)
+        needing = [pin.name for pin in to_build if pin.has_cuda and not self.targets.cpu]
         if numbers(choice.built_for_cuda or "0") >= (12,):
             needing += running_nvcc([*found.pins, *found.sources])
         if needing:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from imgbuild.lock.lockfile import Lock
-from imgbuild.model import Index, Requirements, Source, Targets
+from imgbuild.model import AMD64, Index, Requirements, Source, Targets
 from imgbuild.support import files
 
 METADATA_FILES = (
@@ -67,6 +67,8 @@ def row_hash(wanted: Requirements, targets: Targets) -> str:
         },
         **{key: getattr(packages, key) for key in _PACKAGE_KEYS},
         "archs": targets.archs,
+        "cpu": targets.cpu,
+        "platform": targets.platform != AMD64 and targets.platform,
         "packages": packages.named,
         "index": wanted.index and wanted.index.public,
         "wheel": wanted.wheel and files.sha256(wanted.wheel),

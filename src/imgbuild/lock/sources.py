@@ -194,7 +194,7 @@ def entries(wanted: Requirements, pins: Sequence[SourcePin], finder: Finder) -> 
     for pin in pins:
         if pin.is_wheel:
             known = catalogue.remembered(pin.name, str(pin.sha256))
-            yield known or measure_wheel(fetch(wanted, pin, finder))
+            yield known or measure_wheel(fetch(wanted, pin, finder), finder.platform)
         else:
             yield Artifact(
                 source="pypi", name=pin.name, version=pin.version, has_cuda_source=pin.has_cuda

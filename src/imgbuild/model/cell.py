@@ -1,27 +1,31 @@
-"""A cell: one image that a matrix asks for."""
+"""A cell: one image that a matrix asks for. A row with two platforms gives two, with one id."""
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from imgbuild.model.indexes import Index, Indexes
-from imgbuild.model.platform import IMAGE_PLATFORM, Platform
+from imgbuild.model.platform import AMD64, Platform
 
 Compression = Literal["gzip", "zstd"]
 
 DEFAULT_BASE = "debian:bookworm-slim"
+RELEASE = "{release}"  # in a tag, a variable or a label
+NO_RELEASE = "dev"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Targets:
     """The hosts that an image must serve."""
 
-    platform: Platform = IMAGE_PLATFORM
+    platform: Platform = AMD64
     archs: tuple[str, ...] = ()
     arm_targets: tuple[str, ...] = ()  # GPUs that come only with an Arm CPU, as they were typed
     cards: tuple[str, ...] = ()  # the cards among them that have faults of their own
     driver: str | None = None
     allow_jit: bool = False
+    cpu: bool = False  # no GPU at all, so the image has the framework's CPU build
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,3 +157,37 @@ class Cell:
     targets: Targets
     requirements: Requirements
     config: ImageConfig
+    name: str = ""  # the start of its id
+    repository: str = "imgbuild"
+    tags: tuple[str, ...] = ()  # the project's own, as the row has them
+    platforms: tuple[Platform, ...] = (AMD64,)  # of all the cells with this id
+    release: str | None = None
+    commit: str | None = None  # of the project; known only where a tag or a release needs it
+
+    @property
+    def platform(self) -> Platform:
+        return self.targets.platform
+
+    @property
+    def is_part(self) -> bool:
+        """Whether it is published in an index, beside the images for other platforms."""
+        return len(self.platforms) > 1
+
+    @property
+    def key(self) -> str:
+        """What tells it from every other cell, in its logs, its records and its tags."""
+        return f"{self.id}-{self.platform.architecture}" if self.is_part else self.id
+
+    @property
+    def tag(self) -> str:
+        return f"{self.repository}:{self.key}"
+
+    def own_tags(self, version: str) -> dict[str, str]:
+        """Each of `tags` that has all that it needs, with what it reads now."""
+        values = {"id": self.id, "version": version, "release": self.release}
+        values["commit"] = self.commit and self.commit[:12]
+        found = {}
+        for tag in self.tags:
+            if all(values[name] for name in re.findall(r"\{(\w+)\}", tag)):
+                found[tag] = tag.format(**values)
+        return found

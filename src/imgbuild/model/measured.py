@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from imgbuild.model.platform import IMAGE_PLATFORM, Platform
+from imgbuild.model.platform import AMD64, Platform
 
 
 class Fatbin(NamedTuple):
@@ -38,7 +38,7 @@ class Library:
 
     path: str
     kind: Literal["library", "module", "program", "cubin"] = "library"  # module: for Python
-    platform: Platform = IMAGE_PLATFORM
+    platform: Platform = AMD64
     soname: str | None = None
     needed: tuple[str, ...] = ()
     rpath: tuple[str, ...] = ()

@@ -30,10 +30,15 @@ class Platform(str):
     def conda_subdir(self) -> str:
         return _NAMES[self.architecture][1]
 
+    def takes(self, file: str) -> bool:
+        """False for a wheel or conda package whose name says that it is for another CPU."""
+        named = [cpu for cpu, names in _NAMES.items() if any(name in file for name in names)]
+        return not named or self.architecture in named
+
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
         return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())
 
 
 AMD64, ARM64 = Platform.of("amd64"), Platform.of("arm64")
-IMAGE_PLATFORM = AMD64  # the one that imgbuild makes images for
+PLATFORMS = (AMD64, ARM64)  # those that imgbuild makes images for

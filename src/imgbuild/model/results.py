@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal
 import pydantic
 
 from imgbuild.model.measured import Versions
+from imgbuild.model.platform import AMD64, Platform
 
 Verdict = Literal["native", "jit", "unsupported", "unknown"]
 Basis = Literal["predicted", "measured", "tested"]
@@ -39,7 +40,18 @@ class SetCudnn:
     key: ClassVar[str] = "cudnn"
 
 
-Remedy = AddApt | LeaveOut | AddPackage | SetCudnn  # what to add to one key of the row
+@dataclass(frozen=True)
+class Split:
+    """Rows that serve the targets between them, the one for the newest GPUs first."""
+
+    rows: tuple[tuple[tuple[str, str], ...], ...]  # each as keys, with values in YAML
+
+    def named(self, name: str) -> list[dict[str, str]]:
+        endings = ["", "-legacy", *(f"-legacy-{n}" for n in range(2, len(self.rows)))]
+        return [dict(row, name=name + end) for row, end in zip(self.rows, endings, strict=False)]
+
+
+Remedy = AddApt | LeaveOut | AddPackage | SetCudnn | Split  # but for Split, an addition to a key
 
 
 @pydantic.dataclasses.dataclass(frozen=True)
@@ -114,6 +126,7 @@ class TestResult:
     gpu: str | None = None
     arch: str | None = None
     detail: str | None = None
+    emulated: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,6 +186,27 @@ class CellResult:
     source: str | None = None
     recipe: str | None = None
     fingerprint: str | None = None
+    platform: Platform = AMD64
+    is_part: bool = False  # one of several platforms' results for this id
+    is_cpu: bool = False
+    release: str | None = None
+    index: ImageRef | None = None  # what joins it with the other platforms' images
+    joined: tuple[str, ...] = ()  # the digests in that index
+    pull_bytes: int | None = None  # known once it is pushed
+
+    @property
+    def key(self) -> str:
+        return f"{self.id}-{self.platform.architecture}" if self.is_part else self.id
+
+    @property
+    def title(self) -> str:
+        return f"{self.id} ({self.platform})" if self.is_part else self.id
+
+    @property
+    def pulled_as(self) -> ImageRef:
+        """The image, with the names that its users know it by."""
+        named = self.index or self.image
+        return replace(self.image, tags=named.tags, digest=named.digest)
 
     @property
     def test_run(self) -> TestRun:

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ from typing import IO, Any
 import requests
 
 from imgbuild.errors import BadInput, CellFailed, Unavailable
-from imgbuild.model import IMAGE_PLATFORM, Platform
+from imgbuild.model import AMD64, Platform
 from imgbuild.oci.connection import RETRIED, RETRY, Connection
 from imgbuild.oci.image import Image, digest_of, entry_for
 from imgbuild.oci.logins import split_name
@@ -21,9 +21,9 @@ from imgbuild.support import cancel
 
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
-_OCI_INDEX = "application/vnd.oci.image.index.v1+json"
+OCI_INDEX = "application/vnd.oci.image.index.v1+json"
 _DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
-_ACCEPT = {"Accept": ", ".join([DOCKER_MANIFEST, OCI_MANIFEST, _DOCKER_INDEX, _OCI_INDEX])}
+_ACCEPT = {"Accept": ", ".join([DOCKER_MANIFEST, OCI_MANIFEST, _DOCKER_INDEX, OCI_INDEX])}
 _MAX_CONFIG = 8 << 20
 _LAYER_LIMITS = {"ghcr.io": 10 * 2**30}
 
@@ -38,9 +38,25 @@ class RawManifest:
     def digest(self) -> str:
         return digest_of(self.content)
 
+    def entry(self, platform: Platform) -> dict[str, Any]:
+        """As an index lists it."""
+        return {
+            "mediaType": self.data.get("mediaType", OCI_MANIFEST),
+            "size": len(self.content),
+            "digest": self.digest,
+            "platform": {"architecture": platform.architecture, "os": "linux"},
+        }
+
     @cached_property
     def data(self) -> dict[str, Any]:
         return dict(json.loads(self.content))
+
+
+def index_of(images: Mapping[Platform, RawManifest]) -> RawManifest:
+    """The same images give the same bytes, whichever runner joins them."""
+    entries = [images[platform].entry(platform) for platform in sorted(images)]
+    document = {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": entries}
+    return RawManifest(json.dumps(document, indent=2).encode())
 
 
 class _Checked(io.RawIOBase):
@@ -129,7 +145,7 @@ class Registry:
 
     def put(self, reference: str, manifest: RawManifest, *, replace: bool = True) -> None:
         """Without `replace`, a tag that exists is left alone."""
-        kind = _OCI_INDEX if "manifests" in manifest.data else OCI_MANIFEST
+        kind = OCI_INDEX if "manifests" in manifest.data else OCI_MANIFEST
         headers = {"Content-Type": manifest.data.get("mediaType", kind)}
         if not replace:
             if self.digest(reference):
@@ -147,9 +163,7 @@ class Registry:
             fix = "Check that the tag may be overwritten and no other job moves it; run again."
             raise Unavailable(f"{self.name}:{reference} does not name {manifest.digest}", fix)
 
-    def image_manifest(
-        self, reference: str, platform: Platform = IMAGE_PLATFORM
-    ) -> dict[str, Any] | None:
+    def image_manifest(self, reference: str, platform: Platform = AMD64) -> dict[str, Any] | None:
         """An image's manifest, looked up in an index if there is one."""
         raw = self.manifest(reference)
         with self._talking():
@@ -167,8 +181,8 @@ class Registry:
                 self._images[digest] = Image.parse(json.loads(stream.read(_MAX_CONFIG)))
         return self._images[digest]
 
-    def labels(self, reference: str) -> dict[str, str]:
-        manifest = self.image_manifest(reference)
+    def labels(self, reference: str, platform: Platform = AMD64) -> dict[str, str]:
+        manifest = self.image_manifest(reference, platform)
         return self.image(manifest).labels if manifest else {}
 
     @contextmanager

@@ -30,6 +30,7 @@ class Facts:
     often_on_cpu: bool = False  # packages that depend on it need not mean to use a GPU
     shares_llvm: bool = False  # its import puts its LLVM where later libraries find it
     gpu_build: str | None = None  # how to get one, where its usual wheel is for the CPU
+    on_cpu: str | None = None  # what takes its place in a CPU image
     instead: str | None = None  # a build of it that needs no system library
 
 

@@ -7,25 +7,24 @@ from functools import cache
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from imgbuild.model import IMAGE_PLATFORM, Platform
+from imgbuild.model import Platform
 from imgbuild.reference import facts
 from imgbuild.support.text import numbers
 
 OLDEST_PYTHON = (3, 6)  # the oldest that the launcher runs on
 PREFERRED_PYTHON = "3.11"
-_CPU = IMAGE_PLATFORM.machine
 _ALL_PYTHONS = [f"3.{minor}" for minor in range(OLDEST_PYTHON[1], 16)]
 
 
-def pythons_of(filename: str) -> list[str]:
+def pythons_of(filename: str, platform: Platform) -> list[str]:
     """The Python versions that a wheel installs on in an image."""
     try:
         tags = parse_wheel_filename(filename)[3]
     except InvalidWheelFilename:
         return []
-    found = set()
+    found, fits = set(), re.compile(rf"any|(many)?linux\w*_{platform.machine}").fullmatch
     for tag in tags:
-        if re.fullmatch(rf"any|(many)?linux\w*_{_CPU}", tag.platform) and not tag.abi.endswith("t"):
+        if fits(tag.platform) and not tag.abi.endswith("t"):
             python = f"3.{tag.interpreter[3:]}"
             if tag.interpreter == "py3":
                 found |= set(_ALL_PYTHONS)

@@ -74,6 +74,11 @@ def is_toolkit_wheel(name: str) -> bool:
     return re.sub("-cu[0-9]+$", "", name) in (*WHEELS.values(), *_TOOLS, "cuda-toolkit")
 
 
+def toolkit_wheels() -> list[str]:
+    stems = sorted({*WHEELS.values(), *_TOOLS})
+    return ["cuda-toolkit", *(s + end for s in stems for end in ("", "-cu11", "-cu12", "-cu13"))]
+
+
 def major(soname: str) -> str:
     return (version(soname) or "").split(".")[0]
 

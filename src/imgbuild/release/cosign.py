@@ -80,11 +80,11 @@ class Cosign:
         self._public_key = done.stdout
         return self
 
-    def sign(self, digest: str, sbom: str) -> None:
-        """The signature comes last, so that a signed image has its SBOM."""
+    def sign(self, digest: str, sbom: str | None) -> None:
+        """The signature comes last, so that a signed image has its SBOM. An index has none."""
         options = (f"--key={self.key}", "--yes", "--tlog-upload=false")
         attest = (*options, "--type=cyclonedx")
-        problem = self._on_image("attest", digest, *attest, sbom=sbom)
+        problem = sbom and self._on_image("attest", digest, *attest, sbom=sbom)
         if problem := problem or self._on_image("sign", digest, *options):
             fix = "Check the key and the registry, then run again. No tag was moved."
             raise Unavailable(f"cosign could not sign {digest}: {problem}", fix)

@@ -6,18 +6,25 @@ registries can delete a tag, history is kept in two more, which are only ever ad
     <id>-before-<date>-<inputs>    what was live when that image went live
     <id>-<date>-<inputs>-withdrawn a rollback has left that image
 
+An image for one of several platforms has only a dated tag, under `<id>-<cpu>`, and two marks. The
+index that joins such images then goes through all of the above, as one image would.
+
+    <id>-<cpu>-<source>-part       the newest image that passed for those files and that release
+    <id>-<cpu>-<date>-<inputs>-gpu it has passed on a GPU
+
 Actions are ordered so that a crash between any two leaves a state that is safe to resume from.
 """
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from imgbuild.errors import BadInput
+from imgbuild.model import RELEASE
 from imgbuild.support.text import did_you_mean
 
-WITHDRAWN = "-withdrawn"
+WITHDRAWN, ON_GPU = "-withdrawn", "-gpu"
 
 State = Literal[
     "failed", "unbuilt", "unsigned", "uploading", "unchanged", "withdrawn", "held", "published"
@@ -144,6 +151,42 @@ def publish(
     return Decision("published", dated, (*actions, Point(history.id, digest)))
 
 
+def part_tag(key: str, source: str) -> str:
+    return f"{key}-{source}-part"
+
+
+def offer(
+    history: TagHistory,
+    candidate: Candidate,
+    source: str,
+    *,
+    today: str,
+    is_signed: Callable[[str], bool] | None = None,
+) -> Decision:
+    """Push one platform's image, and mark it for whichever runner joins the platforms."""
+    never_live = replace(candidate, gpu_tested=False)
+    decision = publish(history, never_live, today=today, require_gpu=True, is_signed=is_signed)
+    if decision.state != "held":
+        return decision
+    digest, marks = history.tags[decision.dated], [part_tag(history.id, source)]
+    if candidate.gpu_tested and digest == candidate.digest:
+        marks.insert(0, decision.dated + ON_GPU)
+    points = (Point(tag, digest) for tag in marks if history.tags.get(tag) != digest)
+    return replace(decision, actions=(*decision.actions, *points))
+
+
+def follow(history: TagHistory, digest: str, own: Mapping[str, str]) -> tuple[Action, ...]:
+    """Bring the project's tags to the image that is live. `own` has each as written, and as it is.
+
+    They come after the cell's tag, so a run that finds that one in place still does this.
+    """
+    return tuple(
+        Create(tag, digest) if RELEASE in written else Point(tag, digest)
+        for written, tag in own.items()
+        if history.tags.get(tag) != digest
+    )
+
+
 def _remember(history: TagHistory, live: str) -> tuple[Action, ...]:
     """A cell's first image has nothing before it, so it is marked only as it is left."""
     dated = history.naming(live)
@@ -169,6 +212,12 @@ def roll_back(history: TagHistory, to: str | None) -> Decision:
         forward = history.withdrawn(target)
         actions = _remember(history, live) if forward else (Point(leaving + WITHDRAWN, live),)
     return Decision("published", target, (*actions, Point(history.id, history.tags[target])))
+
+
+def with_own_tags(history: TagHistory, rollback: Decision, own: Mapping[str, str]) -> list[Action]:
+    """The cell's tag moves last, so that a rollback that is run again has the same target."""
+    *marks, last = rollback.actions
+    return [*marks, *follow(history, history.tags[rollback.dated], own), last]
 
 
 def _named(history: TagHistory, to: str) -> str | None:

@@ -1,32 +1,35 @@
 """Reading and writing a cell's tags in a registry."""
 
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 
 from imgbuild import manifest as manifests
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.manifest import Manifest
-from imgbuild.model import ImageRef
+from imgbuild.model import AMD64, Cell, ImageRef, Platform
 from imgbuild.oci.connection import Denied
 from imgbuild.oci.registry import Registry
 from imgbuild.release.decide import Create, Point, TagHistory
 from imgbuild.scan.readers import unpacked
-from imgbuild.spec.expand import Matrix
 
 
 def has_registry(repository: str) -> bool:
     return "/" in repository
 
 
-def registry_of(matrix: Matrix) -> Registry:
-    if not has_registry(matrix.repository):
+def registry_of(cell: Cell) -> Registry:
+    if not has_registry(cell.repository):
         fix = "Set it to one like registry.example.com/team/ml."
-        raise BadInput(f"the matrix's repository, '{matrix.repository}', is in no registry", fix)
-    return Registry(matrix.repository)
+        raise BadInput(f"the repository of {cell.id}, '{cell.repository}', is in no registry", fix)
+    return _registry(cell.repository)
 
 
-def unsealed(cell_id: str, recipe: str) -> str:
-    return f"{cell_id}-{recipe}-unsealed"
+_registry = cache(Registry)
+
+
+def unsealed(cell: Cell, recipe: str) -> str:
+    return f"{cell.repository}:{cell.key}-{recipe}-unsealed"
 
 
 class _Digests(Mapping[str, str]):
@@ -52,8 +55,8 @@ class _Digests(Mapping[str, str]):
         return len(self._known)
 
 
-def history(registry: Registry, cell_id: str, *, also: str | None = None) -> TagHistory:
-    """`also` is a tag that was just written, which a registry's list may not show yet."""
+def history(registry: Registry, cell_id: str, *also: str) -> TagHistory:
+    """`also` has tags that were just written, which a registry's list may not show yet."""
     try:
         names = registry.tags()
     except Denied as denied:
@@ -67,7 +70,7 @@ def history(registry: Registry, cell_id: str, *, also: str | None = None) -> Tag
 
     return TagHistory(
         id=cell_id,
-        tags=_Digests(registry, [*names, also] if also else names),
+        tags=_Digests(registry, [*names, *also]),
         sealed_at=lambda digest: registry.labels(digest).get(manifests.CREATED, ""),
         keeps_history=keeps_history,
     )
@@ -79,15 +82,22 @@ def write(registry: Registry, action: Create | Point) -> None:
     registry.put(action.tag, manifest, replace=isinstance(action, Point))
 
 
-def pushed_image(repository: str, found: TagHistory, dated: str) -> ImageRef:
+def pushed_image(
+    repository: str, found: TagHistory, dated: str, own: Iterable[str] = ()
+) -> ImageRef:
+    """With those of the cell's tags, and of the project's `own`, that name it."""
     digest = found.tags[dated]
-    names = [dated, found.id] if found.tags.get(found.id) == digest else [dated]
+    names = [dated, *(tag for tag in (found.id, *own) if found.tags.get(tag) == digest)]
     return ImageRef(tags=tuple(f"{repository}:{name}" for name in names), digest=digest)
 
 
-def sealed_in(registry: Registry, reference: str) -> Manifest | None:
+def sealed_in(registry: Registry, reference: str, platform: Platform = AMD64) -> Manifest | None:
     """Read an image's manifest from its label, which has the verdicts and may lack the rest."""
-    return manifests.from_labels(registry.labels(reference))
+    return manifests.from_labels(registry.labels(reference, platform))
+
+
+def pull_bytes(registry: Registry, digest: str) -> int:
+    return sum(layer["size"] for layer in (registry.image_manifest(digest) or {})["layers"])
 
 
 def whole_manifest(registry: Registry, digest: str) -> Manifest | None:

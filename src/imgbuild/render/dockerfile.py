@@ -12,13 +12,14 @@ import jinja2
 
 from imgbuild import frameworks
 from imgbuild.lock.lockfile import SourcePin
-from imgbuild.model import Cell, ImageConfig, Index, Indexes
+from imgbuild.model import NO_RELEASE, RELEASE, Cell, ImageConfig, Index, Indexes
 from imgbuild.reference.tables import arch_lists
 from imgbuild.render.plan import INPUTS, ImagePlan, Step, last_names, place_of
 
 LAYER = ("bash", "/opt/imgbuild/tools/layer.sh")
 _SETTINGS = "type=secret,id=imgbuild,target=/dev/imgbuild-settings"
 LAUNCHER = ("/opt/conda/bin/tini", "--", "/usr/local/bin/imgbuild-exec")
+RELEASE_ARGUMENT = "IMGBUILD_RELEASE"
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 _DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
 
@@ -35,21 +36,39 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
-    environment.filters |= {"word": word, "json": json.dumps}
+    environment.filters |= {"word": word, "json": json.dumps, "value": _with_release}
     text = Path(__file__).with_name("Dockerfile.j2").read_text(encoding="utf-8")
     return environment.from_string(text)
 
 
 def _env(cell: Cell) -> dict[str, str]:
-    return {
+    for_gpus = {
         "NVIDIA_VISIBLE_DEVICES": "all",
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility,video",
         **arch_lists(cell.targets.archs),
+    }
+    return {
+        **({} if cell.targets.cpu else for_gpus),
         "LANG": "C.UTF-8",
         "TINI_VERBOSITY": "0",  # it warns when it is not process 1, as under --init or Apptainer
         **frameworks.ALL[cell.requirements.framework].env,
         **{name: value for name, value in cell.config.env if name not in _SEARCH_PATHS},
     }
+
+
+def _with_release(text: str) -> str:
+    """As `word`, with the release as a build argument, so that no release changes the file."""
+    if RELEASE not in text:
+        return word(text)
+    pieces = (word(f" {piece}")[2:-1] for piece in text.split(RELEASE))
+    return '"' + f"${{{RELEASE_ARGUMENT}}}".join(pieces) + '"'
+
+
+def _by_use_of_release(cell: Cell) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables to set before the `run` lines, and those that can wait until after them."""
+    env, lines = _env(cell), "\n".join(cell.config.run)
+    late = {n: v for n, v in env.items() if RELEASE in v and not re.search(rf"\b{n}\b", lines)}
+    return {name: value for name, value in env.items() if name not in late}, late
 
 
 def _in_front(config: ImageConfig, name: str) -> str:
@@ -113,6 +132,7 @@ def dockerfile(
     language = frameworks.ALL[cell.requirements.framework].language
     fallback = [] if cell.config.entrypoint else [_DEFAULT_COMMAND[language]]
     arguments = _index_arguments(cell.requirements.project.uv_settings, plan.indexes)
+    early, late = _by_use_of_release(cell)
     return _template().render(
         cell=cell,
         config=cell.config,
@@ -129,7 +149,11 @@ def dockerfile(
         index_arguments=arguments.items(),
         entrypoint=[*LAUNCHER, *cell.config.entrypoint],
         is_node=language == "node",
-        env=_env(cell).items(),
+        env={name: value for name, value in early.items() if RELEASE not in value}.items(),
+        for_runs={name: value for name, value in early.items() if RELEASE in value}.items(),
+        late=late.items(),
+        names_release=late or any(RELEASE in value for _, value in cell.config.labels),
+        release_argument=f"{RELEASE_ARGUMENT}={NO_RELEASE}",
         in_front={name: _in_front(cell.config, name) for name in _SEARCH_PATHS},
         default_command=cell.config.command or fallback,
     )

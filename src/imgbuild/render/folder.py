@@ -42,7 +42,7 @@ def check_is_ours(folder: Path) -> None:
     in_the_way = [folder / name for name in _OUR_NAMES if not is_ours and (folder / name).exists()]
     if in_the_way:
         raise BadInput(
-            f"images/{folder.name}/{in_the_way[0].name} is not imgbuild's, and would be replaced",
+            f"{os.path.relpath(in_the_way[0])} is not imgbuild's, and would be replaced",
             "Move it, or give the row another `name`.",
         )
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from imgbuild import frameworks
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.lock.lockfile import Lock, Pin, SourcePin
-from imgbuild.model import DEFAULT_BASE, Cell, Indexes, Requirements
+from imgbuild.model import DEFAULT_BASE, RELEASE, Cell, Indexes, Requirements
 from imgbuild.reference.tables import arch_lists
 from imgbuild.render import layout
 from imgbuild.render.layout import CondaLayer, WheelLayer
@@ -217,7 +217,8 @@ class _Planner:
         against = [f"{p.name}=={p.version} {p.sha256[0] if p.file else ''}" for p in stack]
         env = {**arch_lists(self.archs), **({"FORCE_CUDA": "1"} if has_cuda else {})}
         env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": pin.version}
-        env |= {k: v for k, v in self.config.env if k not in ("PATH", "LD_LIBRARY_PATH")}
+        own = ((k, v) for k, v in self.config.env if RELEASE not in v)
+        env |= {k: v for k, v in own if k not in ("PATH", "LD_LIBRARY_PATH")}
         env |= dict(wanted.packages.build_env)
         settings = [
             f"# Against {', '.join(map(str.strip, against))}\n",

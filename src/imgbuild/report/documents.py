@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -12,6 +13,9 @@ from imgbuild.support.text import clean
 
 SCHEMA = 1
 _INTERNAL = {"components", "base", "row", "source", "recipe", "fingerprint"}
+_INTERNAL |= {"platform", "is_part", "is_cpu", "release", "index", "joined", "pull_bytes"}
+_OF_A_PLATFORM = ("status", "note", "resolved", "targets", "archs", "packages", "image", "tests")
+_WORST_FIRST = ("error", "failed", "passed", "skipped")
 
 
 def _cleaned(value: Any) -> Any:
@@ -27,8 +31,34 @@ def document(ok: bool, error: ImgbuildError | None = None, **content: Any) -> st
     return json.dumps(head | to_jsonable_python(content), indent=None)
 
 
-def cell(result: CellResult) -> dict[str, Any]:
+def cells(results: Iterable[CellResult]) -> list[dict[str, Any]]:
+    """One for each id. It describes the first platform, and has passed only if all of them have."""
+    by_id: dict[str, list[CellResult]] = {}
+    for result in results:
+        by_id.setdefault(result.id, []).append(result)
+    return list(map(_cell, by_id.values()))
+
+
+def _cell(platforms: list[CellResult]) -> dict[str, Any]:
+    first = platforms[0]
+    whole = replace(
+        first,
+        status=min((each.status for each in platforms), key=_WORST_FIRST.index),
+        findings=tuple(dict.fromkeys(f for each in platforms for f in each.findings)),
+        image=first.pulled_as,
+    )
+    listed = [
+        {"platform": each.platform, "pull_bytes": each.pull_bytes}
+        | {key: value for key, value in _plain(each).items() if key in _OF_A_PLATFORM}
+        for each in platforms
+    ]
+    return _plain(whole) | {"platforms": listed}
+
+
+def _plain(result: CellResult) -> dict[str, Any]:
     data: dict[str, Any] = to_jsonable_python(result, exclude=_INTERNAL)
+    for test in (test for test in data["tests"] if not test["emulated"]):
+        del test["emulated"]
     return data | {key: _cleaned(data[key]) for key in ("findings", "tests")}
 
 

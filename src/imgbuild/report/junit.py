@@ -13,17 +13,18 @@ _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skip
 def junit(results: Sequence[CellResult]) -> str:
     root = ElementTree.Element("testsuites", name="imgbuild")
     for result in results:
-        suite = ElementTree.SubElement(root, "testsuite", name=clean(result.id))
+        suite = ElementTree.SubElement(root, "testsuite", name=clean(result.title))
         errors = [
             f"{f.cause}: {f.message}. {f.fix}" for f in result.findings if f.severity == "error"
         ]
         cases = [("image", result.status, "\n".join(errors) or result.note)]
         for test in result.tests:
             where = f"{test.device} {test.arch}" if test.arch else test.device
+            where += ", emulated" if test.emulated else ""
             cases.append((f"{test.name} [{where}]", test.status, test.detail or ""))
         for name, status, detail in cases:
             case = ElementTree.SubElement(
-                suite, "testcase", classname=clean(result.id), name=clean(name)
+                suite, "testcase", classname=clean(result.title), name=clean(name)
             )
             if status in _ELEMENTS:
                 message = clean(detail).partition("\n")[0]

@@ -17,16 +17,17 @@ def escape(text: str) -> str:
 
 
 def markdown(results: Sequence[CellResult]) -> str:
-    passed = sum(result.status == "passed" for result in results)
+    ids = {result.id for result in results}
+    passed = ids - {result.id for result in results if result.status != "passed"}
     lines = [
-        f"## imgbuild: {passed} of {len(results)} cells passed",
+        f"## imgbuild: {len(passed)} of {len(ids)} cells passed",
         "",
         "| Cell | Status | Targets | Oldest driver | Size | CPU tests | GPU tests | Note |",
         "|---|---|---|---|---|---|---|---|",
     ]
     for result in results:
         values = (
-            result.id,
+            result.title,
             result.status,
             summary.targets(result),
             summary.oldest_driver(result),
@@ -56,7 +57,7 @@ def markdown(results: Sequence[CellResult]) -> str:
             )
             items += [f"  - Why: {escape(line)}" for line in finding.evidence]
             items.append(f"  - Fix: {escape(finding.fix)}")
-        lines += ["", f"### {escape(result.id)}", "", *items] if items else []
+        lines += ["", f"### {escape(result.title)}", "", *items] if items else []
     return "\n".join(lines) + "\n"
 
 

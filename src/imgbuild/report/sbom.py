@@ -31,6 +31,7 @@ def sbom(result: CellResult) -> str:
     components = {entry["bom-ref"]: entry for entry in map(_component, result.components)}
     properties = {f"imgbuild:label:{name}": value for name, value in result.labels.items()}
     properties |= {f"imgbuild:verdict:{arch}": each.verdict for arch, each in result.archs.items()}
+    properties["imgbuild:platform"] = result.platform
     document = {
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",

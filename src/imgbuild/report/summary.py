@@ -8,16 +8,20 @@ from imgbuild.verdict.rule import WORST_FIRST
 
 
 def tests(result: CellResult, device: Device) -> str:
-    statuses = [test.status for test in result.tests if test.device == device]
+    ran = [test for test in result.tests if test.device == device]
+    statuses, how = [test.status for test in ran], " (emulated)" * any(t.emulated for t in ran)
     if "failed" in statuses:
-        return f"{statuses.count('failed')} failed"
+        return f"{statuses.count('failed')} failed{how}"
     if "passed" not in statuses:
-        return "not run"
-    return f"passed, {statuses.count('skipped')} skipped" if "skipped" in statuses else "passed"
+        return "-" if device == "gpu" and result.is_cpu else "not run"
+    skipped = f", {statuses.count('skipped')} skipped" if "skipped" in statuses else ""
+    return f"passed{how}{skipped}"
 
 
 def targets(result: CellResult) -> str:
     """Such as `sm_50, sm_86 native (measured)`."""
+    if result.is_cpu:
+        return "cpu"
     groups: dict[str, list[str]] = {}
     for arch in result.targets:
         support = result.archs.get(arch)
@@ -69,12 +73,21 @@ def oldest_driver(result: CellResult) -> str:
     return max(map(str, drivers), key=numbers) if drivers and all(drivers) else "-"
 
 
+def amount(count: int) -> str:
+    return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.{int(count < 1e7)}f} MB"
+
+
 def size(result: CellResult) -> str:
-    return f"{result.image.size / 1e9:.2f} GB" if result.image.size else "-"
+    return amount(result.image.size) if result.image.size else "-"
+
+
+def usual_tag(result: CellResult) -> str:
+    """The name that follows the cell's newest image, if it has one."""
+    names = result.pulled_as.tags
+    moving = (name for name in names if name.endswith(f":{result.id}"))
+    return next(moving, min(names, key=len, default=""))
 
 
 def pull_command(result: CellResult) -> str:
     """Empty for an image that is in no registry."""
-    if not result.image.digest or not result.image.tags:
-        return ""
-    return f"docker pull {min(result.image.tags, key=len)}"
+    return f"docker pull {usual_tag(result)}" if result.image.digest and result.image.tags else ""

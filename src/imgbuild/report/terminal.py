@@ -59,7 +59,7 @@ def cells(results: Sequence[CellResult]) -> Text:
         header,
         (
             [
-                result.id,
+                result.title,
                 result.status,
                 summary.targets(result) if result.archs else "",
                 summary.oldest_driver(result) if result.archs else "",
@@ -68,7 +68,7 @@ def cells(results: Sequence[CellResult]) -> Text:
                     if tested
                     else ["", ""]
                 ),
-                min(result.image.tags, key=len, default=""),
+                summary.usual_tag(result),
                 result.note,
             ]
             for result in results
@@ -77,15 +77,15 @@ def cells(results: Sequence[CellResult]) -> Text:
     shared: dict[Finding, list[str]] = {}
     for result in results:
         shown = summary.shown_packages(result.packages)
-        title = result.id
+        title = result.title
         if result.resolved not in (None, result.version):
             title += f": {result.framework} {result.resolved}"
-        if result.changes or shown or title != result.id:
+        if result.changes or shown or title != result.title:
             text.append(f"\n{title}\n", "bold")
             text.append(_packages(shown, result.targets))
             text.append("".join(f"  {clean(change)}\n" for change in result.changes))
         for finding in result.findings:
-            shared.setdefault(finding, []).append(result.id)
+            shared.setdefault(finding, []).append(result.title)
     for finding, names in sorted(shared.items(), key=lambda item: item[0].severity == "error"):
         text.append(findings([finding], names if len(results) > 1 else ()))
     return text

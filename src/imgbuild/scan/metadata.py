@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from functools import cached_property
@@ -11,17 +12,33 @@ from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from imgbuild.model import IMAGE_PLATFORM
+from imgbuild.model import AMD64, PLATFORMS, Platform
 from imgbuild.scan.tree import Tree
 
+_platform = ContextVar("platform", default=AMD64)
 
-def linux(python: str = "3.11") -> dict[str, str]:
+
+@contextmanager
+def reading_for(platform: Platform) -> Iterator[None]:
+    """Set the platform that a project's files are read for."""
+    token = _platform.set(platform)
+    try:
+        yield
+    finally:
+        _platform.reset(token)
+
+
+def platform_read_for() -> Platform:
+    return _platform.get()
+
+
+def linux(python: str = "3.11", platform: Platform | None = None) -> dict[str, str]:
     """The environment that markers are judged in: the image's, not this host's."""
     return {
         "os_name": "posix",
         "sys_platform": "linux",
         "platform_system": "Linux",
-        "platform_machine": IMAGE_PLATFORM.machine,
+        "platform_machine": (platform or platform_read_for()).machine,
         "python_version": python,
         "python_full_version": f"{python}.0",
     }
@@ -33,6 +50,7 @@ class Distribution:
     version: str
     folder: str  # its .dist-info
     requirements: tuple[str, ...]
+    platform: Platform = AMD64
 
     @property
     def root(self) -> str:
@@ -41,9 +59,12 @@ class Distribution:
     def requires(self, extras: tuple[str, ...] = ()) -> list[Requirement]:
         found = []
         for requirement, marker in self._parsed:
-            if not marker or any(marker.evaluate({**linux(), "extra": e}) for e in ("", *extras)):
+            if not marker or any(self._holds(marker, e) for e in ("", *extras)):
                 found.append(requirement)
         return found
+
+    def _holds(self, marker: Marker, extra: str) -> bool:
+        return marker.evaluate({**linux(platform=self.platform), "extra": extra})
 
     @cached_property
     def _parsed(self) -> list[tuple[Requirement, Marker | None]]:
@@ -59,12 +80,12 @@ class Distribution:
     def added_by_extras(self) -> Iterator[tuple[str, Requirement]]:
         for requirement, marker in self._parsed:
             for extra in re.findall(r'extra == "([^"]+)"', str(marker)):
-                if marker and marker.evaluate({**linux(), "extra": extra}):
+                if marker and self._holds(marker, extra):
                     yield canonicalize_name(extra), requirement
 
 
 def distributions(tree: Tree) -> list[Distribution]:
-    found = []
+    found, platform = [], tree.platform if tree.platform in PLATFORMS else AMD64
     for path, text in tree.texts(r"\.dist-info/METADATA$"):
         headers = HeaderParser().parsestr(text)
         version = re.match(r"[0-9][\w.+!]*", headers.get("Version", ""))
@@ -72,5 +93,5 @@ def distributions(tree: Tree) -> list[Distribution]:
             requirements = tuple(headers.get_all("Requires-Dist", []))
             folder = path.removesuffix("/METADATA")
             name = canonicalize_name(headers["Name"])
-            found.append(Distribution(name, version[0], folder, requirements))
+            found.append(Distribution(name, version[0], folder, requirements, platform))
     return found

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import IO, Literal
 
-from imgbuild.model import IMAGE_PLATFORM, Library, Platform
+from imgbuild.model import AMD64, Library, Platform
 from imgbuild.scan import elf, patterns, records
 
 # A `package` is a wheel or one library: whatever it needs is expected to come from elsewhere.
@@ -85,15 +85,18 @@ class Tree:
     files: dict[str, Library | str] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
     same: dict[str, str] = field(default_factory=dict)  # a hard link, to its file's first path
     sizes: dict[str, int] = field(default_factory=dict)  # of every file in an archive
     stated_platform: Platform | None = None
 
     @property
     def platform(self) -> Platform:
+        if self.stated_platform:
+            return self.stated_platform
         counts = Counter(lib.platform for lib in self.libraries() if lib.kind != "cubin")
         del counts[Platform.of("other")]
-        return self.stated_platform or max(counts, key=counts.__getitem__, default=IMAGE_PLATFORM)
+        return max(counts, key=counts.__getitem__, default=AMD64)
 
     def add(self, path: str, entry: Library | str | None) -> None:
         if entry is not None:

@@ -38,10 +38,11 @@ def launcher(cell: Cell, lock: Lock, audit: Audit) -> dict[str, Any]:
         and (not stack or family in ("cupti", "curand", "nccl"))
     }
     archs = stack.code.supports("measured", _EVERY_ARCH) if stack else required_archs(audit)
+    table = decision_table(archs, cell.targets.allow_jit) if archs else None
     folders = [each.entry.file for each in audit.packages if each.required and each.code]
     found: dict[str, Any] = {
         "id": cell.id,
-        **({"table": decision_table(archs, cell.targets.allow_jit)} if archs else {}),
+        **({"is_cpu": True} if cell.targets.cpu else {"table": table} if table else {}),
         "measured": [d.folder for d in stack.install.distributions]
         if stack
         else list(filter(None, folders)),
@@ -56,7 +57,7 @@ def launcher(cell: Cell, lock: Lock, audit: Audit) -> dict[str, Any]:
             if each.code or (not each.bundled and _uses_cuda(each))
         ],
     }
-    if stack and framework.xla:
+    if stack and framework.xla and not cell.targets.cpu:
         ptxas = find_ptxas(stack)
         found["ptxas"] = ptxas.path if ptxas else None
     return found

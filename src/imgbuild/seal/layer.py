@@ -103,6 +103,7 @@ def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
         base=base,
         targets=cell.targets.archs,
         allow_jit=cell.targets.allow_jit,
+        **({"release": cell.release} if cell.release else {}),
         stacks=assessment.stacks,
         archs=assessment.archs,
         later_archs=" ".join(f"{arch[3:]}:{verdict[0]}" for arch, verdict in later.items()),
@@ -112,7 +113,7 @@ def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
         components=components,
     )
     calls = (call for library in audit.tree.libraries() for call in library.driver_calls)
-    files = {manifest.PATH: sealed.text().encode(), NULL_DRIVER: null_driver(calls)}
+    files = {manifest.PATH: sealed.text().encode(), NULL_DRIVER: null_driver(calls, cell.platform)}
     if modules := [module for each in launcher["packages"] for module in each["modules"]]:
         python = "{}.{}".format(*numbers(lock.versions()["python"]))
         line = f"import imgbuild_guest.hook as hook; hook.install({modules!a})\n"
@@ -121,19 +122,20 @@ def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
 
 
 def _oci_labels(cell: Cell, version: str, base: manifest.Base) -> dict[str, str]:
-    env, gpus = os.environ, listing(cell.targets.archs)
+    env = os.environ
+    hosts = "the CPU" if cell.targets.cpu else f"{listing(cell.targets.archs)}, or the CPU"
     on_github = (
         "GITHUB_REPOSITORY" in env and f"{env.get('GITHUB_SERVER_URL')}/{env['GITHUB_REPOSITORY']}"
     )
     values = {
         "title": cell.id,
-        "description": f"{cell.requirements.framework} {version} for {gpus}, or the CPU",
-        "version": version,
+        "description": f"{cell.requirements.framework} {version} for {hosts}",
+        "version": cell.release or version,
         "created": now(),
         "base.name": base.name,
         "base.digest": base.digest or base.id,
         "source": on_github or env.get("CI_PROJECT_URL"),
-        "revision": env.get("GITHUB_SHA") or env.get("CI_COMMIT_SHA"),
+        "revision": cell.commit or env.get("GITHUB_SHA") or env.get("CI_COMMIT_SHA"),
     }
     own = dict(cell.config.labels)
     return {_OCI + key: value for key, value in values.items() if value and _OCI + key not in own}

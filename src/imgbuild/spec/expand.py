@@ -7,11 +7,11 @@ from pathlib import Path
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
-from imgbuild.model import Cell, Compression
-from imgbuild.spec import schema
+from imgbuild.model import Cell, Compression, Platform
+from imgbuild.spec import own_tags, schema
 from imgbuild.spec.document import Document
 from imgbuild.spec.row import Row
-from imgbuild.support.text import did_you_mean
+from imgbuild.support.text import did_you_mean, listing
 
 MAX_BEFORE_EXCLUSIONS = 10_000
 MAX_CELLS = 1_000
@@ -20,24 +20,32 @@ MAX_CELLS = 1_000
 @dataclass(frozen=True, kw_only=True)
 class Matrix:
     folder: Path
-    repository: str
     compression: Compression
-    cells: tuple[Cell, ...]
+    cells: tuple[Cell, ...]  # those that are selected
+    every: tuple[Cell, ...]
     warnings: tuple[str, ...] = ()
 
-    def tag(self, cell: Cell) -> str:
-        return f"{self.repository}:{cell.id}"
+    def platforms_of(self, cell: Cell) -> list[Cell]:
+        return [each for each in self.every if each.id == cell.id]
 
-    def select(self, patterns: Sequence[str]) -> "Matrix":
+    def select(self, patterns: Sequence[str], platforms: Sequence[Platform] = ()) -> "Matrix":
         ids = [cell.id for cell in self.cells]
         for pattern in patterns:
             if not any(fnmatchcase(id_, pattern) for id_ in ids):
-                raise BadInput(f"--only {pattern} matches no cell", did_you_mean(pattern, ids))
-        chosen = (c for c in self.cells if any(fnmatchcase(c.id, p) for p in patterns or ["*"]))
+                raise BadInput(f"--only {pattern} matches no cell", did_you_mean(pattern, set(ids)))
+        named = [c for c in self.cells if any(fnmatchcase(c.id, p) for p in patterns or ["*"])]
+        if not (chosen := [c for c in named if not platforms or c.platform in platforms]):
+            fix = "Leave --platform out, or add it to a row's `platforms`."
+            raise BadInput(f"no selected cell is for {listing(platforms, 'or')}", fix)
         return replace(self, cells=tuple(chosen))
 
+    def one_for_each_id(self) -> "Matrix":
+        return replace(
+            self, cells=tuple({cell.id: cell for cell in reversed(self.cells)}.values())[::-1]
+        )
 
-def load(path: Path) -> Matrix:
+
+def load(path: Path, release: str | None = None) -> Matrix:
     document = Document(path)
     file = schema.validate(document)
     rows = [Row(document, file, index) for index in range(len(file.images))]
@@ -47,17 +55,18 @@ def load(path: Path) -> Matrix:
 
     exclusions = [exclusion.model_dump(exclude_defaults=True) for exclusion in file.exclude]
     unused = set(range(len(exclusions)))
-    cells: dict[str, Cell] = {}
+    cells: dict[str, tuple[Cell, ...]] = {}
     lines: dict[str, int] = {}
     for row in rows:
-        for cell in row.cells():
-            hits = {i for i, rule in enumerate(exclusions) if _excludes(rule, cell, row.keys.name)}
+        for group in row.cells():
+            cell = min(group, key=lambda each: each.targets.cpu)
+            hits = {i for i, rule in enumerate(exclusions) if _excludes(rule, cell)}
             unused -= hits
             if hits:
                 continue
             # Ids that differ only in case would share a folder on macOS and Windows.
             line = lines.setdefault(cell.id.lower(), document.line(row.location))
-            if cells.setdefault(cell.id.lower(), cell) != cell:
+            if cells.setdefault(cell.id.lower(), group) != group:
                 problem = f"this row and the one on line {line} both make {cell.id}"
                 raise document.error(row.location, problem, "Give one of them its own `name`.")
     if len(cells) > MAX_CELLS:
@@ -65,24 +74,37 @@ def load(path: Path) -> Matrix:
         raise document.error(("images",), problem, "Exclude some, or split the file.")
     if not cells:
         raise document.error(("images",), "no cells are left", "Add a row, or loosen `exclude`.")
+    warnings = [
+        str(document.error(("exclude", i), "this excludes no cell", "Correct or remove it."))
+        for i in sorted(unused)
+    ]
+    folder, every = path.absolute().parent, [cell for group in cells.values() for cell in group]
+    release = own_tags.release_name(release)
+    needs_commit = any("{commit}" in tag for cell in every for tag in cell.tags)
+    commit = own_tags.commit_of(folder) if release or needs_commit else None
+    if needs_commit and not commit:
+        warnings.append("tags with {commit} are left out, since this is no git checkout")
+    try:  # for any release, so that a clash shows before the day of one
+        versions = {cell.id: cell.requirements.version.replace("*", "x") for cell in every}
+        standing_in = {"release": release or "RELEASE", "commit": commit or "COMMIT"}
+        own_tags.check((replace(cell, **standing_in) for cell in every), versions)  # type: ignore[arg-type]
+    except BadInput as error:
+        raise document.error(("images",), error.message, error.fix) from None
+    made = tuple(replace(cell, release=release, commit=commit) for cell in every)
     return Matrix(
-        folder=path.absolute().parent,
-        repository=file.repository,
+        folder=folder,
         compression=file.compression,
-        cells=tuple(cells.values()),
-        warnings=tuple(
-            str(document.error(("exclude", i), "this excludes no cell", "Correct or remove it."))
-            for i in sorted(unused)
-        ),
+        cells=made,
+        every=made,
+        warnings=tuple(warnings),
     )
 
 
-def _excludes(rule: dict[str, list[str]], cell: Cell, name: str | None) -> bool:
+def _excludes(rule: dict[str, list[str]], cell: Cell) -> bool:
     def matches(key: str, pattern: str) -> bool:
         if key == "framework":
             pattern = frameworks.ALIASES.get(pattern.lower(), pattern.lower())
-        values = {**vars(cell.requirements), "id": cell.id}
-        values["name"] = name or cell.requirements.framework
+        values = {**vars(cell.requirements), "id": cell.id, "name": cell.name}
         return fnmatchcase(values[key] or "auto", pattern)
 
     return bool(rule) and all(any(matches(key, p) for p in rule[key]) for key in rule)

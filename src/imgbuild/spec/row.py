@@ -3,6 +3,7 @@
 import itertools
 import math
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -15,10 +16,11 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
 from imgbuild.model import Cell, Copy, ImageConfig, Index, Requirements, Targets
-from imgbuild.reference.cards import needs_arm, parse_arch, with_faults
-from imgbuild.reference.tables import number
+from imgbuild.scan.metadata import reading_for
 from imgbuild.spec import schema
+from imgbuild.spec.cpu import for_cpu
 from imgbuild.spec.document import Document, Location
+from imgbuild.spec.fleet import fleet
 from imgbuild.spec.project import dependencies, folders, indexes, project_settings
 from imgbuild.spec.project.environment import conda_spec
 from imgbuild.spec.project.stated import Stated, npm_requirement
@@ -42,7 +44,7 @@ class Row:
     """One item of `images`, with the defaults filled in."""
 
     def __init__(self, document: Document, file: schema.MatrixFile, index: int) -> None:
-        self.document = document
+        self.document, self.repository = document, file.repository
         self.location: Location = ("images", index)
         self.own = own = file.images[index]
         self.keys = file.defaults.model_copy(
@@ -61,10 +63,39 @@ class Row:
         location = (*(self.location if stated else ("defaults",)), key, *item)
         return self.document.error(location, f"{key}: {message}", fix)
 
-    def cells(self) -> Iterator[Cell]:
-        keys, stated = self.keys, self.stated()
-        targets, config = self.targets(), self.config(stated)
-        shared = Requirements(
+    def cells(self) -> Iterator[tuple[Cell, ...]]:
+        """For each id, its cell for each platform."""
+        keys, fleet = self.keys, self.fleet()
+        shared = {targets: self.shared(targets) for targets in fleet}
+        name, platforms = keys.name or str(keys.framework), tuple(t.platform for t in fleet)
+        longest = MAX_ID - (len("-arm64") if fleet[1:] else 0)
+        for version, *chosen in itertools.product(*self.axes):
+            cuda, cudnn, python = (None if value == "auto" else value for value in chosen)
+            if all(targets.cpu for targets in fleet):
+                cuda = cudnn = None
+            parts = {"": version.replace("*", "x"), "cuda": cuda, "cudnn": cudnn, "py": python}
+            id_ = "-".join([name, *(k + v for k, v in parts.items() if v)])
+            if len(id_) > longest:
+                problem = f"the id {id_[:30]}... is longer than {longest} characters"
+                raise self.document.error(self.location, problem, "Shorten the `name`.")
+            cells = []
+            for targets, (wanted, config) in shared.items():
+                wanted = replace(wanted, version=version, python=python)
+                if not targets.cpu:
+                    bound = next((each.specifier for each in wanted.bounds_on("cuda")), None)
+                    wanted = replace(wanted, cuda=cuda or bound, cudnn=cudnn)
+                self.check_framework(wanted)
+                cell = Cell(id=id_, targets=targets, requirements=wanted, config=config, name=name)
+                own = {"repository": keys.repository or self.repository, "tags": tuple(keys.tags)}
+                cells.append(replace(cell, platforms=platforms, **own))  # type: ignore[arg-type]
+            yield tuple(cells)
+
+    def shared(self, targets: Targets) -> tuple[Requirements, ImageConfig]:
+        """What the row's cells for one platform have in common."""
+        keys = self.keys
+        with reading_for(targets.platform):
+            stated = self.stated(targets)
+        wanted = Requirements(
             framework=str(keys.framework),
             version="",
             index=self.index(keys.index) if keys.index else None,
@@ -84,26 +115,14 @@ class Row:
             has_no_compiler=keys.compiler is False,
             allows_executable_stack=stack_is_allowed(keys.env),
         )
-        for version, *chosen in itertools.product(*self.axes):
-            cuda, cudnn, python = (None if value == "auto" else value for value in chosen)
-            parts = {"": version.replace("*", "x"), "cuda": cuda, "cudnn": cudnn, "py": python}
-            id_ = "-".join([keys.name or shared.framework, *(k + v for k, v in parts.items() if v)])
-            if len(id_) > MAX_ID:
-                problem = f"the id {id_[:30]}... is longer than {MAX_ID} characters"
-                raise self.document.error(self.location, problem, "Shorten the `name`.")
-            cuda = cuda or next((bound.specifier for bound in shared.bounds_on("cuda")), None)
-            wanted = replace(shared, version=version, cuda=cuda, cudnn=cudnn, python=python)
-            self.check_framework(wanted)
-            yield Cell(id=id_, targets=targets, requirements=wanted, config=config)
+        if targets.cpu:
+            wanted = for_cpu(wanted, {re.split(r"[^\w.-]", text)[0] for text in keys.packages})
+        return wanted, self.config(stated)
 
-    def targets(self) -> Targets:
-        return Targets(
-            archs=tuple(sorted(set(map(parse_arch, self.keys.archs)), key=number)),
-            arm_targets=tuple(filter(needs_arm, self.keys.archs)),
-            cards=with_faults(self.keys.archs),
-            driver=self.keys.driver,
-            allow_jit=self.keys.allow_jit,
-        )
+    def fleet(self) -> list[Targets]:
+        keys = self.keys
+        with self.blaming("archs"):
+            return fleet(keys.archs, keys.platforms, keys.driver, allow_jit=keys.allow_jit)
 
     def config(self, stated: Stated) -> ImageConfig:
         values = dict(self.keys)
@@ -166,10 +185,10 @@ class Row:
                 raise self.fail("wheel", f"'{path.name}' is not version {stated}", fix)
         return path
 
-    def stated(self) -> Stated:
+    def stated(self, targets: Targets) -> Stated:
         keys, framework = self.keys, frameworks.ALL[str(self.keys.framework)]
         folder = self.document.path.absolute().parent
-        stated = Stated(folder, framework, bool(keys.index or keys.wheel))
+        stated = Stated(folder, framework, bool(keys.index or keys.wheel), targets.cpu)
         is_node = framework.language == "node"
         for index, text in enumerate(keys.packages):
             with self.blaming("packages", index):

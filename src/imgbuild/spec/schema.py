@@ -63,7 +63,10 @@ class Row(_Strict):
     cuda: v.Cudas = Field(["auto"], description="Selects the build made for this CUDA.")
     cudnn: v.Cudnns = Field(["auto"], description="Selects the installed cuDNN, by prefix.")
     python: v.Pythons = Field(["auto"], description="The Python version.")
-    archs: v.Archs = Field([], description="GPUs that must be served: sm_86, 8.6 or RTX 3090.")
+    archs: v.Archs = Field({}, description="GPUs that must be served, such as RTX 3090; or cpu.")
+    platforms: v.Platforms = Field([], description="linux/amd64, linux/arm64, or both.")
+    repository: v.Repository | None = Field(None, description="In place of the matrix's.")
+    tags: v.Tags = Field([], description="Your own tags, such as latest or '{release}-cpu'.")
     driver: v.Driver | None = Field(None, description="The oldest driver in the fleet.")
     allow_jit: bool = Field(False, description="Accept a GPU that is reached only through PTX.")
     base: v.ImageName = Field(DEFAULT_BASE, description="A glibc image to build on.")
@@ -145,9 +148,8 @@ def validate(document: Document) -> MatrixFile:
         # A misspelt key explains a missing one, so it goes first.
         error = min(errors.errors(), key=lambda e: e["type"] != "extra_forbidden")
         location = error["loc"]
-        key = next(
-            (s for s in reversed(location) if isinstance(s, str) and s != "[key]"), "the file"
-        )
+        names = (s for s in reversed(location) if isinstance(s, str) and s not in ("[key]", ""))
+        key = next(names, "the file")
         cause = error.get("ctx", {}).get("error")
         if cause and isinstance(cause.args[0], BadInput):
             problem, fix = f"{key}: {cause.args[0].message}", cause.args[0].fix

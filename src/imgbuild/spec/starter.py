@@ -48,6 +48,17 @@ def framework_among(names: Collection[str]) -> str | None:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Fleet:
+    """The hosts that a first matrix is for."""
+
+    archs: tuple[str, ...] = ()
+    platforms: tuple[str, ...] = ()
+    driver: str | None = None
+    why: str = "the GPUs that every image must serve; names such as RTX 3090 work too"
+    rows: tuple[tuple[str, tuple[str, ...]], ...] = ()  # names and cards, if it must be split
+
+
+@dataclass(frozen=True, kw_only=True)
 class Starter:
     folder: Path
     file: str | None
@@ -69,21 +80,25 @@ class Starter:
     def _file_has_extras(self) -> bool:
         return self.file in ("uv.lock", "poetry.lock", "pyproject.toml")
 
-    def text(
-        self, schema: str | None, archs: Sequence[str], why: str, added: Mapping[str, Sequence[str]]
-    ) -> str:
+    def text(self, schema: str | None, fleet: Fleet, added: Mapping[str, Sequence[str]]) -> str:
         lines = [f"# yaml-language-server: $schema={schema}"] if schema else []
         lines += [
             "schema: 1",
             "repository: imgbuild        # to publish: registry.example.com/team/ml",
-            "",
-            "defaults:",
-            f"  archs: [{', '.join(archs)}]  # {why}",
-            "",
-            "images:",
-            f"  - framework: {self.framework}  # one of {', '.join(frameworks.ALL)}",
         ]
-        lines += (f"    {line}" for line in self._keys(added))
+        keys = [f"framework: {self.framework}  # one of {', '.join(frameworks.ALL)}"]
+        keys += self._keys(added)
+        shared = [f"driver: {fleet.driver}"] if fleet.driver else []
+        shared += [f"platforms: [{', '.join(fleet.platforms)}]"] if fleet.platforms else []
+        if fleet.rows:
+            lines += ["", "defaults:", *(f"  {line}" for line in (*keys, *shared))]
+            lines += ["", "images:  # no one build serves all of these GPUs"]
+            for name, archs in fleet.rows:
+                lines += [f"  - name: {name}", f"    archs: [{', '.join(archs)}]"]
+        else:
+            shared.insert(0, f"archs: [{', '.join(fleet.archs)}]  # {fleet.why}")
+            lines += ["", "defaults:", *(f"  {line}" for line in shared), "", "images:"]
+            lines += (f"  {' ' if n else '-'} {line}" for n, line in enumerate(keys))
         return "\n".join(lines) + "\n"
 
     def _keys(self, added: Mapping[str, Sequence[str]]) -> Iterator[str]:

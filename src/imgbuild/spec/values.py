@@ -10,9 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
+from imgbuild.model import PLATFORMS, Platform
 from imgbuild.reference.cards import parse_arch
-from imgbuild.support.text import did_you_mean
+from imgbuild.support.text import did_you_mean, listing
 
+CPU = "cpu"  # among `archs`
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REPOSITORY = (
     rf"(?=.{{1,255}}(?:$|[:@]))(?:[A-Za-z0-9.-]+(?::[0-9]+)?/(?<=[^A-Z]/))?{_PART}(?:/{_PART})*"
@@ -78,10 +80,43 @@ def version_choice(value: str) -> str:
     return f"{prefix[1]}.*" if prefix else exact_version(value)
 
 
-def _gpu(value: str) -> str:
+def gpu_or_cpu(value: str) -> str:
     """A card's name is kept as it was typed, since it can also imply an Arm host."""
+    if value.lower() == CPU:
+        return CPU
     parse_arch(value)
     return value
+
+
+def platform_name(value: str) -> Platform:
+    platform = Platform.of(value.strip().lower().removesuffix("/v8"))
+    if platform not in PLATFORMS:
+        fix = f"Write {listing(PLATFORMS, 'or')}."
+        raise BadInput(f"'{value}' is not a platform that imgbuild makes images for", fix)
+    return platform
+
+
+def _tag(value: str) -> str:
+    if not is_tag(re.sub(r"\{(release|id|version|commit)\}", "x", value)):
+        fix = "Use letters, digits, dots, _ and -, and {release}, {id}, {version} or {commit}."
+        raise BadInput(f"{value!r} is not a tag", fix)
+    return value
+
+
+def is_tag(text: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]{0,127}", text, re.ASCII))
+
+
+def _by_platform(value: Any) -> Any:
+    """A plain list is kept under an empty name."""
+    return value if isinstance(value, dict) else {"": value}
+
+
+def _quoted_tags(value: Any) -> Any:
+    """Without quotes, YAML reads {release} as a mapping."""
+    items = value if isinstance(value, list) else [value]
+    is_bare = [isinstance(item, dict) and list(item.values()) == [""] for item in items]
+    return [f"{{{next(iter(i))}}}" if bare else i for i, bare in zip(items, is_bare, strict=True)]
 
 
 def _port(value: str) -> str:
@@ -131,7 +166,14 @@ def _choices(pattern: str, example: str) -> Any:
     return _several(Annotated[Word, AfterValidator(str.lower), shape])
 
 
-Archs: Any = _several(Annotated[Word, _check(_gpu)])
+_Gpus: Any = _several(Annotated[Word, _check(gpu_or_cpu)])
+Archs = Annotated[
+    dict[Annotated[str, _check(lambda name: name and platform_name(name))], _Gpus],
+    BeforeValidator(_by_platform),
+    WithJsonSchema({"type": ["array", "object", "string", "number"]}),
+]
+Platforms: Any = _several(Annotated[Word, _check(platform_name)])
+Tags = Annotated[list[Annotated[Word, _check(_tag)]], BeforeValidator(_quoted_tags), _SCALARS]
 Releases: Any = _several(Annotated[Word, _check(version_choice)])
 Cudas: Any = _choices(r"\d+(\.\d+){0,2}", "12.4")
 Cudnns: Any = _choices(r"\d+(\.\d+){0,3}", "8.9")

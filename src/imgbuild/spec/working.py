@@ -16,7 +16,10 @@ def use(path: Path) -> None:
 
 
 def repository() -> str:
-    """Empty if there is no matrix, or it names none."""
+    """The matrix's own, or else the first that a row names. Empty if there is none."""
     with suppress(BadInput, AttributeError):
-        return str(Document(_path).data.get("repository", "")).strip()
+        data = Document(_path).data
+        holders = (data, data.get("defaults", {}), *data.get("images", ()))
+        named = (str(each.get("repository", "")).strip() for each in holders)
+        return next((name for name in named if "/" in name), "")
     return ""

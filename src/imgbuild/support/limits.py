@@ -14,9 +14,10 @@ Limit = Literal["CONNECT", "SILENCE", "BUILD", "TEST", "SEARCH"]
 _DEFAULTS = {"CONNECT": 10, "SILENCE": 15 * 60, "BUILD": 60 * 60, "TEST": 10 * 60, "SEARCH": 3 * 60}
 
 
-def timeout(name: Limit) -> int:
+def timeout(name: Limit, slowdown: int = 1) -> int:
+    """`slowdown` lengthens the default alone."""
     variable = f"IMGBUILD_{name}_TIMEOUT"
-    value = os.environ.get(variable) or str(_DEFAULTS[name])
+    value = os.environ.get(variable) or str(_DEFAULTS[name] * slowdown)
     if not re.fullmatch("[1-9][0-9]{0,5}", value):
         raise BadInput(f"{variable}={value} is not a deadline", "Give a whole number of seconds.")
     return int(value)
@@ -35,7 +36,9 @@ class Allowance:
 
 
 @contextmanager
-def deadline(name: Limit, stop: Callable[[], object]) -> Iterator[threading.Event]:
+def deadline(
+    name: Limit, stop: Callable[[], object], slowdown: int = 1
+) -> Iterator[threading.Event]:
     """Call `stop` if the block outlasts its deadline. The event says whether it did."""
     expired = threading.Event()
 
@@ -44,7 +47,7 @@ def deadline(name: Limit, stop: Callable[[], object]) -> Iterator[threading.Even
         with suppress(Exception):  # what it stops may have just ended
             stop()
 
-    timer = threading.Timer(timeout(name), expire)
+    timer = threading.Timer(timeout(name, slowdown), expire)
     timer.daemon = True
     timer.start()
     try:

@@ -20,9 +20,9 @@ def is_wanted(config: ImageConfig) -> bool:
 def run(
     containers: Containers, cell: Cell, image: str, log: Callable[[str], object]
 ) -> tuple[TestResult, Finding | None]:
-    healthcheck = cell.config.healthcheck
+    healthcheck, seconds = cell.config.healthcheck, SECONDS * containers.slowdown
     with containers.started(image, env={"IMGBUILD_DEVICE": "auto"}) as program:
-        health = _watch(program, healthcheck)
+        health = _watch(program, healthcheck, seconds)
         status, output = program.status(), program.output()
     log(f"$ {' '.join((*cell.config.entrypoint, *cell.config.command))}\n{output}")
     last = clean(output).strip().rpartition("\n")[2][:300]
@@ -39,7 +39,7 @@ def run(
     finding = None
     detail = f"exit status {status}: {last}" if status else None
     if status is None:
-        detail = "healthy" if health == 0 else f"still running after {SECONDS} s"
+        detail = "healthy" if health == 0 else f"still running after {seconds} s"
     if fault:
         detail = fault[:400]
         finding = Finding(
@@ -62,9 +62,9 @@ def run(
     return TestResult("start", "cpu", verdict, cell.requirements.framework, detail=detail), finding
 
 
-def _watch(program: Running, healthcheck: tuple[str, ...]) -> int | None:
+def _watch(program: Running, healthcheck: tuple[str, ...], seconds: int) -> int | None:
     """Wait until it ends, is healthy or has had its time. Return the last healthcheck's status."""
-    deadline, health, probe = time.monotonic() + SECONDS, None, None
+    deadline, health, probe = time.monotonic() + seconds, None, None
     while program.status() is None and time.monotonic() < deadline:
         if probe and (ended := program.status_of(probe)) is not None:
             health, probe = ended, None

@@ -16,7 +16,6 @@ from imgbuild.layers.contents import Records
 from imgbuild.manifest import Manifest
 from imgbuild.model import Cell, Device, Finding, TestResult, TestRun
 from imgbuild.render.dockerfile import LAUNCHER
-from imgbuild.support.limits import timeout
 from imgbuild.support.text import clean, listing
 from imgbuild.testing import import_test, start_test
 from imgbuild.testing.stack_key import COMPILER_TESTS
@@ -42,7 +41,7 @@ def _document(outcome: Outcome) -> dict[str, Any]:
 
 def _ending(outcome: Outcome) -> str:
     if outcome.status is None:
-        return f"it did not finish in {timeout('TEST')} s (IMGBUILD_TEST_TIMEOUT)"
+        return f"it did not finish in {outcome.seconds} s (IMGBUILD_TEST_TIMEOUT)"
     last = clean(outcome.err or outcome.out).strip().splitlines()[-1:]
     return ": ".join([f"exit status {outcome.status}", *last])[:500]
 
@@ -83,16 +82,21 @@ class Tester:
 
     def test(self, mode: Mode, network: str | None, before: TestRun) -> TestRun:
         """Run the tests. Results from `before` are kept for GPUs that this host does not have."""
-        request = None if mode == "cpu" else self.containers.gpu_request(self.image)
-        require_gpus(request, mode)
+        is_cpu, is_emulated = self.cell.targets.cpu, self.containers.is_emulated
+        request = None if mode == "cpu" or is_cpu else self.containers.gpu_request(self.image)
+        require_gpus(request, "auto" if is_cpu else mode)
         with ThreadPoolExecutor(1) as pool:
             imports = pool.submit(self._imports)
             tests = [*self._smoke("cpu"), *imports.result()]
         tests += [*self._start(), *self._own(network)]
+        if is_emulated:
+            self.explained = {replace(t, emulated=True): f for t, f in self.explained.items()}
+            tests = [replace(test, emulated=True) for test in tests]
         if request:
             tests += self._on_gpus(request, mode)
-        else:
-            tests += self._every("gpu", "skipped", NO_GPUS if mode == "auto" else "--device cpu")
+        elif not is_cpu:
+            why = "no GPU can be used under emulation" if is_emulated else NO_GPUS
+            tests += self._every("gpu", "skipped", why if mode == "auto" else "--device cpu")
         ran = {test.arch for test in tests if test.arch}
         earlier = [
             t for t in before.tests if t.arch and t.arch not in ran and t.status != "skipped"
@@ -116,7 +120,7 @@ class Tester:
             self.failed_output.append(outcome.err + outcome.out)
         return outcome
 
-    def _every(self, device: Device, status: Any, detail: str, **gpu: str) -> list[TestResult]:
+    def _every(self, device: Device, status: Any, detail: str, **gpu: Any) -> list[TestResult]:
         return [
             TestResult(n, device, status, self.framework, detail=detail, **gpu) for n in self.names
         ]
@@ -150,7 +154,8 @@ class Tester:
     def _imports(self) -> list[TestResult]:
         if not self.has_named_packages:
             return []
-        outcome = self._run(import_test.COMMAND, env={"IMGBUILD_DEVICE": "auto"})
+        env = {"IMGBUILD_DEVICE": "auto", "IMGBUILD_SLOWDOWN": str(self.containers.slowdown)}
+        outcome = self._run(import_test.COMMAND, env=env)
         if not (report := _document(outcome)):
             return [replace(self._every("cpu", "failed", _ending(outcome))[0], name="imports")]
         results = dict(import_test.results(self.cell, report))
@@ -198,7 +203,7 @@ class Tester:
                 evidence=tuple(
                     dict.fromkeys(f"on the {t.device.upper()}: {t.detail}"[:400] for t in failed)
                 ),
-                fix=f"See .imgbuild/logs/{self.cell.id}.log, or try it with "
+                fix=f"See .imgbuild/logs/{self.cell.key}.log, or try it with "
                 f"`imgbuild run {self.image.rpartition(':')[2][:12]} bash`.",
             )
             explained = explain_text("\n".join(self.failed_output))

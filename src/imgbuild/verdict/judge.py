@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from imgbuild.model import (
     ARM64,
-    IMAGE_PLATFORM,
     Basis,
     Finding,
     Platform,
@@ -82,6 +81,11 @@ def unknown(archs: Iterable[str], basis: Basis) -> dict[str, Support]:
     return dict.fromkeys(archs, Support(verdict="unknown", min_driver=None, basis=basis))
 
 
+def no_gpus(basis: Basis) -> dict[str, Support]:
+    """The verdicts on a CPU image."""
+    return dict.fromkeys(tables.ARCHS, Support(verdict="unsupported", min_driver=None, basis=basis))
+
+
 def worst(every: Sequence[Mapping[str, Support]]) -> dict[str, Support]:
     """For each architecture, the worst verdict, with the newest driver that any of them needs."""
     found = {}
@@ -100,7 +104,7 @@ def platform_findings(subject: str, platform: Platform, demands: Demands) -> Ite
             severity="error",
             message=f"{subject} is for {platform}, and cannot start on an Arm host",
             evidence=(f"every host of {listing(demands.arm_targets)} has an Arm CPU",),
-            fix=f"Take that out of the targets: imgbuild makes images for {IMAGE_PLATFORM} only.",
+            fix=f"Use its build for {ARM64}.",
         )
     elif not demands.arm_targets and platform != (hosts := demands.platform):
         yield Finding(

@@ -6,11 +6,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from imgbuild.build.inputs import Bases
+from imgbuild.build.bases import Bases
+from imgbuild.build.inputs import inputs_of
 from imgbuild.engine.client import Engine
 from imgbuild.model import Cell, CellResult
 from imgbuild.release import tags
-from imgbuild.render.dockerfile import dockerfile
+from imgbuild.render.dockerfile import RELEASE_ARGUMENT, dockerfile
 from imgbuild.support import files
 from imgbuild.workflow import outputs
 from imgbuild.workflow.prepare import Preparer
@@ -25,7 +26,7 @@ def _literal(text: str) -> str:
 
 class Baker:
     def __init__(self, run: Run, output: Path, base: str | None, network: str | None) -> None:
-        self.matrix, self.preparer = run.matrix, Preparer(run.workspace, run.progress)
+        self.preparer = Preparer(run.workspace, run.progress)
         self.output, self.base, self.network = output, base, network
         self.bases = Bases()
         outputs.check_replaceable([output], "--out")
@@ -37,22 +38,25 @@ class Baker:
         context, place = self.preparer.context(cell, lock), self.preparer.workspace.folder(cell)
         self.preparer.write(cell, context, whole=True)
         engine = Engine()
-        inputs = self.bases.inputs_of(engine, cell, context, self.base)
+        inputs = inputs_of(self.bases, engine, cell, context, self.base)
         # The containerd store gives a digest even to an image that was never in a registry.
         pinned = (
             d for d in inputs.base.digests if not engine.has_containerd or engine.registry_has(d)
         )
+        is_foreign = cell.platform != engine.platform and inputs.base.tags
+        base_name = inputs.base.tags[0] if is_foreign else inputs.base_name
+        release = {RELEASE_ARGUMENT: cell.release} if cell.release else {}
         network = engine.network(self.network)
-        name = re.sub(r"[^\w-]", "_", cell.id)
+        name = re.sub(r"[^\w-]", "_", cell.key)
         while name in self.targets:
             name += "_"
         # The hash in the tag is how `build --baked` knows that the image is the current one.
         self.targets[name] = {
             "context": _literal(os.path.relpath(place, self.output.parent)),
-            "tags": [f"{self.matrix.repository}:{tags.unsealed(cell.id, inputs.recipe)}"],
+            "tags": [tags.unsealed(cell, inputs.recipe)],
             "platforms": [cell.targets.platform],
             "dockerfile-inline": _literal(dockerfile(cell, context.plan, "whole", buildkit=True)),
-            "args": {"BASE": next(pinned, inputs.base_name)},
+            "args": {"BASE": next(pinned, base_name), **release},
             "secret": [
                 f"id=imgbuild,env={_SETTINGS}",
                 *(f"id=user-{n},env={n}" for n in cell.config.secrets),

@@ -9,17 +9,19 @@ from imgbuild.audit.built import audit_built
 from imgbuild.audit.in_engine import layers_of, tree_of
 from imgbuild.build.assembly import Assembly
 from imgbuild.build.backend import Backend, Job
+from imgbuild.build.bases import Bases, check_runs
 from imgbuild.build.choice import Name, choose
-from imgbuild.build.inputs import Bases, BuildInputs, debian_hash, debian_on_offer
+from imgbuild.build.inputs import BuildInputs, debian_hash, debian_on_offer, inputs_of
 from imgbuild.build.side import SideBuilds
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.transfer import pull
-from imgbuild.errors import BadInput
+from imgbuild.errors import BadInput, Halt
 from imgbuild.model import Cell, CellResult, Component, ImageRef, now
 from imgbuild.release import tags
 from imgbuild.render import folder, host
 from imgbuild.render.context import Context
+from imgbuild.render.dockerfile import RELEASE_ARGUMENT
 from imgbuild.render.plan import from_torch_index
 from imgbuild.seal import layer as seal
 from imgbuild.support import cancel
@@ -29,7 +31,7 @@ from imgbuild.support.text import keep_secret
 from imgbuild.testing.stack_key import stack_key
 from imgbuild.testing.tester import Mode, Tester, require_gpus
 from imgbuild.workflow.prepare import Preparer
-from imgbuild.workflow.publish import as_pushed
+from imgbuild.workflow.pushed import as_pushed
 from imgbuild.workflow.results import of_image, remarks, result
 from imgbuild.workflow.schedule import Run, committing
 from imgbuild.workflow.watch import watched
@@ -56,6 +58,18 @@ class Builder:
         self._once = Once[Backend]()
         if options.builder == "buildkit":  # so that a refusal comes before any work
             self._backend(Engine())
+        self._check_platforms()
+
+    def _check_platforms(self) -> None:
+        """With no engine at all, each cell says so after its check, which needs none."""
+        try:
+            engine = Engine()
+            foreign = {c.platform: c for c in self.matrix.cells if c.platform != engine.platform}
+        except Halt:
+            return
+        for platform, cell in foreign.items():
+            base = self.bases.image(engine, self.options.base or cell.requirements.base, platform)
+            check_runs(Containers(engine, self.workspace.key, platform), base)
 
     def run(self, cell: Cell) -> CellResult:
         options, place = self.options, self.workspace.folder(cell)
@@ -66,15 +80,17 @@ class Builder:
         may_skip = frozen and options.skip_published
         context = self.preparer.context(cell, None if may_skip else locked()[0])
         engine = Engine()
-        containers = Containers(engine, self.workspace.key)
-        inputs = self.bases.inputs_of(engine, cell, context, options.base)
+        containers = Containers(engine, self.workspace.key, cell.platform)
+        inputs = inputs_of(self.bases, engine, cell, context, options.base)
         offered = self._debian(containers, inputs) if options.skip_published else []
         if options.skip_published and (published := self._published(inputs, offered)):
             with committing:
                 folder.write(context, place, whole=folder.is_rendered(place), exact=False)
             return published
         changes = locked()[1].changes
-        if options.device == "gpu":  # fail before the build, and not after it
+        if (
+            options.device == "gpu" and not cell.targets.cpu
+        ):  # fail before the build, and not after it
             require_gpus(containers.gpu_request(inputs.base.id), "gpu")
         found = self._earlier(containers, inputs, offered)
         found = found or replace(self._make(containers, context, inputs, offered), changes=changes)
@@ -83,28 +99,30 @@ class Builder:
     def _debian(self, containers: Containers, inputs: BuildInputs) -> list[Component]:
         if inputs.is_fully_locked:
             return []
-        self.progress(inputs.cell.id, "asking apt for today's versions")
+        self.progress(inputs.cell.key, "asking apt for today's versions")
         return debian_on_offer(containers, inputs, containers.engine.network(self.options.network))
 
     def _published(self, inputs: BuildInputs, offered: list[Component]) -> CellResult | None:
-        registry = tags.registry_of(self.matrix)
-        history = tags.history(registry, inputs.cell.id)
+        registry = tags.registry_of(inputs.cell)
+        history = tags.history(registry, inputs.cell.key)
         for dated in history.dated(inputs.full_hash(offered)):
-            return as_pushed(self.matrix, registry, inputs, history, dated, "already published")
+            return as_pushed(
+                inputs.cell, inputs.recipe, history, dated, inputs.override, "already published"
+            )
         return None
 
     def _earlier(
         self, containers: Containers, inputs: BuildInputs, offered: list[Component]
     ) -> CellResult | None:
         """The image that these inputs made before, if it has passed every test it can take."""
-        tagged = containers.engine.image(self.matrix.tag(inputs.cell))
+        tagged = containers.engine.image(inputs.cell.tag, inputs.cell.platform)
         record = tagged and self.workspace.record(tagged.id)
         if not (self.options.use_cache and record and record.recipe == inputs.recipe):
             return None
         if record.status != "passed" or (offered and record.inputs != inputs.full_hash(offered)):
             return None
         on_gpu = any(test.device == "gpu" and test.status == "passed" for test in record.tests)
-        wanted = self.options.device != "cpu" and not on_gpu
+        wanted = self.options.device != "cpu" and not on_gpu and not record.is_cpu
         if wanted and containers.gpu_request(str(record.image.id)):
             return None
         return replace(record, note="up to date", changes=())
@@ -121,7 +139,7 @@ class Builder:
         if not self.options.adopt:
             offered = offered or self._debian(containers, inputs)
         job = self._job(engine, context, inputs, offered)
-        say = partial(self.progress, cell.id)
+        say = partial(self.progress, cell.key)
         with self.workspace.log(cell, "w") as log, Lease() as lease:
             anew = not self.options.use_cache
             writer = self.preparer.writer(cell, context, lease, inputs.override, anew=anew)
@@ -159,6 +177,8 @@ class Builder:
         self, engine: Engine, context: Context, inputs: BuildInputs, offered: list[Component]
     ) -> Job:
         cell, adopt, arguments = inputs.cell, self.options.adopt, {}
+        if cell.release and RELEASE_ARGUMENT.encode() in context.generated["Dockerfile"]:
+            arguments[RELEASE_ARGUMENT] = cell.release
         if not inputs.is_fully_locked:
             # If apt cannot be reached, the last build's versions find its step in the cache.
             latest = self.workspace.latest(cell)
@@ -182,26 +202,30 @@ class Builder:
         )
 
     def _baked(self, engine: Engine, inputs: BuildInputs) -> EngineImage:
-        name = f"{self.matrix.repository}:{tags.unsealed(inputs.cell.id, inputs.recipe)}"
-        if image := engine.image(name):
+        name = tags.unsealed(inputs.cell, inputs.recipe)
+        if image := engine.image(name, inputs.cell.platform):
             return image
-        if not tags.has_registry(self.matrix.repository):
+        if not tags.has_registry(inputs.cell.repository):
             fix = "Run `imgbuild matrix bake`, then `docker buildx bake --load`."
             raise BadInput(f"there is no image {name} for the current inputs", fix)
-        return pull(engine, name)
+        return pull(engine, name, inputs.cell.platform)
 
     def _commit(
         self, engine: Engine, cell: Cell, context: Context, found: CellResult
     ) -> CellResult:
         """The lock, the Dockerfile and the tag change only here, once the image has passed."""
-        names = tuple(dict.fromkeys([self.matrix.tag(cell), *found.image.tags]))
+        ours = [cell.key]
+        if not cell.is_part or cell.platform == engine.platform:
+            ours += [cell.id, *cell.own_tags(str(found.resolved)).values()]
+        names = tuple(dict.fromkeys([*(f"{cell.repository}:{t}" for t in ours), *found.image.tags]))
         found = replace(found, image=replace(found.image, tags=names), finished=now())
         with committing:
             cancel.checkpoint()
             self.workspace.save(found)
             place = self.workspace.folder(cell)
             folder.write(context, place, whole=folder.is_rendered(place), exact=False)
-            engine.tag(str(found.image.id), self.matrix.repository, cell.id)
+            for tag in dict.fromkeys(ours):
+                engine.tag(str(found.image.id), cell.repository, tag)
         return found
 
 

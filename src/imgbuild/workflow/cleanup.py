@@ -28,10 +28,11 @@ def space_warning(matrix: Matrix) -> str | None:
     sizes: dict[str, int] = {}
     for cell in matrix.cells:
         wanted = cell.requirements
-        if free is None or wanted.index or wanted.floats or engine.image(matrix.tag(cell)):
+        if free is None or wanted.index or wanted.floats or engine.image(cell.tag):
             continue
         with suppress(ImgbuildError):
-            choice = choose(wanted, cell.targets, Finder(online=False), {})
+            finder = Finder(online=False, platform=cell.platform)
+            choice = choose(wanted, cell.targets, finder, {})
             if choice.assessment.ok:
                 sizes |= {a.sha256: a.size for a in (*choice.build, *choice.cuda.measured)}
     need = sum(sizes.values()) * _GROWTH * (2 if engine.has_containerd else 1)

@@ -1,7 +1,7 @@
 """`imgbuild init`: a matrix for a project, checked, and given what its packages need."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +10,16 @@ from packaging.specifiers import SpecifierSet
 from imgbuild.choose.propose import BareRow, passes, releases
 from imgbuild.diagnose.host import local_gpus
 from imgbuild.lock import project_alone
-from imgbuild.model import AddApt, LeaveOut, Targets
+from imgbuild.model import AddApt, LeaveOut, Split, Targets
+from imgbuild.reference.cards import needs_arm, parse_arch
 from imgbuild.reference.tables import number
 from imgbuild.render import leaks
 from imgbuild.render.user_files import Chooser
 from imgbuild.spec import starter
 from imgbuild.spec.expand import load
 from imgbuild.spec.schema import json_schema
-from imgbuild.spec.starter import Starter
+from imgbuild.spec.starter import Fleet, Starter
+from imgbuild.spec.values import CPU
 from imgbuild.support import files
 from imgbuild.support.text import agree
 from imgbuild.workflow import outputs
@@ -25,12 +27,11 @@ from imgbuild.workflow.schedule import Outcome
 from imgbuild.workflow.workspace import Workspace
 
 _SCHEMA_FILES = ("matrix.schema.json", "imgbuild.schema.json")
-_ARCHS = "the GPUs that every image must serve; names such as RTX 3090 work too"
 _OWN_ARCHS = "this host's GPUs; add all that the image must serve"
 _NOT_INSTALLED = ("tests", "test", "scripts", "tools", "examples", "configs", "benchmarks")
 
 
-def write(file: Path, check: Callable[[Path], Outcome]) -> tuple[Starter, Outcome]:
+def write(file: Path, fleet: Fleet, check: Callable[[Path], Outcome]) -> tuple[Starter, Outcome]:
     row = starter.for_folder(file.absolute().parent, lambda each: _installed_by(each, file))
     if row.is_package:
         row = replace(row, copy=_without_sources(row.folder))
@@ -38,25 +39,45 @@ def write(file: Path, check: Callable[[Path], Outcome]) -> tuple[Starter, Outcom
     schema = next((path for path in schemas if not path.exists() or outputs.is_ours(path)), None)
     if schema:
         files.write(schema, json_schema())
-    archs, is_own = _archs(row)
+    is_stated = bool(fleet.archs)
+    if not is_stated:
+        archs, is_stated = _archs(row)
+        fleet = replace(fleet, archs=tuple(archs), why=_OWN_ARCHS if is_stated else fleet.why)
     added: dict[str, list[str]] = {}
     written, outcome = "", Outcome([])
-    why = _OWN_ARCHS if is_own else _ARCHS
-    while (text := row.text(schema.name if schema else None, archs, why, added)) != written:
+    checks = row.file or row.is_package or (fleet.why != _OWN_ARCHS and is_stated)
+    while (text := row.text(schema.name if schema else None, fleet, added)) != written:
         written = text
         files.write(file, text)
-        outcome = check(file) if row.file or row.is_package else Outcome([])
+        outcome = check(file) if checks else Outcome([])
         errors = [f for cell in outcome.results for f in cell.findings if f.severity == "error"]
         for remedy in (f.remedy for f in errors if isinstance(f.remedy, AddApt | LeaveOut)):
             added[remedy.key] = sorted({*added.get(remedy.key, ()), *remedy.names})
-        if not is_own:
-            archs = [arch for arch in archs if all(f.arch != arch for f in errors)] or archs
+        if not is_stated:
+            served = tuple(a for a in fleet.archs if all(f.arch != a for f in errors))
+            fleet = replace(fleet, archs=served or fleet.archs)
+        elif split := next((f.remedy for f in errors if isinstance(f.remedy, Split)), None):
+            fleet = replace(
+                fleet, rows=fleet.rows or tuple(_rows(split, row.framework, fleet.archs))
+            )
     return row, outcome
+
+
+def _rows(split: Split, name: str, cards: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each card as it was typed. The first row takes those of another platform too."""
+    first, *others = split.named(name)
+
+    def cards_of(row: dict[str, str]) -> tuple[str, ...]:
+        gpus = (card for card in cards if card != CPU and not needs_arm(card))
+        return tuple(card for card in gpus if parse_arch(card) in re.findall(r"\w+", row["archs"]))
+
+    yield first["name"], tuple(c for c in cards if all(c not in cards_of(row) for row in others))
+    yield from ((row["name"], cards_of(row)) for row in others)
 
 
 def _installed_by(row: Starter, file: Path) -> set[str]:
     """Raises `Unavailable` rather than guess that a project has no framework."""
-    files.write(file, row.text(None, ["sm_75"], "", {}))
+    files.write(file, row.text(None, Fleet(archs=("sm_75",)), {}))
     try:
         (cell,) = load(file).cells
     finally:

@@ -14,6 +14,7 @@ _SIGNATURE = re.compile(
             r'"description": "An imgbuild matrix\."',  # the JSON Schema
             r'"schema": 1,\s+"row": "[0-9a-f]{16}"',  # a lock
             r"\A## imgbuild: [0-9]+ of",
+            r"\A<!-- Written by `imgbuild matrix report`",
             r'<testsuites name="imgbuild"',
             r"<title>imgbuild report</title>",
             r'"type": "application",\s+"name": "imgbuild"',  # an SBOM

@@ -145,15 +145,15 @@ class Preparer:
             manylinux=manylinux_of(base or cell.requirements.base),
             index=cell.requirements.index,
             own=cell.requirements.indexes,
-            announce=lambda text: self.progress(cell.id, text),
+            announce=lambda text: self.progress(cell.key, text),
         )
 
     def _copied(self, cell: Cell) -> dict[str, UserFile]:
-        if cell.config.copy and cell.id not in self._copies:
+        if cell.config.copy and cell.key not in self._copies:
             with files.in_users_folders:
-                self._copies[cell.id] = self._chooser.copied(cell.config.copy)
-            leaks.check_copied(cell, self._copies[cell.id])
-        return self._copies.get(cell.id, {})
+                self._copies[cell.key] = self._chooser.copied(cell.config.copy)
+            leaks.check_copied(cell, self._copies[cell.key])
+        return self._copies.get(cell.key, {})
 
     def _read_lock(self, cell: Cell) -> Lock | None:
         if stale := cell.requirements.project.stale_lock:

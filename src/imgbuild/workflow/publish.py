@@ -1,109 +1,113 @@
-"""`matrix publish` for one cell: it reads the state, and does what release/decide.py says."""
+"""`matrix publish` for one image: it reads the state, and does what release/decide.py says."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
-from imgbuild.build.inputs import Bases, BuildInputs
+from imgbuild.build.inputs import BuildInputs
 from imgbuild.engine.client import Engine
 from imgbuild.engine.export import export
 from imgbuild.errors import CellFailed, Unavailable
-from imgbuild.model import Cell, CellResult, Finding, Status, TestRun, now
+from imgbuild.model import Cell, CellResult, Finding, Status, now
 from imgbuild.oci.push import Pusher
-from imgbuild.oci.registry import Registry
 from imgbuild.release import decide, tags
 from imgbuild.release.cosign import Cosign
 from imgbuild.release.decide import Candidate, Decision, TagHistory
 from imgbuild.report.sbom import sbom
-from imgbuild.spec.expand import Matrix
 from imgbuild.support.cache import Lease
 from imgbuild.workflow.prepare import Preparer
-from imgbuild.workflow.results import Refused, of_image, result
+from imgbuild.workflow.pushed import as_pushed, current_inputs
+from imgbuild.workflow.results import Refused, result
 from imgbuild.workflow.schedule import Run
-from imgbuild.workflow.workspace import Workspace
 
-_ENDINGS: dict[str, tuple[Status, str]] = {
+ENDINGS: dict[str, tuple[Status, str]] = {
     "unchanged": ("skipped", "unchanged"),
     "withdrawn": ("skipped", "withdrawn by a rollback"),
     "held": ("passed", "pushed; its tag waits for a GPU test"),
+    "offered": ("passed", "pushed"),
     "published": ("passed", "published"),
 }
 
 
-def current_inputs(
-    engine: Engine, workspace: Workspace, cell: Cell, base: str | None
-) -> BuildInputs:
-    """The cell as its files stand now, with the base that it was last built on."""
-    latest = workspace.latest(cell)
-    context = Preparer(workspace).context(cell)
-    return Bases().inputs_of(engine, cell, context, base or (latest.base if latest else None))
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    base: str | None
+    require_gpu: bool
+    dry_run: bool
+    key: str | None
 
 
-def as_pushed(
-    matrix: Matrix,
-    registry: Registry,
-    inputs: BuildInputs,
-    history: TagHistory,
-    dated: str,
-    note: str,
-) -> CellResult:
-    """The result for an image that this machine has no record of, from the registry alone."""
-    image = tags.pushed_image(matrix.repository, history, dated)
-    sealed = tags.whole_manifest(registry, str(image.digest))
-    if not sealed or sealed.recipe != inputs.recipe:
-        fix = "Delete that tag, or change the row so that its inputs differ."
-        raise CellFailed("unknown-build", f"imgbuild did not seal {image.tags[0]}", fix)
-    found = of_image(inputs.cell, sealed, image, inputs.override, TestRun())
-    withdrawn = len(image.tags) == 1 and history.withdrawn(dated)
-    return replace(found, status="skipped", note=note, withdrawn=withdrawn)
+def today() -> str:
+    return f"{datetime.now(UTC):%Y%m%d}"
 
 
 class Publisher:
-    def __init__(
-        self, run: Run, *, base: str | None, require_gpu: bool, dry_run: bool, key: str | None
-    ) -> None:
+    def __init__(self, run: Run, options: Options) -> None:
         self.matrix, self.workspace, self.progress = run.matrix, run.workspace, run.progress
-        self.base, self.require_gpu, self.dry_run = base, require_gpu, dry_run
-        self.registry = tags.registry_of(run.matrix)
-        self.cosign = Cosign(self.registry, key).unlock() if key is not None else None
+        self.options, self.dry_run = options, options.dry_run
+        registries = {cell.repository: tags.registry_of(cell) for cell in run.matrix.cells}
+        key = options.key
+        self.signers = {
+            n: Cosign(r, key).unlock() for n, r in registries.items() if key is not None
+        }
+
+    def verifier(self, cell: Cell) -> Callable[[str], bool] | None:
+        return self.signers[cell.repository].verifies if self.signers else None
 
     def publish(self, cell: Cell) -> CellResult:
-        engine, latest = Engine(), self.workspace.latest(cell)
-        try:
-            inputs = current_inputs(engine, self.workspace, cell, self.base)
-        except CellFailed:
-            if latest and latest.status == "failed":  # a failed cell has no lock
-                raise Refused(replace(latest, note="not published")) from None
-            raise
-        record = self._record(engine, inputs)
-        uploaded = created = None
+        engine, registry = Engine(), tags.registry_of(cell)
+        inputs, record = self._standing(engine, cell)
+        uploaded, created = None, list[str]()
         while True:
-            history = tags.history(self.registry, cell.id, also=created)
+            history = tags.history(registry, cell.key, *created)
             candidate = self._candidate(engine, inputs, record, history, uploaded)
-            decision = decide.publish(
-                history,
-                candidate,
-                today=f"{datetime.now(UTC):%Y%m%d}",
-                require_gpu=self.require_gpu,
-                is_signed=self.cosign.verifies if self.cosign else None,
-            )
+            decision = self._decide(inputs, history, candidate)
             if decision.state in ("failed", "unbuilt", "unsigned"):
-                raise Refused(_refusal(cell, decision, record or latest))
+                raise Refused(_refusal(cell, decision, record or self.workspace.latest(cell)))
             if self.dry_run and record and decision.state == "uploading":
-                held = self.require_gpu and not candidate.gpu_tested
+                held = self.options.require_gpu and not (candidate.gpu_tested or cell.targets.cpu)
                 then = "wait for a GPU test" if held else "move its tag"
                 return replace(record, note=f"would push {decision.dated} and {then}")
             for action in () if self.dry_run else decision.actions:
                 uploaded = self._do(action, cell, engine, record, history) or uploaded
             if decision.state != "uploading":
                 break
-            created = decision.dated if decision.actions != (decide.Upload(),) else None
+            created = [decision.dated] if decision.actions != (decide.Upload(),) else []
         ours = record if candidate.digest == history.tags[decision.dated] else None
         return self._ending(inputs, decision, ours)
 
+    def pushed_digest(self, cell: Cell) -> str | None:
+        """What `publish` would give the cell's tags, if the registry has that image already."""
+        engine, history = Engine(), tags.history(tags.registry_of(cell), cell.key)
+        inputs, record = self._standing(engine, cell)
+        same = history.dated(self._candidate(engine, inputs, record, history, None).inputs)
+        return history.tags[same[0]] if same else None
+
+    def _standing(self, engine: Engine, cell: Cell) -> tuple[BuildInputs, CellResult | None]:
+        try:
+            inputs = current_inputs(engine, self.workspace, cell, self.options.base)
+        except CellFailed:
+            latest = self.workspace.latest(cell)
+            if latest and latest.status == "failed":  # a failed cell has no lock
+                raise Refused(replace(latest, note="not published")) from None
+            raise
+        return inputs, self._record(engine, inputs)
+
+    def _decide(self, inputs: BuildInputs, history: TagHistory, candidate: Candidate) -> Decision:
+        cell, is_signed = inputs.cell, self.verifier(inputs.cell)
+        if cell.is_part:
+            return decide.offer(
+                history, candidate, inputs.source, today=today(), is_signed=is_signed
+            )
+        gate = self.options.require_gpu and not cell.targets.cpu
+        return decide.publish(
+            history, candidate, today=today(), require_gpu=gate, is_signed=is_signed
+        )
+
     def _record(self, engine: Engine, inputs: BuildInputs) -> CellResult | None:
         """The run record for today's recipe: the latest, or else the tagged image's."""
-        tagged = engine.image(self.matrix.tag(inputs.cell))
+        tagged = engine.image(inputs.cell.tag, inputs.cell.platform)
         records = (self.workspace.latest(inputs.cell), tagged and self.workspace.record(tagged.id))
         return next((r for r in records if r and r.image.id and r.recipe == inputs.recipe), None)
 
@@ -120,13 +124,13 @@ class Publisher:
             return Candidate(inputs=pushed or inputs.recipe)
         digest = uploaded
         for tag in history.dated(str(record.inputs))[:1]:
-            sealed = tags.sealed_in(self.registry, history.tags[tag])
+            sealed = tags.sealed_in(tags.registry_of(inputs.cell), history.tags[tag])
             if sealed and sealed.fingerprint == record.fingerprint:
                 digest = history.tags[tag]
         return Candidate(
             inputs=str(record.inputs),
             failed=record.status != "passed",
-            in_engine=bool(engine.image(str(record.image.id))),
+            in_engine=bool(engine.image(str(record.image.id), record.platform)),
             digest=digest,
             gpu_tested=bool(record.test_run.on_gpus),
         )
@@ -136,7 +140,7 @@ class Publisher:
         latest = self.workspace.latest(inputs.cell)
         if latest and latest.recipe == inputs.recipe and latest.inputs:
             return latest.inputs
-        return tags.inputs_of(self.registry, history, inputs.recipe)
+        return tags.inputs_of(tags.registry_of(inputs.cell), history, inputs.recipe)
 
     def _do(
         self,
@@ -147,19 +151,19 @@ class Publisher:
         history: TagHistory,
     ) -> str | None:
         """An upload returns its digest."""
+        registry = tags.registry_of(cell)
         if isinstance(action, decide.Create | decide.Point):
-            tags.write(self.registry, action)
+            tags.write(registry, action)
             return None
         assert record, "only an image that passed here is sent or signed"
         if isinstance(action, decide.Sign):
-            assert self.cosign
-            self.progress(record.id, "signing")
+            self.progress(cell.key, "signing")
             named = replace(record, image=replace(record.image, digest=action.digest))
-            self.cosign.sign(action.digest, sbom(named))
+            self.signers[cell.repository].sign(action.digest, sbom(named))
             return None
-        if not (image := engine.image(str(record.image.id))):
+        if not (image := engine.image(str(record.image.id), record.platform)):
             raise Unavailable(f"the image of {record.id} has been removed", "Build it again.")
-        pusher = Pusher(self.registry, self.matrix.compression, partial(self.progress, record.id))
+        pusher = Pusher(registry, self.matrix.compression, partial(self.progress, cell.key))
         earlier = [history.tags[tag] for tag in history.dated()[-1:]]
         preparer = Preparer(self.workspace)
         with Lease() as lease:
@@ -170,21 +174,19 @@ class Publisher:
     def _ending(
         self, inputs: BuildInputs, decision: Decision, ours: CellResult | None
     ) -> CellResult:
-        status, note = _ENDINGS[decision.state]
+        cell, registry = inputs.cell, tags.registry_of(inputs.cell)
+        status, note = ENDINGS["offered" if cell.is_part else decision.state]
         if self.dry_run and decision.state == "published":
             note = f"would move its tag to {decision.dated}"
-        moved = decision.state == "published" and not self.dry_run
-        history = tags.history(
-            self.registry, inputs.cell.id, also=inputs.cell.id if moved else None
-        )
-        if decision.dated not in history.tags:
-            history = tags.history(self.registry, inputs.cell.id, also=decision.dated)
+        moved = [cell.id] if decision.state == "published" and not self.dry_run else []
+        history = tags.history(registry, cell.key, decision.dated, *moved)
         if ours:
-            pushed = tags.pushed_image(self.matrix.repository, history, decision.dated)
+            pushed = tags.pushed_image(cell.repository, history, decision.dated)
             image = replace(pushed, id=ours.image.id, size=ours.image.size)
             found = replace(ours, image=image, withdrawn=decision.state == "withdrawn")
+            found = replace(found, pull_bytes=tags.pull_bytes(registry, str(image.digest)))
         else:
-            found = as_pushed(self.matrix, self.registry, inputs, history, decision.dated, note)
+            found = as_pushed(cell, inputs.recipe, history, decision.dated, inputs.override, note)
         found = replace(found, note=note, finished=now())
         if not self.dry_run:
             self.workspace.save(found if ours else replace(found, status=status))
@@ -196,6 +198,10 @@ def _refusal(cell: Cell, decision: Decision, record: CellResult | None) -> CellR
         return replace(record, note="not published")
     message = f"{cell.id} has no passing image for its current inputs"
     fix = "Run `imgbuild matrix build`."
+    if record and record.release != cell.release:
+        fix = (
+            f"It was built for release {record.release or 'dev'}. Give both commands one --release."
+        )
     if decision.state == "unsigned":
         message = f"{decision.dated} is not signed with this key, and was not tested here"
         fix = "Run `imgbuild matrix test --candidate`, then publish again."

@@ -27,10 +27,15 @@ def merged(workspace: Workspace, cells: Sequence[Cell], others: Sequence[Path]) 
         workspace.note_generated(*(state / name for state in theirs for name in _STATE))
     paths = (p for folder in (workspace.state, *others) for p in folder.rglob("cells/*.json"))
     records = sorted(map(read_record, paths), key=lambda record: record.finished or "")
-    newest = {record.id: record for record in records}
+    newest = {record.key: record for record in records}
+    # The runner that joined the platforms is the one that knows their index.
+    joined = {(r.id, digest): r.index for r in records for digest in r.joined}
+    newest = {
+        k: replace(r, index=joined.get((r.id, r.image.digest or ""))) for k, r in newest.items()
+    }
     return [
-        _standing(workspace, cell, newest[cell.id])
-        if cell.id in newest
+        _standing(workspace, cell, newest[cell.key])
+        if cell.key in newest
         else result(cell, "skipped", "no run record")
         for cell in cells
     ]
@@ -44,6 +49,7 @@ def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResul
         return record
     if record.withdrawn:
         return stale(record, "withdrawn by a rollback")
+    cell = replace(cell, release=cell.release or record.release)
     try:
         if record.source and record.source != source_hash(cell, Preparer(workspace).context(cell)):
             return stale(record, "its lock or files have changed")

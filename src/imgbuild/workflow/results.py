@@ -4,8 +4,21 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import fields, replace
 
+from imgbuild.choose.propose import as_yaml
 from imgbuild.manifest import Manifest
-from imgbuild.model import Assessment, Cell, CellResult, Finding, ImageRef, Status, TestRun
+from imgbuild.model import (
+    AMD64,
+    NO_RELEASE,
+    RELEASE,
+    Assessment,
+    Cell,
+    CellResult,
+    Finding,
+    ImageRef,
+    Split,
+    Status,
+    TestRun,
+)
 
 # Run records store a hash of these in this order, so the list never changes.
 _HASHED_KEYS = """
@@ -14,6 +27,9 @@ _HASHED_KEYS = """
     sources from_source only_wheels overrides prereleases brought conda cuda_from build_env secrets
     run entrypoint expose volumes healthcheck
 """.split()  # noqa: SIM905
+
+
+_SPLIT = "Split the row:"
 
 
 class Refused(Exception):
@@ -31,6 +47,8 @@ def row_key(cell: Cell) -> str:
     changed = (each.name for each in fields(config) if values[each.name] != each.default)
     stated = [(key, values[key]) for key in _HASHED_KEYS if values[key]]
     stated += ((key, values[key]) for key in changed if key not in (*_HASHED_KEYS, "copy"))
+    if cell.targets.cpu or cell.platform != AMD64:
+        stated.append(("platform", cell.platform))
     text = repr([*stated, *(copy.destination for copy in config.copy)])
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -38,6 +56,14 @@ def row_key(cell: Cell) -> str:
 def remarks(cell: Cell) -> list[Finding]:
     notes = cell.requirements.project.notes
     return [Finding("harmless", "info", n, "Nothing.") for n in notes]
+
+
+def _named(cell: Cell, finding: Finding) -> Finding:
+    """Cells share their refusals, so the rows that one proposes get their names only here."""
+    if not isinstance(finding.remedy, Split) or _SPLIT in finding.fix:
+        return finding
+    rows = " ".join(map(as_yaml, finding.remedy.named(cell.name)))
+    return replace(finding, fix=f"{finding.fix} {_SPLIT} {rows}")
 
 
 def result(
@@ -52,7 +78,8 @@ def result(
 ) -> CellResult:
     """Without a `status`, the cell has passed unless a finding is an error."""
     wanted, assessment = cell.requirements, assessment or Assessment()
-    found = tuple(dict.fromkeys([*findings, *assessment.findings]))
+    found = tuple(dict.fromkeys(_named(cell, f) for f in (*findings, *assessment.findings)))
+    release = cell.release or NO_RELEASE
     return CellResult(
         id=cell.id,
         framework=wanted.framework,
@@ -62,12 +89,16 @@ def result(
         status=status or ("passed" if Assessment(findings=found).ok else "failed"),
         note=note,
         targets=cell.targets.archs,
-        labels=dict(cell.config.labels),
+        labels={name: text.replace(RELEASE, release) for name, text in cell.config.labels},
         stacks=assessment.stacks,
         archs=assessment.archs,
         findings=found,
         changes=tuple(changes),
         row=row_key(cell),
+        platform=cell.platform,
+        is_part=cell.is_part,
+        is_cpu=cell.targets.cpu,
+        release=cell.release,
     )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from imgbuild.build.bases import check_runs
 from imgbuild.build.inputs import source_hash
 from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, EngineImage
@@ -12,7 +13,7 @@ from imgbuild.release import tags
 from imgbuild.seal import layer as seal
 from imgbuild.testing.tester import Mode, Tester
 from imgbuild.workflow.prepare import Preparer
-from imgbuild.workflow.publish import current_inputs
+from imgbuild.workflow.pushed import current_inputs
 from imgbuild.workflow.results import of_image, result, stale
 from imgbuild.workflow.schedule import Run
 
@@ -29,17 +30,22 @@ class Retester:
     def test(self, cell: Cell) -> CellResult:
         engine = Engine()
         pushed = self._pushed(engine, cell) if self.candidate else None
-        name = f"{self.run.matrix.repository}@{pushed.digest}" if pushed else self.name
+        name = f"{cell.repository}@{pushed.digest}" if pushed else self.name
         image = self._fetch(engine, cell, name)
-        containers = Containers(engine, self.run.workspace.key)
+        if image.platform != cell.platform:
+            fix = f"Select its platform with `--platform {image.platform}`."
+            raise CellFailed("platform-mismatch", f"that image is not for {cell.platform}", fix)
+        containers = Containers(engine, self.run.workspace.key, cell.platform)
+        check_runs(containers, image)
         sealed = seal.read(containers, image, cell.id)
+        cell = replace(cell, release=cell.release or sealed.release)
         current = self._source(cell) == sealed.source
         if not current and not self.name:
             return _stale_image(cell)
         record = self.run.workspace.record(image.id)
         known = pushed or (record.image if record else ImageRef())
         digest = name.rpartition("@")[2] if name and "@" in name else known.digest
-        self.run.progress(cell.id, "testing")
+        self.run.progress(cell.key, "testing")
         with self.run.workspace.log(cell, "a") as log:
             tester = Tester(containers, cell, image.id, sealed, log)
             network = engine.network(self.network)
@@ -61,22 +67,22 @@ class Retester:
 
     def _pushed(self, engine: Engine, cell: Cell) -> ImageRef:
         inputs = current_inputs(engine, self.run.workspace, cell, self.base)
-        registry = tags.registry_of(self.run.matrix)
-        history = tags.history(registry, cell.id)
+        registry = tags.registry_of(cell)
+        history = tags.history(registry, cell.key)
         if not (pushed := tags.inputs_of(registry, history, inputs.recipe)):
             fix = "Run `imgbuild matrix publish --require-gpu` where it was built."
             message = f"no image of {cell.id} with these inputs is pushed"
             raise CellFailed("build-failed", message, fix)
-        return tags.pushed_image(self.run.matrix.repository, history, history.dated(pushed)[0])
+        return tags.pushed_image(cell.repository, history, history.dated(pushed)[0])
 
     def _fetch(self, engine: Engine, cell: Cell, name: str | None) -> EngineImage:
-        if image := engine.image(name or self.run.matrix.tag(cell)):
+        if image := engine.image(name or cell.tag, cell.platform):
             return image
         if not name:
             fix = "Run `imgbuild matrix build`."
             raise CellFailed("build-failed", f"{cell.id} is not built", fix)
-        self.run.progress(cell.id, f"pulling {name}")
-        return transfer.pull(engine, name)
+        self.run.progress(cell.key, f"pulling {name}")
+        return transfer.pull(engine, name, cell.platform)
 
 
 def _stale_image(cell: Cell) -> CellResult:

@@ -18,7 +18,7 @@ _GRACE = 5  # seconds that cancelled work has to clean up
 # Held while a cell's files and tag change together. An interrupted run takes it and keeps it.
 committing = threading.Lock()
 
-Progress = Callable[[str, str], object]  # a cell's id, and what it is doing
+Progress = Callable[[str, str], object]  # a cell's key, and what it is doing
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Run:
             try:
                 return work(cell)
             finally:
-                self.progress(cell.id, "")
+                self.progress(cell.key, "")
 
         return for_each(self.matrix.cells, shown, jobs)
 
@@ -61,7 +61,7 @@ def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: in
                 cell = queue.popleft()
             except IndexError:
                 break
-            done[cell.id] = _attempt(cell, work, errors)
+            done[cell.key] = _attempt(cell, work, errors)
         finished.set()
 
     # Daemons, because a call to a frozen engine cannot be interrupted.
@@ -81,7 +81,7 @@ def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: in
         errors.append(Interrupted())
     gravest = max(errors, key=lambda e: (e.status == 130, e.status == 2, e.status), default=None)
     note = "interrupted" if isinstance(gravest, Interrupted) else "not started"
-    return Outcome([done.get(c.id) or result(c, "skipped", note) for c in cells], gravest)
+    return Outcome([done.get(c.key) or result(c, "skipped", note) for c in cells], gravest)
 
 
 def _attempt(

@@ -36,9 +36,9 @@ def watched(
         if isinstance(event, Output):
             log(event.line)
             if count := _COMPILED.search(event.line):
-                progress(cell.id, f"compiled {count[1]} of {count[2]}")
+                progress(cell.key, f"compiled {count[1]} of {count[2]}")
         elif isinstance(event, StepStarted):
-            progress(cell.id, f"building: {event.step}")
+            progress(cell.key, f"building: {event.step}")
         else:
             workspace.note_made(event.name)
 
@@ -52,7 +52,7 @@ def watched(
 
 def _failure(cell: Cell, error: BuildError) -> Exception:
     said = [line.strip() for line in error.tail if line.strip() and not line.startswith("step: ")]
-    place = f"The whole log is .imgbuild/logs/{cell.id}.log."
+    place = f"The whole log is .imgbuild/logs/{cell.key}.log."
     for line in (line for line in said if line.startswith("imgbuild-fails: ")):
         cause, message, fix = line.removeprefix("imgbuild-fails: ").split(" | ", 2)
         why = (each.partition(" ")[2] for each in said if each.startswith("imgbuild-why: "))

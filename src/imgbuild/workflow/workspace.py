@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from imgbuild.errors import BadInput, Unavailable
-from imgbuild.model import Cell, CellResult
+from imgbuild.model import AMD64, Cell, CellResult
 from imgbuild.support import files, verbose
 from imgbuild.support.text import clean
 from imgbuild.workflow import outputs
@@ -40,16 +40,18 @@ class Workspace:
         self.key = hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
 
     def folder(self, cell: Cell) -> Path:
-        return self.images / cell.id
+        """Of several platforms, x86-64 has the id's own folder, as it would alone."""
+        is_inside = cell.is_part and cell.platform != AMD64
+        return self.images / cell.id / (cell.platform.architecture if is_inside else "")
 
     @contextmanager
     def log(self, cell: Cell, mode: str) -> Iterator[Callable[[str], object]]:
         (self.state / "logs").mkdir(parents=True, exist_ok=True)
-        with open(self.state / "logs" / f"{cell.id}.log", mode, 1, "utf-8") as file:
+        with open(self.state / "logs" / f"{cell.key}.log", mode, 1, "utf-8") as file:
 
             def write(text: str) -> None:
                 file.write(clean(text).rstrip("\n") + "\n")
-                verbose.relay(cell.id, text)
+                verbose.relay(cell.key, text)
 
             yield write
 
@@ -78,7 +80,7 @@ class Workspace:
     def save(self, record: CellResult) -> None:
         """Keep a result as the cell's latest, and under its image's ID if it has one."""
         data = {"schema": RECORD_SCHEMA, **RESULT.dump_python(record, mode="json")}
-        paths = [self.state / "cells" / f"{record.id}.json"]
+        paths = [self.state / "cells" / f"{record.key}.json"]
         if record.image.id:
             paths.append(self._run(record.image.id))
         files.write_all(dict.fromkeys(paths, json.dumps(data, indent=1).encode()))
@@ -90,7 +92,7 @@ class Workspace:
         return read_record(self._run(image)) if self._run(image).exists() else None
 
     def latest(self, cell: Cell) -> CellResult | None:
-        path = self.state / "cells" / f"{cell.id}.json"
+        path = self.state / "cells" / f"{cell.key}.json"
         return read_record(path) if path.exists() else None
 
     def _noted(self) -> set[str]:

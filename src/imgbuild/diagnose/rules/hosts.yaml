@@ -233,8 +233,8 @@
     - cpu does not support x86-64-v\d
   message: this CPU lacks instructions that the build uses, usually AVX
   fix: >-
-    Look for avx in /proc/cpuinfo. In a virtual machine, pass the host's CPU through; emulation on
-    Arm may have no AVX. Otherwise name your own build with `wheel`.
+    Look for avx in /proc/cpuinfo. In a virtual machine, pass the host's CPU through; on Arm, use an
+    image with linux/arm64 among its `platforms`. Otherwise name your own build with `wheel`.
 
 - id: shm
   cause: shm-too-small
@@ -283,8 +283,8 @@
     - images architecture \([a-z0-9]+\) could not run on the hosts
   message: the image or package was built for another kind of CPU or system than this one
   fix: >-
-    Compare `uname -m` with what it was built for. imgbuild's images are for x86-64, and a GH200 or
-    Jetson has an Arm CPU. If both agree, a script may lack its `#!` line.
+    Compare `uname -m` with what it was built for. A GH200, Jetson or Apple machine needs an image
+    with linux/arm64 among its `platforms`. If both agree, a script may lack its `#!` line.
 
 - id: fabric-manager
   cause: fabric-manager-missing

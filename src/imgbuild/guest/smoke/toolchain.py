@@ -105,7 +105,9 @@ def _nvcc(targets: List[str]) -> Optional[str]:
 
 def tests(known: Json) -> Dict[str, Test]:
     """These use no GPU even where there is one."""
-    found: Dict[str, Test] = {"cuda-libraries": partial(_load, known.get("libraries", []))}
+    found: Dict[str, Test] = {}
+    if not known.get("is_cpu"):
+        found["cuda-libraries"] = partial(_load, known.get("libraries", []))
     if "ptxas" in known:
         found["ptxas"] = partial(_compile, known["ptxas"], known["targets"])
     if os.path.exists(_NVCC):

@@ -11,7 +11,7 @@ from packaging.pylock import Package, Pylock, PylockValidationError
 from imgbuild.errors import BadInput
 from imgbuild.reference import facts
 from imgbuild.reference.pythons import pythons_of
-from imgbuild.scan.metadata import linux
+from imgbuild.scan.metadata import linux, platform_read_for
 from imgbuild.spec.project import project_settings
 from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, toml
 from imgbuild.spec.project.stated import Stated
@@ -39,9 +39,7 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     needed = {each.get("name") for package in lock.packages for each in package.dependencies or ()}
     # pip locks for one Python, and says which only by the wheels that it lists.
     built = [p.wheels for p in lock.packages if p.wheels and not p.marker]
-    each = (
-        {python for wheel in wheels for python in pythons_of(wheel.filename)} for wheels in built
-    )
+    each = ({python for wheel in wheels for python in _pythons(wheel.filename)} for wheels in built)
     common = set.intersection(*each) if built and lock.created_by == "pip" else set()
     if len(common) == 1:
         stated.bound("python", f"=={common.pop()}.*")
@@ -68,9 +66,13 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     stated.keep_locked_versions(stated.wanted[first:])
     if foreign:
         stated.note(
-            f"it lists no file for x86-64 Linux of {', '.join(foreign)}, so the versions are kept"
-            " and the hashes are the index's. To keep yours, make the lock on Linux"
+            f"it lists no file for {platform_read_for()} of {', '.join(foreign)}, so the versions"
+            " are kept and the hashes are the index's. To keep yours, make the lock there"
         )
+
+
+def _pythons(wheel: str) -> list[str]:
+    return pythons_of(wheel, platform_read_for())
 
 
 def _folder_of(package: Package, beside: Path) -> str | None:
@@ -83,7 +85,7 @@ def _is_for_another_platform(package: Package) -> bool:
     """pip lists only the files that fit the machine it ran on."""
     if package.sdist or not package.wheels:
         return False
-    return not any(pythons_of(wheel.filename) for wheel in package.wheels)
+    return not any(_pythons(wheel.filename) for wheel in package.wheels)
 
 
 def _line(package: Package, marker: Marker | None) -> str:

@@ -43,6 +43,7 @@ class Stated:
     folder: Path  # the one that holds the matrix
     framework: Framework | None  # None while `init` is still finding it
     has_own_build: bool = False  # the row has `index` or `wheel`, so a +cu118 means that one
+    is_for_cpu: bool = False
     origin: str = "`packages`"  # the file and line that is being read
     wanted: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
@@ -138,7 +139,7 @@ class Stated:
             self.note(f"PyTorch's {tag} build is ignored, since the row is not torch's")
         elif cuda:
             self.bound("cuda", f"{cuda[1]}.{cuda[2]}")
-        else:
+        elif not self.is_for_cpu:
             self.note(f"PyTorch's {tag} build is ignored: the image has a CUDA one")
 
     def locate(self, declared: Declared, beside: Path) -> Index:

@@ -11,7 +11,7 @@ from imgbuild.scan.elf import DRIVER
 from imgbuild.scan.loader import Loader
 from imgbuild.scan.tree import Tree
 from imgbuild.support.text import did_you_mean
-from imgbuild.verdict import code, glibc, judging, together
+from imgbuild.verdict import code, cpu_image, glibc, judging, together
 from imgbuild.verdict.entries import LOOSE, entries
 from imgbuild.verdict.installed.in_tree import InTree
 from imgbuild.verdict.installed.stack import FoundStack
@@ -50,6 +50,8 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     loader = Loader(tree)
     stacks = [FoundStack(loader, *found) for found in frameworks.find_installs(tree)]
     every = entries(tree)
+    if demands.cpu:
+        return _for_cpu(loader, stacks, every, subject, demands)
     findings: list[Finding] = []
     deciding: list[Judged] = []
     around = InTree(loader, stacks)
@@ -106,6 +108,23 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     ]
     listed, unique = tuple(stack.stack() for stack in shown), tuple(dict.fromkeys(findings))
     return Audit(replace(assessment, stacks=listed, findings=unique), tree, stacks, packages)
+
+
+def _for_cpu(
+    loader: Loader, stacks: list[FoundStack], every: list[Artifact], subject: str, demands: Demands
+) -> Audit:
+    around, ours, others = InTree(loader, stacks), every[: len(stacks)], every[len(stacks) :]
+    assessment, packages = cpu_image.judge(ours, others, around, demands, "measured")
+    findings = [*assessment.findings, *platform_findings(subject, loader.tree.platform, demands)]
+    for stack in stacks:
+        findings += around.glibc.findings(stack.subject, list(stack.loaded.values()), "error")
+        if any(library.main for library in stack.install.libraries):
+            message = f"{subject} is meant for the CPU, and holds a CUDA build of {stack.subject}"
+            fix = "Take out the step that installs it, or name GPUs under `archs`."
+            findings.append(Finding("cuda-library-mismatch", "error", message, fix))
+    listed = tuple(stack.stack() for stack in stacks)
+    assessment = replace(assessment, stacks=listed, findings=tuple(findings))
+    return Audit(assessment, loader.tree, stacks, packages)
 
 
 def _refuse_absent(demands: Demands, every: list[Artifact], subject: str) -> None:

@@ -1,0 +1,45 @@
+"""A row's `archs` and `platforms` to the targets of each platform."""
+
+from collections.abc import Mapping, Sequence
+
+from imgbuild.errors import BadInput
+from imgbuild.model import AMD64, ARM64, PLATFORMS, Platform, Targets
+from imgbuild.reference.cards import needs_arm, parse_arch, with_faults
+from imgbuild.reference.tables import number
+from imgbuild.spec.values import CPU
+
+
+def platform_of(card: str) -> Platform:
+    return ARM64 if card != CPU and needs_arm(card) else AMD64
+
+
+def fleet(
+    archs: Mapping[str, Sequence[str]],
+    platforms: Sequence[str],
+    driver: str | None,
+    *,
+    allow_jit: bool = False,
+) -> list[Targets]:
+    """`archs` has each platform's cards, or all of them under an empty name."""
+    if "" in archs:
+        gpus = [card for card in archs[""] if card != CPU]
+        platforms = platforms or [p for p in PLATFORMS if p in map(platform_of, gpus or [CPU])]
+        archs = {
+            p: [c for c in gpus if not platforms[1:] or platform_of(c) == p] for p in platforms
+        }
+    elif extra := [platform for platform in archs if platforms and platform not in platforms]:
+        raise BadInput(f"{extra[0]} is not among `platforms`", "Add it, or leave `platforms` out.")
+
+    def targets(platform: str) -> Targets:
+        if not (cards := [card for card in archs.get(platform, ()) if card != CPU]):
+            return Targets(platform=Platform(platform), cpu=True)
+        return Targets(
+            platform=Platform(platform),
+            archs=tuple(sorted(set(map(parse_arch, cards)), key=number)),
+            arm_targets=tuple(filter(needs_arm, cards)),
+            cards=with_faults(cards),
+            driver=driver,
+            allow_jit=allow_jit,
+        )
+
+    return list(map(targets, platforms or archs))

@@ -1,0 +1,50 @@
+"""The project's own tags: its release and commit, and that no two cells have one tag."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from imgbuild.errors import BadInput
+from imgbuild.model import Cell
+from imgbuild.spec.values import is_tag
+from imgbuild.support import cancel
+
+# The tags in which imgbuild keeps a cell's history, and cosign its signatures.
+KEPT_TAG = re.compile(
+    r"-[0-9]{8}-[0-9a-f]{12}(-withdrawn|-gpu)?$|-[0-9a-f]{12}-(unsealed|part)$|^sha256-"
+)
+
+
+def release_name(text: str | None) -> str | None:
+    if text and not re.fullmatch(r"\w[\w.+-]{0,63}", text, re.ASCII):
+        fix = "Write one like 1.2.3: letters, digits, dots, _ and -, 64 at most."
+        raise BadInput(f"{text!r} is not a release's name", fix)
+    return text or None
+
+
+def commit_of(folder: Path) -> str | None:
+    found = os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA") or ""
+    if not found and shutil.which("git"):
+        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        command = ["git", "-c", "safe.directory=*", "rev-parse", "--verify", "--quiet", "HEAD"]
+        found = cancel.run(command, env, folder).stdout.strip()
+    return found if re.fullmatch("[0-9a-f]{7,64}", found) else None
+
+
+def check(cells: Iterable[Cell], versions: Mapping[str, str]) -> None:
+    """`versions` has each id's version of its framework."""
+    owners: dict[tuple[str, str], str] = {}
+    for cell in cells:
+        own = cell.own_tags(versions[cell.id])
+        for written, tag in own.items():
+            if not is_tag(tag) or KEPT_TAG.search(tag):
+                fix = "Use letters, digits, dots, _ and -, in a form unlike imgbuild's dated tags."
+                raise BadInput(f"tags: {written} gives '{tag}', which cannot be a tag", fix)
+        for tag in (cell.id, cell.key, *own.values()):
+            if (other := owners.setdefault((cell.repository, tag), cell.id)) != cell.id:
+                fix = (
+                    "Give one of them other `tags`, such as one with {id}, or its own `repository`."
+                )
+                raise BadInput(f"{other} and {cell.id} would both have the tag {tag}", fix)

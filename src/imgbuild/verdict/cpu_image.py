@@ -1,0 +1,78 @@
+"""The packages of a CPU image. None has a verdict, and each must load without CUDA."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from imgbuild import frameworks
+from imgbuild.model import Artifact, Assessment, Basis, Finding, LeaveOut, Severity
+from imgbuild.reference import facts, sonames
+from imgbuild.support.text import listing
+from imgbuild.verdict import needs, parts, problems, required, together
+from imgbuild.verdict.judge import Demands, no_gpus
+from imgbuild.verdict.judging import Judged
+from imgbuild.verdict.needs import Surroundings
+from imgbuild.verdict.parts import Parts
+
+
+def is_for_cuda(soname: str) -> bool:
+    """One of CUDA's libraries, or one that only a framework's CUDA build has."""
+    is_frameworks = any(re.match(each.linked_as, soname) for each in frameworks.ALL.values())
+    return bool(sonames.family(soname)) or (is_frameworks and "cuda" in soname)
+
+
+def judge(
+    ours: Sequence[Artifact],
+    others: Sequence[Artifact],
+    around: Surroundings,
+    demands: Demands,
+    basis: Basis,
+) -> tuple[Assessment, list[Judged]]:
+    bundled = required.dependencies_of(ours, others) - demands.required
+    relied_on = required.dependencies_of((e for e in others if e.name in demands.required), others)
+    every = []
+    for entry in (
+        entry for entry in others if entry.source == "pypi" and entry.name not in bundled
+    ):
+        each = Judged(entry=entry, code=None, required=entry.name in demands.required)
+        if entry.name not in demands.optional:
+            severity: Severity = "error" if each.required or entry.name in relied_on else "warning"
+            numpy = around.versions(entry).get("numpy")
+            each.findings = [*_loading(each, around), *together.old_numpy(entry, numpy, severity)]
+        every.append(each)
+    findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
+    findings += together.overwrites([*ours, *others], demands)
+    return Assessment(archs=no_gpus(basis), findings=tuple(findings)), every
+
+
+def _loading(each: Judged, around: Surroundings) -> Iterator[Finding]:
+    """Device code in a library that the package opens by choice does not stop it from loading."""
+    entry, known = each.entry, facts.of(each.entry.name, each.entry.version)
+    if known.libraries_are_optional:
+        return
+    mains = parts.split(entry, None).mains
+    loaded = Parts(mains=[lib for lib in mains if lib.kind == "module" or needs.extends([lib])])
+    found = needs.read(entry, loaded, around, None, named=each.required, compiles=False)
+    each.needs = found = replace(found, opened={})
+    cuda = sorted(filter(is_for_cuda, found.having("absent")))
+    # A package that has a CPU counterpart is of no use here, even if its import succeeds.
+    if cuda or known.on_cpu:
+        yield _needs_cuda(entry, cuda, "error" if each.required or found.by_module else "warning")
+    else:
+        named = each.required
+        yield from problems.of_needs(
+            entry, found, around, required=named, named=named, optional=False
+        )
+
+
+def _needs_cuda(package: Artifact, names: Sequence[str], severity: Severity) -> Finding:
+    counterpart = facts.of(package.name, package.version).on_cpu
+    use = f"Use {counterpart} in its place, with" if counterpart else "Use its CPU build, or add"
+    return Finding(
+        cause="cuda-library-mismatch",
+        severity=severity,
+        message=f"{problems.subject(package)} needs CUDA, which a CPU image does not have",
+        evidence=(f"it links {listing(names[:3])}",) if names else (),
+        fix=f"{use} `without: [{package.name}]` in the CPU image's row.",
+        remedy=LeaveOut((package.name,)),
+    )

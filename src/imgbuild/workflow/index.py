@@ -1,0 +1,53 @@
+"""Publishing the index that joins one id's images, as release/decide.py says to for any image."""
+
+from collections.abc import Mapping, Sequence
+
+from imgbuild.errors import CellFailed
+from imgbuild.model import Cell, Platform
+from imgbuild.oci.registry import RawManifest, index_of
+from imgbuild.release import decide, tags
+from imgbuild.release.decide import Decision, TagHistory
+from imgbuild.workflow.publish import Publisher, today
+
+
+def publish_index(
+    publisher: Publisher, parts: Sequence[Cell], images: Mapping[Platform, RawManifest]
+) -> tuple[Decision, TagHistory]:
+    """Returns the last decision, and the tags after it."""
+    cell, index, written = parts[0], index_of(images), list[str]()
+    registry, gate = tags.registry_of(cell), publisher.options.require_gpu
+    is_signed = publisher.verifier(cell)
+    for platform in (p for p in images if is_signed and not is_signed(images[p].digest)):
+        message = f"the {platform} image of {cell.id} is not signed with this key"
+        raise CellFailed("build-failed", message, "Publish it with --sign where it was tested.")
+    candidate = decide.Candidate(
+        inputs=index.digest[7:19],
+        digest=index.digest,
+        gpu_tested=all(_passed_on_gpu(part, images[part.platform].digest) for part in parts),
+    )
+    if publisher.dry_run:
+        history = tags.history(registry, cell.id)
+        return decide.publish(history, candidate, today=today(), require_gpu=gate), history
+    registry.put(index.digest, index)
+    while True:
+        history = tags.history(registry, cell.id, *written)
+        decision = decide.publish(
+            history, candidate, today=today(), require_gpu=gate, is_signed=is_signed
+        )
+        for action in decision.actions:
+            if isinstance(action, decide.Create | decide.Point):
+                tags.write(registry, action)
+                written.append(action.tag)
+            else:
+                publisher.signers[cell.repository].sign(index.digest, None)
+        if decision.state != "uploading":
+            return decision, tags.history(registry, cell.id, *written)
+
+
+def _passed_on_gpu(cell: Cell, digest: str) -> bool:
+    """An image for the CPU has nothing to wait for."""
+    if cell.targets.cpu:
+        return True
+    registry = tags.registry_of(cell)
+    dated = tags.history(registry, cell.key).naming(digest)
+    return bool(dated) and registry.digest(f"{dated}{decide.ON_GPU}") == digest

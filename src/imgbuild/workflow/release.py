@@ -1,0 +1,167 @@
+"""`matrix publish` for a whole run: the images, then each id's index and the project's own tags."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from imgbuild.build.inputs import source_hash
+from imgbuild.errors import CellFailed
+from imgbuild.lock import lockfile
+from imgbuild.model import RELEASE, Cell, CellResult, now
+from imgbuild.release import decide, tags
+from imgbuild.spec import own_tags
+from imgbuild.support.text import listing
+from imgbuild.workflow.index import publish_index
+from imgbuild.workflow.prepare import Preparer
+from imgbuild.workflow.publish import ENDINGS, Options, Publisher
+from imgbuild.workflow.pushed import as_pushed
+from imgbuild.workflow.results import Refused, result
+from imgbuild.workflow.schedule import Outcome, Run, for_each
+
+
+class Release:
+    def __init__(self, run: Run, options: Options) -> None:
+        self.run, self.options, self.workspace = run, options, run.workspace
+        self.publisher, self.preparer = Publisher(run, options), Preparer(run.workspace)
+        self.results: dict[str, CellResult] = {}
+
+    def publish(self) -> Outcome:
+        matrix = self.run.matrix
+        own_tags.check(matrix.every, {cell.id: self._version(cell) for cell in matrix.every})
+        checked = self.run.each(self._check)
+        if checked.status:
+            ends = [
+                result(cell, "skipped", "not published") if found.status == "passed" else found
+                for cell, found in zip(matrix.cells, checked.results, strict=True)
+            ]
+            return replace(checked, results=ends)
+        pushed = self.run.each(self._image)
+        self.results = {each.key: each for each in pushed.results}
+        ready = [cell for cell in matrix.one_for_each_id().cells if self._has_passed(cell)]
+        named = for_each([] if pushed.error and pushed.error.status == 130 else ready, self._name)
+        for each in (each for each in named.results if each.status in ("failed", "error")):
+            ended = replace(self.results[each.key], status=each.status, findings=each.findings)
+            self.results[each.key] = replace(ended, note="its tags were not all moved")
+        return Outcome(list(self.results.values()), pushed.error or named.error)
+
+    def _version(self, cell: Cell) -> str:
+        lock = lockfile.read(self.workspace.folder(cell)) if cell.tags else None
+        return (lock and lock.resolved) or cell.requirements.version.replace("*", "x")
+
+    def _check(self, cell: Cell) -> CellResult:
+        """Refuse to give a release's tag to another image, while nothing has been written."""
+        registry = tags.registry_of(cell)
+        for written, tag in cell.own_tags(self._version(cell)).items():
+            if RELEASE in written and (there := registry.manifest(tag)):
+                listed = [entry["digest"] for entry in there.data.get("manifests", ())]
+                with suppress(Refused):  # it has no image, which publishing will say
+                    ours = self._theirs(cell) or self.publisher.pushed_digest(cell)
+                    if ours not in (listed if cell.is_part else [there.digest]):
+                        raise _taken(cell, tag)
+        return result(cell)
+
+    def _source(self, cell: Cell) -> str:
+        try:
+            return source_hash(cell, self.preparer.context(cell))
+        except CellFailed:  # the runner for that platform has its lock, and has not shared it
+            return source_hash(cell, self.preparer.context(cell, self.preparer.locked(cell)[0]))
+
+    def _offered(self, cell: Cell) -> str | None:
+        """The image that some runner has pushed for this platform, from the files as they are."""
+        with suppress(Refused):
+            return tags.registry_of(cell).digest(decide.part_tag(cell.key, self._source(cell)))
+        return None
+
+    def _theirs(self, cell: Cell) -> str | None:
+        """The same, if this machine has not tried to make one. It then needs no engine."""
+        latest = self.workspace.latest(cell)
+        if not cell.is_part or (latest and latest.status in ("failed", "error")):
+            return None
+        is_ours = latest and latest.image.id and latest.source == self._source(cell)
+        return None if is_ours else self._offered(cell)
+
+    def _image(self, cell: Cell) -> CellResult:
+        history = tags.history(tags.registry_of(cell), cell.key) if cell.is_part else None
+        if history and (digest := self._theirs(cell)) and (dated := history.naming(digest)):
+            return as_pushed(cell, None, history, dated, self.options.base, "pushed before")
+        return self.publisher.publish(cell)
+
+    def _here(self, cell: Cell) -> list[CellResult]:
+        return [each for each in self.results.values() if each.id == cell.id]
+
+    def _has_passed(self, cell: Cell) -> bool:
+        return all(r.status in ("passed", "skipped") and r.image.digest for r in self._here(cell))
+
+    def _name(self, cell: Cell) -> CellResult:
+        """Bring an id's tags to its image or index, if they may move."""
+        registry, here = tags.registry_of(cell), self._here(cell)
+        digest = here[0].image.digest
+        if cell.is_part:
+            digest = self._join(cell)
+        elif f"{cell.repository}:{cell.id}" not in here[0].image.tags:
+            digest = None  # it is held, or withdrawn
+        if not digest or not cell.tags or self.options.dry_run:
+            return here[0]
+        own = cell.own_tags(self._one_version(cell, digest))
+        for action in decide.follow(tags.history(registry, cell.id), digest, own):
+            assert isinstance(action, decide.Create | decide.Point)
+            tags.write(registry, action)
+            if registry.digest(action.tag) != digest:  # another runner was quicker
+                raise _taken(cell, action.tag)
+        names = tuple(f"{cell.repository}:{tag}" for tag in own.values())
+        for each in self._here(cell):
+            named = each.index or each.image
+            named = replace(named, tags=tuple(dict.fromkeys([*named.tags, *names])))
+            self._keep(replace(each, index=named) if each.index else replace(each, image=named))
+        return here[0]
+
+    def _one_version(self, cell: Cell, digest: str) -> str:
+        sealed = (tags.sealed_in(tags.registry_of(cell), digest, p) for p in cell.platforms)
+        versions = list(dict.fromkeys(each.version for each in sealed if each))
+        if versions[1:] and any("{version}" in tag for tag in cell.tags):
+            message = (
+                f"the platforms of {cell.id} have {listing(versions)}, so {{version}} is untrue"
+            )
+            raise CellFailed("unknown-build", message, "State one `version`, or drop that tag.")
+        return versions[0]
+
+    def _keep(self, found: CellResult) -> None:
+        """A record says that its image passed, even where this run had nothing to do."""
+        self.results[found.key] = found
+        if not self.options.dry_run:
+            status = "passed" if found.image.id else found.status
+            self.workspace.save(replace(found, status=status, finished=now()))
+
+    def _join(self, cell: Cell) -> str | None:
+        """Publish the index of every platform's image. Returns its digest, if it is live."""
+        registry, parts = tags.registry_of(cell), self.run.matrix.platforms_of(cell)
+        own = {each.platform: each.image.digest for each in self._here(cell)}
+        digests = {p.platform: own.get(p.platform) or self._offered(p) for p in parts}
+        found = {p: registry.manifest(digest) if digest else None for p, digest in digests.items()}
+        images = {platform: manifest for platform, manifest in found.items() if manifest}
+        if missing := [platform for platform in found if platform not in images]:
+            for each in self._here(cell):
+                self._keep(replace(each, note=f"pushed; its tags wait for {listing(missing)}"))
+            return None
+        decision, history = publish_index(self.publisher, parts, images)
+        status, note = ENDINGS.get(decision.state, ("passed", ""))
+        index = None
+        if self.options.dry_run and decision.state in ("uploading", "published"):
+            note = f"would move its tag to {decision.dated}"
+        else:
+            index = tags.pushed_image(cell.repository, history, decision.dated)
+        joined = tuple(image.digest for image in images.values())
+        for each in self._here(cell):
+            withdrawn = decision.state == "withdrawn"
+            ended = replace(each, status=status, note=note, withdrawn=withdrawn)
+            self._keep(replace(ended, index=index, joined=joined))
+        return (
+            history.tags[decision.dated] if decision.state in ("published", "unchanged") else None
+        )
+
+
+def _taken(cell: Cell, tag: str) -> CellFailed:
+    return CellFailed(
+        "release-exists",
+        f"{cell.repository}:{tag} names another image, and a release's tag is never moved",
+        "Give this one a new --release. If that release was a mistake, delete its tags first.",
+    )
