@@ -1,12 +1,16 @@
 """The manifest: an image's static facts and verdicts, sealed in as a file and as a label."""
 
+import re
+import textwrap
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from imgbuild.model import Assessment, Component, Finding, Package, Stack, Support, Verdict
+from imgbuild.model import Assessment, Component, Finding, Package, Size, Stack, Support, Verdict
 
 LABEL = "imgbuild.manifest"
+_PACKAGES = "imgbuild.packages"
 CREATED = "org.opencontainers.image.created"
 PATH = "/opt/imgbuild/manifest.json"
 SHARED_DIGITS = 6  # of a recipe's hash, with which the hash of each of its inputs starts
@@ -44,6 +48,7 @@ class Manifest(BaseModel):
     packages: tuple[Package, ...] = ()
     components: tuple[Component, ...] = ()
     release: str | None = None
+    sizes: tuple[Size, ...] = ()
 
     @property
     def is_cpu(self) -> bool:
@@ -69,6 +74,7 @@ class Manifest(BaseModel):
     def label(self) -> str:
         """The manifest, cut down to fit in a label. The verdicts are always kept."""
         short = self.model_copy(update={"launcher": {}, "components": (), "packages": ()})
+        short = short.model_copy(update={"sizes": ()}) if self.sizes else short
         for field in ("findings", "stacks"):
             while len(short.text().encode()) > _MAX_LABEL and getattr(short, field):
                 short = short.model_copy(update={field: getattr(short, field)[:-1]})
@@ -80,6 +86,24 @@ def parse(text: str | bytes) -> Manifest | None:
         return Manifest.model_validate_json(text)
     except ValidationError:
         return None
+
+
+def component_labels(components: Iterable[Component]) -> dict[str, str]:
+    """The packages as `kind:name=version`, in as many labels as it takes. One more counts those."""
+    text = " ".join(f"{each.kind}:{each.name}={each.version}" for each in components)
+    pieces = textwrap.wrap(text, _MAX_LABEL - 20, break_long_words=False, break_on_hyphens=False)
+    return {_PACKAGES: str(len(pieces))} | {f"{_PACKAGES}.{n}": p for n, p in enumerate(pieces, 1)}
+
+
+def components_in(labels: Mapping[str, str]) -> list[Component] | None:
+    """None for an image from before imgbuild 0.4."""
+    if not labels.get(_PACKAGES, "").isdecimal():
+        return None
+    pieces = (
+        labels.get(f"{_PACKAGES}.{n + 1}", "") for n in range(min(int(labels[_PACKAGES]), 999))
+    )
+    listed = re.findall(r"(pypi|conda|npm|deb|rpm):(\S+?)=(\S*)", " ".join(pieces))
+    return [Component(kind=kind, name=name, version=version) for kind, name, version in listed]
 
 
 def from_labels(labels: dict[str, str] | None) -> Manifest | None:

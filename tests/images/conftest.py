@@ -1,5 +1,6 @@
 """Real framework images. Each is built from a copy of its matrix, and removed afterwards."""
 
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -27,10 +28,10 @@ def building(client, base, tmp_path_factory):
                 )
             else:
                 shutil.copytree(ROOT / "images", project.folder / "images")
-            text = (source / "matrix.yaml").read_text().replace("repository: imgbuild\n", "")
+            text = re.sub("(?m)^repository: .*", "", (source / "matrix.yaml").read_text())
             (project.folder / "matrix.yaml").write_text(f"{text}repository: {repository}\n")
         try:
-            project.cell = project.run("build", "--only", cell_id).cell
+            project.cell = project.run("build", "--only", cell_id).json["cells"][0]
             yield project
         finally:
             for image in client.images.list(repository):

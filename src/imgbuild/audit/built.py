@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from imgbuild import frameworks
-from imgbuild.audit import locked_packages
+from imgbuild.audit import locked_packages, own_layers
 from imgbuild.engine.client import EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
@@ -23,10 +23,14 @@ _RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELE
 
 
 def audit_built(
-    containers: Containers, cell: Cell, lock: Lock, image: EngineImage, tree: Tree
+    containers: Containers, cell: Cell, lock: Lock, image: EngineImage, tree: Tree, added: set[str]
 ) -> Audit:
+    """`added` has the files of the project's own Dockerfile, whose GPU code must serve too."""
     wanted = with_source_names(cell.requirements, lock.sources)
     framework, asked = frameworks.ALL[wanted.framework], demands(wanted, cell.targets)
+    if added:
+        more = own_layers.gpu_packages(tree, added) - asked.optional
+        asked = replace(asked, required=asked.required | more)
     tree.files[NULL_DRIVER] = ""  # the seal will add it
     audit = assess(tree, cell.id, asked, Intent(framework.runtime, lock.built_for_cuda))
     python, cuda = lock.versions()["python"], lock.built_for_cuda
@@ -47,11 +51,13 @@ def audit_built(
         if not asked.cpu and not any(package.required for package in audit.assessment.packages):
             findings.append(NOTHING_TO_JUDGE)
     elif not audit.stack_of(framework.runtime):
-        fix = "Check that `copy`, `without` and `packages` do not remove or replace it."
+        fix = "Check that `without`, `packages` and your own steps do not remove or replace it."
         raise CellFailed("unknown-build", f"the image of {cell.id} has no {framework.runtime}", fix)
     components = _components(containers, lock, image, tree)
     findings += locked_packages.findings(wanted, lock, tree, components)
     findings += () if asked.cpu else _uncompiled(lock, audit.packages, asked)
+    if cell.config.dockerfile:
+        findings = list(own_layers.findings(audit, framework.runtime, findings))
     stacks.sort(key=lambda stack: stack.name != framework.name)
     assessment = replace(audit.assessment, stacks=tuple(stacks), findings=tuple(findings))
     return replace(audit, assessment=assessment, components=components)

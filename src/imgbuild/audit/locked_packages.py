@@ -16,7 +16,7 @@ from imgbuild.scan.tree import Tree
 from imgbuild.support import sets
 from imgbuild.verdict.required import required_names
 
-_MOVE_IT = "Take that out of `run` or `copy`, and name the version that you want under `packages`."
+_MOVE_IT = "Take that out of your own steps, and name the version that you want under `packages`."
 
 
 def _installed(tree: Tree) -> list[Distribution]:

@@ -4,7 +4,6 @@ Downloading, compiling bytecode, writing and loading overlap: the engine is give
 layers are ready, while the later ones are still being made.
 """
 
-import hashlib
 import json
 import os
 import uuid
@@ -17,7 +16,7 @@ from pydantic import TypeAdapter
 
 from imgbuild.build.compiled import Beneath, Compiler
 from imgbuild.build.events import Created
-from imgbuild.build.side import SideBuilds, kept
+from imgbuild.build.side import LOADED, SideBuilds, kept
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.load import load
 from imgbuild.layers import overlaps
@@ -30,7 +29,6 @@ from imgbuild.render.layout import CondaLayer, Place, WheelLayer
 from imgbuild.render.plan import place_of
 from imgbuild.support.once import Once
 
-LOADED = "imgbuild.invalid/layers"  # no registry can answer for this name
 _CREATED = "1980-01-01T00:00:00Z"
 # A wheel of the user's that is this large has a layer to itself, so that it is written and pushed
 # once. An image may have about 125 layers.
@@ -55,10 +53,6 @@ class Assembly:
         self.image = self.job.parent
         self._engine, self._loaded = Engine(), 0
         self._sdists: list[Package] = []
-        # The names of this cell's images in the engine start with this.
-        self._name = (
-            f"{LOADED}:{side.owner}-{hashlib.sha256(self.job.cell.key.encode()).hexdigest()[:8]}"
-        )
 
     def run(self) -> EngineImage:
         with (
@@ -79,7 +73,7 @@ class Assembly:
     def release(self) -> None:
         """Once an image is built on the layers. After a failure they stay, for the next try."""
         for name in self._engine.names(LOADED):
-            if name.startswith(self._name):
+            if name.startswith(self.side.name):
                 self._engine.remove(name)
 
     def _start(self) -> Iterator[Future[list[Made]]]:
@@ -178,7 +172,7 @@ class Assembly:
             ours = [{"created": _CREATED, "created_by": f"imgbuild: {m.name}"} for m in self.made]
             rootfs = {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]}
             config = config | {"rootfs": rootfs, "history": [*history, *ours]}
-            name, before = f"{self._name}-{uuid.uuid4().hex[:8]}", self.image
+            name, before = f"{self.side.name}-{uuid.uuid4().hex[:8]}", self.image
             self.image = replace(load(self._engine, config, layers, name), tags=(name,))
             self.side.listen(Created(self.image.id))
             if self._loaded:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,8 +12,8 @@ from typing import Protocol
 
 from imgbuild.build.events import Listener
 from imgbuild.engine.client import Engine, EngineImage
-from imgbuild.errors import Halt, ImgbuildError
-from imgbuild.model import Cell
+from imgbuild.errors import Halt, ImgbuildError, Unavailable
+from imgbuild.model import Cell, Platform
 from imgbuild.render import host
 from imgbuild.render.context import Context
 from imgbuild.render.dockerfile import LAYER, dockerfile
@@ -27,6 +27,26 @@ Entries = Mapping[str, bytes | UserFile]
 # A builder takes a parent only by name, and an engine pushes only what has one. No registry can
 # answer for this one.
 SCRATCH = "imgbuild.invalid/unsealed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """One run of a builder, on our Dockerfile or on the project's."""
+
+    kind: str  # BuildKit keeps one copy of the context for each kind
+    entries: Entries
+    file: str = "Dockerfile"
+    target: str | None = None
+    platform: Platform
+    images: Mapping[str, EngineImage]  # the arguments that name an image
+    renamed: Mapping[str, EngineImage] = field(default_factory=dict)  # by the Dockerfile's names
+    arguments: Mapping[str, str]
+    settings: str = field(default="", repr=False)  # the host's, packed
+    secrets: Mapping[str, str] = field(repr=False)  # by their ids
+    network: str | None
+    use_cache: bool
+    step_in: Callable[[str], Step | None]  # the step that a builder shows as this instruction
+    keys: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +86,23 @@ class Job:
             key = found[step.name] = hashlib.sha256(text.encode()).hexdigest()[:12]
         return found
 
-    def entries(self, *, buildkit: bool) -> dict[str, bytes | UserFile]:
+    def request(self, *, buildkit: bool) -> Request:
+        return Request(
+            kind="image" if self.side is None else "side",
+            entries=self._entries(buildkit=buildkit),
+            platform=self.parent.platform,
+            images={"BASE": self.parent}
+            | ({"CUDA_FROM": self.cuda_from} if self.cuda_from else {}),
+            arguments=self.arguments,
+            settings=self.settings,
+            secrets={f"user-{name}": value for name, value in self.secrets.items()},
+            network=self.network,
+            use_cache=self.use_cache,
+            step_in=self._step_in,
+            keys=self.keys,
+        )
+
+    def _entries(self, *, buildkit: bool) -> dict[str, bytes | UserFile]:
         """The Dockerfile, and the files of the context that it uses."""
         context, installs = self.context, any(step.installs for step in self.steps)
         every = {**context.generated, **context.user_files, **self.fetched, **self.more}
@@ -86,8 +122,7 @@ class Job:
         tools = host.tools(self.cell.targets.platform, installers=installs)
         return {**found, **tools, "Dockerfile": text.encode()}
 
-    def step_in(self, instruction: str) -> Step | None:
-        """The step that a builder shows as this instruction."""
+    def _step_in(self, instruction: str) -> Step | None:
         with suppress(ValueError):
             words = json.loads(instruction[instruction.index(json.dumps(LAYER)[:-1]) :])
             command = tuple(w for w in words[len(LAYER) :] if not w.startswith("--key="))
@@ -99,7 +134,7 @@ class Backend(Protocol):
     name: str
 
     def built(
-        self, engine: Engine, job: Job, listen: Listener
+        self, engine: Engine, request: Request, listen: Listener
     ) -> AbstractContextManager[EngineImage]:
         """Build the image, which has a name until the block ends."""
 
@@ -118,6 +153,15 @@ def scratch_name(owner: str) -> Iterator[str]:
     finally:
         with suppress(ImgbuildError):  # then the next run in this folder removes it
             Engine().remove(name)
+
+
+def descends(image: EngineImage, parent: EngineImage) -> bool:
+    """A name may have moved, so the layers decide."""
+    return image.layers[: len(parent.layers)] == parent.layers
+
+
+def replaced() -> Unavailable:
+    return Unavailable("an image was removed or replaced during the build", "Run again.")
 
 
 def too_long() -> Halt:

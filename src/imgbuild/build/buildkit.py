@@ -7,7 +7,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from imgbuild.build.backend import Entries, Job, ran_out_of_space, scratch_name
+from imgbuild.build.backend import (
+    Entries,
+    Request,
+    descends,
+    ran_out_of_space,
+    replaced,
+    scratch_name,
+)
 from imgbuild.build.buildx import Follower, watch, written
 from imgbuild.build.events import Created, Listener, Output, StepStarted
 from imgbuild.engine.client import Engine, EngineImage, disk_full
@@ -28,31 +35,40 @@ class BuildKit:
         self.program, self.env, self.owner = program, env, owner
 
     @contextmanager
-    def built(self, engine: Engine, job: Job, listen: Listener) -> Iterator[EngineImage]:
+    def built(self, engine: Engine, request: Request, listen: Listener) -> Iterator[EngineImage]:
         with scratch_name(self.owner) as name:
-            self._build(engine, job, name, listen)
-            image = _descendant(engine.image(name, job.parent.platform), job.parent)
+            self._build(engine, request, name, listen)
+            if not (image := engine.image(name, request.platform)):
+                raise replaced()
             yield replace(image, tags=(name,))  # another cell's name for it may go at any time
 
-    def _build(self, engine: Engine, job: Job, name: str, listen: Listener) -> None:
-        base = self._name_of(engine, job.parent)
-        options = [f"--tag={name}", f"--platform={job.parent.platform}"]
-        options += [] if job.use_cache else ["--no-cache"]
-        options += (f"--build-arg={k}={v}" for k, v in {"BASE": base, **job.arguments}.items())
-        if job.network == "host":
+    def _build(self, engine: Engine, request: Request, name: str, listen: Listener) -> None:
+        images = {key: self._name_of(engine, image) for key, image in request.images.items()}
+        options = [f"--tag={name}", f"--platform={request.platform}"]
+        options += [] if request.use_cache else ["--no-cache"]
+        options += [f"--target={request.target}"] if request.target else []
+        options += (f"--build-arg={k}={v}" for k, v in {**request.arguments, **images}.items())
+        for known_as, image in request.renamed.items():
+            options.append(
+                f"--build-context={known_as}=docker-image://{self._name_of(engine, image)}"
+            )
+        if request.network == "host":
             options += ["--network=host", "--allow=network.host"]
-        elif job.network == "none":
+        elif request.network == "none":
             options.append("--network=none")
-        secrets = {"imgbuild": job.settings} | {f"user-{k}": v for k, v in job.secrets.items()}
-        if job.cuda_from:
-            options.append(f"--build-arg=CUDA_FROM={self._name_of(engine, job.cuda_from)}")
+        secrets = {
+            **({"imgbuild": request.settings} if request.settings else {}),
+            **request.secrets,
+        }
 
         def on_step(step: Step, ran: bool) -> None:
-            listen(Created(job.keys[step.name]) if ran else StepStarted(step))
+            if not ran:
+                listen(StepStarted(step))
+            elif step.name in request.keys:
+                listen(Created(request.keys[step.name]))
 
-        follower = Follower(listen, job.step_in, on_step)
-        kind = "image" if job.side is None else "side"
-        self._run(engine, kind, job.entries(buildkit=True), options, follower, secrets)
+        follower = Follower(listen, request.step_in, on_step)
+        self._run(engine, request.kind, request.entries, options, follower, secrets, request.file)
 
     def extend(
         self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
@@ -67,7 +83,8 @@ class BuildKit:
         # An image's ID is the first on the containerd store, and the second on the others.
         digests = (said.get(f"containerimage.{key}") for key in ("digest", "config.digest"))
         found = (engine.image(digest, parent.platform) for digest in digests if digest)
-        image = _descendant(next(filter(None, found), None), parent)
+        if not (image := next(filter(None, found), None)) or not descends(image, parent):
+            raise replaced()
         listen(Created(image.id))
         return image
 
@@ -85,6 +102,7 @@ class BuildKit:
         options: list[str],
         follower: Follower,
         secrets: Mapping[str, str] | None = None,
+        file: str = "Dockerfile",
     ) -> dict[str, str]:
         """Returns buildx's metadata."""
         env = {**os.environ, **self.env}
@@ -94,7 +112,7 @@ class BuildKit:
         options = [*options, f"--output={_UNPACKED}" if engine.has_containerd else "--load"]
         with written(kind, entries) as place:
             said = place.with_name("metadata.json")
-            command = [*self.program, "build", "--progress=rawjson"]
+            command = [*self.program, "build", "--progress=rawjson", f"--file={place / file}"]
             _solve(engine, [*command, f"--metadata-file={said}", *options, place], env, follower)
             return dict(files.cached(said, json.loads) or {})
 
@@ -118,10 +136,3 @@ def _solve(
         "Let any prune on this engine end, and run again. If none is running, the cache is "
         "damaged: clear it with `docker builder prune --all`.",
     )
-
-
-def _descendant(image: EngineImage | None, parent: EngineImage) -> EngineImage:
-    """Check that an image was built on `parent`. A tag may have moved, so layers decide."""
-    if not image or image.layers[: len(parent.layers)] != parent.layers:
-        raise Unavailable("an image was removed or replaced during the build", "Run again.")
-    return image

@@ -62,6 +62,7 @@ class Follower:
         self.vertices: dict[str, _Vertex] = {}
         self.failed: _Vertex | None = None
         self.error = self._document = ""
+        self.line: int | None = None  # of the instruction that failed
 
     def read(self, line: str) -> None:
         """Early versions indent the JSON and capitalise its keys. buildx's errors are not JSON."""
@@ -72,6 +73,8 @@ class Follower:
                 self._update(json.loads(text, object_hook=lambda d: {k.lower(): d[k] for k in d}))
         elif line := clean(line):
             self.listen(Output(line))
+            if marked := re.match(r" *([0-9]+) \| >>>", line):
+                self.line = self.line or int(marked[1])
             self.error = line if line.upper().startswith("ERROR") else self.error or line
 
     def _update(self, status: dict[str, Any]) -> None:
@@ -117,7 +120,7 @@ class Follower:
 
     def failure(self) -> BuildError:
         tail, step = (self.failed.tail, self.failed.step) if self.failed else ((), None)
-        return BuildError(self.error, list(tail), step)
+        return BuildError(self.error, list(tail), step, line=self.line)
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from imgbuild.build.assembly import LOADED
 from imgbuild.build.backend import SCRATCH
+from imgbuild.build.side import LOADED
 from imgbuild.engine.build import cache_records, drop_records
 from imgbuild.engine.client import Engine
 

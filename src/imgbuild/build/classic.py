@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from imgbuild.build.backend import Entries, Job, ran_out_of_space, scratch_name, too_long
-from imgbuild.build.events import BuildError, Created, Listener, Output, StepStarted
+from imgbuild.build.backend import Entries, Request, ran_out_of_space, scratch_name, too_long
+from imgbuild.build.events import BuildError, Created, Listener, Output, StepStarted, letters
 from imgbuild.engine.build import Refusal, building
 from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
 from imgbuild.errors import BadInput, Unavailable
+from imgbuild.model import Platform
 from imgbuild.render import archive, host
 from imgbuild.render.plan import Step
 from imgbuild.support.text import clean
@@ -29,26 +30,27 @@ class Classic:
         self.owner = owner
 
     @contextmanager
-    def built(self, engine: Engine, job: Job, listen: Listener) -> Iterator[EngineImage]:
-        if job.secrets:
-            message = (
-                f"{job.cell.id} has `secrets`, which the classic builder would leave in its history"
-            )
-            raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
-        if engine.has_containerd and job.parent.platform != engine.platform:
-            message = f"on this engine the classic builder cannot build for {job.parent.platform}"
-            raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
-        arguments = {"BASE": job.parent.id, **job.arguments, host.SETTINGS_ARGUMENT: job.settings}
-        arguments |= {"CUDA_FROM": job.cuda_from.id} if job.cuda_from else {}
+    def built(self, engine: Engine, request: Request, listen: Listener) -> Iterator[EngineImage]:
+        fix = "Install Docker's buildx plugin, and leave --builder out."
+        if request.secrets:
+            raise BadInput("the classic builder would leave `secrets` in the image's history", fix)
+        if engine.has_containerd and request.platform != engine.platform:
+            message = f"on this engine the classic builder cannot build for {request.platform}"
+            raise BadInput(message, fix)
+        arguments = {**request.arguments, **{key: each.id for key, each in request.images.items()}}
+        arguments |= {host.SETTINGS_ARGUMENT: request.settings} if request.settings else {}
 
         def on_instruction(text: str) -> Step | None:
-            if step := job.step_in(text):
+            if step := request.step_in(text):
                 listen(StepStarted(step))
             return step
 
-        options = {"arguments": arguments, "network": job.network, "use_cache": job.use_cache}
-        entries = job.entries(buildkit=False)
-        image = _run(engine, job.parent, entries, listen, on_instruction, **options)
+        options = {"network": request.network, "use_cache": request.use_cache}
+        options |= {"file": request.file, "target": request.target}
+        entries, platform = request.entries, request.platform
+        image = _run(
+            engine, platform, entries, listen, on_instruction, arguments=arguments, **options
+        )
         with scratch_name(self.owner) as name:
             engine.tag(image.id, *name.split(":"))
             yield replace(image, tags=(name,))
@@ -57,12 +59,14 @@ class Classic:
         self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
     ) -> EngineImage:
         text = f"FROM {parent.id}\n{steps}".encode()
-        return _run(engine, parent, {**entries, "Dockerfile": text}, listen, lambda _: None)
+        return _run(
+            engine, parent.platform, {**entries, "Dockerfile": text}, listen, lambda _: None
+        )
 
 
 def _run(
     engine: Engine,
-    parent: EngineImage,
+    platform: Platform,
     entries: Entries,
     listen: Listener,
     on_instruction: Callable[[str], Step | None],
@@ -72,15 +76,13 @@ def _run(
         archive.write_tar(entries, tar)
         tar.seek(0)
         try:
-            with building(
-                engine, tar, too_long, parent.platform, archive.EPOCH, **options
-            ) as events:
+            with building(engine, tar, too_long, platform, archive.EPOCH, **options) as events:
                 built = _follow(events, listen, on_instruction)
         except Refusal as refusal:
             raise BuildError(str(refusal), []) from refusal
     if not built:
         raise engine.gone()
-    if not (image := engine.image(built, parent.platform)):
+    if not (image := engine.image(built, platform)):
         raise Unavailable("an image was removed as it was built", "Run again.")
     return image
 
@@ -91,7 +93,7 @@ def _follow(
     image, step, partial = None, None, ""
     ours = False  # a step from the cache is another folder's to prune
     tail: deque[str] = deque(maxlen=200)
-    begun: list[tuple[str, deque[str], Step | None]] = []
+    begun: list[tuple[str, deque[str], Step | None]] = [("", tail, None)]
     for event in events:
         error = stream_error(event)
         text = partial + event.get("stream", "") + ("\n" if error else "")
@@ -102,7 +104,7 @@ def _follow(
                 tail = deque(maxlen=200)
                 image = None  # an earlier stage's ID is not the result
                 ours, step = not instruction[1].startswith("FROM"), on_instruction(instruction[1])
-                begun.append((_letters(f"STEP {instruction[1]}"), tail, step))
+                begun.append((instruction[1], tail, step))
             elif not (note := _NOTE.fullmatch(line)):
                 tail.append(line)
             elif (note[1] or "").startswith("Using cache"):
@@ -112,17 +114,13 @@ def _follow(
         if error:
             listen(Output(error))
             # Podman may begin the next stage before it says which instruction failed.
-            named = (each[1:] for each in reversed(begun) if each[0] in _letters(error))
-            tail, step = next(named, (tail, step))
+            named = (e for e in reversed(begun[1:]) if letters(f"STEP {e[0]}") in letters(error))
+            shown, tail, step = next(named, begun[-1])
             if ran_out_of_space(error, *tail):
                 raise disk_full()
             if "layer not known" in error:
                 raise Unavailable("an image was removed while the builder read it", "Run again.")
-            raise BuildError(error, list(tail), step)
+            raise BuildError(error, list(tail), step, instruction=shown)
         if isinstance(event.get("aux"), dict):
             image = event["aux"].get("ID", image)
     return image
-
-
-def _letters(text: str) -> str:
-    return re.sub(r"\W", "", text)

@@ -1,5 +1,6 @@
 """What a builder reports as it works."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -28,6 +29,21 @@ Listener = Callable[[Output | StepStarted | Created], object]
 
 
 class BuildError(ImgbuildError):
-    def __init__(self, message: str, tail: Sequence[str], step: Step | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        tail: Sequence[str],
+        step: Step | None = None,
+        *,
+        line: int | None = None,
+        instruction: str = "",
+    ) -> None:
         super().__init__(message)
         self.tail, self.step = tail, step  # the last lines of the step that failed
+        self.line, self.instruction = line, instruction  # a builder tells one or the other
+        self.shell: str | None = None  # a command that opens the state before that step
+
+
+def letters(text: str) -> str:
+    """What is left of an instruction however a builder spaces and quotes it."""
+    return re.sub(r"\W", "", text)

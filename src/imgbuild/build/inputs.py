@@ -8,17 +8,18 @@ inputs  and the versions of Debian's packages, which no lock holds: known after 
 import hashlib
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from imgbuild import __version__
 from imgbuild.build.bases import Bases
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.manifest import SHARED_DIGITS
-from imgbuild.model import Cell, Component
+from imgbuild.model import Cell, Component, Platform
 from imgbuild.render import host
 from imgbuild.render.context import Context
+from imgbuild.render.own_dockerfile import BUILDERS_OWN
 from imgbuild.render.plan import VENDOR
 from imgbuild.verdict.required import required_names
 
@@ -46,6 +47,9 @@ def source_hash(cell: Cell, context: Context) -> str:
     gates += [wanted.packages.optional, sorted(required_names(wanted))]
     if not config.start_test:
         gates.append("start_test: false")
+    if config.dockerfile:  # with the settings that are applied after it
+        gates += [config.dockerfile, config.target, config.build_args, config.secrets]
+        gates += [config.user, config.env, config.labels]
     if cell.release:
         gates.append(f"release: {cell.release}")
     return _hash(__version__, sorted(context.digests.items()), gates)
@@ -58,6 +62,7 @@ class BuildInputs:
     base: EngineImage
     override: str | None  # --base
     cuda_from: EngineImage | None = None
+    others: Mapping[str, EngineImage] = field(default_factory=dict)  # of the project's Dockerfile
 
     @property
     def base_name(self) -> str:
@@ -66,9 +71,9 @@ class BuildInputs:
     @property
     def base_content(self) -> str:
         """A hash of the base. Its ID would not do, since that differs between kinds of engine."""
-        return _hash(
-            self.base.layers, self.base.env, *([self.cuda_from.layers] if self.cuda_from else [])
-        )
+        borrowed = [self.cuda_from.layers] if self.cuda_from else []
+        others = ((name, each.layers, each.env) for name, each in self.others.items())
+        return _hash(self.base.layers, self.base.env, *borrowed, *others)
 
     @property
     def recipe(self) -> str:
@@ -98,6 +103,10 @@ def inputs_of(
         base=bases.image(engine, override or wanted.base, platform),
         override=override,
         cuda_from=bases.image(engine, wanted.cuda_from, platform) if wanted.cuda_from else None,
+        others={
+            name: bases.image(engine, name, engine.platform if of == BUILDERS_OWN else Platform(of))
+            for name, of in (context.own.bases if context.own else ())
+        },
     )
 
 

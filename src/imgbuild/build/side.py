@@ -1,13 +1,15 @@
 """What only a container can make for an image, besides its last layers: apt's layer, and wheels."""
 
+import hashlib
 import io
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from imgbuild.build.backend import Backend, Entries, Job
+from imgbuild.build import last_good
+from imgbuild.build.backend import Backend, Entries, Job, Request, descends, replaced
 from imgbuild.build.events import Listener
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
@@ -17,6 +19,7 @@ from imgbuild.oci.layer import Layer, chunks_of
 from imgbuild.render.plan import Step
 from imgbuild.support.once import Once
 
+LOADED = "imgbuild.invalid/layers"  # no registry can answer for this name
 _making = Once[None]()  # so that cells with the same Debian packages install them once
 
 
@@ -28,13 +31,25 @@ class SideBuilds:
     listen: Listener
     owner: str
 
+    @property
+    def name(self) -> str:
+        """The start of the names that this cell's unfinished images have in the engine."""
+        return f"{LOADED}:{self.owner}-{hashlib.sha256(self.job.cell.key.encode()).hexdigest()[:8]}"
+
+    def run(self, engine: Engine, request: Request) -> AbstractContextManager[EngineImage]:
+        return last_good.built(self.backend, engine, request, self.listen, f"{self.name}-failed")
+
     @contextmanager
-    def _built(
-        self, engine: Engine, parent: EngineImage, steps: Sequence[Step], more: Entries
-    ) -> Iterator[EngineImage]:
-        job = replace(self.job, parent=parent, side=tuple(steps), more=more)
-        with self.backend.built(engine, job, self.listen) as image:
+    def built(self, engine: Engine, job: Job) -> Iterator[EngineImage]:
+        with self.run(engine, job.request(buildkit=self.backend.name == "buildkit")) as image:
+            if not descends(image, job.parent):
+                raise replaced()
             yield image
+
+    def _side(
+        self, engine: Engine, parent: EngineImage, steps: Sequence[Step], more: Entries
+    ) -> AbstractContextManager[EngineImage]:
+        return self.built(engine, replace(self.job, parent=parent, side=tuple(steps), more=more))
 
     def layer(self, step: Step | None) -> Layer:
         """The layer that a step makes on the bare base, or with no step that of `cuda_from`.
@@ -49,7 +64,7 @@ class SideBuilds:
             stored = records.get(key, STORED) if job.use_cache else None
             if not (stored and records.contents(stored.diff_id) and self.blobs.layer(stored)):
                 engine = Engine()
-                with self._built(engine, job.parent, [step] if step else [], {}) as image:
+                with self._side(engine, job.parent, [step] if step else [], {}) as image:
                     stored = kept(engine, image, image.layers[-1:], self.blobs)[1][image.layers[-1]]
                 records.put(key, STORED, stored)
         layer = self.blobs.layer(stored)
@@ -64,7 +79,7 @@ class SideBuilds:
         steps = [self.job.context.plan.link, step]
         with (
             self.blobs.lease.scratch() as folder,
-            self._built(engine, parent, steps, more) as image,
+            self._side(engine, parent, steps, more) as image,
         ):
             with (
                 containers.created(image.id, ["/never-started"]) as container,

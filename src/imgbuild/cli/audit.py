@@ -40,6 +40,7 @@ def audit(
 ) -> None:
     """Read the binaries of anything, ours or not, and say which GPUs it serves. Runs none of it."""
     from imgbuild.audit.target import read_target
+    from imgbuild.scan.sizes import by_package
     from imgbuild.verdict.installed.assess import assess
     from imgbuild.verdict.judge import Demands
 
@@ -72,10 +73,10 @@ def audit(
     if tree.kind != "image":  # relative to what was named
         root = f"{Path(target).resolve()}/" if tree.kind == "folder" else "/"
         libraries = [each | {"path": each["path"].removeprefix(root)} for each in libraries]
-    assessment = found.assessment
+    assessment, sizes = found.assessment, by_package(tree)
     output.finish(
         as_json,
-        terminal.audit(assessment, archs),
+        terminal.audit(assessment, archs, sizes),
         ok=assessment.ok,
         platform=tree.platform,
         packages=assessment.packages,
@@ -83,4 +84,5 @@ def audit(
         archs=assessment.archs,
         findings=assessment.findings,
         libraries=libraries,
+        sizes=sizes,
     )

@@ -47,9 +47,18 @@ def init(
     if outcome.status:
         said = Text(f"{made}, but it does not pass `imgbuild matrix check` yet:\n")
         said += terminal.cells(outcome.results)
+    diff = row.adopted.diff if row.adopted else ""
+    if diff:
+        said += Text(
+            f"\nBefore you build, make this change. Nothing of yours was edited.\n\n{diff}"
+        )
+    elif not row.adopted and (row.folder / "Dockerfile").is_file():
+        said += Text("Its Dockerfile starts from an unknown image. To keep it, set `dockerfile`.\n")
     cells = documents.cells(outcome.results)
     is_ok = outcome.status == 0
-    output.finish(as_json, said, ok=is_ok, error=outcome.error, file=str(file), cells=cells)
+    output.finish(
+        as_json, said, ok=is_ok, error=outcome.error, file=str(file), cells=cells, diff=diff
+    )
 
 
 def schema() -> None:

@@ -13,6 +13,7 @@ from imgbuild.cli import (
     build,
     catalogue,
     diagnose,
+    diff,
     init,
     output,
     pick,
@@ -50,6 +51,7 @@ matrix.command()(publish.rollback)
 matrix.command()(report.report)
 app.command()(init.init)
 app.command()(audit.audit)
+app.command()(diff.diff)
 app.command()(diagnose.explain)
 app.command()(diagnose.doctor)
 app.command()(pick.pick)

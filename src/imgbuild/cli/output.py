@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import typer
@@ -63,8 +64,13 @@ def finish(
     raise typer.Exit(error.status if error else int(not ok))
 
 
-def finish_cells(as_json: bool, outcome: Outcome) -> NoReturn:
-    text = Text() if as_json else terminal.cells(outcome.results)
+def finish_cells(as_json: bool, outcome: Outcome, *, brief: bool = False) -> NoReturn:
+    said = outcome.error and outcome.error.message  # on standard error, below
+    once = [
+        replace(each, findings=tuple(f for f in each.findings if f.message != said))
+        for each in outcome.results
+    ]
+    text = Text() if as_json else terminal.cells(once, brief=brief)
     cells = documents.cells(outcome.results) if as_json else []
     finish(as_json, text, ok=outcome.status == 0, error=outcome.error, cells=cells)
 

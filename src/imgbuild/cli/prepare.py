@@ -96,4 +96,4 @@ def render(
     with running(file, only, platforms, writes=not check) as run:
         preparer = Preparer(run.workspace, run.progress)
         outcome = run.each(preparer.drift if check else preparer.render, jobs)
-    output.finish_cells(as_json, outcome)
+    output.finish_cells(as_json, outcome, brief=True)

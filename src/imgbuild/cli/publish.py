@@ -31,7 +31,7 @@ def publish(
     options = Options(base=base, require_gpu=require_gpu, dry_run=dry_run, key=sign)
     with running(file, only, platforms, release) as run:
         outcome = releasing.Release(run, options).publish()
-    output.finish_cells(as_json, outcome)
+    output.finish_cells(as_json, outcome, brief=True)
 
 
 def rollback(
@@ -49,4 +49,4 @@ def rollback(
     with running(file, only, writes=False) as run:
         ids = replace(run, matrix=run.matrix.one_for_each_id())
         outcome = ids.each(lambda c: roll_back(run.matrix, run.workspace, c, to, dry_run=dry_run))
-    output.finish_cells(as_json, outcome)
+    output.finish_cells(as_json, outcome, brief=True)

@@ -28,6 +28,8 @@ def building(
     arguments: Mapping[str, str] | None = None,
     network: str | None = None,
     use_cache: bool = True,
+    file: str | None = None,
+    target: str | None = None,
 ) -> Iterator[Iterator[dict[str, Any]]]:
     """The events of a build that tags nothing."""
     # Otherwise docker-py runs every credential helper, and a broken one fails a local build.
@@ -40,6 +42,8 @@ def building(
             events = engine.api.build(
                 fileobj=context,
                 custom_context=True,
+                dockerfile=file,
+                target=target,
                 buildargs=dict(arguments or {}),
                 platform=None if platform == engine.platform else platform,
                 network_mode=network,

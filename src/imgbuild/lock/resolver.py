@@ -109,7 +109,7 @@ class Resolver:
             return LockResult(wanted.version, assessment)
         lock, notes = None, attempt.notes
         # conda-forge may refuse a row's conda packages or compilers, so `check` locks those too.
-        from_conda = wanted.packages.conda or attempt.resolution.sources
+        from_conda = wanted.packages.conda or attempt.resolution.sources or wanted.keeps_nvcc
         if self.needs_lock or from_conda or running_nvcc(attempt.pins):
             lock = self._to_lock(choice, version, attempt)
         # Only a first lock says how the row changed the project. Later ones print what moves.
@@ -136,7 +136,7 @@ class Resolver:
         needing = [pin.name for pin in to_build if pin.has_cuda and not self.targets.cpu]
         if numbers(choice.built_for_cuda or "0") >= (12,):
             needing += running_nvcc([*found.pins, *found.sources])
-        if needing:
+        if needing := needing or ["`devel` with a `dockerfile`"] * wanted.keeps_nvcc:
             pins += conda_pins.nvcc(choice, needing, previous)
 
         def with_build_tools(pin: SourcePin) -> SourcePin:

@@ -68,6 +68,7 @@ def row_hash(wanted: Requirements, targets: Targets) -> str:
         **{key: getattr(packages, key) for key in _PACKAGE_KEYS},
         "archs": targets.archs,
         "cpu": targets.cpu,
+        "nvcc": wanted.keeps_nvcc,
         "platform": targets.platform != AMD64 and targets.platform,
         "packages": packages.named,
         "index": wanted.index and wanted.index.public,

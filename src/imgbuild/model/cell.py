@@ -103,8 +103,9 @@ class Requirements:
     base: str = DEFAULT_BASE
     apt: tuple[str, ...] = ()
     cuda_from: str | None = None
-    has_run_lines: bool = False
+    has_run_lines: bool = False  # or a Dockerfile of its own
     has_no_compiler: bool = False
+    keeps_nvcc: bool = False  # for the project's own Dockerfile to compile with
     allows_executable_stack: bool = False
 
     @property
@@ -149,6 +150,9 @@ class ImageConfig:
     healthcheck: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()
     start_test: bool = True
+    dockerfile: str | None = None  # its path from the matrix
+    target: str | None = None
+    build_args: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

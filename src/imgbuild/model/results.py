@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
 
@@ -148,6 +148,22 @@ class Component:
     system: str | None = None  # such as debian-12, for a deb or an rpm
 
 
+@dataclass(frozen=True)
+class Size:
+    name: str  # a package, or in brackets what belongs to none
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff:
+    """How one image differs from an earlier one. A change has a `name`, `from` and `to`."""
+
+    packages: tuple[dict[str, Any], ...]
+    archs: tuple[dict[str, Any], ...]
+    pull_bytes: int
+    is_packed: bool = True  # False if no registry has the image, so that its bytes count unpacked
+
+
 @dataclass(frozen=True, kw_only=True)
 class TestRun:
     """What the tests of one image showed."""
@@ -193,6 +209,8 @@ class CellResult:
     index: ImageRef | None = None  # what joins it with the other platforms' images
     joined: tuple[str, ...] = ()  # the digests in that index
     pull_bytes: int | None = None  # known once it is pushed
+    sizes: tuple[Size, ...] = ()
+    diff: Diff | None = None  # against the image that was live
 
     @property
     def key(self) -> str:

@@ -100,9 +100,11 @@ def pull_bytes(registry: Registry, digest: str) -> int:
     return sum(layer["size"] for layer in (registry.image_manifest(digest) or {})["layers"])
 
 
-def whole_manifest(registry: Registry, digest: str) -> Manifest | None:
+def whole_manifest(
+    registry: Registry, reference: str, platform: Platform = AMD64
+) -> Manifest | None:
     """Read an image's manifest from its last layer, which is the seal and is small."""
-    if image := registry.image_manifest(digest):
+    if image := registry.image_manifest(reference, platform):
         with (
             registry.blob(image["layers"][-1]["digest"]) as blob,
             tarfile.open(fileobj=unpacked(blob), mode="r|") as layer,

@@ -13,6 +13,7 @@ from imgbuild.lock import lockfile
 from imgbuild.lock.lockfile import Lock
 from imgbuild.model import Cell
 from imgbuild.render.dockerfile import dockerfile
+from imgbuild.render.own_dockerfile import OwnDockerfile
 from imgbuild.render.plan import VENDOR, ImagePlan, make_plan
 from imgbuild.render.user_files import UserFile
 
@@ -27,11 +28,13 @@ class Context:
     plan: ImagePlan
     generated: dict[str, bytes]
     user_files: dict[str, UserFile]  # they are not committed
+    own: OwnDockerfile | None = None  # which is built on the image that these files make
 
     @cached_property
     def digests(self) -> dict[str, str]:
         ours = {name: hashlib.sha256(data).hexdigest() for name, data in self.generated.items()}
-        return ours | {name: f"{f.mode:o} {f.digest}" for name, f in self.user_files.items()}
+        read = {f"own/{name}": f for name, f in self.own.files.items()} if self.own else {}
+        return ours | {n: f"{f.mode:o} {f.digest}" for n, f in (self.user_files | read).items()}
 
 
 @cache

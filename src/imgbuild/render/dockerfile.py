@@ -15,13 +15,14 @@ from imgbuild.lock.lockfile import SourcePin
 from imgbuild.model import NO_RELEASE, RELEASE, Cell, ImageConfig, Index, Indexes
 from imgbuild.reference.tables import arch_lists
 from imgbuild.render.plan import INPUTS, ImagePlan, Step, last_names, place_of
+from imgbuild.spec.dockerfile import text_of
 
 LAYER = ("bash", "/opt/imgbuild/tools/layer.sh")
 _SETTINGS = "type=secret,id=imgbuild,target=/dev/imgbuild-settings"
 LAUNCHER = ("/opt/conda/bin/tini", "--", "/usr/local/bin/imgbuild-exec")
 RELEASE_ARGUMENT = "IMGBUILD_RELEASE"
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
-_DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
+DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
 
 
 def word(text: str) -> str:
@@ -64,9 +65,11 @@ def _with_release(text: str) -> str:
     return '"' + f"${{{RELEASE_ARGUMENT}}}".join(pieces) + '"'
 
 
-def _by_use_of_release(cell: Cell) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables to set before the `run` lines, and those that can wait until after them."""
+def by_use_of_release(cell: Cell) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables to set before the project's steps, and those that can wait until after them."""
     env, lines = _env(cell), "\n".join(cell.config.run)
+    if cell.config.dockerfile:
+        lines += "\n" + text_of(cell.requirements.project.folder / cell.config.dockerfile)
     late = {n: v for n, v in env.items() if RELEASE in v and not re.search(rf"\b{n}\b", lines)}
     return {name: value for name, value in env.items() if name not in late}, late
 
@@ -130,9 +133,12 @@ def dockerfile(
         return [*LAYER, *([f"--key={keys[step.name]}"] if keys else []), *step.command]
 
     language = frameworks.ALL[cell.requirements.framework].language
-    fallback = [] if cell.config.entrypoint else [_DEFAULT_COMMAND[language]]
+    fallback = [] if cell.config.entrypoint else [DEFAULT_COMMAND[language]]
     arguments = _index_arguments(cell.requirements.project.uv_settings, plan.indexes)
-    early, late = _by_use_of_release(cell)
+    early, late = by_use_of_release(cell)
+    labels = cell.config.labels
+    if cell.config.dockerfile:  # seal/settings.py sets these, after the project's own steps
+        late, labels = {}, tuple(label for label in labels if RELEASE not in label[1])
     return _template().render(
         cell=cell,
         config=cell.config,
@@ -152,7 +158,8 @@ def dockerfile(
         env={name: value for name, value in early.items() if RELEASE not in value}.items(),
         for_runs={name: value for name, value in early.items() if RELEASE in value}.items(),
         late=late.items(),
-        names_release=late or any(RELEASE in value for _, value in cell.config.labels),
+        labels=labels,
+        names_release=late or any(RELEASE in value for _, value in labels),
         release_argument=f"{RELEASE_ARGUMENT}={NO_RELEASE}",
         in_front={name: _in_front(cell.config, name) for name in _SEARCH_PATHS},
         default_command=cell.config.command or fallback,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imgbuild import frameworks
-from imgbuild.lock.lockfile import Lock, Pin, running_nvcc
+from imgbuild.lock.lockfile import Lock, Pin, SourcePin, running_nvcc
 from imgbuild.model import Cell, Platform
 from imgbuild.reference import facts, sonames
 
@@ -107,9 +107,11 @@ def _gcc(platform: Platform) -> tuple[Pin, ...]:
 
 def _tools(cell: Cell, lock: Lock) -> Iterator[CondaLayer]:
     wanted = cell.config.compiler
-    runs_nvcc = lock.has_nvcc and running_nvcc([*lock.pypi, *(lock.sources or ())])
+    for_dockerfile = cell.config.devel and cell.config.dockerfile
+    every: list[Pin | SourcePin] = [*lock.pypi, *(lock.sources or ())]
+    runs_nvcc = lock.has_nvcc and (cell.requirements.keeps_nvcc or running_nvcc(every))
     compiles = lock.compiles or any(facts.of(p.name, p.version).compiles for p in lock.pypi)
-    if wanted or (wanted is None and (compiles or runs_nvcc)):
+    if wanted or (wanted is None and (compiles or runs_nvcc or for_dockerfile)):
         yield CondaLayer(
             name="gcc",
             about="A C and C++ compiler, for the packages that compile at run time.",

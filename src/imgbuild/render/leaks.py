@@ -8,6 +8,7 @@ from pathlib import Path
 
 from imgbuild.errors import CellFailed
 from imgbuild.model import Cell, Copy
+from imgbuild.render.own_dockerfile import OwnDockerfile
 from imgbuild.render.user_files import UserFile
 from imgbuild.render.vendor.steps.leaks import Scanner
 from imgbuild.support import cancel, secrets
@@ -69,6 +70,12 @@ def check_copied(cell: Cell, copied: Mapping[str, UserFile]) -> None:
             "itself under `copy`.",
             (some_of(names, 10),),
         )
+
+
+def check_read(cell: Cell, own: OwnDockerfile) -> None:
+    """What a project's Dockerfile reads is held to the rules for `copy`."""
+    check_copied(cell, own.files)
+    check_values(cell, own.files, {"the build's arguments": repr(own.arguments).encode()})
 
 
 def check_values(

@@ -80,11 +80,11 @@ class UserFile:
 class Chooser:
     """Lists the files that `copy` takes, for the matrix in one folder."""
 
-    def __init__(self, folder: Path, generated: set[Path], *, obeys: bool = True) -> None:
+    def __init__(self, folder: Path, generated: set[Path], *, rules: str = ".dockerignore") -> None:
         self.folder, self.generated = folder.resolve(), generated
         self._above_generated = {parent for path in generated for parent in path.parents}
         self.ignored = None
-        if obeys and (file := folder / ".dockerignore").is_file():
+        if rules and (file := folder / rules).is_file():
             self.ignored = Ignored(file)
 
     def _walk(
@@ -121,6 +121,11 @@ class Chooser:
             problem = "is left out by .dockerignore" if source.exists() else "has gone"
             raise BadInput(f"{source} {problem}", "Bring it back, or take it out of the matrix.")
         return found
+
+    def in_place(self, path: Path) -> dict[str, UserFile]:
+        """What lies at a path in the folder, by its own place there."""
+        found = self._walk(path.relative_to(self.folder).as_posix(), path, is_named=True)
+        return {name.removeprefix("./"): entry for name, entry in found if name != "."}
 
     def package(self, name: str, source: Path) -> dict[str, UserFile]:
         """A local package's files, without the output of earlier builds in its folder."""

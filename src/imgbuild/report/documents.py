@@ -14,6 +14,7 @@ from imgbuild.support.text import clean
 SCHEMA = 1
 _INTERNAL = {"components", "base", "row", "source", "recipe", "fingerprint"}
 _INTERNAL |= {"platform", "is_part", "is_cpu", "release", "index", "joined", "pull_bytes"}
+_IF_KNOWN = ("sizes", "diff")
 _OF_A_PLATFORM = ("status", "note", "resolved", "targets", "archs", "packages", "image", "tests")
 _WORST_FIRST = ("error", "failed", "passed", "skipped")
 
@@ -49,7 +50,11 @@ def _cell(platforms: list[CellResult]) -> dict[str, Any]:
     )
     listed = [
         {"platform": each.platform, "pull_bytes": each.pull_bytes}
-        | {key: value for key, value in _plain(each).items() if key in _OF_A_PLATFORM}
+        | {
+            key: value
+            for key, value in _plain(each).items()
+            if key in (*_OF_A_PLATFORM, *_IF_KNOWN)
+        }
         for each in platforms
     ]
     return _plain(whole) | {"platforms": listed}
@@ -59,6 +64,7 @@ def _plain(result: CellResult) -> dict[str, Any]:
     data: dict[str, Any] = to_jsonable_python(result, exclude=_INTERNAL)
     for test in (test for test in data["tests"] if not test["emulated"]):
         del test["emulated"]
+    data = {key: value for key, value in data.items() if value or key not in _IF_KNOWN}
     return data | {key: _cleaned(data[key]) for key in ("findings", "tests")}
 
 

@@ -51,6 +51,10 @@ def markdown(results: Sequence[CellResult]) -> str:
             )
             items[:0] = [header, "|---" * (header.count(" | ") + 1) + "|", *rows, ""]
         items += [f"- Moved: {escape(change)}" for change in result.changes]
+        items += [f"- Largest: {escape(summary.largest(result.sizes))}"] if result.sizes else []
+        if result.diff:
+            items.append("- Since the image that was live:")
+            items += (f"  - {escape(line)}" for line in summary.changes(result.diff))
         for finding in result.findings:
             items.append(
                 f"- **{finding.severity}** ({escape(finding.cause)}): {escape(finding.message)}"

@@ -1,8 +1,9 @@
 """The short phrases that every format shares."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from imgbuild.model import CellResult, Device, Package
+from imgbuild.model import CellResult, Device, Diff, Package, Size
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.rule import WORST_FIRST
 
@@ -79,6 +80,24 @@ def amount(count: int) -> str:
 
 def size(result: CellResult) -> str:
     return amount(result.image.size) if result.image.size else "-"
+
+
+def largest(sizes: Sequence[Size]) -> str:
+    return ", ".join(f"{each.name} {amount(each.bytes)}" for each in sizes[:8])
+
+
+def changes(diff: Diff) -> list[str]:
+    def shown(value: Any) -> str:
+        if not isinstance(value, dict):
+            return value or "absent"
+        return f"{value['verdict']}" + (f", driver {d}" if (d := value["min_driver"]) else "")
+
+    lines = [
+        f"{c['name']}: {shown(c['from'])} -> {shown(c['to'])}"
+        for c in (*diff.archs, *diff.packages)
+    ]
+    size = amount(diff.pull_bytes) + (" to pull" if diff.is_packed else " of new layers, unpacked")
+    return [*(lines or ["no package, verdict or driver differs"]), size]
 
 
 def usual_tag(result: CellResult) -> str:

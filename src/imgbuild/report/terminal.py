@@ -1,10 +1,11 @@
 """Results as styled text. Nothing here is read as markup, and nothing is printed."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from rich.text import Text
 
-from imgbuild.model import Assessment, CellResult, Finding, Package
+from imgbuild.model import Assessment, CellResult, Finding, Package, Size
 from imgbuild.reference import tables
 from imgbuild.reference.cards import label
 from imgbuild.report import summary
@@ -52,7 +53,15 @@ def _packages(packages: Sequence[Package], archs: Sequence[str]) -> Text:
     return table(header, rows) if rows else Text()
 
 
-def cells(results: Sequence[CellResult]) -> Text:
+def _without_verdicts(result: CellResult) -> CellResult:
+    errors = tuple(finding for finding in result.findings if finding.severity == "error")
+    return replace(result, archs={}, packages=(), tests=(), findings=errors, resolved=None)
+
+
+def cells(results: Sequence[CellResult], *, brief: bool = False) -> Text:
+    """`brief` is for a command that comes after the one that has shown the verdicts."""
+    if brief:
+        results = [_without_verdicts(r) if r.status != "failed" else r for r in results]
     tested = any(result.tests for result in results)
     header = ["cell", "status", "targets", "oldest driver", "CPU tests", "GPU tests", "tag", "note"]
     text = table(
@@ -80,10 +89,12 @@ def cells(results: Sequence[CellResult]) -> Text:
         title = result.title
         if result.resolved not in (None, result.version):
             title += f": {result.framework} {result.resolved}"
-        if result.changes or shown or title != result.title:
+        lines = [*result.changes, *(summary.changes(result.diff) if result.diff else ())]
+        title += ", since the image that was live" if result.diff else ""
+        if lines or shown or title != result.title:
             text.append(f"\n{title}\n", "bold")
             text.append(_packages(shown, result.targets))
-            text.append("".join(f"  {clean(change)}\n" for change in result.changes))
+            text.append("".join(f"  {clean(change)}\n" for change in lines))
         for finding in result.findings:
             shared.setdefault(finding, []).append(result.title)
     for finding, names in sorted(shared.items(), key=lambda item: item[0].severity == "error"):
@@ -91,7 +102,7 @@ def cells(results: Sequence[CellResult]) -> Text:
     return text
 
 
-def audit(assessment: Assessment, targets: Sequence[str]) -> Text:
+def audit(assessment: Assessment, targets: Sequence[str], sizes: Sequence[Size]) -> Text:
     text = table(
         ["stack", "built for CUDA", "cuDNN", "installed CUDA", "cuDNN"],
         (
@@ -121,4 +132,7 @@ def audit(assessment: Assessment, targets: Sequence[str]) -> Text:
         if arch in targets or arch in tables.DESKTOP_ARCHS
     )
     text.append(table(["GPU", "verdict", "basis", "oldest driver", ""], rows))
+    if sizes[1:]:
+        total = summary.amount(sum(each.bytes for each in sizes))
+        text.append(clean(f"\n{total} unpacked. Largest: {summary.largest(sizes)}\n"))
     return text.append(findings(assessment.findings))

@@ -105,7 +105,7 @@ def read_path(path: Path, name: str = "") -> Tree:
         library = elf.read_library(f"/{path.name}", file)
     if library.damage:
         raise BadInput(f"{path} is damaged: {library.damage}", "Fetch or build it again.")
-    return Tree("package", {library.path: library})
+    return Tree("package", {library.path: library}, sizes={library.path: path.stat().st_size})
 
 
 def _read_wheel(path: Path, budget: Budget) -> Tree:
@@ -116,6 +116,7 @@ def _read_wheel(path: Path, budget: Budget) -> Tree:
         for member in wheel.infolist():
             cancel.checkpoint()
             name = absolute(member.filename)
+            tree.sizes[name] = member.file_size
             if wanted(name) and not member.is_dir():
                 with wheel.open(member) as stream:
                     tree.add(name, read_entry(name, stream))
@@ -175,6 +176,8 @@ def _read_folder(root: Path) -> Tree:
         cancel.checkpoint()
         with os.scandir(pending.pop()) as entries:
             for entry in sorted(entries, key=lambda e: e.name):
+                if entry.is_file(follow_symlinks=False):
+                    tree.sizes[entry.path] = entry.stat().st_size
                 if entry.is_symlink():
                     tree.links[entry.path] = os.readlink(entry.path)
                 elif entry.is_dir():

@@ -19,20 +19,32 @@ class Record(NamedTuple):
     owns: str = ""  # the paths that may be ELF files
     modules: tuple[str, ...] = ()
     claims: tuple[tuple[str, str], ...] = ()
+    homes: str = ""  # what `home_of` gives for its files
+
+
+def home_of(path: str) -> str:
+    """A file's folder, or its module if it lies at the top. Bytecode goes with its source."""
+    folder, name = posixpath.split(path.replace("__pycache__/", ""))
+    return folder or name.partition(".")[0]
 
 
 def parse(text: str) -> Record:
-    owns, modules, claims = json.loads(text) if text else Record()
-    return Record(owns, tuple(modules), tuple((top, packed) for top, packed in claims))
+    owns, modules, claims, homes = json.loads(text) if text else Record()
+    return Record(owns, tuple(modules), tuple((top, packed) for top, packed in claims), homes)
 
 
 def _owns(paths: list[str]) -> str:
     return sets.pack(sets.key(path) for path in paths if not patterns.SOURCE.search(path))
 
 
+def _homes(paths: list[str]) -> str:
+    return sets.pack(map(sets.key, set(map(home_of, paths))))
+
+
 def of_conda(text: str) -> str:
     with suppress(ValueError, AttributeError, TypeError):
-        return json.dumps(Record(_owns(json.loads(text).get("files", []))))
+        paths = json.loads(text).get("files", [])
+        return json.dumps(Record(_owns(paths), homes=_homes(paths)))
     return ""
 
 
@@ -63,4 +75,5 @@ def of_wheel(text: str) -> str:
             claims[top] += (sets.key(path), sets.key(digest))
     names = {name for name in modules if name.isidentifier()} - LITTER - {"setup", "conftest"}
     packed = tuple((top, sets.pack(keys)) for top, keys in sorted(claims.items()))
-    return json.dumps(Record(_owns([row[0] for row in rows]), tuple(sorted(names)), packed))
+    paths = [row[0] for row in rows]
+    return json.dumps(Record(_owns(paths), tuple(sorted(names)), packed, _homes(paths)))

@@ -87,7 +87,7 @@ class Tree:
     env: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     same: dict[str, str] = field(default_factory=dict)  # a hard link, to its file's first path
-    sizes: dict[str, int] = field(default_factory=dict)  # of every file in an archive
+    sizes: dict[str, int] = field(default_factory=dict)  # of every file
     stated_platform: Platform | None = None
 
     @property

@@ -20,12 +20,14 @@ from imgbuild.oci.image import Image
 from imgbuild.reference import tables
 from imgbuild.render.archive import tar_bytes
 from imgbuild.render.dockerfile import word
+from imgbuild.scan.sizes import by_package
 from imgbuild.scan.tree import NULL_DRIVER
-from imgbuild.seal import launcher_config
+from imgbuild.seal import launcher_config, settings
 from imgbuild.seal.null_driver import null_driver
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.installed.assess import Audit
 
+_LARGEST = 20  # of the packages, whose sizes the manifest keeps
 _OCI = "org.opencontainers.image."
 
 
@@ -34,13 +36,14 @@ class Seal:
     manifest: Manifest
     files: dict[str, bytes]
     labels: dict[str, str]
+    settings: str  # instructions
 
     def put_on(
         self, backend: Backend, engine: Engine, image: EngineImage, listen: Listener
     ) -> EngineImage:
         pairs = " ".join(f"{name}={word(value)}" for name, value in self.labels.items())
         tar = tar_bytes({path.lstrip("/"): data for path, data in self.files.items()})
-        steps = f"ADD seal.tar /\nLABEL {pairs}\n"
+        steps = f"ADD seal.tar /\n{self.settings}LABEL {pairs}\n"
         return backend.extend(engine, image, steps, {"seal.tar": tar}, listen)
 
 
@@ -84,7 +87,10 @@ def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
     launcher = launcher_config.launcher(cell, lock, audit)
     digest = next((each.rpartition("@")[2] for each in inputs.base.digests), None)
     base = manifest.Base(name=inputs.base_name, id=inputs.base.id, digest=digest)
-    labels = _oci_labels(cell, version, base)
+    image, instructions = settings.finished(cell, image)
+    own = {name for name, text in image.labels.items() if inputs.base.labels.get(name) != text}
+    labels = _oci_labels(cell, version, base, own | {name for name, _ in cell.config.labels})
+    labels |= manifest.component_labels(components)
     later = {
         arch: support.verdict
         for arch, support in launcher_config.required_archs(audit).items()
@@ -111,6 +117,7 @@ def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
         packages=assessment.packages,
         launcher=launcher,
         components=components,
+        sizes=tuple(by_package(audit.tree)[:_LARGEST]),
     )
     calls = (call for library in audit.tree.libraries() for call in library.driver_calls)
     files = {manifest.PATH: sealed.text().encode(), NULL_DRIVER: null_driver(calls, cell.platform)}
@@ -118,10 +125,10 @@ def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
         python = "{}.{}".format(*numbers(lock.versions()["python"]))
         line = f"import imgbuild_guest.hook as hook; hook.install({modules!a})\n"
         files[f"/opt/conda/lib/python{python}/site-packages/imgbuild_packages.pth"] = line.encode()
-    return Seal(sealed, files, labels | {manifest.LABEL: sealed.label()})
+    return Seal(sealed, files, labels | {manifest.LABEL: sealed.label()}, instructions)
 
 
-def _oci_labels(cell: Cell, version: str, base: manifest.Base) -> dict[str, str]:
+def _oci_labels(cell: Cell, version: str, base: manifest.Base, own: set[str]) -> dict[str, str]:
     env = os.environ
     hosts = "the CPU" if cell.targets.cpu else f"{listing(cell.targets.archs)}, or the CPU"
     on_github = (
@@ -137,5 +144,4 @@ def _oci_labels(cell: Cell, version: str, base: manifest.Base) -> dict[str, str]
         "source": on_github or env.get("CI_PROJECT_URL"),
         "revision": cell.commit or env.get("GITHUB_SHA") or env.get("CI_COMMIT_SHA"),
     }
-    own = dict(cell.config.labels)
     return {_OCI + key: value for key, value in values.items() if value and _OCI + key not in own}

@@ -80,6 +80,12 @@ def load(path: Path, release: str | None = None) -> Matrix:
     ]
     folder, every = path.absolute().parent, [cell for group in cells.values() for cell in group]
     release = own_tags.release_name(release)
+    if (folder / "templates/Dockerfile.j2").exists() and not any(
+        c.config.dockerfile for c in every
+    ):
+        warnings.append(
+            "templates/Dockerfile.j2 is not read. For steps of your own, set `dockerfile`"
+        )
     needs_commit = any("{commit}" in tag for cell in every for tag in cell.tags)
     commit = own_tags.commit_of(folder) if release or needs_commit else None
     if needs_commit and not commit:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -111,7 +112,8 @@ class Row:
             base=keys.base,
             apt=tuple(sorted(keys.apt)),
             cuda_from=keys.cuda_from,
-            has_run_lines=bool(keys.run),
+            has_run_lines=bool(keys.run or keys.dockerfile),
+            keeps_nvcc=bool(keys.devel and keys.dockerfile and not targets.cpu),
             has_no_compiler=keys.compiler is False,
             allows_executable_stack=stack_is_allowed(keys.env),
         )
@@ -128,10 +130,26 @@ class Row:
         values = dict(self.keys)
         values["copy"] = [self.copy(*pair) for pair in self.keys.copies.items()]
         values["env"] = stated.env | self.keys.env
+        values["dockerfile"] = self.dockerfile()
         values["secrets"] = _sorted(self.keys.secrets)
         return ImageConfig(
             **{each.name: _frozen(values[each.name]) for each in fields(ImageConfig)}
         )
+
+    def dockerfile(self) -> str | None:
+        keys, folder = self.keys, self.document.path.absolute().parent
+        if not keys.dockerfile:
+            for key in (key for key in ("target", "build_args") if getattr(self.own, key)):
+                raise self.fail(key, "the row has no `dockerfile`", "Name one, or remove this key.")
+            return None
+        if "IMGBUILD_IMAGE" in keys.build_args:
+            raise self.fail("build_args", "imgbuild sets IMGBUILD_IMAGE", "Remove it.")
+        path = self.path("dockerfile", keys.dockerfile)
+        name = os.path.relpath(path, folder)
+        if name.startswith("../") or not path.is_file():
+            fix = "Name a file in the matrix's folder, which is the build's context, or below it."
+            raise self.fail("dockerfile", f"'{keys.dockerfile}' cannot be built from here", fix)
+        return name
 
     def check_framework(self, wanted: Requirements) -> None:
         framework = frameworks.ALL[wanted.framework]

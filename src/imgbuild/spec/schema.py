@@ -80,7 +80,10 @@ class Row(_Strict):
     conda: v.Words = Field([], description="Packages from conda-forge.")
     build_env: dict[v.Variable, v.Line] = Field({}, description="Variables while compiling.")
     cuda_from: v.ImageName | None = Field(None, description="An image to take CUDA out of.")
-    secrets: v.Variables = Field([], description="Variables of the host, for `run` alone.")
+    dockerfile: v.Word | None = Field(None, description="Yours, FROM ${IMGBUILD_IMAGE}.")
+    target: v.Name | None = Field(None, description="The stage of it to build.")
+    build_args: dict[v.Variable, v.Line] = Field({}, description="Its build arguments.")
+    secrets: v.Variables = Field([], description="Variables of the host, for your steps alone.")
     run: v.Scripts = Field([], description="Shell lines, after packages and files.")
     entrypoint: Entrypoint = Field([], description="What runs behind the launcher.")
     expose: v.Ports = Field([], description="Ports, such as 8000 or 53/udp.")
@@ -100,7 +103,7 @@ class Row(_Strict):
     tests: v.Scripts = Field([], description="Shell commands that must pass in the image.")
     index: v.Index | None = Field(None, description="A package index to look in first.")
     wheel: v.Word | None = Field(None, description="Your own build of the framework.")
-    devel: bool = Field(False, description="Keep the headers needed to compile extensions.")
+    devel: bool = Field(False, description="Keep what is needed to compile extensions.")
 
 
 class Exclusion(_Strict):

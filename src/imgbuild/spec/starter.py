@@ -11,8 +11,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from imgbuild import frameworks
+from imgbuild import catalogue, frameworks
 from imgbuild.errors import BadInput
+from imgbuild.spec import adoption
+from imgbuild.spec.adoption import Adoption
 from imgbuild.spec.project import dependencies
 from imgbuild.spec.project.pyproject import Project
 from imgbuild.spec.project.stated import Stated
@@ -67,14 +69,23 @@ class Starter:
     extra: str | None = None
     group: str | None = None
     copy: tuple[str, ...] = (".",)
+    adopted: Adoption | None = None
+    names_dockerfile: bool = False  # not while it is checked, before the user has edited that file
 
     def stated(self) -> Stated:
         stated = Stated(self.folder, frameworks.ALL[self.framework])
-        if self.file:
+        for text in self.adopted.packages if self.adopted else ():
+            stated.add(text, self.folder)
+        for name in self.files:
             extras = [self.extra] if self.extra and self._file_has_extras else []
             groups = [self.group] if self.group else []
-            dependencies.read(self.folder / self.file, stated, extras, groups)
+            dependencies.read(self.folder / name, stated, extras, groups)
         return stated
+
+    @property
+    def files(self) -> list[str]:
+        named = self.adopted.requirements if self.adopted else []
+        return list(dict.fromkeys(named or filter(None, [self.file])))
 
     @property
     def _file_has_extras(self) -> bool:
@@ -102,16 +113,22 @@ class Starter:
         return "\n".join(lines) + "\n"
 
     def _keys(self, added: Mapping[str, Sequence[str]]) -> Iterator[str]:
+        adopted = self.adopted
         if self.framework == "cuda":
-            yield "version: 12.8  # of CUDA"
+            yield f"version: {(adopted and adopted.cuda) or 12.8}  # of CUDA"
+        elif adopted and adopted.version:
+            yield f"version: {adopted.version}"
         else:
             yield "version: latest  # the newest that fits; or 2.7.*, 2.6.0, or a list"
-        if self.file:
-            yield f"requirements: [{self.file}]"
+        if self.files:
+            yield f"requirements: [{', '.join(map(_quoted, self.files))}]"
         if self.extra and self._file_has_extras:
             yield f"extras: [{self.extra}]  # it has the framework"
         if self.group:
             yield f"groups: [{self.group}]  # it has the framework"
+        if adopted:
+            yield from self._of_dockerfile(adopted, added)
+            return
         if self.is_package and self.extra and not self._file_has_extras:
             yield f'packages: [".[{self.extra}]"]  # the project, and the extra with its framework'
         else:
@@ -128,9 +145,35 @@ class Starter:
                 yield "copy:  # all but the package's sources, which would hide the installed ones"
                 yield from (f"  {_quoted(name)}: {_quoted(name)}" for name in self.copy)
 
+    def _of_dockerfile(
+        self, adopted: Adoption, added: Mapping[str, Sequence[str]]
+    ) -> Iterator[str]:
+        if adopted.cuda and self.framework != "cuda":
+            is_moot = adopted.cuda_is_the_bases and not self._is_built_for(adopted.cuda)
+            why = "  # the old base's, but the framework's wheels bring their own"
+            yield f"# cuda: {adopted.cuda}{why}" if is_moot else f"cuda: {adopted.cuda}"
+        if adopted.python:
+            yield f"python: {adopted.python}"
+        packages = [*adopted.packages, *["."] * (adopted.installs_itself and self.is_package)]
+        lists = {**added, "packages": packages, "apt": [*adopted.apt, *added.get("apt", ())]}
+        for key, values in (item for item in lists.items() if item[1]):
+            yield f"{key}: [{', '.join(map(_quoted, dict.fromkeys(values)))}]"
+        if adopted.is_devel:
+            yield "devel: true  # gcc and nvcc, as its old base had; only for compiling"
+        if self.names_dockerfile:
+            yield f"dockerfile: {_quoted(adopted.file)}"
+
+    def _is_built_for(self, cuda: str) -> bool:
+        """Whether the version that the project pins is known to be for this CUDA."""
+        pinned = {bound.specifier for bound in self.stated().bounds if bound.key == "framework"}
+        builds = (
+            b for n in frameworks.ALL[self.framework].wheel_names for b in catalogue.builds(n)
+        )
+        return any(f"=={each.version}" in pinned and each.built_for.cuda == cuda for each in builds)
+
 
 def _quoted(name: str) -> str:
-    is_plain = re.fullmatch(r"[A-Za-z_][\w.-]*", name) and name.lower() != "null"
+    is_plain = re.fullmatch(r"[A-Za-z_][\w./+=-]*", name) and name.lower() != "null"
     return name if is_plain else json.dumps(name)
 
 
@@ -140,7 +183,11 @@ def for_folder(folder: Path, resolve: Callable[[Starter], Collection[str]]) -> S
     present = (name for name in _FILES if (folder / name).is_file())
     file = next((n for n in present if n != "pyproject.toml" or _lists_dependencies(project)), None)
     plain = Starter(folder=folder, file=file, is_package=_is_package(folder, project))
-    if not (plain.file or plain.is_package):
+    if (folder / "Dockerfile").is_file() and (adopted := adoption.read(folder / "Dockerfile")):
+        plain = replace(plain, adopted=adopted, file=next(iter(adopted.requirements), file))
+        if adopted.framework:
+            return replace(plain, framework=adopted.framework)
+    elif not (plain.file or plain.is_package):
         return replace(plain, framework="torch")
     rows = [plain, *(replace(plain, extra=name) for name in _by_promise(_extras(plain, project)))]
     if project and file in ("uv.lock", "poetry.lock", "pyproject.toml"):

@@ -104,9 +104,14 @@ class Tester:
         if earlier:
             tests = [t for t in tests if t.device == "cpu" or t.status != "skipped"] + earlier
         failed = [test for test in tests if test.status == "failed" and test not in self.explained]
+        own = [
+            replace(f, fix=f"{f.fix} {self._shell(test, network)}") if f.severity == "error" else f
+            for test, f in self.explained.items()
+            if f
+        ]
         return TestRun(
             tests=tuple(tests),
-            findings=(*self._findings(failed), *filter(None, self.explained.values())),
+            findings=(*self._findings(failed, network), *own),
             on_gpus=(before.on_gpus - ran) | self.really_tested,
         )
 
@@ -194,7 +199,17 @@ class Tester:
             )
         return self._every("gpu", "failed" if mode == "gpu" else "skipped", report["reason"])
 
-    def _findings(self, failed: list[TestResult]) -> Iterator[Finding]:
+    def _shell(self, test: TestResult, network: str | None) -> str:
+        """With the settings that the test had."""
+        options = [f"--network={network}"] if network else []
+        if test.name not in self.cell.config.tests:
+            options = ["--network=none"]
+            if test not in self.explained:
+                options += [f"--user={_NOBODY}", "--read-only", "--tmpfs=/tmp:exec"]
+        options += ["--entrypoint=bash", self.image.rpartition(":")[2][:12]]
+        return f"For a shell in it, run: imgbuild run {' '.join(options)}"
+
+    def _findings(self, failed: list[TestResult], network: str | None) -> Iterator[Finding]:
         if failed:
             yield Finding(
                 cause="smoke-failed",
@@ -203,8 +218,7 @@ class Tester:
                 evidence=tuple(
                     dict.fromkeys(f"on the {t.device.upper()}: {t.detail}"[:400] for t in failed)
                 ),
-                fix=f"See .imgbuild/logs/{self.cell.key}.log, or try it with "
-                f"`imgbuild run {self.image.rpartition(':')[2][:12]} bash`.",
+                fix=f"See .imgbuild/logs/{self.cell.key}.log. {self._shell(failed[0], network)}",
             )
             explained = explain_text("\n".join(self.failed_output))
             # With no GPU request the driver is absent on purpose.

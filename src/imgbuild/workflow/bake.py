@@ -9,6 +9,7 @@ from typing import Any
 from imgbuild.build.bases import Bases
 from imgbuild.build.inputs import inputs_of
 from imgbuild.engine.client import Engine
+from imgbuild.errors import BadInput
 from imgbuild.model import Cell, CellResult
 from imgbuild.release import tags
 from imgbuild.render.dockerfile import RELEASE_ARGUMENT, dockerfile
@@ -34,6 +35,9 @@ class Baker:
         self.targets: dict[str, dict[str, Any]] = {}
 
     def add(self, cell: Cell) -> CellResult:
+        if cell.config.dockerfile:
+            fix = "Build it with `imgbuild matrix build`, and leave it out here with --only."
+            raise BadInput(f"{cell.id} has a `dockerfile`, which a bake file cannot follow", fix)
         lock, report = self.preparer.locked(cell, base=self.base)
         context, place = self.preparer.context(cell, lock), self.preparer.workspace.folder(cell)
         self.preparer.write(cell, context, whole=True)

@@ -1,12 +1,15 @@
 """`matrix build` for one cell: from its lock to its tag."""
 
 import os
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from imgbuild.audit.built import audit_built
 from imgbuild.audit.in_engine import layers_of, tree_of
+from imgbuild.audit.own_layers import check_secrets
+from imgbuild.build import own
 from imgbuild.build.assembly import Assembly
 from imgbuild.build.backend import Backend, Job
 from imgbuild.build.bases import Bases, check_runs
@@ -24,6 +27,7 @@ from imgbuild.render.context import Context
 from imgbuild.render.dockerfile import RELEASE_ARGUMENT
 from imgbuild.render.plan import from_torch_index
 from imgbuild.seal import layer as seal
+from imgbuild.seal.settings import as_shipped
 from imgbuild.support import cancel
 from imgbuild.support.cache import Lease
 from imgbuild.support.once import Once
@@ -147,22 +151,24 @@ class Builder:
                 side = SideBuilds(backend, job, writer.blobs, listen, self.workspace.key)
                 assembly = Assembly(side, writer, say)
                 baked = self._baked(engine, inputs) if self.options.adopt else None
-                job = job if baked else replace(job, parent=assembly.run())
-                with nullcontext(baked) if baked else backend.built(engine, job, listen) as image:
+                with _unsealed(engine, assembly, inputs, baked) as (image, ours):
                     say("auditing")
                     layers = layers_of(engine, image, writer.blobs)
-                    audit = audit_built(containers, cell, lock, image, tree_of(image, layers))
+                    added = {path for layer in layers[ours:] for path in layer.sizes}
+                    tree = tree_of(image, layers)
+                    audit = audit_built(containers, cell, lock, image, tree, added)
                     if not audit.assessment.ok:
                         return result(cell, assessment=audit.assessment, resolved=lock.resolved)
                     say("sealing")
                     made = seal.make(inputs, lock, image, audit)
                     sealed = made.put_on(backend, engine, image, listen)
                 assembly.release()
-            self.workspace.note_keys(sealed.id, list(job.keys.values()))
+            keys = replace(job, parent=assembly.image).keys
+            self.workspace.note_keys(sealed.id, list(keys.values()))
             say("testing")
             projects = {m.layer.diff_id: m.identity for m in assembly.made if m.identity}
             key = stack_key(image, layers, projects) if self.options.use_cache else None
-            tester = Tester(containers, cell, sealed.id, made.manifest, log)
+            tester = Tester(containers, as_shipped(cell, sealed), sealed.id, made.manifest, log)
             tested = tester.test_after(key, writer.records, self.options.device, job.network)
         named = ImageRef(id=sealed.id, size=engine.unpacked_size(sealed))
         found = of_image(cell, made.manifest, named, inputs.override, tested)
@@ -184,7 +190,7 @@ class Builder:
             latest = self.workspace.latest(cell)
             versions = offered or (latest.components if latest else ())
             arguments["DEBIAN_VERSIONS"] = debian_hash(versions)
-        indexes = context.plan.indexes
+        indexes, secrets = context.plan.indexes, {} if adopt else _secrets(cell)
         return Job(
             cell=cell,
             context=context,
@@ -194,7 +200,7 @@ class Builder:
                 indexes,
                 for_torch=any(from_torch_index(cell.requirements, p) for p in context.lock.pypi),
             ),
-            secrets={} if adopt else _secrets(cell),
+            secrets=secrets if cell.config.run else {},
             cuda_from=inputs.cuda_from,
             arguments=arguments,
             network=engine.network(self.options.network),
@@ -229,10 +235,29 @@ class Builder:
         return found
 
 
+@contextmanager
+def _unsealed(
+    engine: Engine, assembly: Assembly, inputs: BuildInputs, baked: EngineImage | None
+) -> Iterator[tuple[EngineImage, int]]:
+    """The image to audit, and how many of its layers come before the project's own Dockerfile."""
+    if baked:
+        yield baked, len(baked.layers)
+        return
+    side = assembly.side
+    with side.built(engine, replace(side.job, parent=assembly.run())) as start:
+        if not inputs.cell.config.dockerfile:
+            yield start, len(start.layers)
+            return
+        with own.built_on(start, engine, side, inputs, _secrets(inputs.cell)) as image:
+            check_secrets(engine, image, image.layers[len(start.layers) :], side.blobs)
+            yield image, len(start.layers)
+
+
 def _secrets(cell: Cell) -> dict[str, str]:
-    for name in cell.config.secrets if cell.config.run else ():
+    names = cell.config.secrets if cell.config.run or cell.config.dockerfile else ()
+    for name in names:
         if not os.environ.get(name):
             fix = "Export it, or take it out of `secrets`."
             raise BadInput(f"{cell.id} needs the secret {name}, which is not set", fix)
         keep_secret(os.environ[name])
-    return {name: os.environ[name] for name in cell.config.secrets if cell.config.run}
+    return {name: os.environ[name] for name in names}

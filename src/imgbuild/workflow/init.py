@@ -33,19 +33,21 @@ _NOT_INSTALLED = ("tests", "test", "scripts", "tools", "examples", "configs", "b
 
 def write(file: Path, fleet: Fleet, check: Callable[[Path], Outcome]) -> tuple[Starter, Outcome]:
     row = starter.for_folder(file.absolute().parent, lambda each: _installed_by(each, file))
-    if row.is_package:
+    if row.is_package and not row.adopted:
         row = replace(row, copy=_without_sources(row.folder))
     schemas = (file.with_name(name) for name in _SCHEMA_FILES)
     schema = next((path for path in schemas if not path.exists() or outputs.is_ours(path)), None)
     if schema:
         files.write(schema, json_schema())
+    if row.adopted and row.adopted.is_cpu and not fleet.archs:
+        fleet = replace(fleet, archs=(CPU,), why="its Dockerfile has no CUDA; or name GPUs")
     is_stated = bool(fleet.archs)
     if not is_stated:
         archs, is_stated = _archs(row)
         fleet = replace(fleet, archs=tuple(archs), why=_OWN_ARCHS if is_stated else fleet.why)
     added: dict[str, list[str]] = {}
     written, outcome = "", Outcome([])
-    checks = row.file or row.is_package or (fleet.why != _OWN_ARCHS and is_stated)
+    checks = row.adopted or row.file or row.is_package or (fleet.why != _OWN_ARCHS and is_stated)
     while (text := row.text(schema.name if schema else None, fleet, added)) != written:
         written = text
         files.write(file, text)
@@ -60,6 +62,9 @@ def write(file: Path, fleet: Fleet, check: Callable[[Path], Outcome]) -> tuple[S
             fleet = replace(
                 fleet, rows=fleet.rows or tuple(_rows(split, row.framework, fleet.archs))
             )
+    if row.adopted:
+        row = replace(row, names_dockerfile=True)
+        files.write(file, row.text(schema.name if schema else None, fleet, added))
     return row, outcome
 
 
@@ -105,7 +110,10 @@ def _archs(row: Starter) -> tuple[list[str], bool]:
     if own := sorted({gpu.arch for gpu in local_gpus().gpus if gpu.arch}, key=number):
         return own, True
     bounds = row.stated().bounds
-    wanted = SpecifierSet(",".join(b.specifier for b in bounds if b.key == "framework"))
+    stated = [f"=={row.adopted.version}"] if row.adopted and row.adopted.version else []
+    wanted = SpecifierSet(
+        ",".join([*stated, *(b.specifier for b in bounds if b.key == "framework")])
+    )
     known = releases(row.framework)
     series = re.findall(r"==([0-9]+\.[0-9]+)", str(wanted))
     near = [each for each in known if each in wanted or any(agree(each, s) for s in series)]

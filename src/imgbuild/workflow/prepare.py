@@ -12,8 +12,9 @@ from imgbuild.lock.lockfile import Lock
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Requirements
 from imgbuild.reference.pythons import manylinux_of
-from imgbuild.render import folder, leaks
+from imgbuild.render import folder, leaks, own_dockerfile
 from imgbuild.render.context import Context, render
+from imgbuild.render.own_dockerfile import OwnDockerfile
 from imgbuild.render.plan import place_of
 from imgbuild.render.user_files import Chooser, UserFile
 from imgbuild.support import files
@@ -31,10 +32,12 @@ class Preparer:
         self.workspace, self.progress = workspace, progress
         self._locker = Locker()
         self._copies: dict[str, dict[str, UserFile]] = {}
+        self._dockerfiles: dict[str, OwnDockerfile] = {}
 
     def check(self, cell: Cell) -> CellResult:
         lock = self._read_lock(cell)
         found = self._locker.check(cell.requirements, cell.targets, lock, self._finder(cell))
+        self._own(cell)
         if copied := self._copied(cell):
             leaks.check_values(cell, copied, {})
         return result(
@@ -67,7 +70,10 @@ class Preparer:
     ) -> tuple[Lock, CellResult]:
         """Return a lock that passes, and the report on it. Nothing is written."""
         old = self._current_lock(cell) if frozen else self._read_lock(cell)
-        self._copied(cell)  # a secret among the files is refused before any download
+        (
+            self._copied(cell),
+            self._own(cell),
+        )  # a secret among the files is refused before any download
         wanted = replace(cell.requirements, base=base or cell.requirements.base)
         kept = None if upgrade else old
         found = self._locker.lock(
@@ -98,7 +104,7 @@ class Preparer:
         # A package's other files are mostly settings, which may hold a login and reach no image.
         modules = {name: entry for name, entry in sources.items() if name.endswith(".py")}
         leaks.check_values(cell, {**copied, **modules}, context.generated)
-        return context
+        return replace(context, own=self._own(cell))
 
     def fetched(self, cell: Cell, lock: Lock) -> dict[str, UserFile]:
         """Download the sources that the lock pins. The lock stands for them in a context's hash."""
@@ -107,7 +113,7 @@ class Preparer:
             from imgbuild.lock import sources  # slow to import
 
             path = sources.fetch(cell.requirements, pin, self._finder(cell))
-            found |= Chooser(path, set(), obeys=False).tree(place_of(pin), path)
+            found |= Chooser(path, set(), rules="").tree(place_of(pin), path)
         return found
 
     def write(self, cell: Cell, context: Context, *, whole: bool) -> list[str]:
@@ -154,6 +160,14 @@ class Preparer:
                 self._copies[cell.key] = self._chooser.copied(cell.config.copy)
             leaks.check_copied(cell, self._copies[cell.key])
         return self._copies.get(cell.key, {})
+
+    def _own(self, cell: Cell) -> OwnDockerfile | None:
+        if cell.config.dockerfile and cell.key not in self._dockerfiles:
+            with files.in_users_folders:
+                own = own_dockerfile.read(cell, self.workspace.generated())
+            leaks.check_read(cell, own)
+            self._dockerfiles[cell.key] = own
+        return self._dockerfiles.get(cell.key)
 
     def _read_lock(self, cell: Cell) -> Lock | None:
         if stale := cell.requirements.project.stale_lock:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from imgbuild.build.inputs import source_hash
 from imgbuild.errors import CellFailed
 from imgbuild.lock import lockfile
-from imgbuild.model import RELEASE, Cell, CellResult, now
-from imgbuild.release import decide, tags
+from imgbuild.model import RELEASE, Cell, CellResult, Diff, now
+from imgbuild.release import decide, diff, tags
 from imgbuild.spec import own_tags
 from imgbuild.support.text import listing
 from imgbuild.workflow.index import publish_index
@@ -23,6 +23,7 @@ class Release:
         self.run, self.options, self.workspace = run, options, run.workspace
         self.publisher, self.preparer = Publisher(run, options), Preparer(run.workspace)
         self.results: dict[str, CellResult] = {}
+        self.was_live: dict[str, str | None] = {}
 
     def publish(self) -> Outcome:
         matrix = self.run.matrix
@@ -50,6 +51,7 @@ class Release:
     def _check(self, cell: Cell) -> CellResult:
         """Refuse to give a release's tag to another image, while nothing has been written."""
         registry = tags.registry_of(cell)
+        self.was_live[cell.id] = tags.history(registry, cell.id).tags.get(cell.id)
         for written, tag in cell.own_tags(self._version(cell)).items():
             if RELEASE in written and (there := registry.manifest(tag)):
                 listed = [entry["digest"] for entry in there.data.get("manifests", ())]
@@ -93,7 +95,11 @@ class Release:
 
     def _name(self, cell: Cell) -> CellResult:
         """Bring an id's tags to its image or index, if they may move."""
-        registry, here = tags.registry_of(cell), self._here(cell)
+        registry = tags.registry_of(cell)
+        for each in self._here(cell):
+            if (changed := self._diff(cell, each)) != each.diff:
+                self._keep(replace(each, diff=changed))
+        here = self._here(cell)
         digest = here[0].image.digest
         if cell.is_part:
             digest = self._join(cell)
@@ -113,6 +119,12 @@ class Release:
             named = replace(named, tags=tuple(dict.fromkeys([*named.tags, *names])))
             self._keep(replace(each, index=named) if each.index else replace(each, image=named))
         return here[0]
+
+    def _diff(self, cell: Cell, found: CellResult) -> Diff | None:
+        registry, live = tags.registry_of(cell), self.was_live[cell.id]
+        old = diff.published(registry, live, found.platform) if live else None
+        new = diff.published(registry, str(found.image.digest), found.platform) if old else None
+        return diff.compare(old, new) if old and new and old.image != new.image else None
 
     def _one_version(self, cell: Cell, digest: str) -> str:
         sealed = (tags.sealed_in(tags.registry_of(cell), digest, p) for p in cell.platforms)

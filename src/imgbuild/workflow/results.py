@@ -122,6 +122,7 @@ def of_image(
         inputs=sealed.inputs,
         fingerprint=sealed.fingerprint,
         components=sealed.components,
+        sizes=sealed.sizes,
     )
 
 

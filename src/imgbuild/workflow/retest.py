@@ -11,6 +11,7 @@ from imgbuild.errors import CellFailed
 from imgbuild.model import Cell, CellResult, Finding, ImageRef, TestRun, now
 from imgbuild.release import tags
 from imgbuild.seal import layer as seal
+from imgbuild.seal.settings import as_shipped
 from imgbuild.testing.tester import Mode, Tester
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.pushed import current_inputs
@@ -47,7 +48,7 @@ class Retester:
         digest = name.rpartition("@")[2] if name and "@" in name else known.digest
         self.run.progress(cell.key, "testing")
         with self.run.workspace.log(cell, "a") as log:
-            tester = Tester(containers, cell, image.id, sealed, log)
+            tester = Tester(containers, as_shipped(cell, image), image.id, sealed, log)
             network = engine.network(self.network)
             tested = tester.test(self.mode, network, record.test_run if record else TestRun())
         named = replace(known, id=image.id, size=engine.unpacked_size(image), digest=digest)

@@ -53,6 +53,7 @@ def watched(
 def _failure(cell: Cell, error: BuildError) -> Exception:
     said = [line.strip() for line in error.tail if line.strip() and not line.startswith("step: ")]
     place = f"The whole log is .imgbuild/logs/{cell.key}.log."
+    place += f" For a shell just before that step, run: {error.shell}" if error.shell else ""
     for line in (line for line in said if line.startswith("imgbuild-fails: ")):
         cause, message, fix = line.removeprefix("imgbuild-fails: ").split(" | ", 2)
         why = (each.partition(" ")[2] for each in said if each.startswith("imgbuild-why: "))

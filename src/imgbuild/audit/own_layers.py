@@ -1,0 +1,74 @@
+"""The layers that a project's own Dockerfile added: its secrets, and what it did to the stack."""
+
+import io
+import tarfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from imgbuild.engine.client import Engine, EngineImage
+from imgbuild.engine.export import export
+from imgbuild.errors import CellFailed
+from imgbuild.layers.stored import Blobs
+from imgbuild.model import Finding
+from imgbuild.oci.image import Hashed
+from imgbuild.render.layout import PREFIX
+from imgbuild.render.vendor.steps.leaks import Scanner
+from imgbuild.scan.readers import unpacked
+from imgbuild.scan.tree import Tree
+from imgbuild.support import secrets
+from imgbuild.verdict.entries import entries
+from imgbuild.verdict.installed.assess import Audit
+from imgbuild.verdict.needs import extends
+
+_OF_THE_STACK = ("cudnn-mismatch", "cuda-library-mismatch", "cpu-only-build", "ptxas-missing")
+_WAS_THERE = "imgbuild's image had it right: take out the step that removes or replaces it."
+
+
+def check_secrets(engine: Engine, image: EngineImage, added: Sequence[str], blobs: Blobs) -> None:
+    """Every layer counts, since one keeps what a later one deletes."""
+    if not (scanner := Scanner(secrets.known())).names:
+        return
+    found: list[tuple[str, str]] = []
+
+    def take(blob: io.BufferedReader) -> str:
+        stream = Hashed(unpacked(blob))
+        with tarfile.open(fileobj=stream, mode="r|") as layer:  # type: ignore[call-overload]
+            for member in layer:
+                content = layer.extractfile(member) if member.isreg() else None
+                name = scanner.in_bytes(ascii((member.name, member.linkname)).encode())
+                if name := name or (content and scanner.in_stream(content)):
+                    found.append((name, f"/{ascii(member.name)[1:-1]}"))
+        return stream.digest()
+
+    config = export(engine, image, added, take, blobs.digests(image.layers))
+    if name := scanner.in_bytes(config):
+        found.append((name, "the image's settings or history"))
+    if found:
+        fix = "Read it with `RUN --mount=type=secret`, and leave no copy when that step ends."
+        raise CellFailed("secret-copied", "the Dockerfile left {} in {}".format(*found[0]), fix)
+
+
+def gpu_packages(tree: Tree, paths: set[str]) -> frozenset[str]:
+    """The packages with GPU code among these files. One that is compiled in place has no name."""
+    return frozenset(
+        entry.name
+        for entry in entries(tree)
+        for lib in entry.libraries
+        if lib.main and lib.path in paths
+        if entry.source == "pypi" or lib.kind == "module" or extends([lib])
+    )
+
+
+def findings(audit: Audit, framework: str, found: Sequence[Finding]) -> Iterator[Finding]:
+    """The audit's, with the fix for a stack that was whole before the Dockerfile."""
+    for each in found:
+        is_stacks = each.package and framework in each.package and each.cause in _OF_THE_STACK
+        yield replace(each, fix=_WAS_THERE) if is_stacks and each.severity == "error" else each
+    path = audit.tree.env.get("PATH", "").split(":")
+    first = path[: path.index(f"{PREFIX}/bin")] if f"{PREFIX}/bin" in path else path
+    for stack in (stack for stack in audit.stacks if stack.framework.name == framework):
+        home = stack.install.root.partition("/lib/python")[0]
+        if home != PREFIX and f"{home}/bin" in first:
+            message = f"{stack.subject} in {home} takes the place of the locked {framework}"
+            fix = "Take that environment out: the image's own Python has the locked packages."
+            yield Finding("python-dependency", "error", message, fix, package=framework)

@@ -1,0 +1,134 @@
+"""How two images differ. A sealed one is known from its labels, so none of its layers is read."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from imgbuild import manifest
+from imgbuild.audit.in_engine import layers_of
+from imgbuild.audit.target import read_target
+from imgbuild.engine.client import Engine, EngineImage
+from imgbuild.engine.containers import Containers
+from imgbuild.errors import BadInput, Halt, ImgbuildError
+from imgbuild.layers.contents import Records
+from imgbuild.layers.stored import Blobs
+from imgbuild.manifest import Manifest
+from imgbuild.model import Component, Diff, Platform, Support
+from imgbuild.oci.image import Image
+from imgbuild.oci.logins import split_name
+from imgbuild.oci.registry import Registry
+from imgbuild.release import tags
+from imgbuild.scan import contents
+from imgbuild.seal import layer as seal
+from imgbuild.support.cache import Lease
+from imgbuild.verdict.installed.assess import assess
+from imgbuild.verdict.judge import Demands
+
+
+@dataclass(frozen=True)
+class Described:
+    image: Image
+    components: Sequence[Component]
+    archs: Mapping[str, Support]
+    packed: Mapping[str, int] | None  # each layer's size, if a registry has the image
+
+
+def _sealed(image: Image, whole: Callable[[], Manifest | None]) -> Manifest | None:
+    """Before imgbuild 0.4, only the file in the small last layer listed the packages."""
+    sealed = manifest.from_labels(image.labels)
+    if not sealed or (sealed.fingerprint and not seal.is_intact(image, sealed)):
+        return None
+    listed = manifest.components_in(image.labels)
+    return whole() if listed is None else sealed.model_copy(update={"components": listed})
+
+
+def _remote(
+    registry: Registry, reference: str, platform: Platform
+) -> tuple[Image, dict[str, int]] | None:
+    if not (found := registry.image_manifest(reference, platform)):
+        return None
+    image, sizes = registry.image(found), (layer["size"] for layer in found["layers"])
+    return image, dict(zip(image.layers, sizes, strict=False))
+
+
+def published(registry: Registry, reference: str, platform: Platform) -> Described | None:
+    """None unless it is a sealed image for that platform."""
+    image, packed = _remote(registry, reference, platform) or (None, None)
+    if not image or image.platform != platform:
+        return None
+    sealed = _sealed(image, lambda: tags.whole_manifest(registry, reference, platform))
+    return Described(image, sealed.components, sealed.archs, packed) if sealed else None
+
+
+def describe(name: str, platform: Platform | None, say: Callable[[str], object]) -> Described:
+    """An image in the engine, or else in its registry. One that is not sealed is audited."""
+    local, remote, reference = None, None, split_name(name)[2] or "latest"
+    with suppress(Halt):  # a registry can be read without one
+        local = Engine().image(name, platform)
+    local = local if local and platform in (None, local.platform) else None
+    wanted = platform or (local.platform if local else Platform.of("amd64"))
+    with suppress(*(ImgbuildError,) if local else ()):
+        if not local or tags.has_registry(name):
+            remote = _remote(Registry(name), reference, wanted)
+    if not (image := local or (remote and remote[0])):
+        raise BadInput(f"{name} is no image here or in its registry", "Check the name.")
+    if platform and image.platform != platform:
+        raise BadInput(f"{name} has no image for {platform}", "Name another --platform.")
+    if local and remote and remote[0].layers != local.layers:
+        say(f"using the {name} in the engine; its registry has another")
+    packed = remote[1] if remote and remote[0].layers == image.layers else None
+
+    def whole() -> Manifest | None:
+        if not local:
+            return tags.whole_manifest(Registry(name), reference, wanted)
+        label = manifest.from_labels(local.labels)
+        return label and seal.read(Containers(Engine(), platform=wanted), local, label.id)
+
+    if sealed := _sealed(image, whole):
+        return Described(image, sealed.components, sealed.archs, packed)
+    say(f"{name} is not as imgbuild seals an image, so all of it is read")
+    tree = read_target(name, image.platform)
+    archs = assess(tree, name, Demands(platform=image.platform)).assessment.archs
+    return Described(image, list(contents.components(tree)), archs, packed)
+
+
+def _versions(components: Iterable[Component]) -> dict[tuple[str, str], str]:
+    found = defaultdict(set)
+    for each in components:
+        found[each.name, str(each.kind)].add(each.version)
+    return {key: ", ".join(sorted(versions)) for key, versions in found.items()}
+
+
+def _verdicts(archs: Mapping[str, Support]) -> dict[str, Any]:
+    return {a: {"verdict": s.verdict, "min_driver": s.min_driver} for a, s in archs.items()}
+
+
+def _unpacked(image: EngineImage) -> dict[str, int]:
+    with Lease() as lease:
+        layers = layers_of(Engine(), image, Blobs(Records(lease)))
+    return {d: sum(each.sizes.values()) for d, each in zip(image.layers, layers, strict=True)}
+
+
+def compare(old: Described, new: Described) -> Diff:
+    had, has = _versions(old.components), _versions(new.components)
+    served, serves = _verdicts(old.archs), _verdicts(new.archs)
+    sizes = new.packed
+    if sizes is None:
+        assert isinstance(new.image, EngineImage)
+        sizes = _unpacked(new.image)
+    return Diff(
+        packages=tuple(
+            {"name": key[0], "kind": key[1], "from": had.get(key), "to": has.get(key)}
+            for key in sorted(had.keys() | has.keys())
+            if had.get(key) != has.get(key)
+        ),
+        archs=tuple(
+            {"name": arch, "from": served.get(arch), "to": serves.get(arch)}
+            for arch in served | serves
+            if served.get(arch) != serves.get(arch)
+        ),
+        pull_bytes=sum(size for layer, size in sizes.items() if layer not in old.image.layers),
+        is_packed=new.packed is not None,
+    )
