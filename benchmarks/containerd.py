@@ -1,5 +1,7 @@
 """Build, publish and pull on the containerd image store, against the hand-written Dockerfile."""
 
+import subprocess
+import sys
 import time
 
 from benchmarks.bench import Bench
@@ -39,7 +41,8 @@ def measure(work):
             row("containerd: peak disk, against the image", peak[0] / 1e9, size / 1e9, "GB", 2.5)
             bench.profile(cold)
             row("containerd: cold build, with the first lock", cold.seconds, by_hand, "s", 0.25)
-            both = cold.seconds + bench.imgbuild(engine, "one", "matrix", "publish").seconds
+            first = bench.imgbuild(engine, "one", "matrix", "publish")
+            both = cold.seconds + first.seconds
             row("containerd: cold build and publish, gzip", both, by_hand + pushed, "s", 0.27)
             rows = [{"packages": ["tqdm==4.66.4"]}]
             added = bench.imgbuild(engine, "one", "matrix", "build", rows=rows, compression="zstd")
@@ -48,6 +51,16 @@ def measure(work):
                 "containerd: rebuild with one more small package", added.seconds, by_hand, "s", 0.04
             )
             ours = bench.imgbuild(engine, "one", "matrix", "publish").cells[0]["image"]["tags"][0]
+        command = [
+            sys.executable,
+            "-m",
+            "imgbuild",
+            "diff",
+            first.cells[0]["image"]["tags"][0],
+            ours,
+        ]
+        seconds = _timed(lambda: subprocess.run(command, check=True, capture_output=True))
+        row("`diff` of those two published images", seconds, None, "s", 3, ratio=False)
         row(
             "containerd: pull to a ready image, zstd",
             _pull(bench, ours),

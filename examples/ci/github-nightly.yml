@@ -30,7 +30,7 @@ jobs:
       - uses: actions/upload-artifact@v6
         with:
           name: locks
-          path: images/*/lock.json
+          path: images/**/lock.json
 
   image:
     needs: lock
@@ -41,22 +41,24 @@ jobs:
         cell: ${{ fromJSON(needs.lock.outputs.cells) }}
     env:
       CELL: ${{ matrix.cell }}
+      IMGBUILD_CACHE_LIMIT: 4G
       IMGBUILD_REGISTRY_USERNAME: ${{ vars.REGISTRY_USERNAME }}
       IMGBUILD_REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
     steps:
       - uses: actions/checkout@v5
-      # A runner promises 14 GB. Building and pushing an image takes up to five times its size.
-      - name: Make room for the image
-        run: |
-          sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/share/swift /opt/ghc \
-            /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
-          docker image prune --all --force
-          df -h /
       - run: pipx install "$IMGBUILD_SOURCE"
       - uses: actions/download-artifact@v7
         with:
           name: locks
           path: images
+      # It holds the wheels, and all that was compiled.
+      - uses: actions/cache@v5
+        with:
+          path: ~/.cache/imgbuild
+          key: imgbuild-${{ matrix.cell }}-${{ github.run_id }}
+          restore-keys: imgbuild-${{ matrix.cell }}-
+      # Only for rows with linux/arm64. github-release.yml uses an Arm runner in its place.
+      - uses: docker/setup-qemu-action@v3
       - run: imgbuild matrix build --only "$CELL" --locked --skip-published
       - run: imgbuild matrix publish --only "$CELL"
       - uses: actions/upload-artifact@v6

@@ -33,6 +33,7 @@ lock:
         needs: [{pipeline: $PARENT_PIPELINE_ID, job: lock}]
         services: [{name: "docker:28-dind", alias: docker}]
         variables:
+          IMGBUILD_CACHE: $CI_PROJECT_DIR/.imgbuild/cache
           DOCKER_HOST: tcp://docker:2376
           DOCKER_TLS_CERTDIR: /certs
           DOCKER_TLS_VERIFY: "1"
@@ -40,15 +41,16 @@ lock:
           IMGBUILD_REGISTRY: $CI_REGISTRY
           IMGBUILD_REGISTRY_USERNAME: $CI_REGISTRY_USER
           IMGBUILD_REGISTRY_PASSWORD: $CI_REGISTRY_PASSWORD
+        cache: {key: $CELL, paths: [.imgbuild/cache]}
         script:
           - imgbuild matrix build --only "$CELL" --locked --skip-published
           - imgbuild matrix publish --only "$CELL"
-        artifacts: {when: always, paths: [.imgbuild/cells, .imgbuild/logs, "images/$CELL/lock.json"]}
+        artifacts: {when: always, paths: [.imgbuild/cells, .imgbuild/logs, "images/$CELL/**/lock.json"]}
       END
       echo "  parallel: {matrix: [{CELL: $CELLS}]}" >> .imgbuild/cells.yml
   artifacts:
     # GitLab reads a child pipeline only from an archive of 5 MB at most.
-    paths: ["images/*/lock.json", .imgbuild/cells.yml]
+    paths: ["images/**/lock.json", .imgbuild/cells.yml]
 
 images:
   stage: images

@@ -6,7 +6,7 @@ from safetensors.torch import save_file
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
 inputs = torch.arange(8.0, device=device)
-wanted = 3 * shift.add_one(inputs)
+wanted = 3 * shift.shift(inputs)
 weight = torch.zeros((), device=device, requires_grad=True)
 optimiser = torch.optim.SGD([weight], lr=0.01)
 for _ in range(100):

@@ -12,8 +12,9 @@ import yaml
 
 from support.cli import ROOT
 
-SKIPPED = re.compile("pipx? install|sudo rm")  # imgbuild is installed, and this is no runner
+SKIPPED = re.compile("pipx? install")  # imgbuild is installed
 CELL = "torch-2.6.0"
+RELEASE = {"PLATFORM": "linux/amd64", "GITHUB_REF_NAME": "v1.2.3"}
 
 
 class Service:
@@ -48,15 +49,15 @@ def unpack(artifact, folder):
 @pytest.fixture
 def service(publisher, tmp_path):
     publisher.write({"train.py": "", "images/large.png": bytes(6 << 20)})
-    publisher.rows({"workdir": "/app", "copy": ["."]}).run("render")
-    for name in (".imgbuild", f"images/{CELL}/files"):  # git ignores them
-        shutil.rmtree(publisher.folder / name)
+    publisher.rows({"workdir": "/app", "copy": ["."], "tags": ["{release}"]}).run("lock")
+    shutil.rmtree(publisher.folder / ".imgbuild")  # git ignores it
     return Service(publisher, tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed")
-def test_github(service, registry, tmp_path):
-    workflow = yaml.safe_load((ROOT / "examples/ci/github-nightly.yml").read_text())
+@pytest.mark.parametrize("kind", ["nightly", "release"])
+def test_github(service, registry, tmp_path, kind):
+    workflow = yaml.safe_load((ROOT / f"examples/ci/github-{kind}.yml").read_text())
     env = {name: str(tmp_path / name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")}
     artifacts = {}
     for steps in (job["steps"] for job in workflow["jobs"].values()):
@@ -82,10 +83,12 @@ def test_github(service, registry, tmp_path):
                     elif name.startswith(options.get("pattern", "none").rstrip("*")):
                         unpack(artifact, job / options["path"] / name)
             elif "run" in step and not SKIPPED.search(step["run"]):
-                service.run(step["run"], job, CELL=CELL, **env)
-    assert (tmp_path / "GITHUB_OUTPUT").read_text() == f'cells=["{CELL}"]\n'
+                service.run(step["run"], job, CELL=CELL, **env, **RELEASE)
     assert "1 of 1 cells passed" in (tmp_path / "GITHUB_STEP_SUMMARY").read_text()
-    assert "index.html" in artifacts["report"] and CELL in registry.tags()
+    assert CELL in registry.tags() and ("1.2.3" in registry.tags()) == (kind == "release")
+    if kind == "nightly":
+        assert (tmp_path / "GITHUB_OUTPUT").read_text() == f'cells=["{CELL}"]\n'
+        assert "index.html" in artifacts["report"]
 
 
 def test_gitlab(service, registry):

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from imgbuild import catalogue
+from imgbuild.model import PLATFORMS
 from imgbuild.spec.expand import load
 from support import binaries
 from support.cli import NO_ENGINE, OFFLINE, ROOT, Project, causes, imgbuild
@@ -123,8 +124,11 @@ def test_the_catalogue_refuses_no_example():
                 assert cell["status"] == "error" and (asked.named or asked.sources or asked.conda)
 
 
-def test_the_catalogue_is_hashed_and_its_table_is_current():
-    entries = [a for path in catalogue.SHIPPED.iterdir() for a in catalogue.builds(path.stem)]
+def test_the_catalogue_is_hashed_and_its_table_has_every_release():
+    names = [path.stem for path in catalogue.SHIPPED.iterdir()]
+    entries = [a for name in names for each in PLATFORMS for a in catalogue.builds(name, each)]
     assert all(re.fullmatch("[0-9a-f]{64}", entry.sha256) for entry in entries)
-    table, page = imgbuild("catalogue", "table", env=OFFLINE).out, ROOT / "docs/releases.md"
-    assert table.splitlines() == re.findall(r"^\|.*", page.read_text(), re.M) != []
+    table = imgbuild("catalogue", "table", env=OFFLINE).out
+    listed = re.findall(r"^\| torch (\S+)", table, re.M)
+    assert listed == [each.version for each in catalogue.builds("torch")] != []
+    assert "| tensorflow 2.3.0 | 10.1 | 7.6 | - | N | N | - | N |" in table

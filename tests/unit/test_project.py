@@ -46,7 +46,9 @@ def test_run_finds_the_image_among_dockers_options(options):
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
-@pytest.mark.parametrize("path", ["examples/ci/github-nightly.yml", ".github/workflows/test.yml"])
+@pytest.mark.parametrize(
+    "path", [*sorted(ROOT.glob("examples/ci/github-*")), ".github/workflows/test.yml"], ids=str
+)
 def test_the_github_workflows_pass_actionlint(path):
     done = subprocess.run(["actionlint", ROOT / path], capture_output=True)
     assert done.returncode == 0, done.stdout

@@ -11,7 +11,7 @@ from imgbuild.cli.options import MATRIX, Driver, File, Json, driver_version, pla
 from imgbuild.errors import BadInput
 from imgbuild.report import documents, terminal
 from imgbuild.spec.schema import json_schema
-from imgbuild.spec.values import gpu_or_cpu
+from imgbuild.spec.values import gpu_or_cpu, repository_name
 from imgbuild.workflow.schedule import Outcome
 
 
@@ -29,6 +29,7 @@ def init(
         list[str] | None, typer.Option("--platform", help="One to build for.")
     ] = None,
     driver: Driver = None,
+    repository: Annotated[str, typer.Option(help="Where to publish.")] = "imgbuild",
     as_json: Json = False,
 ) -> None:
     """Write a matrix for the project here, or a starter, and its JSON Schema for editors."""
@@ -40,7 +41,7 @@ def init(
     cards = (gpu_or_cpu(name.strip()) for value in arch or () for name in value.split(","))
     named = tuple(dict.fromkeys(platform_names(platforms)))
     fleet = Fleet(archs=tuple(cards), platforms=named, driver=driver_version(driver))
-    row, outcome = write(file, fleet, _check)
+    row, outcome = write(file, fleet, repository_name(repository), _check)
     made = f"wrote {file} for {row.framework}, from {row.file}" if row.file else f"wrote {file}"
     then = "Run" if arch else "Name your GPUs in it, then run"
     said = Text(f"{made}. {then} `imgbuild matrix build`.\n")

@@ -80,9 +80,9 @@ def load(path: Path, release: str | None = None) -> Matrix:
     ]
     folder, every = path.absolute().parent, [cell for group in cells.values() for cell in group]
     release = own_tags.release_name(release)
-    if (folder / "templates/Dockerfile.j2").exists() and not any(
-        c.config.dockerfile for c in every
-    ):
+    is_imgbuilds_own = (folder / "src/imgbuild/render/Dockerfile.j2").exists()
+    has_template = (folder / "templates/Dockerfile.j2").exists() and not is_imgbuilds_own
+    if has_template and not any(cell.config.dockerfile for cell in every):
         warnings.append(
             "templates/Dockerfile.j2 is not read. For steps of your own, set `dockerfile`"
         )

@@ -69,6 +69,7 @@ class Starter:
     extra: str | None = None
     group: str | None = None
     copy: tuple[str, ...] = (".",)
+    repository: str = "imgbuild"
     adopted: Adoption | None = None
     names_dockerfile: bool = False  # not while it is checked, before the user has edited that file
 
@@ -93,10 +94,8 @@ class Starter:
 
     def text(self, schema: str | None, fleet: Fleet, added: Mapping[str, Sequence[str]]) -> str:
         lines = [f"# yaml-language-server: $schema={schema}"] if schema else []
-        lines += [
-            "schema: 1",
-            "repository: imgbuild        # to publish: registry.example.com/team/ml",
-        ]
+        hint = "" if "/" in self.repository else "  # to publish: registry.example.com/team/ml"
+        lines += ["schema: 1", f"repository: {self.repository}{hint}"]
         keys = [f"framework: {self.framework}  # one of {', '.join(frameworks.ALL)}"]
         keys += self._keys(added)
         shared = [f"driver: {fleet.driver}"] if fleet.driver else []
@@ -106,10 +105,12 @@ class Starter:
             lines += ["", "images:  # no one build serves all of these GPUs"]
             for name, archs in fleet.rows:
                 lines += [f"  - name: {name}", f"    archs: [{', '.join(archs)}]"]
+                lines.append(f'    tags: ["{{release}}{name.removeprefix(self.framework)}"]')
         else:
             shared.insert(0, f"archs: [{', '.join(fleet.archs)}]  # {fleet.why}")
             lines += ["", "defaults:", *(f"  {line}" for line in shared), "", "images:"]
             lines += (f"  {' ' if n else '-'} {line}" for n, line in enumerate(keys))
+            lines.append('    tags: ["{release}"]  # with --release; add latest or others')
         return "\n".join(lines) + "\n"
 
     def _keys(self, added: Mapping[str, Sequence[str]]) -> Iterator[str]:

@@ -96,6 +96,13 @@ def platform_name(value: str) -> Platform:
     return platform
 
 
+def repository_name(value: str) -> str:
+    if not re.fullmatch(_REPOSITORY, value, re.ASCII):
+        fix = "Write one like registry.example.com/team/ml: lower case, no tag, and short."
+        raise BadInput(f"{value!r} is not a repository", fix)
+    return value
+
+
 def _tag(value: str) -> str:
     if not is_tag(re.sub(r"\{(release|id|version|commit)\}", "x", value)):
         fix = "Use letters, digits, dots, _ and -, and {release}, {id}, {version} or {commit}."
@@ -185,14 +192,7 @@ Driver = Annotated[Word, _shaped(r"\d{3,4}(\.\d+){0,2}", "a driver version", "Wr
 Name = Annotated[
     Word, _shaped(r"\w[\w.-]*", "usable in a tag", "Use letters, digits, dots, _ and - only.")
 ]
-Repository = Annotated[
-    Word,
-    _shaped(
-        _REPOSITORY,
-        "a repository",
-        "Write one like registry.example.com/team/ml: lower case, no tag, 255 characters at most.",
-    ),
-]
+Repository = Annotated[Word, _check(repository_name)]
 ImageName = Annotated[
     Word,
     _shaped(

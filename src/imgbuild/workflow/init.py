@@ -31,8 +31,11 @@ _OWN_ARCHS = "this host's GPUs; add all that the image must serve"
 _NOT_INSTALLED = ("tests", "test", "scripts", "tools", "examples", "configs", "benchmarks")
 
 
-def write(file: Path, fleet: Fleet, check: Callable[[Path], Outcome]) -> tuple[Starter, Outcome]:
+def write(
+    file: Path, fleet: Fleet, repository: str, check: Callable[[Path], Outcome]
+) -> tuple[Starter, Outcome]:
     row = starter.for_folder(file.absolute().parent, lambda each: _installed_by(each, file))
+    row = replace(row, repository=repository)
     if row.is_package and not row.adopted:
         row = replace(row, copy=_without_sources(row.folder))
     schemas = (file.with_name(name) for name in _SCHEMA_FILES)

@@ -1,0 +1,60 @@
+# A release for each git tag such as v1.2.3, from the committed locks, on a native runner for each
+# platform. Copy to .github/workflows/, and set the same variables and secret as for the nightly run.
+name: release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+env:
+  IMGBUILD_SOURCE: ${{ vars.IMGBUILD_SOURCE }}
+  IMGBUILD_REGISTRY_USERNAME: ${{ vars.REGISTRY_USERNAME }}
+
+jobs:
+  images:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {platform: amd64, runner: ubuntu-24.04}
+          - {platform: arm64, runner: ubuntu-24.04-arm}
+    runs-on: ${{ matrix.runner }}
+    env:
+      PLATFORM: linux/${{ matrix.platform }}
+      IMGBUILD_REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+    steps:
+      - uses: actions/checkout@v5
+      - run: pipx install "$IMGBUILD_SOURCE"
+      - uses: actions/cache@v5
+        with:
+          path: ~/.cache/imgbuild
+          key: imgbuild-${{ matrix.platform }}-${{ hashFiles('images/**/lock.json') }}
+          restore-keys: imgbuild-${{ matrix.platform }}-
+      - run: imgbuild matrix build --platform "$PLATFORM" --release "${GITHUB_REF_NAME#v}" --locked --skip-published
+      # Whichever runner is last finds the other's images, and moves the tags.
+      - run: imgbuild matrix publish --platform "$PLATFORM" --release "${GITHUB_REF_NAME#v}"
+      - uses: actions/upload-artifact@v6
+        if: always()
+        with:
+          name: records-${{ matrix.platform }}
+          include-hidden-files: true
+          path: |
+            .imgbuild/cells
+            .imgbuild/logs
+
+  report:
+    needs: images
+    if: always()
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+      - run: pipx install "$IMGBUILD_SOURCE"
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: records-*
+          path: .imgbuild/records
+      - run: imgbuild matrix report
+      - run: cat .imgbuild/report/summary.md .imgbuild/report/tags.md >> "$GITHUB_STEP_SUMMARY"
