@@ -1,6 +1,6 @@
 ARG IMGBUILD_IMAGE
 
-FROM --platform=$BUILDPLATFORM node:22-slim AS web
+FROM node:22-slim AS web
 ARG TITLE=Scores
 WORKDIR /web
 COPY web/ .

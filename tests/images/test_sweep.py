@@ -25,17 +25,17 @@ ROWS = {
     "{framework: cuda, version: '12.6', archs: [V100]}": "jax[cuda12] nvmath-python[cu12]",
     "{framework: cuda, version: '11.8', archs: [V100]}": "paddlepaddle-gpu",
 }
-# Warnings that are true, as a package and a cause.
-EXPECTED = set()
+# Warnings that are true. PyCUDA alone has no kernels: it compiles the user's.
+EXPECTED = {"pycuda": "unknown-build"}
 
 
 def row_of(text, packages):
     return yaml.safe_load(text) | {"name": "swept", "packages": packages}
 
 
-def noise(cell):
+def noise(cell, package=None):
     said = (f for f in cell["findings"] if f["severity"] != "info")
-    return json.dumps([f for f in said if (f["package"], f["cause"]) not in EXPECTED], indent=1)
+    return json.dumps([f for f in said if f["cause"] != EXPECTED.get(package)], indent=1)
 
 
 def test_there_are_forty():
@@ -48,7 +48,7 @@ def test_there_are_forty():
 )
 def test_each_passes_check(tmp_path, row, package):
     cell = Project(tmp_path).rows(row_of(row, [package])).run("check", expect=None).cell
-    assert noise(cell) == "[]" and cell["status"] == "passed"
+    assert noise(cell, package) == "[]" and cell["status"] == "passed"
 
 
 @pytest.mark.parametrize("row", ROWS, ids=[names.split()[0] for names in ROWS.values()])

@@ -5,6 +5,7 @@ import re
 import pytest
 import yaml
 
+from imgbuild import catalogue
 from imgbuild.errors import BadInput
 from imgbuild.model import AMD64, ARM64, CellResult, ImageRef, Support
 from imgbuild.report.tags_page import tags_page
@@ -115,6 +116,14 @@ def test_arm_cards_are_judged_by_the_arm_wheels(tmp_path):
     assert {on_arm[arch] for arch in ("sm_90", "sm_110", "sm_121")} == {"native"}
     assert (on_x86["sm_75"], on_arm["sm_75"]) == ("native", "unsupported")
     assert cell["archs"] == cell["platforms"][0]["archs"]
+
+
+def test_the_catalogue_counts_the_arm_kernels_as_cuobjdump_does():
+    """These are from `cuobjdump --list-elf` of CUDA 13, on that wheel's library."""
+    (build,) = (each for each in catalogue.builds("torch", ARM64) if each.version == "2.11.0")
+    (main,) = (lib.main for lib in build.libraries if lib.name == "libtorch_cuda.so")
+    tuned = {"90a": 4, "100a": 59, "103a": 59, "110a": 59, "120a": 1, "121a": 1}
+    assert main.sass() == dict.fromkeys(("80", "90", "100", "110", "120"), 444) | tuned
 
 
 def test_with_pytorchs_index_out_of_reach_a_cpu_row_is_never_a_cuda_build(tmp_path):

@@ -47,7 +47,10 @@ class BuildKit:
         options = [f"--tag={name}", f"--platform={request.platform}"]
         options += [] if request.use_cache else ["--no-cache"]
         options += [f"--target={request.target}"] if request.target else []
-        options += (f"--build-arg={k}={v}" for k, v in {**request.arguments, **images}.items())
+        # A proxy's address may hold a login, which other users could read in a command line.
+        env = {k: v for k, v in request.arguments.items() if k.lower().endswith("_proxy")}
+        for key, value in {**request.arguments, **images}.items():
+            options.append(f"--build-arg={key}" if key in env else f"--build-arg={key}={value}")
         for known_as, image in request.renamed.items():
             options.append(
                 f"--build-context={known_as}=docker-image://{self._name_of(engine, image)}"
@@ -68,7 +71,10 @@ class BuildKit:
                 listen(Created(request.keys[step.name]))
 
         follower = Follower(listen, request.step_in, on_step)
-        self._run(engine, request.kind, request.entries, options, follower, secrets, request.file)
+        for number, (key, value) in enumerate(secrets.items()):
+            env[f"IMGBUILD_SECRET_{number}"] = value
+            options.append(f"--secret=id={key},env=IMGBUILD_SECRET_{number}")
+        self._run(engine, request.kind, request.entries, options, follower, env, request.file)
 
     def extend(
         self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
@@ -101,14 +107,11 @@ class BuildKit:
         entries: Entries,
         options: list[str],
         follower: Follower,
-        secrets: Mapping[str, str] | None = None,
+        more_env: Mapping[str, str] | None = None,
         file: str = "Dockerfile",
     ) -> dict[str, str]:
         """Returns buildx's metadata."""
-        env = {**os.environ, **self.env}
-        for number, (name, value) in enumerate((secrets or {}).items()):
-            env[f"IMGBUILD_SECRET_{number}"] = value
-            options = [*options, f"--secret=id={name},env=IMGBUILD_SECRET_{number}"]
+        env = {**os.environ, **self.env, **(more_env or {})}
         options = [*options, f"--output={_UNPACKED}" if engine.has_containerd else "--load"]
         with written(kind, entries) as place:
             said = place.with_name("metadata.json")

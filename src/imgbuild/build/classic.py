@@ -34,9 +34,6 @@ class Classic:
         fix = "Install Docker's buildx plugin, and leave --builder out."
         if request.secrets:
             raise BadInput("the classic builder would leave `secrets` in the image's history", fix)
-        if engine.has_containerd and request.platform != engine.platform:
-            message = f"on this engine the classic builder cannot build for {request.platform}"
-            raise BadInput(message, fix)
         arguments = {**request.arguments, **{key: each.id for key, each in request.images.items()}}
         arguments |= {host.SETTINGS_ARGUMENT: request.settings} if request.settings else {}
 

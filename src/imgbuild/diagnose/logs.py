@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -17,8 +18,10 @@ from imgbuild.choose import propose
 from imgbuild.diagnose import smi
 from imgbuild.diagnose.clues import Clues
 from imgbuild.diagnose.patterns import Patterns, groups
-from imgbuild.model import Finding, Severity, Targets
+from imgbuild.errors import BadInput
+from imgbuild.model import AMD64, ARM64, Finding, Severity, Targets
 from imgbuild.reference import facts
+from imgbuild.reference.cards import needs_arm
 from imgbuild.support.text import clean, listing
 
 MAX_FINDINGS = 50
@@ -156,10 +159,14 @@ def _finding(hit: _Hit, clues: Clues) -> Finding:
 
 
 def _row(framework: str, version: str | None, clues: Clues) -> str | None:
-    version = version or next(reversed(propose.releases(framework)), None)
+    platform = AMD64
+    for name in (*clues.archs, *(gpu.name for gpu in clues.gpus)):
+        with suppress(BadInput):  # a name that is cut off
+            platform = ARM64 if needs_arm(name) else platform
+    version = version or next(reversed(propose.releases(framework, platform)), None)
     if not version or not clues.archs:
         return None
-    targets = Targets(archs=clues.archs, driver=clues.driver)
+    targets = Targets(platform=platform, archs=clues.archs, driver=clues.driver)
     found = propose.nearest(propose.BareRow(framework, version, targets))
     return str(found) if found else None
 

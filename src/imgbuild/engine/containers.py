@@ -95,7 +95,7 @@ class Running:
 class Containers:
     def __init__(self, engine: Engine, folder: str = "", platform: Platform | None = None) -> None:
         self.engine = engine
-        self.is_emulated = platform not in (None, engine.platform)
+        self.is_emulated = platform is not None and platform != engine.platform
         self.slowdown = EMULATION_SLOWDOWN if self.is_emulated else 1
         self._platform = {"platform": platform} if self.is_emulated else {}
         self._labels = {RUN_LABEL: RUN_ID, FOLDER_LABEL: folder}

@@ -68,6 +68,8 @@ def judge(
     for each in rest:
         if not (each.bundled and (alone or not each.code)):
             each.findings = [*_findings(each, around, demands, cuda)]
+        if implied and not each.required and each.entry.name in relied_on:
+            each.findings = [*_as_accelerator(each, cuda)]
         each.findings += _beside(each, every, around, demands, each.entry.name in relied_on)
 
     archs = tables.including(demands.archs)
@@ -153,6 +155,14 @@ def _findings(
                 severity="info" if refusals[0].cause == "slow-ptx-jit" else "warning",
                 fix=f"That only affects work that uses {entry.name}. To require it, name it.",
             )
+
+
+def _as_accelerator(each: Judged, cuda: str | None) -> Iterator[Finding]:
+    """Beside a dependency for many GPUs, one for a generation or two is not used on the others."""
+    mains = parts.split(each.entry, cuda).mains
+    for finding in each.findings:
+        is_expected = finding.cause == "no-kernel-for-gpu" and mains and parts.are_narrow(mains)
+        yield replace(finding, severity="info") if is_expected else finding
 
 
 def _beside(

@@ -74,6 +74,9 @@ class Builder:
         for platform, cell in foreign.items():
             base = self.bases.image(engine, self.options.base or cell.requirements.base, platform)
             check_runs(Containers(engine, self.workspace.key, platform), base)
+            if engine.has_containerd and self._backend(engine).name == "classic":
+                message = f"on this engine the classic builder cannot build for {platform}"
+                raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
 
     def run(self, cell: Cell) -> CellResult:
         options, place = self.options, self.workspace.folder(cell)
@@ -129,7 +132,7 @@ class Builder:
         wanted = self.options.device != "cpu" and not on_gpu and not record.is_cpu
         if wanted and containers.gpu_request(str(record.image.id)):
             return None
-        return replace(record, note="up to date", changes=())
+        return replace(record, note="up to date", changes=(), diff=None)
 
     def _make(
         self,
