@@ -206,3 +206,9 @@ def test_doctor_without_an_engine(tmp_path):
     found = imgbuild("doctor", "--json", env={**NO_ENGINE, "PATH": str(tmp_path)}, expect=3).json
     assert found["gpus"] == [{"name": "Stand-in", "arch": "sm_37"}] and "engine" in found["error"]
     assert causes(found, "warning") == ["driver-too-old"]
+
+
+def test_a_card_that_comes_with_arm_gets_a_row_for_arm():
+    table = TABLE.format("NVIDIA GH200 480GB").replace("550.90.07", "580.65.06")
+    (found,) = explain_text(table)
+    assert "platforms: [linux/arm64]" in found.fix and "tensorflow" not in found.fix

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from imgbuild.build.inputs import source_hash
-from imgbuild.errors import CellFailed
+from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.lock import lockfile
 from imgbuild.model import RELEASE, Cell, CellResult, Diff, now
 from imgbuild.release import decide, diff, tags
@@ -122,9 +122,12 @@ class Release:
 
     def _diff(self, cell: Cell, found: CellResult) -> Diff | None:
         registry, live = tags.registry_of(cell), self.was_live[cell.id]
-        old = diff.published(registry, live, found.platform) if live else None
-        new = diff.published(registry, str(found.image.digest), found.platform) if old else None
-        return diff.compare(old, new) if old and new and old.image != new.image else None
+        with suppress(Unavailable):  # a damaged old image must not keep the new one back
+            old = diff.published(registry, live, found.platform) if live else None
+            new = diff.published(registry, str(found.image.digest), found.platform) if old else None
+            if old and new and old.image != new.image:
+                return diff.compare(old, new)
+        return None
 
     def _one_version(self, cell: Cell, digest: str) -> str:
         sealed = (tags.sealed_in(tags.registry_of(cell), digest, p) for p in cell.platforms)
