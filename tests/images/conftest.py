@@ -1,5 +1,6 @@
 """Real framework images. Each is built from a copy of its matrix, and removed afterwards."""
 
+import os
 import re
 import shutil
 from contextlib import contextmanager
@@ -9,11 +10,13 @@ import pytest
 from support.cli import ROOT, Project
 from support.turns import prune
 
+OURS = f"imgbuild-test-{os.getpid()}"
+
 
 @pytest.fixture(scope="session")
 def building(client, base, tmp_path_factory):
     @contextmanager
-    def build(example, cell_id, repository="imgbuild-test", row=None):
+    def build(example, cell_id, repository=OURS, row=None):
         project = Project(tmp_path_factory.mktemp("real"), repository, env={"IMGBUILD_BASE": base})
         if row:
             project.rows(row)

@@ -53,6 +53,6 @@ def test_each_passes_check(tmp_path, row, package):
 
 @pytest.mark.parametrize("row", ROWS, ids=[names.split()[0] for names in ROWS.values()])
 def test_each_loads_in_an_image(building, row):
-    with building(None, "swept", row=row_of(row, ROWS[row].split())) as project:
+    with building(None, "swept-*", row=row_of(row, ROWS[row].split())) as project:
         assert noise(project.cell) == "[]"
         assert any(test["name"].startswith("load ") for test in project.cell["tests"])

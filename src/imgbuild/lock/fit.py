@@ -51,9 +51,7 @@ class Fitter:
         """
         best, notes, tried = self._attempt(Steering()), [], set(self.wanted.packages.optional)
         fixes: dict[str, str] = {}
-        while name := next(
-            (p.name for p in best.pins if p.name not in tried and best.faults(p.name)), None
-        ):
+        while name := _next_to_mend(best, tried):
             tried.add(name)
             fault = best.faults(name)[0]
             if name in best.errors and not (self.targets.cpu and fault.remedy):
@@ -62,6 +60,7 @@ class Fitter:
             better = None if self._is_pinned(name) or is_for_gpus else self._search(name, best)
             if better and (name in best.errors or _moves_only(name, best, better)):
                 release = next(pin.version for pin in better.pins if pin.name == name)
+                self.allowance.renew()  # the limit is on searching in vain
                 notes.append(f"chose {name} {release}, since {fault.message}")
                 best = replace(better, limits=(*best.limits, f"{name}=={release}"))
             elif name in best.errors and not advises:
@@ -196,6 +195,12 @@ class Fitter:
         return any(
             f.arch and tables.number(f.arch) > newest for f in attempt.faults(package.entry.name)
         )
+
+
+def _next_to_mend(attempt: Attempt, tried: set[str]) -> str | None:
+    """Errors come first, so that a search to mend a warning cannot use up their time."""
+    faulty = [p.name for p in attempt.pins if p.name not in tried and attempt.faults(p.name)]
+    return min(faulty, key=lambda name: name not in attempt.errors, default=None)
 
 
 def _moves_only(name: str, before: Attempt, after: Attempt) -> bool:

@@ -29,6 +29,9 @@ class Allowance:
     def __init__(self, name: Limit) -> None:
         self.seconds, self.ran_out, self._end = timeout(name), False, 0.0
 
+    def renew(self) -> None:
+        self.ran_out, self._end = False, 0.0
+
     def remains(self) -> bool:
         self._end = self._end or time.monotonic() + self.seconds
         self.ran_out = time.monotonic() > self._end
