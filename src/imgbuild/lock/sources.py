@@ -18,7 +18,7 @@ from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.fetch import git, pypi, store
 from imgbuild.fetch.download import Remote
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.lock.lockfile import UNKNOWN_VERSION, Pin, SourcePin
+from imgbuild.lock.lockfile import UNKNOWN_VERSION, Pin, SourcePin, running_nvcc
 from imgbuild.model import Artifact, Requirements, Source
 from imgbuild.scan.readers import undamaged
 from imgbuild.spec.project.pyproject import Project
@@ -156,7 +156,7 @@ def to_compile(wanted: Requirements, pin: Pin, python: str, finder: Finder) -> S
         raise CellFailed("python-dependency", f"{pin.name} {pin.version} has no sdist", fix)
     path = store.fetch(remote, cache.until_exit())
     found = contents(path, None)
-    if not (asked or found.has_cuda or found.uses_framework):
+    if not (asked or found.has_cuda or found.uses_framework or running_nvcc([pin])):
         return None
     return SourcePin(
         name=pin.name, version=pin.version, kind="index", file=path.name, sha256=path.parent.name

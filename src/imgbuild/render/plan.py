@@ -9,7 +9,7 @@ from pathlib import Path
 
 from imgbuild import frameworks
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.lock.lockfile import Lock, Pin, SourcePin
+from imgbuild.lock.lockfile import Lock, Pin, SourcePin, running_nvcc
 from imgbuild.model import DEFAULT_BASE, RELEASE, Cell, Indexes, Requirements
 from imgbuild.reference.tables import arch_lists
 from imgbuild.render import layout
@@ -210,7 +210,7 @@ class _Planner:
     def source(self, pin: SourcePin) -> Step:
         """The settings file lists what the compiled wheel depends on, and is in its cache key."""
         wanted, lock = self.wanted, self.lock
-        has_nvcc = pin.has_cuda and lock.has_nvcc
+        has_nvcc = lock.has_nvcc and (pin.has_cuda or bool(running_nvcc([pin])))
         goes_without = pin.name in wanted.packages.optional and wanted.base == DEFAULT_BASE
         has_cuda = bool(self.archs) and (has_nvcc or (pin.has_cuda and not goes_without))
         stack = (p for p in lock.pypi if p.layer in ("framework", "cuda") or p.name == "numpy")
