@@ -13,6 +13,7 @@ import pytest
 
 from imgbuild.engine.client import Engine
 from imgbuild.errors import CellFailed
+from imgbuild.model import AMD64
 from imgbuild.oci import connection
 from imgbuild.oci import registry as registries
 from imgbuild.oci.image import digest_of
@@ -158,5 +159,5 @@ def test_a_newer_engine_is_asked_for_the_images_platform(base, monkeypatch):
     socket = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
     with Proxy(socket, as_docker_28) as proxy:
         monkeypatch.setenv("DOCKER_HOST", f"tcp://{proxy.host}")
-        assert Engine().image(base).platform == "linux/amd64"
+        assert Engine().image(base, AMD64).platform == "linux/amd64"
     assert list(map(json.loads, platforms)) == [{"os": "linux", "architecture": "amd64"}]

@@ -121,7 +121,8 @@ def test_the_catalogue_refuses_no_example():
                 }
             else:
                 asked = row.requirements.packages
-                assert cell["status"] == "error" and (asked.named or asked.sources or asked.conda)
+                needs_index = asked.named or asked.sources or asked.conda or row.targets.cpu
+                assert cell["status"] == "error" and needs_index
 
 
 def test_the_catalogue_is_hashed_and_its_table_has_every_release():
