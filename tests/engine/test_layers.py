@@ -1,9 +1,12 @@
 """Layers that imgbuild writes itself, in an engine and in a registry."""
 
+import os
 import socket
 import subprocess
 import threading
+import zipfile
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import requests
@@ -105,3 +108,33 @@ def test_a_compiler_is_tried_again_only_after_a_change_that_it_could_see(project
 
         assert is_tried({"src/app.py": "1"}) and not is_tried({"src/app.py": "2"})
         assert is_tried({"src/turtle.py": ""}) and is_tried({"src/turtle.py": "# edited"})
+
+
+def change_bytecode(cache, name):
+    for entry in (cache / "bytecode").iterdir():
+        with zipfile.ZipFile(entry) as archive:
+            paths = [path for path in archive.namelist() if f"/{name}.cpython" in path]
+        if paths:
+            with zipfile.ZipFile(entry, "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.writestr(paths[0], "other code")
+
+
+def change_outline(cache, name):
+    """As if the headers or scripts had been written by another release of a library."""
+    for entry in (cache / "records").iterdir():
+        if name.encode() in (text := entry.read_bytes()):
+            entry.write_bytes(text.replace(b'"outline":"', b'"outline":"0'))
+
+
+@pytest.mark.parametrize("change", [change_bytecode, change_outline])
+def test_a_layer_that_is_not_the_tested_one_is_never_published(
+    publisher, registry, tmp_path, change
+):
+    name = change.__name__
+    binaries.wheel(tmp_path, name, "1", {f"{name}.py": ""})
+    with Index(tmp_path) as index:
+        publisher.rows({"packages": [name], "index": index.url}).run("build")
+        change(Path(os.environ["IMGBUILD_CACHE"]), name)
+        assert "was damaged, and is removed" in publisher.run("publish", expect=3).err
+        assert not requests.get(f"{registry.url}/ml/tags/list").json().get("tags")
+        assert publisher.run("publish").cell["note"] == "published"

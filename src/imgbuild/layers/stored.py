@@ -32,16 +32,20 @@ def _plain(path: Path) -> Iterator[bytes]:
         yield from chunks_of(unpacked(file))
 
 
-def checked(chunks: Chunks, digest: str, entries: Iterable[Path]) -> Iterator[bytes]:
-    """Should the bytes no longer have their digest, the entries that they come from are dropped."""
+def damaged(entries: Iterable[Path]) -> Unavailable:
+    """Drop the entries that a layer's bytes come from."""
+    for entry in entries:
+        cache.discard(entry)
+    return Unavailable("a layer in imgbuild's cache was damaged, and is removed", "Run again.")
+
+
+def _checked(chunks: Chunks, digest: str, path: Path) -> Iterator[bytes]:
     seen = hashlib.sha256()
     for chunk in chunks():
         seen.update(chunk)
         yield chunk
     if digest != f"sha256:{seen.hexdigest()}":
-        for entry in entries:
-            cache.discard(entry)
-        raise Unavailable("a layer in imgbuild's cache was damaged, and is removed", "Run again.")
+        raise damaged([path])
 
 
 class Blobs:
@@ -72,7 +76,7 @@ class Blobs:
         path = self.lease.entry("blobs", stored.digest.partition(":")[2])
         if not path.exists():
             return None
-        chunks = partial(checked, partial(file_chunks, path), stored.digest, [path])
+        chunks = partial(_checked, partial(file_chunks, path), stored.digest, path)
         blob = Blob(
             digest=stored.digest,
             size=path.stat().st_size,
@@ -80,7 +84,7 @@ class Blobs:
             chunks=chunks,
         )
         if as_plain:
-            plain = partial(checked, partial(_plain, path), stored.diff_id, [path])
+            plain = partial(_checked, partial(_plain, path), stored.diff_id, path)
             blob = Blob(digest=stored.diff_id, size=stored.size, media_type=PLAIN, chunks=plain)
         is_gzip = stored.media_type.endswith("gzip")
         return Layer(diff_id=stored.diff_id, blob=blob, gzip=chunks if is_gzip else None)

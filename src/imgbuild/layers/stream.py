@@ -9,7 +9,7 @@ import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -23,6 +23,9 @@ from imgbuild.scan.readers import BROKEN
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LEVEL = 1  # zlib's, since ISA-L's output can depend on the CPU
+
+# It is given all of a layer but the bytes that are copied from an archive, and where those lie.
+Outline = Callable[[bytes], object]
 
 
 class Part(NamedTuple):
@@ -97,6 +100,12 @@ def _pieces(parts: Sequence[Part]) -> Iterator[tuple[Path, bytes | _Packed]]:
     yield Path(), bytes(2 * tarfile.BLOCKSIZE)
 
 
+def _outlined(parts: Sequence[Part], outline: Outline) -> Iterator[tuple[Path, bytes | _Packed]]:
+    for path, piece in _pieces(parts):
+        outline(piece if isinstance(piece, bytes) else b"%d" % piece.info.header_offset)
+        yield path, piece
+
+
 def _unpacked(path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
     try:
         with archive.open(info) as stream:
@@ -105,18 +114,18 @@ def _unpacked(path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> It
         raise broken(path, error) from error
 
 
-def plain(parts: Sequence[Part]) -> Iterator[bytes]:
+def plain(parts: Sequence[Part], outline: Outline = len) -> Iterator[bytes]:
     """Every member's CRC is checked on the way."""
-    for path, piece in _pieces(parts):
+    for path, piece in _outlined(parts, outline):
         try:
             yield from [piece] if isinstance(piece, bytes) else piece.inflated()
         except (*BROKEN, struct.error) as error:
             raise broken(path, error) from error
 
 
-def gzip(parts: Sequence[Part]) -> Iterator[bytes]:
+def gzip(parts: Sequence[Part], outline: Outline = len) -> Iterator[bytes]:
     packer = None
-    for _, piece in _pieces(parts):
+    for _, piece in _outlined(parts, outline):
         if isinstance(piece, bytes):
             # A small table of matches, since most of these hold one header.
             packer = packer or zlib.compressobj(_LEVEL, wbits=31, memLevel=4)

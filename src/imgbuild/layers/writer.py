@@ -10,16 +10,18 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from imgbuild.errors import Unavailable
 from imgbuild.layers import bytecode, conda, stream
 from imgbuild.layers.contents import Records
 from imgbuild.layers.members import Member, broken, members_of
-from imgbuild.layers.stored import STORED, Blobs, checked
-from imgbuild.layers.stream import Part
+from imgbuild.layers.stored import STORED, Blobs, damaged
+from imgbuild.layers.stream import Outline, Part
 from imgbuild.layers.wheels import Fetcher, Package
 from imgbuild.lock.lockfile import Lock
 from imgbuild.oci.layer import PLAIN, Blob, Layer, joined
 from imgbuild.render.layout import CondaLayer, Place
 from imgbuild.scan.readers import BROKEN
+from imgbuild.support import files
 from imgbuild.support.once import Once
 
 _making = Once[None]()  # so that cells with a layer in common write it once
@@ -41,6 +43,8 @@ class Written:
     diff_id: str
     size: int
     claims: dict[str, dict[str, int]]  # for each wheel, its paths and their CRCs
+    bytecode: tuple[str, ...]  # the hashes of the archives that it took its bytecode from
+    outline: str  # the hash of what it did not take from an archive, such as its headers
 
 
 _WRITTEN = TypeAdapter(Written)
@@ -105,27 +109,47 @@ class Writer:
                 return found
             self.say(f"writing the layer {name}")
             by_wheel = {wheel.name: self.parts(wheel, recipe) for wheel in recipe.wheels}
-            diff_id, size = self.records.read(stream.plain(self._every_part(recipe)))
+            outline = sha256()
+            diff_id, size = self.records.read(
+                stream.plain(self._every_part(recipe), outline.update)
+            )
             claims = {n: {m.path: m.crc for m in parts[0].members} for n, parts in by_wheel.items()}
-            found = Written(recipe, diff_id, size, claims)
+            hashes = self._bytecode_hashes(recipe)
+            found = Written(recipe, diff_id, size, claims, hashes, outline.hexdigest())
             for key in (("written", diff_id), recipe):
                 self.records.put(key, _WRITTEN, found)
             return found
 
     def layer(self, written: Written) -> Layer:
         """Its wheels are fetched only if its bytes are asked for."""
-        recipe = written.recipe
 
-        def plain() -> Iterator[bytes]:
-            made = partial(joined, stream.plain(self._every_part(recipe)))
-            entries = [self._bytecode_entry(wheel, recipe) for wheel in recipe.wheels]
-            return checked(made, written.diff_id, [*entries, self.records.path(recipe)])
+        def made(form: Callable[[Sequence[Part], Outline], Iterator[bytes]]) -> Iterator[bytes]:
+            """Equal archives and outlines give equal layers, and are far quicker to hash."""
+            self._check_archives(written)
+            outline = sha256()
+            yield from joined(form(self._every_part(written.recipe), outline.update))
+            self._check_archives(written)  # a wheel of the user's may have been replaced meanwhile
+            if outline.hexdigest() != written.outline:
+                raise self._damaged(written)
 
-        def gzip() -> Iterator[bytes]:
-            return joined(stream.gzip(self._every_part(recipe)))
-
+        plain, gzip = partial(made, stream.plain), partial(made, stream.gzip)
         blob = Blob(digest=written.diff_id, size=written.size, media_type=PLAIN, chunks=plain)
         return Layer(diff_id=written.diff_id, blob=blob, gzip=gzip)
+
+    def _check_archives(self, written: Written) -> None:
+        for wheel in written.recipe.wheels:
+            self.fetcher.path(wheel)
+        if self._bytecode_hashes(written.recipe) != written.bytecode:
+            raise self._damaged(written)
+
+    def _damaged(self, written: Written) -> Unavailable:
+        recipe = written.recipe
+        records = map(self.records.path, (recipe, ("written", written.diff_id)))
+        return damaged([*records, *(self._bytecode_entry(w, recipe) for w in recipe.wheels)])
+
+    def _bytecode_hashes(self, recipe: Recipe) -> tuple[str, ...]:
+        parts = (part for wheel in recipe.wheels for part in self.parts(wheel, recipe)[1:])
+        return tuple(files.sha256(part.archive) for part in parts)
 
     def recall(self, diff_id: str) -> Layer | None:
         """A layer that this machine has made before."""

@@ -138,7 +138,7 @@ class Pusher:
 
     def _send_layer(self, layer: Layer) -> Descriptor:
         if layer.gzip and self.compression == "gzip":
-            return self._send(layer.diff_id, layer.gzip, is_checked=False)
+            return self._send(layer.diff_id, layer.gzip)
         with tempfile.TemporaryFile(dir=files.cache_dir("packing")) as packed:
             self._pack(unpacked(reading(layer.blob.chunks())), packed)
             return self._send(layer.diff_id, _from_start(packed))
@@ -152,21 +152,12 @@ class Pusher:
         with packer:
             return copy(content, packer.write)
 
-    def _send(self, diff_id: str, chunks: Chunks, *, is_checked: bool = True) -> Descriptor:
-        """Unless `is_checked`, the bytes are first seen to unpack to the layer that was tested."""
+    def _send(self, diff_id: str, chunks: Chunks) -> Descriptor:
         seen, size = hashlib.sha256(), 0
-
-        def counted() -> Iterator[bytes]:
-            nonlocal size
-            for chunk in chunks():
-                seen.update(chunk)
-                size += len(chunk)
-                yield chunk
-
-        if is_checked:
-            copy(reading(counted()), len)
-        elif copy(unpacked(reading(counted())), len) != diff_id:
-            raise CellFailed("build-failed", "a layer in the cache has changed", "Build it again.")
+        for chunk in chunks():
+            cancel.checkpoint()
+            seen.update(chunk)
+            size += len(chunk)
         entry = _descriptor(self.layer_type, digest := f"sha256:{seen.hexdigest()}", size)
         if not self._has(diff_id, digest):
             self.registry.upload(digest, _Upload(chunks, size))  # type: ignore[arg-type]
