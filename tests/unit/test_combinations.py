@@ -1,5 +1,7 @@
 """Packages beside each other and on their base, judged by `check` and by `audit`."""
 
+import os
+
 import pytest
 
 from imgbuild.reference import facts
@@ -48,7 +50,9 @@ def test_an_accelerator_among_the_dependencies_is_not_required(world):
     world.add("kit", "1", {"_C.so": library(WIDE)})
     world.add("hopper", "1", {"_C.so": library(fatbin(("90a",)))})
     world.add("app", "1", {}, ["kit", "hopper"])
-    assert required(world.check(0, packages=["app"])) == ["torch", "kit"]
+    cell = world.check(0, packages=["app"])
+    assert required(cell) == ["torch", "kit"]
+    assert {finding["severity"] for finding in cell["findings"]} <= {"info"}
 
 
 def test_a_package_that_works_without_its_libraries(world):
@@ -192,8 +196,17 @@ def test_a_search_that_runs_out_of_time_says_so(world):
         world.add("kit", str(number), {"_C.so": other})
     row = {"packages": ["kit"]}
     done = world.project.rows(row).run("check", env={"IMGBUILD_SEARCH_TIMEOUT": "1"}, expect=1)
-    assert "in 1 s (IMGBUILD_SEARCH_TIMEOUT)" in done.cell["findings"][0]["fix"]
+    assert "in 1 s (IMGBUILD_SEARCH_TIMEOUT). Run again" in done.cell["findings"][0]["fix"]
     assert "was built for another torch; looking" in done.err
+
+
+def test_a_small_wheel_is_searched_for_before_a_large_one(world):
+    other = extension(WIDE, "_ZN2at5otherEv")
+    for name, data in (("big", os.urandom(1 << 20)), ("small", b"")):
+        world.add(name, "1", {"_C.so": extension(WIDE)})
+        world.add(name, "2", {"_C.so": other, "table.bin": data})
+    changes = world.check(0, packages=["big", "small"])["changes"]
+    assert [each.split(",")[0] for each in changes[:2]] == ["chose small 1", "chose big 1"]
 
 
 def test_a_refusal_from_the_catalogue_downloads_nothing(world):

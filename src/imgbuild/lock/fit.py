@@ -94,10 +94,12 @@ class Fitter:
         ):
             release = next(pin.version for pin in found.pins if pin.name == name)
             return f"{name} {release} fits {beside}: write `{name}=={release}`, or no version."
-        limit = f" in {self.allowance.seconds} s (IMGBUILD_SEARCH_TIMEOUT)"
+        ended = ". Choose"
+        if self.allowance.ran_out:
+            ended = f" in {self.allowance.seconds} s (IMGBUILD_SEARCH_TIMEOUT). Run again to search"
+            ended += " further, pin a release, or choose"
         return (
-            f"No release of {name} that fits {beside} was found"
-            f"{limit if self.allowance.ran_out else ''}. Choose another `version` or other "
+            f"No release of {name} that fits {beside} was found{ended} another `version` or other "
             f"`archs`; or, if the image is of use without it, add `optional: [{name}]`."
         )
 
@@ -198,9 +200,10 @@ class Fitter:
 
 
 def _next_to_mend(attempt: Attempt, tried: set[str]) -> str | None:
-    """Errors come first, so that a search to mend a warning cannot use up their time."""
+    """Errors come first, and small wheels before large, so that no slow search starves the rest."""
     faulty = [p.name for p in attempt.pins if p.name not in tried and attempt.faults(p.name)]
-    return min(faulty, key=lambda name: name not in attempt.errors, default=None)
+    sizes = {each.entry.name: each.entry.size for each in attempt.packages}
+    return min(faulty, key=lambda name: (name not in attempt.errors, sizes[name]), default=None)
 
 
 def _moves_only(name: str, before: Attempt, after: Attempt) -> bool:
