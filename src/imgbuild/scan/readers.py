@@ -137,8 +137,29 @@ def _read_conda(path: Path, budget: Budget) -> Tree:
     return tree
 
 
+class _Forward:
+    """A stream that tarfile can take for a file. Its own mode for streams copies bytes thrice."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._position = stream, 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self._position += len(data)
+        return data
+
+    def seek(self, position: int) -> None:
+        if position < self._position:
+            raise tarfile.StreamError("its members overlap")
+        while position > self._position and self.read(min(position - self._position, 1 << 20)):
+            pass
+
+
 def add_tar(tree: Tree, stream: IO[bytes], budget: Budget) -> list[str]:
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 14) as archive:
+    with tarfile.TarFile(fileobj=cast(IO[bytes], _Forward(stream))) as archive:
         return add_members(tree, archive, budget)
 
 
