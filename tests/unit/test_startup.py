@@ -94,6 +94,12 @@ def test_the_modules_of_a_package(name, files, expected):
         (ImportError("_C.so: undefined symbol: nvmlDeviceGetFoo"), False),
         (RuntimeError("NVML Shared Library Not Found"), True),
         (RuntimeError("Found no NVIDIA driver on your system"), True),
+        (RuntimeError("No CUDA GPUs are available"), True),
+        (ImportError("The NVIDIA driver does not expose a usable CUDA device. See its page"), True),
+        (RuntimeError("kit requires an NVIDIA GPU"), True),
+        (OSError("A CUDA-enabled device is required"), True),
+        (ImportError("kit was not built with GPU support"), False),
+        (ImportError("failed to load the GPU kernels: undefined symbol: _ZN2at5other"), False),
     ],
 )
 def test_only_a_missing_gpu_excuses_a_gpu_package(error, is_excused):

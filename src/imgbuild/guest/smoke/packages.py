@@ -15,13 +15,20 @@ from .. import launcher
 from ..decide import Json
 
 NEEDS_GPU = 77  # an exit status
+_DEVICE = (
+    r"\b(GPUs?|(CUDA|NVIDIA)(-\w+)? (devices?|drivers?))\b"
+    r"(?![- ](support|build|version|kernel|lib|ext))"
+)
 _NO_GPU = re.compile(
-    "no NVIDIA driver|No CUDA GPUs|active drivers|libnvidia-|libnvcuvid|CUDA driver|no CUDA-capable"
+    rf"\b(no|not|cannot|unable|failed|requires?|needs?)\b[^.:\n]{{0,30}}{_DEVICE}"
+    rf"|{_DEVICE} (is |are |was )?(required|unavailable|not (found|available|detected))"
+    "|active drivers|libnvidia-|libnvcuvid|CUDA driver|no CUDA-capable"
     "|cudaErrorInsufficientDriver|CUDA_ERROR_NO_DEVICE|CUDA is not available|No CUDA runtime"
     "|Torch not compiled with CUDA|libcuda[.]so[.0-9]*: cannot|libcuda.so cannot"
     r"|NVML (Shared Library|driver)|Driver Not Loaded|initialize NVML|NVMLError",
     re.I,
 )
+_IN_IMAGE = re.compile("cannot import name|no attribute|undefined symbol|GLIBC|CXXABI")
 _PLAIN_LIBRARY = re.compile(r"(?!lib(cu|nv|nccl|npp))\S+: cannot open shared object")
 _FOR_OTHER_PYTHON = re.compile(r"\.cpython-(?!{}{}\D)".format(*sys.version_info))
 
@@ -60,7 +67,7 @@ def _is_for_want_of_a_gpu(error: BaseException) -> bool:
     if any(isinstance(each, ModuleNotFoundError) for each in (error, error.__cause__)):
         return False
     text = f"{type(error).__name__}: {error}"
-    return bool(_NO_GPU.search(text)) and not re.search("cannot import name|no attribute", text)
+    return bool(_NO_GPU.search(text)) and not _IN_IMAGE.search(text)
 
 
 def main(name: str) -> int:
