@@ -118,7 +118,8 @@ class Assembly:
     ) -> Made:
         recipe = self.writer.recipe(wheels, place)
         if not self.writer.known(recipe):
-            list(ThreadPoolExecutor(4).map(lambda w: self.writer.parts(w, recipe), wheels))
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(lambda wheel: self.writer.parts(wheel, recipe), wheels))
         written = self.writer.write(name, recipe)
         return Made(name, self.writer.layer(written), written.claims, identity)
 
