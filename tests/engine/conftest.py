@@ -96,11 +96,8 @@ def tiny_tag(tiny):
 
 
 @pytest.fixture(scope="session")
-def new_engine(client, base, tmp_path_factory):
-    archive = tmp_path_factory.mktemp("base") / "base.tar"
-    with archive.open("wb") as file:
-        file.writelines(client.api.get_image(base))
-    return lambda **options: PrivateEngine(archive, **options)
+def new_engine(base_archive):
+    return lambda **options: PrivateEngine(base_archive, **options)
 
 
 @pytest.fixture(autouse=True)

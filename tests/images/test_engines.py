@@ -1,8 +1,10 @@
 """One real image from each back end, and on each kind of engine. Nothing here runs on a GPU."""
 
+import re
 import shutil
 
 import pytest
+import requests
 
 from support.cli import Project, imgbuild
 from support.servers import PrivateEngine, Registry
@@ -22,10 +24,8 @@ def project(building, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def new_engine(client, base, tmp_path_factory):
-    archive = tmp_path_factory.mktemp("base") / "base.tar"
-    archive.write_bytes(b"".join(client.api.get_image(base)))
-    return lambda kind: PrivateEngine(archive, kind=kind)
+def new_engine(base_archive):
+    return lambda kind: PrivateEngine(base_archive, kind=kind)
 
 
 @pytest.fixture(scope="module")
@@ -53,12 +53,30 @@ def choices(image, driver, env):
     return [(done.out, done.err) for done in runs]
 
 
-def test_the_classic_builder_gives_the_same_image(project, new_engine, driver, tmp_path):
+def wheel_layers(name):
+    """The digests that a registry has for the layers of wheels."""
+    host, repository, tag = re.fullmatch("(.+?)/(.+):(.+)", name).groups()
+    accept = {"Accept": "application/vnd.docker.distribution.manifest.v2+json"}
+    address = f"http://{host}/v2/{repository}"
+    manifest = requests.get(f"{address}/manifests/{tag}", headers=accept).json()
+    history = requests.get(f"{address}/blobs/{manifest['config']['digest']}").json()["history"]
+    steps = (step.get("created_by", "") for step in history if not step.get("empty_layer"))
+    layers = zip(steps, manifest["layers"], strict=True)
+    ours = {step: layer["digest"] for step, layer in layers if step.startswith("imgbuild: ")}
+    return {step: digest for step, digest in ours.items() if step != "imgbuild: python"}
+
+
+def test_another_engine_builder_and_cache_give_the_same_image(
+    project, published, new_engine, driver, tmp_path
+):
     shutil.copytree(project.folder / "images", tmp_path / "images")
     with new_engine("overlay2") as engine:
-        other = Project(tmp_path, project.repository, env=project.env | engine.env).rows(ROW)
+        env = project.env | engine.env | {"IMGBUILD_CACHE": str(engine.folder / "cache")}
+        other = Project(tmp_path, f"{project.repository}-classic", env=env).rows(ROW)
         classic = other.run("build", "--builder=classic", "--locked").cell
         theirs = choices(classic["image"]["id"], driver, engine.env)
+        layers = wheel_layers(other.run("publish").cell["image"]["tags"][0])
+    assert len(layers) > 3 and layers == wheel_layers(published["gzip"])
     for key in ("archs", "packages", "stacks", "tests", "findings"):
         assert classic[key] == project.cell[key]
     assert choices(project.cell["image"]["id"], driver, {}) == theirs
@@ -70,6 +88,7 @@ def test_the_classic_builder_gives_the_same_image(project, new_engine, driver, t
     [
         ("containerd", "gzip"),
         ("containerd", "zstd"),
+        ("overlay2", "gzip"),
         ("podman", "gzip"),
         ("podman", "zstd"),
         ("host", "gzip"),

@@ -173,9 +173,9 @@ def small_disk(folder, size):
 class PrivateEngine:
     """A second engine, to kill, freeze or fill. It starts with nothing but the base."""
 
-    def __init__(self, base_archive, path=None, kind=None):
+    def __init__(self, base_archive, path=None, kind=None, inside=None):
         need_root()
-        self.folder = Path(tempfile.mkdtemp(prefix="engine"))  # short: it holds sockets
+        self.folder = Path(tempfile.mkdtemp(prefix="engine", dir=inside))  # short: it holds sockets
         self.env = {"DOCKER_HOST": f"unix://{self.folder}/docker.sock"}
         self.base_archive, self.path = base_archive, path
         self.kind = {"IMGBUILD_ENGINE": kind} if kind else {}
