@@ -219,6 +219,17 @@ def test_a_refusal_from_the_catalogue_downloads_nothing(world):
     assert not [path for path in world.index.asked if path.startswith("/files/")]
 
 
+@pytest.mark.parametrize(
+    ("name", "is_warned_of"), [("libcurand.so.10", False), ("libcusparse.so.12", True)]
+)
+def test_one_library_in_the_wheels_of_two_cudas(world, name, is_warned_of):
+    site = world.install(world.torch)
+    for folder in ("cu13", name[3:].partition(".")[0]):
+        (site / "nvidia" / folder / "lib").mkdir(parents=True, exist_ok=True)
+        (site / "nvidia" / folder / "lib" / name).write_bytes(library(soname=name))
+    assert ("present twice" in str(audit(site, "--arch=75", expect=0)["findings"])) == is_warned_of
+
+
 def test_a_jit_target_is_told_of_allow_jit(world):
     world.add("kit", "1", {"_C.so": library(fatbin((50,), (50,)))})
     assert "allow_jit" in world.check(1, packages=["kit"])["findings"][0]["fix"]

@@ -1,6 +1,5 @@
 """Dependency files as teams keep them."""
 
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
