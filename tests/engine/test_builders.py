@@ -146,6 +146,22 @@ def test_a_library_has_its_own_layer_and_changes_alone(client, project, tmp_path
     assert cells[0]["image"]["id"][7:19] in prune(project)
 
 
+def test_a_prune_frees_the_layers_of_a_removed_image(client, project, tmp_path, buildkit):
+    size = 7_654_321
+
+    def is_held():
+        return any(size <= record["Size"] < 1.03 * size for record in cache_records(Engine()))
+
+    binaries.wheel(tmp_path, "heavy", "1", {"heavy/table.bin": os.urandom(size)})
+    with Index(tmp_path) as index:
+        cell = project.rows({"packages": ["heavy"], "index": index.url}).run("build").cell
+    prune(project)
+    assert is_held()
+    client.images.remove(cell["image"]["tags"][0])
+    prune(project)
+    assert not is_held()
+
+
 def test_buildkit_is_refused_before_any_work_where_there_is_none(project, tmp_path):
     project.rows({})
     for options, env in (([], {"PATH": str(tmp_path)}), (["--network=team"], {})):
