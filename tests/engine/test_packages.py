@@ -137,3 +137,27 @@ def test_a_library_is_loaded_as_its_package_does_and_imports_share_a_process(pro
     failed = [test["name"] for test in cell["tests"] if test["status"] == "failed"]
     assert failed == ["import together"] and causes(cell) == ["symbol-clash"]
     assert "load imgbuild-engine" in [test["name"] for test in cell["tests"]]
+
+
+@pytest.mark.long
+def test_wheels_of_libraries_alone_as_rapids_has_them(project, tmp_path):
+    """One is loaded by a call, links a library of another, and brings a plug-in that cannot load."""
+    loader = """import ctypes, os
+def load_library():
+    here = os.path.dirname(__file__)
+    ctypes.CDLL(here + '/../nvidia/pack/lib64/libpack.so.5')"""
+    add(tmp_path, "table", library(WIDE, needed=["libpack.so.5"]), loader)
+    pack = {"nvidia/pack/lib64/libpack.so.5": library(soname="libpack.so.5")}
+    binaries.wheel(tmp_path, "imgbuild-pack", "1", pack)
+    files = {
+        f"nvidia/cufile/lib/{name}": library(soname=name, needed=needed)
+        for name, needed in (("libcufile.so.0", []), ("libcufile_rdma.so.1", ["libmlx5.so.1"]))
+    }
+    binaries.wheel(tmp_path, "nvidia-cufile-cu12", "1.99", files)
+    project.defaults = {"framework": "cuda", "version": "12.4", "archs": [50, 86]}
+    with Index(tmp_path) as index:
+        named = ["imgbuild-table", "imgbuild-pack", "nvidia-cufile-cu12==1.99"]
+        cell = project.rows({"packages": named, "index": index.url}).run("build").cell
+    statuses = {test["name"]: test["status"] for test in cell["tests"] if test["device"] == "cpu"}
+    assert statuses["load imgbuild-table"] == statuses["cuda-libraries"] == "passed"
+    assert not causes(cell, "warning")

@@ -129,6 +129,7 @@ def test_a_wrong_crc(tmp_path, method):
         ("one/table.txt", True),
         ("tests/a.py", False),
         ("README.md", False),
+        ("one/include/swig/headers.i", False),
         ("one/__init__.py", False),
     ],
 )

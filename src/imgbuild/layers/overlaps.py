@@ -1,5 +1,6 @@
 """Two wheels that have different files at one path."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 
@@ -8,6 +9,8 @@ from imgbuild.reference import sonames
 from imgbuild.scan.records import LITTER
 
 Claims = Mapping[str, Mapping[str, int]]  # for each package, its paths and their CRCs
+# Documents, and files for building against a package. No running program reads them.
+_NEVER_RUN = re.compile(r"(\.(md|rst|pyi|i|cmake|pc)|/(LICEN[CS]E|NOTICE|README)[^/]*)$")
 
 
 def _top(path: str) -> str | None:
@@ -34,7 +37,7 @@ def check(claims: Claims, optional: Collection[str]) -> None:
             continue
         for path, crc in paths.items():
             other, theirs = owners.setdefault(path, (name, crc))
-            if theirs == crc or not _top(path):
+            if theirs == crc or not _top(path) or _NEVER_RUN.search(path):
                 continue
             both = (paths, claims[other])
             if _top(path) in map(_main_folder, both) and not _starts_a_namespace(path, paths):

@@ -36,6 +36,7 @@ def launcher(cell: Cell, lock: Lock, audit: Audit) -> dict[str, Any]:
         if lib.path.startswith("/opt/cuda/")
         and (family := sonames.family(lib.name))
         and (not stack or family in ("cupti", "curand", "nccl"))
+        and not lib.name.startswith("libcufile_rdma")  # a plug-in, for hosts with InfiniBand
     }
     archs = stack.code.supports("measured", _EVERY_ARCH) if stack else required_archs(audit)
     table = decision_table(archs, cell.targets.allow_jit) if archs else None

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import traceback
+from contextlib import suppress
 from typing import List
 
 from .. import launcher
@@ -93,6 +94,9 @@ def main(name: str) -> int:
                 type(error).__name__, str(error).strip().split("\n")[0], sep=": ", file=sys.stderr
             )
             return NEEDS_GPU if not has_gpu and _is_for_want_of_a_gpu(error) else 1
+        if unloaded:  # a wheel of libraries alone, as RAPIDS has them, waits for this call
+            with suppress(Exception):
+                sys.modules[module].load_library()
     # Some load only as their package does it, after libraries that its Python finds.
     return int(not all([_loads(path, package) for path in unloaded]))  # noqa: C419
 
