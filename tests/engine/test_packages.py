@@ -140,13 +140,16 @@ def test_a_library_is_loaded_as_its_package_does_and_imports_share_a_process(pro
 
 
 @pytest.mark.long
-def test_wheels_of_libraries_alone_as_rapids_has_them(project, tmp_path):
-    """One is loaded by a call, links a library of another, and brings a plug-in that cannot load."""
+def test_libraries_are_found_as_rapids_and_paddle_expect(project, tmp_path):
+    """One is loaded by a call, and links another wheel's and OpenMP. A plug-in cannot load."""
     loader = """import ctypes, os
 def load_library():
     here = os.path.dirname(__file__)
-    ctypes.CDLL(here + '/../nvidia/pack/lib64/libpack.so.5')"""
-    add(tmp_path, "table", library(WIDE, needed=["libpack.so.5"]), loader)
+    ctypes.CDLL(here + '/../nvidia/pack/lib64/libpack.so.5')
+ctypes.CDLL('libcufile.so')"""
+    runpath = ["-Wl,--enable-new-dtags,-rpath,$ORIGIN"]  # so that Python does not lend it libgomp
+    code = library(WIDE, needed=["libpack.so.5", "libgomp.so.1"], flags=runpath)
+    add(tmp_path, "table", code, loader)
     pack = {"nvidia/pack/lib64/libpack.so.5": library(soname="libpack.so.5")}
     binaries.wheel(tmp_path, "imgbuild-pack", "1", pack)
     files = {

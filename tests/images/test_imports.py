@@ -33,7 +33,7 @@ def test_there_are_a_hundred():
 def test_each_imports_as_an_ordinary_user(building, framework, version):
     names = PACKAGES[framework, version].split()
     row = {"framework": framework, "version": version, "archs": [80], "packages": names}
-    row |= {"user": "app", "workdir": "/app", "apt": ["libgomp1"]}
+    row |= {"user": "app", "workdir": "/app"}
     with building(None, f"{framework}-{version}", row=row) as project:
         statuses = {test["name"]: test["status"] for test in project.cell["tests"]}
     assert {name: statuses.get(f"import {name}") for name in names} == dict.fromkeys(

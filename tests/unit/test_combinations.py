@@ -230,6 +230,16 @@ def test_one_library_in_the_wheels_of_two_cudas(world, name, is_warned_of):
     assert ("present twice" in str(audit(site, "--arch=75", expect=0)["findings"])) == is_warned_of
 
 
+def test_libraries_that_no_binary_names_are_added(world):
+    world.add("paddlepaddle-gpu", "2.6.2", {"libphi.so": library(WIDE)})
+    for family in ("cublas", "cufft", "curand", "cusolver", "cusparse"):
+        binaries.wheel(world.folder, f"nvidia-{family}-cu12", "12.4", {})
+    for version in ("8.9", "9.1"):
+        binaries.wheel(world.folder, "nvidia-cudnn-cu12", version, {})
+    world.project.rows({**CUDA, "packages": ["paddlepaddle-gpu"]}).run("lock")
+    assert world.project.locked()["nvidia-cudnn-cu12"] == "8.9"
+
+
 def test_a_jit_target_is_told_of_allow_jit(world):
     world.add("kit", "1", {"_C.so": library(fatbin((50,), (50,)))})
     assert "allow_jit" in world.check(1, packages=["kit"])["findings"][0]["fix"]

@@ -78,7 +78,8 @@ class Adjuster:
             ):
                 continue
             wants = facts.of(entry.name, entry.version).wants
-            for name in (*each.needs.having("absent"), *(f"lib{family}.so" for family in wants)):
+            wanted = (name if ".so" in name else f"lib{name}.so" for name in wants)
+            for name in (*each.needs.having("absent"), *wanted):
                 family = sonames.family(name)
                 comes_from_conda = self.choice.cuda.conda and not sonames.version(name)
                 if not family or major < 11 or comes_from_conda:
