@@ -240,6 +240,15 @@ def test_libraries_that_no_binary_names_are_added(world):
     assert world.project.locked()["nvidia-cudnn-cu12"] == "8.9"
 
 
+def test_a_package_under_a_linked_nvidia_folder_owns_its_kernels(world):
+    files = {"nvidia/kit/__init__.py": "", "nvidia/kit/libkit.so": library(NEW)}
+    site = world.install(world.torch, binaries.wheel(world.folder, "nvidia-dali-kit", "1", files))
+    (site / "nvidia").rename(world.folder / "env/wheels")
+    (site / "nvidia").symlink_to("../../../wheels")
+    found = audit(world.folder / "env", "--arch=75", "--require=nvidia-dali-kit", expect=1)
+    assert "nvidia-dali-kit" in required(found) and causes(found) == ["no-kernel-for-gpu"]
+
+
 def test_a_jit_target_is_told_of_allow_jit(world):
     world.add("kit", "1", {"_C.so": library(fatbin((50,), (50,)))})
     assert "allow_jit" in world.check(1, packages=["kit"])["findings"][0]["fix"]

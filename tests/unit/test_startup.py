@@ -79,6 +79,7 @@ def test_a_cause_outside_it(status, output):
         ("a-b", "a/_b/__init__.py a/_b/c.py a/b/__init__.py", ["a.b"]),
         ("six", "six.py tests/__init__.py tests/a.py", ["six"]),
         ("pillow", "PIL/__init__.py pillow.libs/libjpeg-1.so ../../../bin/x.py", ["PIL"]),
+        ("a-b-cuda120", "script.py a/b/__init__.py a/b/c.py", ["a.b"]),
         ("types-six", "six-stubs/__init__.pyi", []),
     ],
 )

@@ -48,7 +48,7 @@ def _canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _files(site: str, name: str) -> List[str]:
+def files_of(site: str, name: str) -> List[str]:
     for record in glob.glob(site + "/*.dist-info/RECORD"):
         if _canonical(os.path.basename(os.path.dirname(record)).split("-")[0]) == name:
             with open(record, encoding="utf-8", errors="replace", newline="") as file:
@@ -77,7 +77,9 @@ def modules_of(name: str, files: List[str], *, is_own: bool) -> List[str]:
     if is_own:
         return sorted({*named, *(m for m in rest if m.replace(".", "/") in packages)}) or rest[:1]
     public = [module for module in rest if "._" not in "." + module]
-    return named or sorted(public or rest, key=lambda module: module.count("."))[:1]
+    # nvidia-dali-cuda120 is nvidia.dali, and not one of the scripts that lie beside it.
+    begun = [module for module in public if name.startswith(_canonical(module) + "-")]
+    return named or sorted(begun or public or rest, key=lambda module: module.count("."))[:1]
 
 
 def _hidden_extension(site: str, files: List[str], module: str, origin: str) -> str:
@@ -114,7 +116,7 @@ def _scratch() -> IO[str]:
 
 def _python_package(package: Json) -> Json:
     site = sysconfig.get_path("purelib")
-    files = _files(site, package["name"])
+    files = files_of(site, package["name"])
     modules = modules_of(package["name"], files, is_own=package["is_own"])
     with _scratch() as report:
         command = [sys.executable, "-c", _IMPORT, str(report.fileno()), *modules]

@@ -1,5 +1,6 @@
 """What the launcher and the smoke tests are told of the image that they are in."""
 
+import re
 from typing import Any
 
 from imgbuild import frameworks
@@ -17,6 +18,8 @@ from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.needs import extends
 
 _EVERY_ARCH = (*tables.ARCHS, *tables.LATER_ARCHS)
+# Other names with an underscore are plug-ins, such as libcufile_rdma for hosts with InfiniBand.
+_ON_THE_PATH = re.compile(r"/opt/cuda/(.*/)?lib/(.*/)?lib(cudnn\w*|[A-Za-z]+)\.so[.0-9]*$")
 
 
 def required_archs(audit: Audit) -> dict[str, Support]:
@@ -33,10 +36,9 @@ def launcher(cell: Cell, lock: Lock, audit: Audit) -> dict[str, Any]:
     libraries |= {
         lib.soname or lib.name
         for lib in audit.tree.libraries()
-        if lib.path.startswith("/opt/cuda/")
+        if _ON_THE_PATH.match(lib.path)
         and (family := sonames.family(lib.name))
         and (not stack or family in ("cupti", "curand", "nccl"))
-        and not lib.name.startswith("libcufile_rdma")  # a plug-in, for hosts with InfiniBand
     }
     archs = stack.code.supports("measured", _EVERY_ARCH) if stack else required_archs(audit)
     table = decision_table(archs, cell.targets.allow_jit) if archs else None

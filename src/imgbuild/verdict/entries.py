@@ -85,15 +85,21 @@ def entries(tree: Tree) -> list[Artifact]:
     for number, (entry, root, owns) in enumerate(_owners(tree, python)):
         packages.append(entry)
         owner |= {(root, key): number for key in sets.unpack(owns)}
-    roots = {root for root, _ in owner}
+    # Where each root's files lie. In imgbuild's images its folder `nvidia` is a link.
+    places = {(f"{root}/", root, "") for root, _ in owner}
+    linked = {(tree.resolve(f"{root}/nvidia") + "/", root, "nvidia/") for _, root, _ in places}
+
+    def owners(path: str, among: set[tuple[str, str, str]]) -> list[int]:
+        keys = ((r, sets.key(s + path[len(p) :])) for p, r, s in among if path.startswith(p))
+        return [owner[key] for key in keys if key in owner]
+
     loose = 0 if tree.kind == "package" and len(packages) == 1 else len(packages)
     packages.append(Artifact(source="files", name=LOOSE, version="", whole=True))
     held: dict[int, list[Library]] = defaultdict(list)
     for library in tree.libraries():
         if library.path not in taken:
-            path = library.path
-            keys = ((r, sets.key(path[len(r) + 1 :])) for r in roots if path.startswith(f"{r}/"))
-            held[max((owner[key] for key in keys if key in owner), default=loose)].append(library)
+            found_in = owners(library.path, places) or owners(library.path, linked)
+            held[max(found_in, default=loose)].append(library)
     found = [replace(entry, libraries=tuple(held[n])) for n, entry in enumerate(packages)]
     return [of_framework(*each) for each in installs] + [
         entry for entry in found if entry.libraries or entry.source == "pypi"

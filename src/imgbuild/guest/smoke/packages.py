@@ -8,11 +8,12 @@ import importlib
 import os
 import re
 import sys
+import sysconfig
 import traceback
 from contextlib import suppress
 from typing import List
 
-from .. import launcher
+from .. import imports, launcher
 from ..decide import Json
 
 NEEDS_GPU = 77  # an exit status
@@ -84,7 +85,10 @@ def main(name: str) -> int:
     # A wheel's other top folders are often helpers that were never meant to be imported alone.
     stem = re.sub(r"\W", "_", name)
     named = [each for each in package["modules"] if stem.startswith(each.lower().lstrip("_"))]
-    for module in named or package["modules"]:
+    if package["modules"] and not named:
+        files = imports.files_of(sysconfig.get_path("purelib"), name)
+        named = imports.modules_of(name, files, is_own=False)
+    for module in named:
         try:
             importlib.import_module(module)
         except Exception as error:
