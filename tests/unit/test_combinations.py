@@ -249,6 +249,21 @@ def test_a_package_under_a_linked_nvidia_folder_owns_its_kernels(world):
     assert "nvidia-dali-kit" in required(found) and causes(found) == ["no-kernel-for-gpu"]
 
 
+def test_a_release_for_another_torch_that_only_a_row_tells_of(world):
+    for version in ("0.9.1", "0.12.0"):
+        world.add("torchcodec", version, {"_C.so": extension()})
+    cell = world.both(world.folder / "torchcodec-0.9.1-py3-none-any.whl", 75, expect=1)
+    assert causes(cell) == ["python-dependency"] and "torchcodec==0.12.0" in str(cell["findings"])
+
+
+def test_a_package_that_needs_a_newer_torch_steps_back(world):
+    binaries.torch_wheel(world.folder, "2.9.9", sass=(75,))
+    for version in ("0.17.0", "0.18.0"):
+        world.add("torchao", version, {"_C.so": extension(NEW)})
+    cell = world.check(0, version="2.9.9", packages=["torchao"])
+    assert "chose torchao 0.17.0" in cell["changes"][0]
+
+
 def test_a_jit_target_is_told_of_allow_jit(world):
     world.add("kit", "1", {"_C.so": library(fatbin((50,), (50,)))})
     assert "allow_jit" in world.check(1, packages=["kit"])["findings"][0]["fix"]

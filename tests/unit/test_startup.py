@@ -5,6 +5,9 @@ import pytest
 from imgbuild.diagnose.startup import fault_in_image
 from imgbuild.guest.imports import modules_of
 from imgbuild.guest.smoke.packages import _is_for_want_of_a_gpu
+from imgbuild.spec.expand import load
+from imgbuild.testing import import_test
+from support.cli import Project
 
 
 def traceback(error, frame="main"):
@@ -105,3 +108,14 @@ def test_the_modules_of_a_package(name, files, expected):
 )
 def test_only_a_missing_gpu_excuses_a_gpu_package(error, is_excused):
     assert _is_for_want_of_a_gpu(error) == is_excused
+
+
+@pytest.mark.parametrize(
+    ("said", "status"), [("what():  std::bad_alloc", "failed"), ("no CUDA device", "skipped")]
+)
+def test_an_import_that_aborts(tmp_path, said, status):
+    Project(tmp_path).rows({"framework": "torch", "version": "2.6.0", "archs": [75]})
+    (cell,) = load(tmp_path / "matrix.yaml").cells
+    package = {"name": "kit", "modules": ["kit"], "status": -6, "output": said}
+    ((test, _),) = import_test.results(cell, {"packages": [package]})
+    assert test.status == status and said in test.detail

@@ -8,7 +8,7 @@ from imgbuild.audit import locked_packages, own_layers
 from imgbuild.engine.client import EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
-from imgbuild.lock.lockfile import Lock, with_source_names
+from imgbuild.lock.lockfile import Lock, running_nvcc, with_source_names
 from imgbuild.model import Cell, Component, Finding, Stack, Versions
 from imgbuild.render import host
 from imgbuild.scan import contents
@@ -68,6 +68,8 @@ def _uncompiled(lock: Lock, judged: list[Judged], asked: Demands) -> Iterator[Fi
     packages = {each.entry.name: each for each in judged}
     for pin in lock.sources or ():
         package = packages.get(pin.name)
+        if running_nvcc([pin]):  # as DeepSpeed does, it compiles its source when that is used
+            continue
         if pin.has_cuda and pin.name not in asked.optional and not (package and package.code):
             yield Finding(
                 cause="cpu-only-build",

@@ -1,5 +1,6 @@
 """The import test: each package that the row names must import, as `user` in `workdir`."""
 
+import re
 import signal
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +12,7 @@ from imgbuild.support.text import clean, some_of
 
 COMMAND = ["/opt/conda/bin/python", "-I", "-m", "imgbuild_guest.imports"]
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
+_OF_GPUS = re.compile("cuda|gpu|nvidia|nvml|driver", re.I)  # C++ may abort for want of one
 
 
 def results(cell: Cell, report: dict[str, Any]) -> Iterator[tuple[TestResult, Finding | None]]:
@@ -64,6 +66,9 @@ def _fault(cell: Cell, package: dict[str, Any]) -> Finding | None:
     line = None
     if status == -signal.SIGSEGV:
         line = "it crashed with a segmentation fault"
+    elif status and -status in _CRASHES and not _OF_GPUS.search(package["output"][-500:]):
+        last = clean(package["output"]).strip().rpartition("\n")[2].strip()
+        line = f"it crashed with {signal.Signals(-status).name}: {last}".removesuffix(": ")
     elif status:
         line = fault_in_image(None, package["output"], is_traceback=True)
     fix = f"Add what it lacks to `packages` or `apt`. If it is unused, add `optional: [{name}]`."

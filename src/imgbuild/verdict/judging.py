@@ -183,6 +183,9 @@ def _beside(
     if not each.bundled:
         numpy = around.versions(entry).get("numpy")
         yield from together.old_numpy(entry, numpy, _severity(each.required or is_relied_on))
+    if not each.needs.symbols:
+        torch = around.versions(entry).get("torch")
+        yield from together.other_torch(entry, torch, _severity(each.required))
     if entry.framework and each.code:
         yield from together.old_cudnn(entry, around.cudnn(entry), _severity(each.required))
 

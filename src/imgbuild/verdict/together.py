@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from packaging.specifiers import SpecifierSet
+
 from imgbuild.model import AddPackage, Artifact, Finding, LeaveOut, SetCudnn, Severity
 from imgbuild.reference import facts, sonames
 from imgbuild.support import sets
@@ -103,6 +105,22 @@ def on_cards(versions: Mapping[str, str], cards: Sequence[str]) -> Iterator[Find
                 evidence=(f"releases {known.versions} do", known.source),
                 fix="Use a `version` that comes with a later release of it.",
                 package=name,
+            )
+
+
+def other_torch(package: Artifact, torch: str | None, severity: Severity) -> Iterator[Finding]:
+    """Where neither its metadata nor its symbols show which torch it is for."""
+    known, minor = facts.of(package.name, package.version), ".".join((torch or "").split(".")[:2])
+    for own, needed in known.torch_for.items() if torch else ():
+        is_meant = SpecifierSet(own).contains(package.version, prereleases=False)
+        if is_meant and not SpecifierSet(needed).contains(minor):
+            yield Finding(
+                cause="python-dependency",
+                severity=severity,
+                message=f"{package.name} {package.version} is for torch{needed}, and not {torch}",
+                evidence=(known.source,),
+                fix=f"Use the release of {package.name} that was made for this torch.",
+                package=package.name,
             )
 
 
