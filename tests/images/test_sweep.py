@@ -27,10 +27,13 @@ ROWS = {
 }
 # Warnings that are true. PyCUDA alone has no kernels: it compiles the user's.
 EXPECTED = {"pycuda": "unknown-build"}
+# What a package imports and does not ask for. A build rightly fails without it.
+UNDECLARED = {"paddlepaddle-gpu": ["setuptools"]}
 
 
 def row_of(text, packages):
-    return yaml.safe_load(text) | {"name": "swept", "packages": packages}
+    undeclared = [each for name in packages for each in UNDECLARED.get(name, ())]
+    return yaml.safe_load(text) | {"name": "swept", "packages": [*packages, *undeclared]}
 
 
 def noise(cell, package=None):

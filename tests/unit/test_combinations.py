@@ -264,6 +264,18 @@ def test_a_package_that_needs_a_newer_torch_steps_back(world):
     assert "chose torchao 0.17.0" in cell["changes"][0]
 
 
+def test_cusolver_is_held_back_to_its_cublas(world):
+    binaries.wheel(world.folder, "nvidia-cublas-cu12", "12.8.4.1", {})
+    for version in ("11.7.3.90", "11.7.5.82"):
+        newest = binaries.wheel(world.folder, "nvidia-cusolver-cu12", version, {})
+    named = ["nvidia-cublas-cu12", "nvidia-cusolver-cu12"]
+    assert "nvidia-cusolver-cu12<11.7.4" in world.check(0, packages=named)["changes"][0]
+    pinned = world.check(1, packages=[named[0], f"{named[1]}==11.7.5.82"])
+    site = world.install(world.torch, newest, *world.folder.glob("nvidia_cublas*"))
+    for found in (pinned, audit(site, "--arch=75", expect=1)):
+        assert causes(found) == ["cuda-library-mismatch"]
+
+
 def test_a_jit_target_is_told_of_allow_jit(world):
     world.add("kit", "1", {"_C.so": library(fatbin((50,), (50,)))})
     assert "allow_jit" in world.check(1, packages=["kit"])["findings"][0]["fix"]

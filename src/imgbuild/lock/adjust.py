@@ -15,7 +15,7 @@ from imgbuild.support.text import agree, listing, numbers
 from imgbuild.verdict.code import is_bindings
 from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.needs import extends
-from imgbuild.verdict.together import NUMPY_1
+from imgbuild.verdict.together import NUMPY_1, OLD_CUSOLVER, new_cusolver
 
 
 class Adjuster:
@@ -49,6 +49,9 @@ class Adjuster:
                 return replace(steering, limits=limits), [f"chose {NUMPY_1} for {name}"]
         if self.targets.cpu:
             return steering, []
+        if any(new_cusolver(found.around.versions())) and OLD_CUSOLVER not in steering.limits:
+            limits = (*steering.limits, OLD_CUSOLVER)
+            return replace(steering, limits=limits), [f"chose {OLD_CUSOLVER}, for its cuBLAS"]
         cudnn = found.around.versions().get("nvidia-cudnn-cu12", "0")
         limit = f"nvidia-cudnn-cu12<{CUDNN_DROPS_OLD_GPUS}"
         is_too_new = self._has_old_gpu() and numbers(cudnn) >= numbers(CUDNN_DROPS_OLD_GPUS)

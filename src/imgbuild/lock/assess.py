@@ -223,6 +223,7 @@ def assess(around: InLock) -> tuple[Assessment, list[Judged]]:
     found, judged = judging.judge(ours, entries, around, around.demands, "predicted", around.cuda)
     findings = [*choice.assessment.findings, *found.findings, *_cpu_build_beside(choice, pins)]
     findings += together.nvidia_overwrites(around.versions(), around.cuda)
+    findings += together.new_cusolver(around.versions())
     findings += together.on_cards(around.versions(), choice.targets.cards)
     packages, archs = found.packages, found.archs
     if choice.cuda.from_base:

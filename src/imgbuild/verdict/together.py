@@ -16,6 +16,7 @@ from imgbuild.verdict.judge import Demands, cudnn_fits
 from imgbuild.verdict.problems import subject
 from imgbuild.verdict.required import requirement
 
+OLD_CUSOLVER = "nvidia-cusolver-cu12<11.7.4"
 NUMPY_1 = "numpy<2"
 
 
@@ -91,6 +92,19 @@ def nvidia_overwrites(versions: Mapping[str, str], cuda: str | None) -> Iterator
                 package=drop,
                 remedy=LeaveOut((drop,)),
             )
+
+
+def new_cusolver(versions: Mapping[str, str]) -> Iterator[Finding]:
+    """Its wheel asks for any cuBLAS: https://github.com/jax-ml/jax/issues/29042"""
+    cublas, cusolver = (versions.get(f"nvidia-{name}-cu12") for name in ("cublas", "cusolver"))
+    if cublas and cusolver and numbers(cublas) < (12, 9) and numbers(cusolver) >= (11, 7, 4):
+        yield Finding(
+            cause="cuda-library-mismatch",
+            severity="error",
+            message=f"cuSOLVER {cusolver} does not load beside cuBLAS {cublas}",
+            evidence=("it needs cublasSetEnvironmentMode, which came with cuBLAS 12.9",),
+            fix=f"Install `{OLD_CUSOLVER}`.",
+        )
 
 
 def on_cards(versions: Mapping[str, str], cards: Sequence[str]) -> Iterator[Finding]:

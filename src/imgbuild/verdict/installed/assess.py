@@ -94,6 +94,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     findings += assessment.findings
     for versions in around.environments.values() if around.installed else ():
         findings += together.nvidia_overwrites(versions, cuda)
+        findings += together.new_cusolver(versions)
         findings += together.on_cards(versions, demands.cards)
     if not demands.archs:
         findings += _all_unknown(packages)
