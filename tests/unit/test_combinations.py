@@ -233,7 +233,8 @@ def test_one_library_in_the_wheels_of_two_cudas(world, name, is_warned_of):
 def test_libraries_that_no_binary_names_are_added(world):
     world.add("paddlepaddle-gpu", "2.6.2", {"libphi.so": library(WIDE)})
     for family in ("cublas", "cufft", "curand", "cusolver", "cusparse"):
-        binaries.wheel(world.folder, f"nvidia-{family}-cu12", "11.6", {})
+        release = "12.4" if family == "cublas" else "11.6"
+        binaries.wheel(world.folder, f"nvidia-{family}-cu12", release, {})
     for version in ("8.9", "9.1"):
         binaries.wheel(world.folder, "nvidia-cudnn-cu12", version, {})
     world.project.rows({**CUDA, "packages": ["paddlepaddle-gpu"]}).run("lock")
