@@ -129,6 +129,8 @@ def test_a_wrong_crc(tmp_path, method):
         ("one/table.txt", True),
         ("tests/a.py", False),
         ("README.md", False),
+        ("one/LICENSE", False),
+        ("one/LICENSES.py", True),
         ("one/include/swig/headers.i", False),
         ("one/__init__.py", False),
     ],

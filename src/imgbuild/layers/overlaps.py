@@ -10,7 +10,7 @@ from imgbuild.scan.records import LITTER
 
 Claims = Mapping[str, Mapping[str, int]]  # for each package, its paths and their CRCs
 # Documents, and files for building against a package. No running program reads them.
-_NEVER_RUN = re.compile(r"(\.(md|rst|pyi|i|cmake|pc)|/(LICEN[CS]E|NOTICE|README)[^/]*)$")
+_NEVER_RUN = re.compile(r"(\.(md|rst|pyi|i|cmake|pc)|/(LICEN[CS]E|NOTICE|README)(\.txt)?)$")
 
 
 def _top(path: str) -> str | None:

@@ -24,7 +24,7 @@ _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LEVEL = 1  # zlib's, since ISA-L's output can depend on the CPU
 
-# It is given all of a layer but the bytes that are copied from an archive, and where those lie.
+# Takes a layer's outline, to hash it: its own bytes, and the offset of each copied member.
 Outline = Callable[[bytes], object]
 
 

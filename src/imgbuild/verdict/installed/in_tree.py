@@ -75,7 +75,8 @@ class InTree:
         is_cuda = sonames.family(name)
         # Python code often loads a library of its own environment by its path.
         home = _environment(library.path) + "/" if "-packages/" in library.path else "/"
-        nvidia = self.tree.resolve(f"{package.file.rpartition('/')[0]}/nvidia") + "/"  # a link
+        # In imgbuild's images, site-packages/nvidia is a link that leads out of the environment.
+        nvidia = self.tree.resolve(f"{package.file.rpartition('/')[0]}/nvidia") + "/"
         for path in self.loader.anywhere(name):
             is_usable = path.startswith((home, nvidia)) and "/stubs/" not in path
             if is_usable and (found := self.loader.library(path)):
