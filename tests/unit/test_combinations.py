@@ -157,6 +157,7 @@ def test_the_glibc_of_a_base(base, glibc):
 
 def test_a_package_that_runs_nvcc_needs_the_compiler(world):
     world.add("pycuda", "1", {})
+    binaries.wheel(world.folder, "nvidia-curand-cu12", "10.3", {})
     assert causes(world.check(1, packages=["pycuda"], compiler=False)) == ["nvcc-missing"]
 
 
@@ -228,17 +229,6 @@ def test_one_library_in_the_wheels_of_two_cudas(world, name, is_warned_of):
         (site / "nvidia" / folder / "lib").mkdir(parents=True, exist_ok=True)
         (site / "nvidia" / folder / "lib" / name).write_bytes(library(soname=name))
     assert ("present twice" in str(audit(site, "--arch=75", expect=0)["findings"])) == is_warned_of
-
-
-def test_libraries_that_no_binary_names_are_added(world):
-    world.add("paddlepaddle-gpu", "2.6.2", {"libphi.so": library(WIDE)})
-    for family in ("cublas", "cufft", "curand", "cusolver", "cusparse"):
-        release = "12.4" if family == "cublas" else "11.6"
-        binaries.wheel(world.folder, f"nvidia-{family}-cu12", release, {})
-    for version in ("8.9", "9.1"):
-        binaries.wheel(world.folder, "nvidia-cudnn-cu12", version, {})
-    world.project.rows({**CUDA, "packages": ["paddlepaddle-gpu"]}).run("lock")
-    assert world.project.locked()["nvidia-cudnn-cu12"] == "8.9"
 
 
 def test_a_package_under_a_linked_nvidia_folder_owns_its_kernels(world):

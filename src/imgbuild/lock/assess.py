@@ -19,7 +19,7 @@ from imgbuild.verdict import cpu_image, judging, problems, required, together
 from imgbuild.verdict.judge import unknown, worst
 from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.kernels import is_vendor_decider
-from imgbuild.verdict.needs import Presence
+from imgbuild.verdict.needs import Presence, linked_cuda
 
 
 class InLock:
@@ -76,7 +76,7 @@ class InLock:
             found, wanted = self._conda.get("cudnn"), sonames.major(name)
         else:
             names = (n for lib in package.libraries for n in (*lib.needed, *lib.opens))
-            wanted = sonames.cuda_of([name]) or sonames.cuda_of(names) or ""
+            wanted = sonames.cuda_of([name]) or linked_cuda(package) or sonames.cuda_of(names) or ""
             found = self._conda.get("cudatoolkit") if sonames.family(name) in sonames.CORE else None
         return found if found and agree(found.version, wanted) else None
 

@@ -27,6 +27,7 @@ class Demands(Targets):
     required: frozenset[str] = frozenset()
     extras: frozenset[tuple[str, str]] = frozenset()  # a required package, and an extra of it
     optional: frozenset[str] = frozenset()
+    without: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from imgbuild.reference import facts, tables
 from imgbuild.reference.cards import label
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict import code as codes
-from imgbuild.verdict import glibc, needs, parts, problems, required, together
+from imgbuild.verdict import glibc, needs, parts, problems, required, together, wants
 from imgbuild.verdict.judge import Code, Demands, unknown, worst
 from imgbuild.verdict.needs import Needs, Surroundings
 
@@ -88,6 +88,7 @@ def judge(
     findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
     findings += together.overwrites([*(each.entry for each in frameworks), *others], demands)
     findings += _without_gpu_code(others, every, around, demands)
+    findings += _without_wanted_libraries(others, rest, around, demands, cuda)
     overall = worst(
         [package.archs for package in listed if package.required] or [unknown(archs, basis)]
     )
@@ -188,6 +189,23 @@ def _beside(
         yield from together.other_torch(entry, torch, _severity(each.required))
     if entry.framework and each.code:
         yield from together.old_cudnn(entry, around.cudnn(entry), _severity(each.required))
+
+
+def _without_wanted_libraries(
+    entries: Sequence[Artifact],
+    judged: Sequence[Judged],
+    around: Surroundings,
+    demands: Demands,
+    cuda: str | None,
+) -> Iterator[Finding]:
+    by_name = {each.entry.name: each for each in judged}
+    for entry in entries:
+        if facts.of(entry.name, entry.version).wants and entry.name not in demands.optional:
+            each = by_name.get(entry.name) or Judged(entry=entry, code=None)
+            severity = _severity(each.required or entry.name in demands.required)
+            absent = dict.fromkeys(wants.absent(entry, each.needs, around, demands), severity)
+            built_for = wants.cuda_of(entry, each.needs) or cuda
+            yield from problems.no_cuda_libraries(entry, absent, built_for, around)
 
 
 def _without_gpu_code(

@@ -81,6 +81,12 @@ def extends(libraries: Iterable[Library]) -> str | None:
     return None
 
 
+def linked_cuda(package: Artifact) -> str | None:
+    """The CUDA whose libraries it links, if that is one CUDA."""
+    cudas = {sonames.cuda_of(library.needed) for library in package.libraries} - {None}
+    return cudas.pop() if len(cudas) == 1 else None
+
+
 class _Reader:
     def __init__(self, package: Artifact, around: Surroundings, cuda: str | None) -> None:
         self.package, self.around, self.cuda = package, around, cuda
@@ -108,7 +114,11 @@ class _Reader:
         return found
 
     def opened(self, roots: Iterable[Library], families: Sequence[str]) -> dict[str, Presence]:
-        """Names that differ only in their version are alternatives, and any one will do."""
+        """Names that differ only in their version are alternatives.
+
+        The package opens the one of the CUDA that it links. If it links none, any will do.
+        """
+        linked = linked_cuda(self.package)
         groups: dict[str, dict[str, Presence]] = defaultdict(dict)
         for library in (each for root in roots for each in self.closure(root)):
             # NVIDIA's own libraries name many that they do not need. cuDNN's parts it does need.
@@ -118,10 +128,10 @@ class _Reader:
                 if sonames.family(name) in families and (ours or is_part) and name not in self.own:
                     groups[name.partition(".so")[0]][name] = self.presence(library, name)
 
-        def rank(item: tuple[str, Presence]) -> tuple[bool, bool, tuple[int, ...]]:
+        def rank(item: tuple[str, Presence]) -> tuple[bool, bool, bool, tuple[int, ...]]:
             name, presence = item
-            is_ours = agree(sonames.cuda_of([name]) or "0", self.cuda or "")
-            return presence != "absent", is_ours, numbers(name)
+            cuda = sonames.cuda_of([name]) or "0"
+            return cuda == linked, presence != "absent", agree(cuda, self.cuda or ""), numbers(name)
 
         return dict(max(group.items(), key=rank) for group in groups.values())
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from imgbuild import frameworks
 from imgbuild.model import AddApt, Artifact, Finding, Severity
@@ -45,20 +45,8 @@ def of_needs(
     framework = extends(package.libraries)
     pattern = frameworks.ALL[framework].linked_as if framework else "(?!)"
     ours = [name for name in absent if re.match(pattern, name)]
-    for is_cudnn, group in itertools.groupby(sorted(cuda, key=_is_cudnn), _is_cudnn):
-        names = list(group)
-        other = next(filter(None, map(around.instead_of, names)), None)
-        major = numbers(sonames.cuda_of(needs.cuda) or "12")[0]
-        wheels = {sonames.wheel_name(sonames.WHEELS[str(sonames.family(n))], major) for n in names}
-        yield Finding(
-            cause="cudnn-mismatch" if is_cudnn else "cuda-library-mismatch",
-            severity=fatal if required or needs.linked.keys() & names else "warning",
-            message=f"{who} needs {listing(names[:3])}, which the image lacks",
-            evidence=(f"the image has {other} instead",) if other else (),
-            fix=f"Use a release of {package.name} that was built for {other}."
-            if other
-            else f"Install {listing(sorted(wheels))}; `imgbuild matrix lock` adds such libraries.",
-        )
+    severity = {name: fatal if required or name in needs.linked else "warning" for name in cuda}
+    yield from no_cuda_libraries(package, severity, sonames.cuda_of(needs.cuda), around)
     if ours:
         yield Finding(
             cause="python-dependency",
@@ -91,6 +79,27 @@ def of_needs(
                 for name, count in list(lacking.items())[:3]
             ),
             fix=f"Use the release of {package.name} that was built for this {framework}.",
+        )
+
+
+def no_cuda_libraries(
+    package: Artifact, absent: Mapping[str, Severity], cuda: str | None, around: Surroundings
+) -> Iterator[Finding]:
+    for is_cudnn, group in itertools.groupby(sorted(absent, key=_is_cudnn), _is_cudnn):
+        names = list(group)
+        other = next(filter(None, map(around.instead_of, filter(sonames.version, names))), None)
+        major = numbers(cuda or "12")[0]
+        wheels = {sonames.wheel_name(sonames.WHEELS[str(sonames.family(n))], major) for n in names}
+        yield Finding(
+            cause="cudnn-mismatch" if is_cudnn else "cuda-library-mismatch",
+            severity="error" if "error" in map(absent.get, names) else "warning",
+            message=f"{subject(package)} needs {listing(names[:3])}, which the image lacks",
+            evidence=(f"the image has {other} instead",) if other else (),
+            fix=f"Use a release of {package.name} that was built for {other}."
+            if other
+            else f"Install {listing(sorted(wheels))}. `imgbuild matrix lock --upgrade` adds such "
+            "libraries, unless a pin or a constraint rules them out.",
+            package=package.name,
         )
 
 

@@ -37,6 +37,7 @@ def demands(wanted: Requirements, targets: Targets) -> Demands:
         required=required_names(wanted),
         extras=frozenset(extras),
         optional=frozenset(wanted.packages.optional),
+        without=frozenset(wanted.packages.without),
     )
 
 

@@ -1,0 +1,35 @@
+"""The CUDA libraries that a package loads only once it computes, so that no import misses them."""
+
+from collections.abc import Iterator
+
+from imgbuild.model import Artifact, Library
+from imgbuild.reference import facts, sonames
+from imgbuild.support.text import numbers
+from imgbuild.verdict.judge import Demands
+from imgbuild.verdict.needs import Needs, Surroundings, linked_cuda
+
+
+def names(package: Artifact) -> Iterator[str]:
+    """Each has the version that the package links, if any part of it does."""
+    linked = {sonames.family(n): n for library in package.libraries for n in library.needed}
+    for each in facts.of(package.name, package.version).wants:
+        yield each if ".so" in each else linked.get(each, f"lib{each}.so")
+
+
+def cuda_of(package: Artifact, needs: Needs) -> str | None:
+    return linked_cuda(package) or sonames.cuda_of(needs.cuda) or package.built_for.cuda
+
+
+def absent(package: Artifact, needs: Needs, around: Surroundings, demands: Demands) -> list[str]:
+    """Those that the image lacks, but for any that `needs` has or the row leaves out."""
+    if numbers(cuda_of(package, needs) or "11") < (11,):
+        return []  # the facts are those of its builds for CUDA 11 and later
+    known = (*needs.cuda, *(library.name for library in package.libraries))
+    settled = {sonames.family(name) for name in known}
+    settled |= {f for f in sonames.WHEELS for w in demands.without if sonames.is_wheel_of(w, f)}
+    opener = Library(path=package.file)
+    return [
+        name
+        for name in names(package)
+        if sonames.family(name) not in settled and around.find(package, opener, name) == "absent"
+    ]
