@@ -9,6 +9,7 @@ _M_ARENA_MAX = -8
 
 def main() -> None:
     gc.set_threshold(50_000)  # imports make many objects and little garbage
+    sys.setswitchinterval(0.0005)  # a thread that inflates waits this long after each chunk
     # glibc gives each thread a heap of its own, and each would keep the most that it ever held.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 2)

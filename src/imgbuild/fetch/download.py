@@ -51,7 +51,7 @@ def _chunks(remote: Remote) -> Iterator[bytes]:
         with remote.path.open("rb") as file:
             yield from iter(lambda: file.read(1 << 20), b"")
         return
-    with reaching(remote.file), Session() as session, session.get(remote.url, stream=True) as reply:
+    with reaching(remote.file), Session().get(remote.url, stream=True) as reply:
         reply.raise_for_status()
         yield from reply.iter_content(1 << 20)
 

@@ -46,8 +46,8 @@ def _is_valid(filename: str) -> bool:
 
 
 def _read_page(index: Index, name: str) -> list[_File]:
-    with reaching(f"{name} from {index.public}"), settings.Session() as session:
-        reply = session.get(index.page(name), headers={"Accept": pypi_simple.ACCEPT_ANY})
+    with reaching(f"{name} from {index.public}"):
+        reply = settings.Session().get(index.page(name), headers={"Accept": pypi_simple.ACCEPT_ANY})
         # PyTorch's index answers 403 for what it lacks.
         is_pytorchs = re.search("/(cu[0-9]+|cpu)/", index.page(name))
         if reply.status_code == 404 or (is_pytorchs and reply.status_code == 403):

@@ -3,6 +3,7 @@
 import netrc
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -72,14 +73,20 @@ def mirror_env() -> dict[str, str]:
     return {name: value for name, value in env.items() if value}
 
 
+@cache
+def _connections(process: int) -> HTTPAdapter:
+    """Shared, since each new one reads all the certificates again, which takes 50 ms."""
+    retry = Retry(total=2, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
+    return HTTPAdapter(max_retries=retry)
+
+
 class Session(requests.Session):
-    """Three tries, a deadline, and the host's certificates."""
+    """Three tries, a deadline, and the host's certificates. It needs no closing."""
 
     def __init__(self) -> None:
         super().__init__()
-        retry = Retry(total=2, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
         for scheme in ("http://", "https://"):
-            self.mount(scheme, HTTPAdapter(max_retries=retry))
+            self.mount(scheme, _connections(os.getpid()))
 
     def request(self, *args: Any, **options: Any) -> requests.Response:
         options["timeout"] = options.get("timeout") or (10, 120)
