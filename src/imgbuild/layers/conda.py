@@ -29,6 +29,14 @@ from imgbuild.render.layout import CondaLayer
 from imgbuild.support import cancel
 from imgbuild.support.cache import Lease
 
+# What a Python that only compiles bytecode has no use for.
+_NOT_FOR_COMPILING = (
+    *("share", "include", "bin/*-ld", "lib/*.a", "lib/*tcl*", "lib/*tk*", "lib/*sqlite*"),
+    *(f"lib/lib{name}*" for name in ("crypto", "ssl", "stdc++", "icu", "gomp", "ncurses")),
+    *(f"lib/python3*/{name}" for name in ("test", "site-packages", "ensurepip", "idlelib")),
+    *(f"lib/python3*/{name}" for name in ("config-*", "lib2to3", "pydoc_data", "tkinter")),
+)
+
 
 def _remote(pin: Pin) -> Remote:
     file, sha256 = str(pin.file), pin.sha256[0]
@@ -88,6 +96,7 @@ def host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
             return None
         with lease.scratch() as scratch:
             _install(remotes, scratch / "python", str(home), here, lease)
+            _remove(scratch / "python", _NOT_FOR_COMPILING)
             lease.keep(scratch / "python", home)
     try:
         subprocess.run([home / "bin/python", "-ISc", ""], check=True, capture_output=True)
@@ -118,14 +127,19 @@ def _is_source(name: str, path: Path) -> bool:
     return bytecode.is_source(name) and not path.is_symlink() and path.is_file()
 
 
-def _tidy(folder: Path, left_out: Sequence[str]) -> None:
-    """conda's records hold the mirror's address and the date. What scanners read is kept."""
-    patterns = (*left_out, "CACHEDIR.TAG", "conda-meta/history", "lib/python3*/**/__pycache__")
+def _remove(folder: Path, patterns: Sequence[str]) -> None:
     for path in [path for pattern in patterns for path in folder.glob(pattern)]:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
+
+
+def _tidy(folder: Path, left_out: Sequence[str]) -> None:
+    """conda's records hold the mirror's address and the date. What scanners read is kept."""
+    _remove(
+        folder, (*left_out, "CACHEDIR.TAG", "conda-meta/history", "lib/python3*/**/__pycache__")
+    )
     for record in folder.glob("conda-meta/*.json"):
         about = dict(zip(("name", "version", "build"), record.stem.rsplit("-", 2), strict=True))
         record.write_text(json.dumps(about) + "\n", encoding="utf-8")

@@ -72,7 +72,7 @@ class Blobs:
         return stored
 
     def layer(self, stored: Stored, *, as_plain: bool = False) -> Layer | None:
-        """None if its file has gone. An engine takes a plain tar faster than a packed one."""
+        """None if its file has gone."""
         path = self.lease.entry("blobs", stored.digest.partition(":")[2])
         if not path.exists():
             return None

@@ -15,7 +15,7 @@ from imgbuild.layers import bytecode, conda, stream
 from imgbuild.layers.contents import Records
 from imgbuild.layers.members import Member, broken, members_of
 from imgbuild.layers.spools import Spools
-from imgbuild.layers.stored import STORED, Blobs, damaged
+from imgbuild.layers.stored import STORED, Blobs, Stored, damaged
 from imgbuild.layers.stream import Outline, Part
 from imgbuild.layers.wheels import Fetcher, Package
 from imgbuild.lock.lockfile import Lock
@@ -27,6 +27,9 @@ from imgbuild.support.once import Once
 
 _making = Once[None]()  # so that cells with a layer in common write it once
 _installing_python = threading.Lock()
+# An engine takes a plain tar faster, and keeps a packed one in less room. It gets one of conda's
+# layers plain from this size.
+_PLAIN_FROM = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -78,10 +81,13 @@ class Writer:
         python = self.python() if has_python else None
         key = ("conda", plan.prefix, [pin.sha256 for pin in plan.pins], plan.left_out, bool(python))
 
+        def layer_of(stored: Stored) -> Layer | None:
+            return self.blobs.layer(stored, as_plain=stored.size >= _PLAIN_FROM)
+
         def known() -> Layer | None:
             stored = self.records.get(key, STORED)
             is_read = stored and self.records.contents(stored.diff_id)
-            return self.blobs.layer(stored, as_plain=True) if stored and is_read else None
+            return layer_of(stored) if stored and is_read else None
 
         with _making.turn(repr(key)):
             if not self.anew and (found := known()):
@@ -91,7 +97,7 @@ class Writer:
                 conda.gzip_of(plan, self.subdir, python, self.minor, self.lease)
             )
             self.records.put(key, STORED, stored)
-        layer = self.blobs.layer(stored, as_plain=True)
+        layer = layer_of(stored)
         assert layer
         return layer
 
