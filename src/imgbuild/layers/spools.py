@@ -3,6 +3,7 @@
 Inflating it a second time would take longer. The engine checks its digest, so nothing here does.
 """
 
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import IO
 from imgbuild.oci.layer import chunks_of
 
 _MOST = 2 << 30  # no more is begun while this much waits for a slow engine
+_ROOM = 6 << 30  # nor with less than this free
 
 
 class Spools:
@@ -21,7 +23,8 @@ class Spools:
 
     def holding(self, key: object, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """The same chunks. They are held only once they have all come."""
-        if sum(size for _, size in list(self._held.values())) >= _MOST:
+        waiting = sum(size for _, size in list(self._held.values()))
+        if waiting >= _MOST or shutil.disk_usage(self._folder).free < _ROOM:
             yield from chunks
             return
         file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
