@@ -9,7 +9,6 @@ import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,7 +22,7 @@ from imgbuild.engine.load import load
 from imgbuild.layers import overlaps
 from imgbuild.layers.stored import Stored
 from imgbuild.layers.wheels import Package
-from imgbuild.layers.writer import Recipe, Writer
+from imgbuild.layers.writer import Writer
 from imgbuild.lock.lockfile import Pin
 from imgbuild.oci.layer import Layer
 from imgbuild.render.layout import CondaLayer, Place, WheelLayer
@@ -44,7 +43,6 @@ class Made:
     layer: Layer
     claims: overlaps.Claims = field(default_factory=dict)  # empty unless it holds wheels
     identity: str = ""  # stands for it, whatever was edited in a project's own Python files
-    recipe: Recipe | None = None
 
 
 class Assembly:
@@ -57,14 +55,6 @@ class Assembly:
         self._sdists: list[Package] = []
 
     def run(self) -> EngineImage:
-        with closing(self.writer.spools):
-            self._add_locked()
-            self._add_compiled()
-            claims = {name: paths for each in self.made for name, paths in each.claims.items()}
-            overlaps.check(claims, self.job.cell.requirements.packages.optional)
-            return self._load()
-
-    def _add_locked(self) -> None:
         with (
             ThreadPoolExecutor(4) as self._fetching,
             ThreadPoolExecutor(max(1, min(4, (os.cpu_count() or 1) // 2))) as self._writing,
@@ -75,6 +65,10 @@ class Assembly:
             finally:
                 for pool in (self._fetching, self._writing, self._others):
                     pool.shutdown(wait=False, cancel_futures=True)
+        self._add_compiled()
+        claims = {name: paths for each in self.made for name, paths in each.claims.items()}
+        overlaps.check(claims, self.job.cell.requirements.packages.optional)
+        return self._load()
 
     def release(self) -> None:
         """Once an image is built on the layers. After a failure they stay, for the next try."""
@@ -127,7 +121,7 @@ class Assembly:
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(lambda wheel: self.writer.parts(wheel, recipe), wheels))
         written = self.writer.write(name, recipe)
-        return Made(name, self.writer.layer(written), written.claims, identity, recipe)
+        return Made(name, self.writer.layer(written), written.claims, identity)
 
     def _load_as_ready(self, pending: list[Future[list[Made]]]) -> None:
         while pending:
@@ -181,7 +175,6 @@ class Assembly:
             config = config | {"rootfs": rootfs, "history": [*history, *ours]}
             name, before = f"{self.side.name}-{uuid.uuid4().hex[:8]}", self.image
             self.image = replace(load(self._engine, config, layers, name), tags=(name,))
-            self.writer.spools.drop(each.recipe for each in self.made)
             self.side.listen(Created(self.image.id))
             if self._loaded:
                 self._engine.remove(before.tags[0])

@@ -14,7 +14,6 @@ from imgbuild.errors import Unavailable
 from imgbuild.layers import bytecode, conda, stream
 from imgbuild.layers.contents import Records
 from imgbuild.layers.members import Member, broken, members_of
-from imgbuild.layers.spools import Spools
 from imgbuild.layers.stored import STORED, Blobs, Stored, damaged
 from imgbuild.layers.stream import Outline, Part
 from imgbuild.layers.wheels import Fetcher, Package
@@ -62,7 +61,6 @@ class Writer:
         self.fetcher, self.lock, self.subdir, self.say, self.anew = fetcher, lock, subdir, say, anew
         self.records: Records = fetcher.records
         self.lease, self.blobs = self.records.lease, Blobs(self.records)
-        self.spools = Spools(files.cache_dir("leases"))
         self.release, self.minor = lock.versions()["python"], fetcher.python
         self._python, self._parts = Once[Path | None](), Once[list[Part]]()
 
@@ -118,8 +116,9 @@ class Writer:
             self.say(f"writing the layer {name}")
             by_wheel = {wheel.name: self.parts(wheel, recipe) for wheel in recipe.wheels}
             outline = sha256()
-            tar = joined(stream.plain(self._every_part(recipe), outline.update))
-            diff_id, size = self.records.read(self.spools.holding(recipe, tar))
+            diff_id, size = self.records.read(
+                stream.plain(self._every_part(recipe), outline.update)
+            )
             claims = {n: {m.path: m.crc for m in parts[0].members} for n, parts in by_wheel.items()}
             hashes = self._bytecode_hashes(recipe)
             found = Written(recipe, diff_id, size, claims, hashes, outline.hexdigest())
@@ -139,11 +138,9 @@ class Writer:
             if outline.hexdigest() != written.outline:
                 raise self._damaged(written)
 
-        def plain() -> Iterator[bytes]:
-            return self.spools.take(written.recipe) or made(stream.plain)
-
+        plain, gzip = partial(made, stream.plain), partial(made, stream.gzip)
         blob = Blob(digest=written.diff_id, size=written.size, media_type=PLAIN, chunks=plain)
-        return Layer(diff_id=written.diff_id, blob=blob, gzip=partial(made, stream.gzip))
+        return Layer(diff_id=written.diff_id, blob=blob, gzip=gzip)
 
     def _check_archives(self, written: Written) -> None:
         for wheel in written.recipe.wheels:
