@@ -29,6 +29,7 @@ REPORTS = [
     ("cuda 12.4", "cupy-cuda12x==13.4.1", "RTX 5090", ["error no-kernel-for-gpu"]),
     ("cuda 12.8", "cupy-cuda12x==13.4.1", "RTX 5090", []),
 ]
+TOOLKIT = ("cublas", "cufft", "curand", "cusolver", "cusparse")
 
 
 def about(holder, name):
@@ -52,6 +53,8 @@ def test_check_and_audit_give_the_reported_outcome(tmp_path, stack, package, hos
     wanted = [package, f"torch=={cell['resolved']}"]
     if framework == "cuda":
         wanted[1:] = [f"nvidia-cuda-{n}-cu{version[:2]}=={version}.*" for n in ("nvrtc", "runtime")]
+        wanted += (f"nvidia-{each}-cu{version[:2]}" for each in TOOLKIT)
+        wanted += [f"nvidia-cudnn-cu{version[:2]}<9"] if "paddle" in name else []
     if "bitsandbytes" in name and framework == "cuda":
         return  # only a framework tells an audit its CUDA, and that build is on PyTorch's index
     site = tmp_path / "lib/python3.10/site-packages"

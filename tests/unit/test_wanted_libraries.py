@@ -40,8 +40,8 @@ def cupy(world):
     return world.add("cupy-cuda12x", "13.6.0", files)
 
 
-def errors(found):
-    return " ".join(f["message"] for f in found["findings"] if f["severity"] == "error")
+def said(found, severity):
+    return " ".join(f["message"] for f in found["findings"] if f["severity"] == severity)
 
 
 def test_libraries_that_no_binary_names_are_added(world, toolkit):
@@ -52,7 +52,7 @@ def test_libraries_that_no_binary_names_are_added(world, toolkit):
     assert world.project.locked()["nvidia-cudnn-cu12"] == "8.9"
     site = world.install(paddle, *toolkit.values())
     (site / "paddlepaddle_gpu-2.6.2.dist-info/INSTALLER").write_text("pip")
-    assert causes(audit(site, "--arch=75", expect=1)) == ["cudnn-mismatch"]
+    assert "needs libcudnn.so.8, which" in said(audit(site, "--arch=75", expect=0), "warning")
 
 
 def test_a_library_that_cannot_be_added_fails_the_row(world, cupy, toolkit):
@@ -61,20 +61,21 @@ def test_a_library_that_cannot_be_added_fails_the_row(world, cupy, toolkit):
     toolkit["cufft"].unlink()
     world.project.env["UV_CACHE_DIR"] += "-new"
     cell = world.check(1, **row)
-    assert causes(cell) == ["cuda-library-mismatch"] and "libcufft.so.11" in errors(cell)
+    assert causes(cell) == ["cuda-library-mismatch"] and "libcufft.so.11" in said(cell, "error")
     world.check(0, **row, without=["nvidia-cufft-cu12"])
 
 
 @pytest.mark.parametrize("lacking", [None, "cusolver", "cudart"])
-def test_an_audit_misses_each(world, cupy, toolkit, lacking):
+def test_an_audit_of_a_folder_warns_of_each(world, cupy, toolkit, lacking):
     site = world.install(cupy, *(wheel for family, wheel in toolkit.items() if family != lacking))
     (site / "cupy_cuda12x-13.6.0.dist-info/INSTALLER").write_text("pip")
-    found = audit(site, "--arch=75", expect=int(bool(lacking)))
-    assert (f"needs lib{lacking}.so" in errors(found)) == bool(lacking)
+    warnings = said(audit(site, "--arch=75", expect=0), "warning")  # its machine may have them
+    assert ("which the image lacks" in warnings) == bool(lacking)
+    assert not lacking or f"needs lib{lacking}.so" in warnings
 
 
 def test_only_the_nvrtc_of_the_cuda_that_it_links_will_do(world, cupy, toolkit):
     toolkit["nvrtc"] = nvidia(world, "nvidia-cuda-nvrtc", "nvrtc", "13.0")
     site = world.install(cupy, *toolkit.values())
     (site / "cupy_cuda12x-13.6.0.dist-info/INSTALLER").write_text("pip")
-    assert "needs libnvrtc.so.12" in errors(audit(site, "--arch=75", expect=1))
+    assert "needs libnvrtc.so.12" in said(audit(site, "--arch=75", expect=1), "error")

@@ -25,7 +25,7 @@ from imgbuild.verdict.needs import Presence, linked_cuda
 class InLock:
     """What surrounds a package in a lock. NVIDIA's wheels are known by their names alone."""
 
-    installed = True
+    installed = is_whole = True
 
     def __init__(
         self,

@@ -202,7 +202,8 @@ def _without_wanted_libraries(
     for entry in entries:
         if facts.of(entry.name, entry.version).wants and entry.name not in demands.optional:
             each = by_name.get(entry.name) or Judged(entry=entry, code=None)
-            severity = _severity(each.required or entry.name in demands.required)
+            is_required = each.required or entry.name in demands.required
+            severity = _severity(is_required and around.is_whole)
             absent = dict.fromkeys(wants.absent(entry, each.needs, around, demands), severity)
             built_for = wants.cuda_of(entry, each.needs) or cuda
             yield from problems.no_cuda_libraries(entry, absent, built_for, around)

@@ -26,6 +26,10 @@ class Surroundings(Protocol):
         """False for a lone wheel, whose needs are expected to come from elsewhere."""
 
     @property
+    def is_whole(self) -> bool:
+        """False for a folder too, since its machine may have more."""
+
+    @property
     def glibc(self) -> Glibc: ...
 
     @property

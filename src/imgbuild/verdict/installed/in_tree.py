@@ -26,8 +26,9 @@ class InTree:
     def __init__(self, loader: Loader, stacks: Sequence[FoundStack]) -> None:
         self.loader, self.tree, self.stacks = loader, loader.tree, stacks
         markers = self.tree.texts(r"\.dist-info/INSTALLER$|-packages/[^/]+/METADATA$|/conda-meta/")
+        self.is_whole = self.tree.kind == "image"
         # A wheel, even unpacked, is only a part.
-        self.installed = self.tree.kind == "image" or (
+        self.installed = self.is_whole or (
             self.tree.kind == "folder" and any(True for _ in markers)
         )
         self._exports: dict[str, set[int]] = {}
