@@ -125,6 +125,18 @@ def test_each_fault_gives_its_finding(client, sound, files, fault):
     ]
 
 
+def test_a_library_that_a_package_loads_only_to_compute(client, sound, tmp_path):
+    kernels = {"paddle/libphi.so": library(binaries.fatbin((70, 80)))}
+    wheel = binaries.wheel(tmp_path, "paddlepaddle-gpu", "2.6.2", kernels)
+    steps = f"COPY . /more/\nRUN {PIP} /more/*.whl"
+    image = derive(client, sound.id, steps, {wheel.name: wheel.read_bytes()})
+    options = ["--arch=80", "--require=paddlepaddle-gpu", "--json"]
+    found = imgbuild("audit", image.id, *options, expect=1).json
+    image.remove()
+    assert causes(found) == ["cuda-library-mismatch"]
+    assert "needs libcurand.so, which the image lacks" in str(found["findings"])
+
+
 def test_the_loaders_cache_counts(client, sound):
     steps = f"RUN mv {SITE}/nvidia/cublas /opt && echo /opt/cublas/lib >/etc/ld.so.conf.d/x.conf && ldconfig"
     image = derive(client, sound.id, steps)
