@@ -54,7 +54,7 @@ def test_check_and_audit_give_the_reported_outcome(tmp_path, stack, package, hos
     if framework == "cuda":
         wanted[1:] = [f"nvidia-cuda-{n}-cu{version[:2]}=={version}.*" for n in ("nvrtc", "runtime")]
         wanted += (f"nvidia-{each}-cu{version[:2]}" for each in TOOLKIT)
-        wanted += [f"nvidia-cudnn-cu{version[:2]}<9"] if "paddle" in name else []
+        wanted += ["nvidia-cudnn-cu11<9", "numpy<2"] if "paddle" in name else []
     if "bitsandbytes" in name and framework == "cuda":
         return  # only a framework tells an audit its CUDA, and that build is on PyTorch's index
     site = tmp_path / "lib/python3.10/site-packages"

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from imgbuild.errors import CellFailed
 from imgbuild.fetch import store
-from imgbuild.layers import overlaps, stream
+from imgbuild.layers import bytecode, conda, overlaps, stream
 from imgbuild.layers.members import members_of
 from imgbuild.render.layout import Place
 from imgbuild.support import cache
@@ -191,3 +191,19 @@ with Lease() as lease, lease.scratch() as folder:
     with cache.Lease():
         pass
     assert not list(home.glob("leases/*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("minor", ["3.6", "3.14"])
+def test_the_oldest_and_newest_python_compile_bytecode(minor):
+    class Lock:
+        conda = ()
+
+        def versions(self):
+            return {"python": minor}
+
+    source = "# coding: shift_jis\n名 = '\\N{EM DASH}'"
+    with cache.Lease() as lease:
+        python = conda.host_python(Lock(), "another-platform", lease)
+        made = dict(bytecode.compiled(python, minor, [("/a/b.py", source.encode("shift_jis"))]))
+    assert list(made) == [f"/a/__pycache__/b.cpython-{minor.replace('.', '')}.pyc"]
