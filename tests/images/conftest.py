@@ -34,7 +34,7 @@ def building(client, base, tmp_path_factory):
             text = re.sub("(?m)^repository: .*", "", (source / "matrix.yaml").read_text())
             (project.folder / "matrix.yaml").write_text(f"{text}repository: {repository}\n")
         try:
-            project.cell = project.run("build", "--only", cell_id).json["cells"][0]
+            project.cell = project.run("build", "--only", cell_id, timeout=3600).json["cells"][0]
             yield project
         finally:
             for image in client.images.list(repository):

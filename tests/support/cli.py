@@ -77,11 +77,11 @@ def _checked(status, out, err, expect):
     return Done(status, out, err)
 
 
-def imgbuild(*arguments, cwd=None, env=None, expect=0, stdin=None):
+def imgbuild(*arguments, cwd=None, env=None, expect=0, stdin=None, timeout=1500):
     env = env or {}
     if any(name.startswith(("PYTHON", "LC_", "LANG")) for name in env):  # read as Python starts
-        return finish(start(*arguments, cwd=cwd, env=env), expect, stdin)
-    done = forked.run(list(map(str, arguments)), cwd, {**os.environ, **env}, stdin, timeout=1500)
+        return finish(start(*arguments, cwd=cwd, env=env), expect, stdin, timeout)
+    done = forked.run(list(map(str, arguments)), cwd, {**os.environ, **env}, stdin, timeout)
     return _checked(*done, expect)
 
 
@@ -110,11 +110,9 @@ class Project:
         env = {**self.env, **(env or {})}
         return start("matrix", command, "--json", *options, cwd=self.folder, env=env)
 
-    def run(self, command, *options, expect=0, env=None):
+    def run(self, command, *options, env=None, **rest):
         env = {**self.env, **(env or {})}
-        return imgbuild(
-            "matrix", command, "--json", *options, cwd=self.folder, env=env, expect=expect
-        )
+        return imgbuild("matrix", command, "--json", *options, cwd=self.folder, env=env, **rest)
 
     def write(self, files):
         for name, text in files.items():
