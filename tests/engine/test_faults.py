@@ -117,12 +117,12 @@ def test_no_engine_no_context_and_no_base(project):
 
 
 @pytest.mark.long
-def test_an_engine_that_stalls_or_dies(project, new_engine, index):
+def test_an_engine_that_stalls_or_dies(project, new_engine):
     with new_engine() as engine:
-        project.env |= {**engine.env, "UV_INDEX": index.url}
-        project.rows({"name": "a"}, {"name": "b", "packages": ["imgbuild-extra"]}, {"name": "c"})
+        project.env |= engine.env
+        project.rows({"name": "a"}, {"name": "b", "run": ["sleep 10"]}, {"name": "c"})
         build = project.start("build", "--jobs=1")
-        until_said(build, "b-2.6.0")
+        until_said(build, "building: run")
         engine.process.kill()
         engine.process.wait()
         done = finish(build, 3)
@@ -131,7 +131,7 @@ def test_an_engine_that_stalls_or_dies(project, new_engine, index):
 
         engine.start()
         build = project.start("build", "--jobs=1", env={"IMGBUILD_SILENCE_TIMEOUT": "5"})
-        until_said(build, "b-2.6.0")
+        until_said(build, "building: run")
         engine.process.send_signal(signal.SIGSTOP)
         try:
             assert "silent" in finish(build, 3).json["error"]

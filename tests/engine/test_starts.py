@@ -153,9 +153,9 @@ def test_what_a_run_line_does_to_the_locked_packages(client, project):
     assert six == [("1.15.0", False)]
 
 
-def test_a_step_that_prints_only_progress_is_not_silent(project):
-    line = (
-        f"for n in $(seq 24); do printf '\\r%s of 24' $n; sleep 0.5; done # {os.urandom(4).hex()}"
-    )
-    project.rows({"run": [line]}).run("build", env={"IMGBUILD_SILENCE_TIMEOUT": "8"})
+@pytest.mark.parametrize("builder", ["auto", "classic"])
+def test_a_step_may_be_quiet_or_print_only_progress(project, builder):
+    line = f"sleep 10; for n in $(seq 24); do printf '\\r%s of 24' $n; done # {os.urandom(4).hex()}"
+    env = {"IMGBUILD_SILENCE_TIMEOUT": "8"}
+    project.rows({"run": [line]}).run("build", f"--builder={builder}", env=env)
     assert "24 of 24" in (project.folder / ".imgbuild/logs/torch-2.6.0.log").read_text()

@@ -7,8 +7,6 @@ import os
 import re
 import subprocess
 import tempfile
-import threading
-import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,11 +19,12 @@ from typing import Any
 from imgbuild.build.backend import Entries, too_long
 from imgbuild.build.events import BuildError, Listener, Output
 from imgbuild.engine.client import Engine
+from imgbuild.engine.pulse import while_it_answers
 from imgbuild.render import folder
 from imgbuild.render.archive import EPOCH
 from imgbuild.render.plan import Step
 from imgbuild.support import cancel, files
-from imgbuild.support.limits import deadline, timeout
+from imgbuild.support.limits import deadline
 from imgbuild.support.text import clean
 
 # A missing file, image or secret is "not found" too, but under its own name.
@@ -165,29 +164,23 @@ def watch(
         stderr=subprocess.STDOUT,
         start_new_session=True,  # `docker buildx` is two processes
     )
-    heard, silent, ended = time.monotonic(), threading.Event(), threading.Event()
 
     def kill() -> None:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, 9)
 
-    def listen_for_silence() -> None:
-        while not ended.wait(0.5):
-            if time.monotonic() - heard > timeout("SILENCE"):
-                silent.set()
-                kill()
-
-    threading.Thread(target=listen_for_silence, daemon=True).start()
     with process:
         try:
-            with cancel.stopped_by(kill), deadline("BUILD", kill) as expired:
+            with (
+                cancel.stopped_by(kill),
+                deadline("BUILD", kill) as expired,
+                while_it_answers(kill) as silent,
+            ):
                 assert process.stdout
                 for line in process.stdout:
-                    heard = time.monotonic()
                     follower.read(line.decode(errors="replace").rstrip())
                 process.wait()
         finally:
-            ended.set()
             kill()
     if expired.is_set():
         raise too_long()

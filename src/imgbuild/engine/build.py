@@ -8,6 +8,7 @@ from docker.auth import AuthConfig
 from docker.errors import APIError, StreamParseError
 
 from imgbuild.engine.client import Engine
+from imgbuild.engine.pulse import while_it_answers
 from imgbuild.model import Platform
 from imgbuild.support.limits import deadline, timeout
 from imgbuild.support.text import clean
@@ -54,12 +55,19 @@ def building(
                 timeout=timeout("SILENCE"),
             )
             engine.api.params = {}
-            with engine.streaming() as reply, deadline("BUILD", reply.raw.shutdown) as expired:
+            with (
+                engine.streaming() as reply,
+                deadline("BUILD", reply.raw.shutdown) as expired,
+                while_it_answers(reply.raw.shutdown) as silent,
+            ):
+                engine.api._disable_socket_timeout(engine.api._get_raw_response_socket(reply))
                 try:
                     yield events
                 finally:
                     if expired.is_set():
                         raise too_long()
+                    if silent.is_set():
+                        raise engine.silent()
         except APIError as error:
             if error.status_code == 400:
                 raise Refusal(clean(str(error.explanation))) from error

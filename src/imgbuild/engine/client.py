@@ -122,7 +122,7 @@ class Engine:
             raise self.gone() from error
 
     def silent(self) -> ImgbuildError:
-        fix = "Restart it; if a step is only slow, raise IMGBUILD_SILENCE_TIMEOUT."
+        fix = "Restart it; if it is only slow, raise IMGBUILD_SILENCE_TIMEOUT."
         return Halt(f"the engine at {self.endpoint} was silent for {timeout('SILENCE')} s", fix)
 
     def gone(self) -> ImgbuildError:
