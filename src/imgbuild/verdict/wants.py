@@ -1,4 +1,4 @@
-"""The CUDA libraries that a package loads only once it computes, so that no import misses them."""
+"""The CUDA libraries that a package loads only when it computes. An import works without them."""
 
 from collections.abc import Iterator
 
