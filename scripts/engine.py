@@ -14,6 +14,8 @@ def attempt(action: str, *args: str) -> bool:
             client.images.get(args[0])
         elif action == "pull":
             client.images.pull(args[0])
+        elif action == "unpack":
+            client.containers.create(args[0], ["true"]).remove()
         elif action == "import":
             repository, tag = args[1].split(":")
             query = {"fromSrc": "-", "repo": repository, "tag": tag, "platform": args[2]}
@@ -21,7 +23,7 @@ def attempt(action: str, *args: str) -> bool:
                 client.api.post(f"{client.api.base_url}/images/create", params=query, data=archive)
             client.images.get(args[1])
     except (DockerException, OSError) as error:
-        if action == "import":  # to the others, "no" is an ordinary answer
+        if action in ("import", "unpack"):  # to the others, "no" is an ordinary answer
             print(error, file=sys.stderr)
         return False
     return True

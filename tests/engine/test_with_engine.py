@@ -48,11 +48,10 @@ def test_a_half_deleted_engine_is_named_and_the_fix_works(home):
     assert not (state / "pid").exists(), "--stop returned while the engine was running"
 
     daemon = state / "data/containerd/daemon"
-    shutil.rmtree(daemon / "io.containerd.content.v1.content")
     (daemon / "io.containerd.snapshotter.v1.overlayfs/metadata.db").unlink()
     refused = with_engine(home, "true")
     assert refused.returncode == 3, refused.stderr
-    assert "failed to unpack image" in refused.stderr
+    assert "cannot make a container of the base image" in refused.stderr
     assert f"make engine-stop && rm -r {state}" in refused.stderr
 
     with_engine(home, "--stop")
