@@ -81,8 +81,7 @@ class Adjuster:
             ):
                 continue
             wants = facts.of(entry.name, entry.version).wants
-            wanted = (name if ".so" in name else f"lib{name}.so" for name in wants)
-            for name in (*each.needs.having("absent"), *wanted):
+            for name in (*each.needs.having("absent"), *wants):
                 family = sonames.family(name)
                 comes_from_conda = self.choice.cuda.conda and not sonames.version(name)
                 if not family or major < 11 or comes_from_conda:

@@ -21,7 +21,7 @@ class Facts:
     crashes_on: list[str] = field(default_factory=list)  # cards, as cards.toml names them
     last_driver: int | None = None  # it fails on later branches
     nearest_cuda: bool = False  # with no library for the framework's CUDA, it takes a near one
-    wants: list[str] = field(default_factory=list)  # CUDA families or sonames that it loads late
+    wants: list[str] = field(default_factory=list)  # the CUDA libraries that it loads late
     torch_for: dict[str, str] = field(default_factory=dict)  # the torch that its releases need
     compiles: bool = False  # it compiles at run time; locks of imgbuild 0.1 do not say so
     nvcc: Literal["always", "sometimes"] | None = None  # whether it runs nvcc to use a GPU

@@ -13,7 +13,7 @@ def names(package: Artifact) -> Iterator[str]:
     """Each has the version that the package links, if any part of it does."""
     linked = {sonames.family(n): n for library in package.libraries for n in library.needed}
     for each in facts.of(package.name, package.version).wants:
-        yield each if ".so" in each else linked.get(each, f"lib{each}.so")
+        yield each if sonames.version(each) else linked.get(sonames.family(each), each)
 
 
 def cuda_of(package: Artifact, needs: Needs) -> str | None:
