@@ -86,9 +86,9 @@ class Tester:
         request = None if mode == "cpu" or is_cpu else self.containers.gpu_request(self.image)
         require_gpus(request, "auto" if is_cpu else mode)
         with ThreadPoolExecutor(1) as pool:
-            imports = pool.submit(self._imports)
-            tests = [*self._smoke("cpu"), *imports.result()]
-        tests += [*self._start(), *self._own(network)]
+            beside = pool.submit(lambda: [*self._imports(), *self._start()])
+            smoke, users = self._smoke("cpu"), list(self._own(network))
+            tests = [*smoke, *beside.result(), *users]
         if is_emulated:
             self.explained = {replace(t, emulated=True): f for t, f in self.explained.items()}
             tests = [replace(test, emulated=True) for test in tests]
