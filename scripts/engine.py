@@ -12,18 +12,12 @@ def attempt(action: str, *args: str) -> bool:
         client = docker.from_env(timeout=10 if action == "ping" else 300)
         if action == "has":
             client.images.get(args[0])
-        elif action == "pull":
+        elif action in ("pull", "try-pull"):
             client.images.pull(args[0])
         elif action == "unpack":
             client.containers.create(args[0], ["true"]).remove()
-        elif action == "import":
-            repository, tag = args[1].split(":")
-            query = {"fromSrc": "-", "repo": repository, "tag": tag, "platform": args[2]}
-            with open(args[0], "rb") as archive:  # docker-py's own call takes no platform
-                client.api.post(f"{client.api.base_url}/images/create", params=query, data=archive)
-            client.images.get(args[1])
     except (DockerException, OSError) as error:
-        if action in ("import", "unpack"):  # to the others, "no" is an ordinary answer
+        if action in ("pull", "unpack"):  # to the others, "no" is an ordinary answer
             print(error, file=sys.stderr)
         return False
     return True
