@@ -8,7 +8,6 @@ import sys
 import threading
 from contextlib import contextmanager
 
-import docker
 import requests
 
 from benchmarks.measure import IMGBUILD, run
@@ -25,12 +24,10 @@ RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install --cert /ca.pem --no-c
 class Bench:
     def __init__(self, work, registry, kind):
         self.work, self.registry, self.kind, self.heap = work, registry, kind, 0
-        self.archive = work / "base.tar"
-        self.archive.write_bytes(b"".join(docker.from_env().api.get_image(BASE)))
 
     def engine(self):
         os.sync()  # so that one measurement does not pay for the writes of the last
-        return PrivateEngine(self.archive, kind=self.kind)
+        return PrivateEngine(BASE, kind=self.kind)
 
     def by_hand(self, engine):
         """Its time on BuildKit, and its name."""

@@ -50,10 +50,3 @@ def client():
 @pytest.fixture(scope="session")
 def base(client):
     return os.environ.get("IMGBUILD_BASE", "debian:bookworm-slim")
-
-
-@pytest.fixture(scope="session")
-def base_archive(client, base, tmp_path_factory):
-    archive = tmp_path_factory.mktemp("base") / "base.tar"
-    archive.write_bytes(b"".join(client.api.get_image(base)))
-    return archive

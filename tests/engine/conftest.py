@@ -10,20 +10,23 @@ import pytest
 from imgbuild.build.choice import choose
 from imgbuild.engine.client import Engine
 from support import binaries
+from support.bases import copy_with_label
 from support.cli import Project, wait_until
-from support.containers import derive
 from support.servers import PrivateEngine, Registry
+from support.skips import engine_lacks
 
 OWNER = uuid.uuid4().hex[:8]
 OURS = {"label": f"imgbuild.tests={OWNER}"}
 
 
 @pytest.fixture(scope="session")
-def base(client, base):
-    """The base with a label, which all that this process builds or runs inherits."""
-    name = f"imgbuild-test-base:{OWNER}"
-    derive(client, base, f"LABEL {OURS['label']}").tag(*name.split(":"))
-    yield name
+def base(client, base, tmp_path_factory):
+    """The base, pulled as an index, with a label that all this process builds or runs inherits."""
+    with Registry(tmp_path_factory.mktemp("base")) as registry:
+        name = f"{registry.host}/library/debian:{OWNER}"
+        copy_with_label(base, name, {"imgbuild.tests": OWNER})
+        client.images.pull(name)
+        yield name
     for image in client.api.images(filters=OURS, quiet=True):  # newest first
         with suppress(docker.errors.APIError):
             client.images.remove(image, force=True)
@@ -66,7 +69,7 @@ def has_buildkit():
 def builder(request, has_buildkit, monkeypatch):
     """Runs a test on each back end."""
     if request.param == "buildkit" and not has_buildkit:
-        pytest.skip("this engine has no BuildKit, or buildx is not installed")
+        engine_lacks("this engine has no BuildKit, or buildx is not installed")
     monkeypatch.setenv("IMGBUILD_BUILDER", request.param)
     return request.param
 
@@ -96,8 +99,8 @@ def tiny_tag(tiny):
 
 
 @pytest.fixture(scope="session")
-def new_engine(base_archive):
-    return lambda **options: PrivateEngine(base_archive, **options)
+def new_engine(base):
+    return lambda **options: PrivateEngine(base, **options)
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ from support import binaries
 from support.cli import causes, finish, imgbuild, wait_until
 from support.containers import output, saved
 from support.servers import PASSWORD, Index
+from support.skips import engine_lacks
 from support.turns import prune
 
 CLASSIC_IS_LONG = pytest.mark.parametrize(
@@ -25,7 +26,7 @@ CLASSIC_IS_LONG = pytest.mark.parametrize(
 @pytest.fixture
 def buildkit(has_buildkit, monkeypatch):
     if not has_buildkit:
-        pytest.skip("this engine has no BuildKit, or buildx is not installed")
+        engine_lacks("this engine has no BuildKit, or buildx is not installed")
     monkeypatch.setenv("IMGBUILD_BUILDER", "buildkit")
 
 

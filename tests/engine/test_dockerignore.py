@@ -7,11 +7,10 @@ import re
 import shutil
 import subprocess
 
-import pytest
-
 from imgbuild.engine.client import context_name
 from imgbuild.errors import BadInput
 from imgbuild.render.user_files import Chooser
+from support.skips import engine_lacks
 
 FOLDERS = ["", "a/", "b.pem/", "a/b/", "a/a/", "A/", "a/b/a b/"]
 FILES = ["x.pem", ".pem", "ab", "X.PEM", "a+b", "é", "[a]"]
@@ -35,7 +34,7 @@ def listing(folder):
 
 def test_we_take_the_files_that_buildkit_takes(has_buildkit, tmp_path):
     if not has_buildkit:
-        pytest.skip("this engine has no BuildKit, or buildx is not installed")
+        engine_lacks("this engine has no BuildKit, or buildx is not installed")
     chance = random.Random(21)
 
     def line():

@@ -7,12 +7,11 @@ import subprocess
 import pytest
 
 from imgbuild.engine.client import Engine
-from imgbuild.engine.containers import Containers
 from imgbuild.model import AMD64, ARM64
 from support import binaries
 from support.cli import Project, causes, imgbuild
 from support.containers import output, said, shell
-from support.servers import Index, Registry
+from support.servers import Index, PrivateEngine, Registry
 
 CELL, CPU_CELL, RELEASE = "app-2.6.0", "app-cpu-2.6.0", "--release=1.2.3"
 ROWS = (
@@ -22,13 +21,9 @@ ROWS = (
 
 
 @pytest.fixture(scope="module")
-def fleet(make_project, client, base, tmp_path_factory):
+def fleet(make_project, tmp_path_factory):
     """Built and published by two runners with a folder each, as 1.2.3."""
     engine, folder = Engine(), tmp_path_factory.mktemp("fleet")
-    arm = engine.image("imgbuild-local-base:bookworm-arm64", ARM64)
-    if not arm or Containers(engine, platform=ARM64).run(arm.id, ["true"]).status:
-        pytest.skip("no Arm base runs here; `make test` provides one")
-    engine.tag(arm.id, *f"{base}-arm64".split(":"))
     binaries.torch_wheel(folder, "2.6.0+standin", tag="py3-none-manylinux_2_28_x86_64")
     for platform in (AMD64, ARM64):
         binaries.cpu_torch_wheel(folder, platform)
@@ -49,7 +44,7 @@ def fleet(make_project, client, base, tmp_path_factory):
             published = runner.run("publish", RELEASE, f"--platform={platform}")
             runs.append((built, published, registry.tags()))
         yield first, second, registry, runs
-    for name in (*engine.names(first.repository), f"{base}-arm64"):
+    for name in engine.names(first.repository):
         engine.remove(name)
 
 
@@ -64,6 +59,9 @@ def test_the_tags_move_only_once_every_platform_has_passed(fleet):
     assert after[CELL] == after["1.2.3"] == after["stable"] == joined.cell["image"]["digest"]
     listed = registry.manifest("1.2.3").json()["manifests"]
     assert [each["platform"]["architecture"] for each in listed] == ["amd64", "arm64"]
+    # Quay refuses Docker's manifests in an OCI index.
+    assert "docker.distribution.manifest.list" in registry.manifest("1.2.3").json()["mediaType"]
+    assert all("docker.distribution.manifest.v2" in each["mediaType"] for each in listed)
     assert "layers" in registry.manifest("1.2.3-cpu").json()
 
 
@@ -110,6 +108,20 @@ def test_pick_audit_and_run_know_the_platform(fleet, client):
     assert audit["platform"] == ARM64 and audit["stacks"][0]["version"] == "2.6.0+cpu"
     done = imgbuild("run", repository, "python", "-c", "import torch.version as v; print(v.cuda)")
     assert f"picked {CPU_CELL}" in done.err and done.out == "None\n"
+
+
+def test_a_tag_of_two_platforms_is_pulled_run_and_audited(fleet, base):
+    name = f"{fleet[0].repository}:1.2.3"
+    with PrivateEngine(base) as engine:
+        for platform in (AMD64, ARM64):
+            engine.client.images.pull(name, platform=platform)
+            chosen = f"--platform={platform}"
+            done = imgbuild("run", chosen, name, "uname", "-m", env=engine.env)
+            assert done.out == f"{platform.machine}\n"
+            assert (
+                imgbuild("audit", name, chosen, "--json", env=engine.env).json["platform"]
+                == platform
+            )
 
 
 def test_the_report_of_all_runners_has_a_table_of_tags(fleet):

@@ -8,6 +8,7 @@ import pytest
 from support import binaries
 from support.cli import causes, imgbuild
 from support.containers import output
+from support.skips import engine_lacks
 
 START = "ARG IMGBUILD_IMAGE\nFROM ${IMGBUILD_IMAGE} AS runtime\n"
 STAGES = """ARG IMGBUILD_IMAGE
@@ -120,7 +121,7 @@ def test_what_it_breaks_is_refused(project, steps, cause, said):
 def test_the_layers_prove_its_descent(project, base, has_buildkit):
     """Only the builder knows what this FROM names."""
     if not has_buildkit:
-        pytest.skip("only BuildKit defines BUILDARCH")
+        engine_lacks("only BuildKit defines BUILDARCH")
     text = f"ARG IMGBUILD_IMAGE\nFROM {base} AS amd64\nFROM {base} AS arm64\nFROM $BUILDARCH\n"
     done = (
         project.write({"Dockerfile": text})
@@ -132,7 +133,7 @@ def test_the_layers_prove_its_descent(project, base, has_buildkit):
 
 def test_a_secret_is_offered_by_name_and_may_stay_in_no_layer(project, has_buildkit):
     if not has_buildkit:
-        pytest.skip("secrets need BuildKit")
+        engine_lacks("secrets need BuildKit")
     project.env["TOKEN"] = "a-long-secret-value"
     project.rows({"dockerfile": "Dockerfile", "secrets": ["TOKEN"]})
     reading = START + "RUN --mount=type=secret,id=TOKEN "

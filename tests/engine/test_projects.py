@@ -11,6 +11,7 @@ from support import binaries
 from support.cli import causes
 from support.containers import derive, output, saved
 from support.servers import PASSWORD, Index
+from support.skips import engine_lacks
 
 KERNEL = """__global__ void twice(float *x) { x[threadIdx.x] *= 2; }
 extern "C" void run(float *x) { twice<<<1, 32>>>(x); }
@@ -213,7 +214,7 @@ def test_secrets(client, project, on_buildkit):
     classic = build("true", expect=2, TOKEN=PASSWORD, IMGBUILD_BUILDER="classic")
     assert "classic builder" in classic.json["error"]
     if not on_buildkit:
-        pytest.skip("the rest needs BuildKit")
+        engine_lacks("the rest needs BuildKit")
     line = "echo user:$TOKEN | base64 > ~/token"
     assert "left TOKEN in /root/token" in build(line, TOKEN=PASSWORD).out
     line = "echo it is $TOKEN; echo ${#TOKEN} > /length # never from the cache: " + uuid.uuid4().hex

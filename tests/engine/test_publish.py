@@ -10,6 +10,7 @@ import pytest
 from imgbuild.engine.client import Engine
 from support.cli import causes, finish, imgbuild, start, wait_until
 from support.servers import PASSWORD, USER, Registry, small_disk
+from support.skips import engine_lacks
 
 A, B = "a-2.6.0", "b-2.6.0"
 
@@ -91,7 +92,7 @@ def test_an_image_of_other_inputs_is_not_published(project, registry):
 def test_the_gpu_gate(project, registry, new_engine, driver, tmp_path):
     """The GPU machine's toolkit and driver are stand-ins, so its tests can never open the gate."""
     if Engine().is_podman:
-        pytest.skip("the stand-in toolkit is a hook that only Docker runs")
+        engine_lacks("the stand-in toolkit is a hook that only Docker runs")
     shutil.copy(driver / "libcuda.so.1", tmp_path)
     hook = tmp_path / "nvidia-container-runtime-hook"
     hook.write_text(

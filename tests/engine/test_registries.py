@@ -1,10 +1,12 @@
 """Token services, signatures, and repositories that an earlier release wrote to."""
 
 import base64
+import io
 import json
 import os
 import shutil
 import subprocess
+import tarfile
 
 import pytest
 
@@ -15,6 +17,7 @@ from imgbuild.scan.readers import unpacked
 from support.cli import ROOT, imgbuild
 from support.containers import derive, output
 from support.servers import PASSWORD, USER
+from support.skips import engine_lacks
 from support.tokens import IDENTITY_TOKEN, TokenService
 
 CELL = "torch-2.6.0"
@@ -52,15 +55,18 @@ def test_a_token_service_from_the_first_push_on(make_project, tiny, tmp_path):
 def test_an_engine_on_this_machine_gives_only_the_layers_that_are_asked_for(tiny_tag):
     engine, taken = Engine(), []
     if not engine.has_containerd:
-        pytest.skip("the older store gives small layers too")
+        engine_lacks("the older store gives small layers too")
     image = engine.image(tiny_tag)
 
     def take(blob):
         taken.append(copy(unpacked(blob), len))
         return taken[-1]
 
-    config = json.loads(export(engine, image, image.layers[-2:], take))
-    assert {*image.layers[-2:]} <= {*taken} <= {image.layers[0], *image.layers[-2:]}
+    with tarfile.open(fileobj=io.BytesIO(b"".join(engine.api.get_image(tiny_tag)))) as archive:
+        (saved,) = json.load(archive.extractfile("manifest.json"))
+    held = [path.removeprefix("blobs/").replace("/", ":") for path in saved["Layers"][:-2]]
+    config = json.loads(export(engine, image, image.layers[-2:], take, held))
+    assert {*taken} == {*image.layers[-2:]}
     assert tuple(config["rootfs"]["diff_ids"]) == image.layers
     assert engine.image(tiny_tag).tags == image.tags
 
@@ -68,13 +74,13 @@ def test_an_engine_on_this_machine_gives_only_the_layers_that_are_asked_for(tiny
 @pytest.mark.parametrize("compression", ["gzip", "zstd"])
 def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engine, compression):
     if compression == "zstd" and client.version()["Version"].startswith("20."):
-        pytest.skip("Docker pulls zstd layers from version 23 on")
+        engine_lacks("Docker pulls zstd layers from version 23 on")
     with (publisher.rows({}).folder / "matrix.yaml").open("a") as matrix:
         matrix.write(f"compression: {compression}\n")
     built = publisher.run("build").cell["image"]
     publisher.run("publish")
     layers = registry.manifest("torch-2.6.0").json()["layers"]
-    assert all(layer["mediaType"].endswith(compression) for layer in layers)
+    assert all(layer["mediaType"].endswith(compression) for layer in layers[1:])  # not the base's
     with new_engine() as engine:
         pulled = engine.client.images.pull(built["tags"][0]).attrs
         assert output(engine.client, built["tags"][0], ["imgbuild-smoke"]).count("passed") == 3

@@ -6,19 +6,18 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import time
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from imgbuild.engine.client import Engine
 from imgbuild.errors import CellFailed
-from imgbuild.model import AMD64
 from imgbuild.oci import connection
 from imgbuild.oci import registry as registries
 from imgbuild.oci.image import digest_of
 from imgbuild.oci.registry import OCI_MANIFEST, RawManifest, Registry
 from imgbuild.release.cosign import Cosign
+from support.cli import ROOT
 from support.proxy import Proxy
 from support.servers import PASSWORD, USER, certify
 from support.tokens import IDENTITY_TOKEN, TokenService
@@ -38,6 +37,19 @@ def client_of(monkeypatch, tmp_path):
 def upload(client, data=b"a layer"):
     client.upload(digest_of(data), io.BytesIO(data))
     return client.has_blob(digest_of(data))
+
+
+def is_signed_and_verified(client, key):
+    upload(client, b"{}")
+    config = {"mediaType": "application/vnd.oci.image.config.v1+json", "size": 2}
+    image = {"schemaVersion": 2, "mediaType": OCI_MANIFEST, "layers": []}
+    manifest = RawManifest(
+        json.dumps(image | {"config": config | {"digest": digest_of(b"{}")}}).encode()
+    )
+    client.put("signed", manifest)
+    cosign = Cosign(client, str(key)).unlock()
+    cosign.sign(manifest.digest, "{}")
+    return cosign.verifies(manifest.digest)
 
 
 def test_the_login_never_follows_a_location_to_plain_http(
@@ -134,30 +146,39 @@ def test_signing_with_an_identity_token_and_a_cosign_that_hides_its_flags(tmp_pa
     with TokenService(tmp_path) as service:
         login = {service.registry.host: {"identitytoken": IDENTITY_TOKEN}}
         (tmp_path / "config.json").write_text(json.dumps({"auths": login}))
-        client = Registry(f"{service.registry.host}/ml")
-        upload(client, b"{}")
-        config = {"mediaType": "application/vnd.oci.image.config.v1+json", "size": 2}
-        image = {"schemaVersion": 2, "mediaType": OCI_MANIFEST, "layers": []}
-        manifest = RawManifest(
-            json.dumps(image | {"config": config | {"digest": digest_of(b"{}")}}).encode()
+        assert is_signed_and_verified(
+            Registry(f"{service.registry.host}/ml"), tmp_path / "cosign.key"
         )
-        client.put("signed", manifest)
-        cosign = Cosign(client, str(tmp_path / "cosign.key")).unlock()
-        cosign.sign(manifest.digest, "{}")
-        assert cosign.verifies(manifest.digest)
 
 
-def test_a_newer_engine_is_asked_for_the_images_platform(base, monkeypatch):
-    """No Docker 28 is at hand, so the proxy gives this engine that release's API version."""
-    version, platforms = Engine().api.api_version, []
+@pytest.mark.long
+@pytest.mark.parametrize("version", ["2.5", "2.6"])
+def test_signing_with_an_older_cosign(registry, tmp_path, monkeypatch, version):
+    """In 2.5, `attest` has a flag that `sign` lacks."""
+    install = [sys.executable, ROOT / "scripts/conda_tools.py", tmp_path, f"cosign {version}.*"]
+    subprocess.run(install, check=True)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("COSIGN_PASSWORD", "")
+    subprocess.run(["cosign", "generate-key-pair"], cwd=tmp_path, check=True, capture_output=True)
+    assert is_signed_and_verified(Registry(f"{registry.host}/ml"), tmp_path / "cosign.key")
 
-    def as_docker_28(request):
-        platforms.extend(parse_qs(urlsplit(request.path).query).get("platform", ()))
-        request.path = request.path.replace("/v1.49/", f"/v{version}/")
-        return (200, {"Api-Version": "1.49"}) if request.path == "/_ping" else None
 
-    socket = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
-    with Proxy(socket, as_docker_28) as proxy:
-        monkeypatch.setenv("DOCKER_HOST", f"tcp://{proxy.host}")
-        assert Engine().image(base, AMD64).platform == "linux/amd64"
-    assert list(map(json.loads, platforms)) == [{"os": "linux", "architecture": "amd64"}]
+def test_a_blob_is_mounted_where_the_token_must_cover_its_repository(client_of, tmp_path):
+    """As Quay does, the proxy starts a plain upload if the token may not read the source."""
+
+    def mount_only_if_covered(request):
+        token = request.headers["Authorization"]
+        claims = base64.urlsafe_b64decode(token.split(".")[1] + "==") if token else b""
+        if token and b'"name": "ml"' not in claims:
+            request.path = (
+                request.path.partition("?")[0] if "mount=" in request.path else request.path
+            )
+
+    with (
+        TokenService(tmp_path) as service,
+        Proxy(service.registry.host, mount_only_if_covered) as proxy,
+    ):
+        assert upload(client_of(proxy.host))
+        other = Registry(f"{proxy.host}/other")
+        other.start_upload()
+        assert other.mount(digest_of(b"a layer"), "ml") and other.has_blob(digest_of(b"a layer"))

@@ -24,8 +24,8 @@ def project(building, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def new_engine(base_archive):
-    return lambda kind: PrivateEngine(base_archive, kind=kind)
+def new_engine(base):
+    return lambda kind: PrivateEngine(base, kind=kind)
 
 
 @pytest.fixture(scope="module")

@@ -107,12 +107,12 @@ ENV CUDA_VERSION=12.2.0"""
             assert words in messages
 
     @every_image
-    def test_pick_then_run_on_a_clean_engine(self, base_archive, project):
+    def test_pick_then_run_on_a_clean_engine(self, base, project):
         project.run("publish", "--only", "tensorflow-*")
         picked = imgbuild(
             "pick", project.repository, "--gpu", "GTX 960M", "--driver", "550", "--json"
         )
-        with PrivateEngine(base_archive) as engine:
+        with PrivateEngine(base) as engine:
             done = imgbuild(
                 "run", picked.json["tags"][0]["image"], "imgbuild-smoke", env=engine.env
             )

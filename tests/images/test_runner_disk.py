@@ -47,12 +47,12 @@ def printing_peak(folder):
     ("framework", "version", "kind"),
     [("torch", "2.6.0", "overlay2"), ("tensorflow", "2.15.1", "containerd")],
 )
-def test_a_build_and_publish_fit(base_archive, disk, tmp_path, framework, version, kind):
+def test_a_build_and_publish_fit(base, disk, tmp_path, framework, version, kind):
     (disk / "tmp").mkdir()
     env = {"IMGBUILD_CACHE": f"{disk}/cache", "UV_CACHE_DIR": f"{disk}/uv", "TMPDIR": f"{disk}/tmp"}
     with (
         Registry(tmp_path / "registry") as registry,
-        PrivateEngine(base_archive, kind=kind, inside=disk) as engine,
+        PrivateEngine(base, kind=kind, inside=disk) as engine,
         printing_peak(disk),
     ):
         project = Project(disk / "project", f"{registry.host}/ml", env=env | engine.env)

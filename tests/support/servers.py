@@ -21,6 +21,7 @@ from packaging.utils import canonicalize_name
 from support.cli import ROOT, wait_until
 
 USER, PASSWORD = "builder", "correct-horse-battery"
+_ON_ANOTHER_HOST = ["unshare", "--uts", "sh", "-c", 'hostname elsewhere && exec "$@"', "sh"]
 
 
 def free_port():
@@ -143,6 +144,7 @@ class Registry:
 
     def manifest(self, tag):
         kinds = ("docker.distribution.manifest.v2", "oci.image.manifest.v1", "oci.image.index.v1")
+        kinds += ("docker.distribution.manifest.list.v2",)
         accept = {"Accept": ", ".join(f"application/vnd.{kind}+json" for kind in kinds)}
         options = {**self.options, "headers": accept | self.options.get("headers", {})}
         return requests.get(f"{self.url}/ml/manifests/{tag}", **options)
@@ -171,31 +173,36 @@ def small_disk(folder, size):
 
 
 class PrivateEngine:
-    """A second engine, to kill, freeze or fill. It starts with nothing but the base."""
+    """A second engine, to kill, freeze or fill. It starts with nothing but the base, pulled.
 
-    def __init__(self, base_archive, path=None, kind=None, inside=None):
+    An image that is named as `first` is pulled before the base. One that `is_remote` has another
+    host name, so that imgbuild sends it archives, as it does to Docker Desktop.
+    """
+
+    def __init__(self, base, path=None, kind=None, inside=None, first=None, is_remote=False):
         need_root()
         self.folder = Path(tempfile.mkdtemp(prefix="engine", dir=inside))  # short: it holds sockets
         self.env = {"DOCKER_HOST": f"unix://{self.folder}/docker.sock"}
-        self.base_archive, self.path = base_archive, path
+        self.pulled, self.path = [first, base] if first else [base], path
+        self.elsewhere = _ON_ANOTHER_HOST if is_remote else []
         self.kind = {"IMGBUILD_ENGINE": kind} if kind else {}
         subprocess.run([ROOT / "scripts/engine-programs"], env=os.environ | self.kind, check=True)
 
     def start(self):
         env = {**os.environ, "PATH": ":".join(filter(None, [self.path, os.environ["PATH"]]))}
         with (self.folder / "log").open("a") as log:
-            command = [ROOT / "scripts/engine-daemon", self.folder]
+            command = [*self.elsewhere, ROOT / "scripts/engine-daemon", self.folder]
             self.process = subprocess.Popen(command, env=env | self.kind, stdout=log, stderr=log)
         self.client = wait_until(self._connect)
 
     def _connect(self):
         with suppress(docker.errors.DockerException):
-            return docker.DockerClient(self.env["DOCKER_HOST"])
+            return docker.DockerClient(self.env["DOCKER_HOST"], timeout=600)
 
     def __enter__(self):
         self.start()
-        with self.base_archive.open("rb") as archive:
-            self.client.images.load(archive)
+        for name in self.pulled:
+            self.client.images.pull(name)
         return self
 
     def __exit__(self, *_):

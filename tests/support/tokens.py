@@ -35,7 +35,9 @@ class TokenService(ThreadingHTTPServer):
     def __enter__(self):
         threading.Thread(target=self.serve_forever, daemon=True).start()
         self.registry.start()
-        self.registry.options = {"headers": {"Authorization": f"Bearer {self.token('ml', 'pull')}"}}
+        self.registry.options = {
+            "headers": {"Authorization": f"Bearer {self.token({'ml': ['pull']})}"}
+        }
         return self
 
     def __exit__(self, *_):
@@ -43,7 +45,7 @@ class TokenService(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def token(self, name, *actions):
+    def token(self, granted):
         chain = "".join(self.certificate.read_text().splitlines()[1:-1])
         claims = {
             "iss": "tests",
@@ -52,7 +54,7 @@ class TokenService(ThreadingHTTPServer):
             "jti": uuid.uuid4().hex,
             "nbf": int(time.time()) - 60,
             "exp": int(time.time()) + 3600,
-            "access": [{"type": "repository", "name": name, "actions": actions}],
+            "access": [{"type": "repository", "name": n, "actions": a} for n, a in granted.items()],
         }
         parts = ({"typ": "JWT", "alg": "RS256", "x5c": [chain]}, claims)
         text = ".".join(_encoded(json.dumps(part).encode()) for part in parts)
@@ -65,11 +67,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def answer(self, query, accepted):
-        _, name, actions = query.get("scope", ["::"])[0].split(":")
-        if accepted and "push" in actions:
-            self.server.repositories.add(name)
-        granted = actions.split(",") if accepted and name in self.server.repositories else []
-        token = self.server.token(name, *granted)
+        granted = {}
+        for _, name, actions in (scope.split(":") for scope in query.get("scope", ())):
+            if accepted and "push" in actions:
+                self.server.repositories.add(name)
+            if accepted and name in self.server.repositories:
+                granted[name] = [*granted.get(name, ()), *actions.split(",")]
+        token = self.server.token(granted)
         body = json.dumps({"token": token, "access_token": token}).encode()
         self.send_response(200 if accepted else 401)
         self.send_header("Content-Length", str(len(body)))

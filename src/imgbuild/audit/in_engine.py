@@ -5,14 +5,15 @@ import io
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.export import export
-from imgbuild.layers.stored import Blobs
+from imgbuild.layers.contents import Records
+from imgbuild.oci.image import Image
 from imgbuild.oci.layer import chunks_of
 from imgbuild.scan.layers import Contents, overlay
 from imgbuild.scan.readers import Budget, add_tar, undamaged, unpacked
 from imgbuild.scan.tree import Tree
 
 
-def _empty(image: EngineImage) -> Tree:
+def _empty(image: Image) -> Tree:
     return Tree("image", env=image.env, labels=image.labels, stated_platform=image.platform)
 
 
@@ -28,19 +29,16 @@ def read_image(containers: Containers, image: EngineImage) -> Tree:
     return tree.drop_caches()
 
 
-def layers_of(engine: Engine, image: EngineImage, blobs: Blobs) -> list[Contents]:
+def layers_of(engine: Engine, image: EngineImage, records: Records) -> list[Contents]:
     """What each layer holds. The engine gives only those that this machine has not read."""
-    records = blobs.records
 
     def take(blob: io.BufferedReader) -> str:
         return records.read(chunks_of(unpacked(blob)))[0]
 
-    known = {layer: records.contents(layer) for layer in image.layers}
-    if unread := [layer for layer, contents in known.items() if not contents]:
-        export(engine, image, unread, take, blobs.digests(image.layers))
-    found = [known[layer] or records.contents(layer) for layer in image.layers]
-    return [contents for contents in found if contents]
+    if unread := [layer for layer in image.layers if not records.contents(layer)]:
+        export(engine, image, unread, take)
+    return records.contents_of(image.layers)
 
 
-def tree_of(image: EngineImage, layers: list[Contents]) -> Tree:
+def tree_of(image: Image, layers: list[Contents]) -> Tree:
     return overlay(_empty(image), layers)

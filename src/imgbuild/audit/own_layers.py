@@ -8,7 +8,6 @@ from dataclasses import replace
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.export import export
 from imgbuild.errors import CellFailed
-from imgbuild.layers.stored import Blobs
 from imgbuild.model import Finding
 from imgbuild.oci.image import Hashed
 from imgbuild.render.layout import PREFIX
@@ -24,8 +23,13 @@ _OF_THE_STACK = ("cudnn-mismatch", "cuda-library-mismatch", "cpu-only-build", "p
 _WAS_THERE = "imgbuild's image had it right: take out the step that removes or replaces it."
 
 
-def check_secrets(engine: Engine, image: EngineImage, added: Sequence[str], blobs: Blobs) -> None:
-    """Every layer counts, since one keeps what a later one deletes."""
+def check_secrets(
+    engine: Engine, image: EngineImage, added: Sequence[str], held: Sequence[str]
+) -> None:
+    """Refuse a known secret in any added layer, since one keeps what a later one deletes.
+
+    `held` has the digests of the other layers' blobs, which the engine need not give.
+    """
     if not (scanner := Scanner(secrets.known())).names:
         return
     found: list[tuple[str, str]] = []
@@ -40,7 +44,7 @@ def check_secrets(engine: Engine, image: EngineImage, added: Sequence[str], blob
                     found.append((name, f"/{ascii(member.name)[1:-1]}"))
         return stream.digest()
 
-    config = export(engine, image, added, take, blobs.digests(image.layers))
+    config = export(engine, image, added, take, held)
     if name := scanner.in_bytes(config):
         found.append((name, "the image's settings or history"))
     if found:

@@ -8,6 +8,7 @@ from imgbuild.audit.in_engine import read_image
 from imgbuild.audit.layers import read_layers, read_saved
 from imgbuild.engine.client import Engine
 from imgbuild.engine.containers import Containers
+from imgbuild.engine.transfer import whole
 from imgbuild.errors import BadInput, Halt, Unavailable
 from imgbuild.model import Platform
 from imgbuild.oci.logins import split_name
@@ -26,7 +27,7 @@ def read_target(target: str, platform: Platform) -> Tree:
     engine = None
     with suppress(Halt):  # a registry can be read without one
         engine = Engine()
-    if engine and (image := engine.image(target, platform)):
+    if engine and (image := whole(engine, target, platform)):
         if image.platform != platform and "/" in target:  # its registry may have that one too
             with suppress(Unavailable, BadInput):
                 if (remote := _read_remote(target, platform)).platform == platform:

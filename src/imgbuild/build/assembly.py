@@ -4,37 +4,36 @@ Downloading, compiling bytecode, writing and loading overlap: the engine is give
 layers are ready, while the later ones are still being made.
 """
 
-import json
 import os
+import tarfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic import TypeAdapter
-
+from imgbuild.build import taken
 from imgbuild.build.compiled import Beneath, Compiler
 from imgbuild.build.events import Created
-from imgbuild.build.side import LOADED, SideBuilds, kept
+from imgbuild.build.side import LOADED, SideBuilds
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.load import load
 from imgbuild.layers import overlaps
-from imgbuild.layers.stored import Stored
 from imgbuild.layers.wheels import Package
 from imgbuild.layers.writer import Writer
 from imgbuild.lock.lockfile import Pin
 from imgbuild.oci.layer import Layer
+from imgbuild.oci.layered import LayeredImage
 from imgbuild.render.layout import CondaLayer, Place, WheelLayer
 from imgbuild.render.plan import place_of
-from imgbuild.support.once import Once
 
-_CREATED = "1980-01-01T00:00:00Z"
 # A wheel of the user's that is this large has a layer to itself, so that it is written and pushed
 # once. An image may have about 125 layers.
 _LARGE, _MOST_LARGE = 30 << 20, 24
-_BASE = TypeAdapter(tuple[str, tuple[Stored, ...]])
-_taking_base = Once[None]()
+# On the containerd store a builder works on top of this empty layer, which the image then drops.
+# The builder packs its layers in its own way, and without it they would be unpacked under the same
+# names as the published ones. A later pull would then skip those (see engine/load.py).
+_DIVIDER = bytes(4 * tarfile.BLOCKSIZE)
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,23 @@ class Assembly:
         self.image = self.job.parent
         self._engine, self._loaded = Engine(), 0
         self._sdists: list[Package] = []
+        self._divider = writer.blobs.pack([_DIVIDER]) if self._engine.has_containerd else None
+
+    @property
+    def layered(self) -> LayeredImage:
+        """The base with the layers that are made so far, as a builder is given it."""
+        image = self._base.result()
+        for each in self.made:
+            image = image.append(each.layer, each.name)
+        return image.append(self._divider, "divider") if self._divider else image
+
+    def take(self, built: EngineImage) -> LayeredImage:
+        """Take the image that a builder has made on these layers out of the engine."""
+        image = taken.built_on(self.layered, self._engine, built, self.writer.blobs)
+        return image.without(self._divider) if self._divider else image
+
+    def base(self) -> LayeredImage:
+        return taken.base_of(Engine(), self.job.parent, self.writer.blobs, anew=self.writer.anew)
 
     def run(self) -> EngineImage:
         with (
@@ -78,10 +94,11 @@ class Assembly:
 
     def _start(self) -> Iterator[Future[list[Made]]]:
         def by_builder(name: str, step: Any) -> Future[list[Made]]:
-            return self._others.submit(lambda: [Made(name, self.side.layer(step))])
+            base = self._base.result
+            return self._others.submit(lambda: [Made(name, self.side.layer(step, base()))])
 
         self.say("fetching")
-        self._base = self._others.submit(self._take_base)
+        self._base = self._others.submit(self.base)
         self._others.submit(self.writer.python)
         if self.plan.borrowed:
             yield by_builder("cuda_from", None)
@@ -121,7 +138,10 @@ class Assembly:
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(lambda wheel: self.writer.parts(wheel, recipe), wheels))
         written = self.writer.write(name, recipe)
-        return Made(name, self.writer.layer(written), written.claims, identity)
+        layer = self.writer.layer(written)
+        if self._engine.has_containerd:
+            layer.packed()  # now, while the engine loads the layers before it
+        return Made(name, layer, written.claims, identity)
 
     def _load_as_ready(self, pending: list[Future[list[Made]]]) -> None:
         while pending:
@@ -148,33 +168,11 @@ class Assembly:
         paths = (paths for each in self.made for paths in each.claims.values())
         return Beneath(tuple(system), {p: crc for of in paths for p, crc in of.items()}, self._load)
 
-    def _take_base(self) -> tuple[dict[str, Any], list[Layer]]:
-        """The base's config, and its layers in the very form in which the engine holds them."""
-        base, blobs = self.job.parent, self.writer.blobs
-        key = ("base", base.id, base.platform)
-        with _taking_base.turn(key):
-            config, listed = blobs.records.get(key, _BASE) or ("", ())
-            if not config or not all(
-                blobs.layer(e) and blobs.records.contents(e.diff_id) for e in listed
-            ):
-                exported, found = kept(Engine(), base, base.layers, blobs)
-                config, listed = exported.decode(), tuple(found[each] for each in base.layers)
-                blobs.records.put(key, _BASE, (config, listed))
-        return json.loads(config), [layer for layer in map(blobs.layer, listed) if layer]
-
     def _load(self) -> EngineImage:
         if self._loaded < len(self.made):
             self.say(f"loading {len(self.made)} layers")
-            config, below = self._base.result()
-            layers = [*below, *(each.layer for each in self.made)]
-            history = config.get("history") or []
-            if sum(not step.get("empty_layer") for step in history) != len(below):
-                history = [{"created": _CREATED}] * len(below)
-            ours = [{"created": _CREATED, "created_by": f"imgbuild: {m.name}"} for m in self.made]
-            rootfs = {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]}
-            config = config | {"rootfs": rootfs, "history": [*history, *ours]}
             name, before = f"{self.side.name}-{uuid.uuid4().hex[:8]}", self.image
-            self.image = replace(load(self._engine, config, layers, name), tags=(name,))
+            self.image = replace(load(self._engine, self.layered, name), tags=(name,))
             self.side.listen(Created(self.image.id))
             if self._loaded:
                 self._engine.remove(before.tags[0])

@@ -138,11 +138,6 @@ class Backend(Protocol):
     ) -> AbstractContextManager[EngineImage]:
         """Build the image, which has a name until the block ends."""
 
-    def extend(
-        self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
-    ) -> EngineImage:
-        """An untagged image: the parent's very layers, and these instructions."""
-
 
 @contextmanager
 def scratch_name(owner: str) -> Iterator[str]:

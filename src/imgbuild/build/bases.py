@@ -38,8 +38,8 @@ class Bases:
         ours = (
             f"{_FOREIGN}:{hashlib.sha256(name.encode()).hexdigest()[:12]}-{platform.architecture}"
         )
-        here = engine.image(name, platform)
-        local = (here, *(engine.image(each, platform) for each in (_beside(name, platform), ours)))
+        names = (name, _beside(name, platform), ours)
+        here, *_ = local = [transfer.whole(engine, each, platform) for each in names]
         for image in () if self._refresh else local:
             if image and image.platform == platform:
                 return image

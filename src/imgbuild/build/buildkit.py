@@ -1,6 +1,5 @@
 """The BuildKit that is built into Docker, driven by buildx."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,9 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from imgbuild.build.backend import (
-    Entries,
     Request,
-    descends,
     ran_out_of_space,
     replaced,
     scratch_name,
@@ -20,10 +17,9 @@ from imgbuild.build.events import Created, Listener, Output, StepStarted
 from imgbuild.engine.client import Engine, EngineImage, disk_full
 from imgbuild.errors import Unavailable
 from imgbuild.render.plan import Step
-from imgbuild.support import files
 
-# Layers are packed once, when they are published. Packing here would dominate the build.
-_UNPACKED = "type=image,compression=uncompressed,oci-mediatypes=true"
+# imgbuild packs the new layers, and the engine unpacks them when it gets the sealed image.
+_PLAIN = "type=image,compression=uncompressed,oci-mediatypes=true,unpack=false"
 _TRIES = 3
 
 
@@ -74,50 +70,21 @@ class BuildKit:
         for number, (key, value) in enumerate(secrets.items()):
             env[f"IMGBUILD_SECRET_{number}"] = value
             options.append(f"--secret=id={key},env=IMGBUILD_SECRET_{number}")
-        self._run(engine, request.kind, request.entries, options, follower, env, request.file)
-
-    def extend(
-        self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
-    ) -> EngineImage:
-        entries = {
-            **entries,
-            "Dockerfile": f"FROM {self._name_of(engine, parent)}\n{steps}".encode(),
-        }
-        said = self._run(
-            engine, "seal", entries, [f"--platform={parent.platform}"], Follower(listen)
-        )
-        # An image's ID is the first on the containerd store, and the second on the others.
-        digests = (said.get(f"containerimage.{key}") for key in ("digest", "config.digest"))
-        found = (engine.image(digest, parent.platform) for digest in digests if digest)
-        if not (image := next(filter(None, found), None)) or not descends(image, parent):
-            raise replaced()
-        listen(Created(image.id))
-        return image
+        options.append(f"--output={_PLAIN}" if engine.has_containerd else "--load")
+        with written(request.kind, request.entries) as place:
+            command = [
+                *self.program,
+                "build",
+                "--progress=rawjson",
+                f"--file={place / request.file}",
+            ]
+            _solve(engine, [*command, *options, place], {**os.environ, **self.env, **env}, follower)
 
     def _name_of(self, engine: Engine, base: EngineImage) -> str:
         if names := (*base.tags, *base.digests):
             return names[0]
         engine.tag(base.id, "imgbuild.invalid/base", base.id[7:19])  # untagging would delete it
         return f"imgbuild.invalid/base:{base.id[7:19]}"
-
-    def _run(
-        self,
-        engine: Engine,
-        kind: str,
-        entries: Entries,
-        options: list[str],
-        follower: Follower,
-        more_env: Mapping[str, str] | None = None,
-        file: str = "Dockerfile",
-    ) -> dict[str, str]:
-        """Returns buildx's metadata."""
-        env = {**os.environ, **self.env, **(more_env or {})}
-        options = [*options, f"--output={_UNPACKED}" if engine.has_containerd else "--load"]
-        with written(kind, entries) as place:
-            said = place.with_name("metadata.json")
-            command = [*self.program, "build", "--progress=rawjson", f"--file={place / file}"]
-            _solve(engine, [*command, f"--metadata-file={said}", *options, place], env, follower)
-            return dict(files.cached(said, json.loads) or {})
 
 
 def _solve(

@@ -51,14 +51,10 @@ class Classic:
         with scratch_name(self.owner) as name:
             engine.tag(image.id, *name.split(":"))
             yield replace(image, tags=(name,))
-
-    def extend(
-        self, engine: Engine, parent: EngineImage, steps: str, entries: Entries, listen: Listener
-    ) -> EngineImage:
-        text = f"FROM {parent.id}\n{steps}".encode()
-        return _run(
-            engine, parent.platform, {**entries, "Dockerfile": text}, listen, lambda _: None
-        )
+            # The image is the builder's cache of its last step. Removing its name would delete it,
+            # and moving the name does not.
+            if request.kind != "side":
+                engine.tag(next(iter(request.images.values())).id, *name.split(":"))
 
 
 def _run(

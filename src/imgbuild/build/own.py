@@ -8,7 +8,6 @@ from imgbuild.build.backend import Request, descends
 from imgbuild.build.inputs import BuildInputs
 from imgbuild.build.side import SideBuilds
 from imgbuild.engine.client import Engine, EngineImage
-from imgbuild.errors import BadInput
 from imgbuild.fetch import settings
 from imgbuild.render.own_dockerfile import ARGUMENT, not_ours
 from imgbuild.render.plan import Step
@@ -50,7 +49,4 @@ def built_on(
     with side.run(engine, request) as image:
         if not descends(image, start):
             raise not_ours(cell, "lacks the layers of imgbuild's image")
-        if image.config.get("OnBuild"):
-            message = f"{own.name} has ONBUILD, which would run after the audit"
-            raise BadInput(message, "Take it out of the stage that is built.")
         yield image

@@ -1,26 +1,30 @@
 """What only a container can make for an image, besides its last layers: apt's layer, and wheels."""
 
 import hashlib
-import io
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from imgbuild.build import last_good
+from imgbuild.build import last_good, taken
 from imgbuild.build.backend import Backend, Entries, Job, Request, descends, replaced
 from imgbuild.build.events import Listener
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
-from imgbuild.engine.export import export
-from imgbuild.layers.stored import STORED, Blobs, Stored
+from imgbuild.layers.stored import DIFF_ID, Blobs
 from imgbuild.oci.layer import Layer, chunks_of
+from imgbuild.oci.layered import LayeredImage
 from imgbuild.render.plan import Step
 from imgbuild.support.once import Once
 
 LOADED = "imgbuild.invalid/layers"  # no registry can answer for this name
 _making = Once[None]()  # so that cells with the same Debian packages install them once
+
+
+def unfinished_name(owner: str, purpose: str) -> str:
+    """A name for an image that `imgbuild prune` removes. `owner` stands for the matrix's folder."""
+    return f"{LOADED}:{owner}-{hashlib.sha256(purpose.encode()).hexdigest()[:8]}"
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class SideBuilds:
     @property
     def name(self) -> str:
         """The start of the names that this cell's unfinished images have in the engine."""
-        return f"{LOADED}:{self.owner}-{hashlib.sha256(self.job.cell.key.encode()).hexdigest()[:8]}"
+        return unfinished_name(self.owner, self.job.cell.key)
 
     def run(self, engine: Engine, request: Request) -> AbstractContextManager[EngineImage]:
         return last_good.built(self.backend, engine, request, self.listen, f"{self.name}-failed")
@@ -51,7 +55,7 @@ class SideBuilds:
     ) -> AbstractContextManager[EngineImage]:
         return self.built(engine, replace(self.job, parent=parent, side=tuple(steps), more=more))
 
-    def layer(self, step: Step | None) -> Layer:
+    def layer(self, step: Step | None, base: LayeredImage) -> Layer:
         """The layer that a step makes on the bare base, or with no step that of `cuda_from`.
 
         No layer of ours touches the same files, so it can go anywhere among them.
@@ -61,14 +65,12 @@ class SideBuilds:
         sources = (job.parent.layers, job.parent.env, job.cuda_from and job.cuda_from.layers)
         key = ("side", made_by, sources)
         with _making.turn(repr(key)):
-            stored = records.get(key, STORED) if job.use_cache else None
-            if not (stored and records.contents(stored.diff_id) and self.blobs.layer(stored)):
+            known = records.get(key, DIFF_ID) if job.use_cache else None
+            if not (layer := self.blobs.recall(known) if known else None):
                 engine = Engine()
                 with self._side(engine, job.parent, [step] if step else [], {}) as image:
-                    stored = kept(engine, image, image.layers[-1:], self.blobs)[1][image.layers[-1]]
-                records.put(key, STORED, stored)
-        layer = self.blobs.layer(stored)
-        assert layer
+                    layer = taken.built_on(base, engine, image, self.blobs).layers[-1]
+                records.put(key, DIFF_ID, layer.diff_id)
         return layer
 
     @contextmanager
@@ -91,17 +93,3 @@ class SideBuilds:
                         with (folder / Path(member.name).name).open("wb") as file:
                             file.writelines(chunks_of(content))
             yield folder
-
-
-def kept(
-    engine: Engine, image: EngineImage, wanted: Sequence[str], blobs: Blobs
-) -> tuple[bytes, Mapping[str, Stored]]:
-    """Take layers out of the engine, as it holds them. Returns the image's config too."""
-    found: dict[str, Stored] = {}
-
-    def take(blob: io.BufferedReader) -> str:
-        stored = blobs.keep(chunks_of(blob))
-        found[stored.diff_id] = stored
-        return stored.diff_id
-
-    return export(engine, image, wanted, take, blobs.digests(image.layers)), found

@@ -6,13 +6,16 @@ import shutil
 import signal
 import subprocess
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from imgbuild.cli import output
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.model import Platform
+
+if TYPE_CHECKING:
+    from imgbuild.engine.client import Engine, EngineImage
 
 OWN_ERROR = 125
 SETTINGS = {"ignore_unknown_options": True, "allow_interspersed_args": False}
@@ -22,6 +25,7 @@ _SWITCHES = {
     *("--privileged", "--publish-all", "--quiet", "--read-only", "--rm", "--sig-proxy", "--tty"),
 }
 _SHORT_SWITCHES = "diPqt"
+_PODMANS_OWN_ERRORS = (125, 126)  # any other status is the container's
 
 
 def split(arguments: list[str]) -> tuple[list[str], str, list[str]]:
@@ -46,7 +50,7 @@ def run(
 ) -> None:
     """`docker run`, with GPUs where the engine has them. Given no tag, it picks one."""
     from imgbuild.engine.client import Engine
-    from imgbuild.engine.containers import CDI_DEVICE, SHM_SIZE, Containers
+    from imgbuild.engine.containers import SHM_SIZE
     from imgbuild.workflow.fetch import image_to_run
 
     options, name, command = split(arguments)
@@ -65,15 +69,33 @@ def run(
     if not any(option.startswith(("--shm-size", "--ipc", "--pod")) for option in options):
         ours.append(f"--shm-size={SHM_SIZE}")
     if not any(option.startswith("--gpus") or "nvidia.com/gpu" in option for option in options):
-        by_cdi = f"--device={CDI_DEVICE}"
-        if os.path.basename(program) == "podman":  # it reads CDI where its API does not
-            trial = [program, "run", "--rm", "--entrypoint=true", by_cdi, image.id]
-            done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True)
-            if done.returncode == 0:
-                ours.append(by_cdi)
-        elif request := Containers(engine, platform=image.platform).gpu_request(image.id):
-            ours.append("--gpus=all" if request == "gpus" else by_cdi)
+        ours += _gpu_options(program, engine, image)
     if "IMGBUILD_DEVICE" in os.environ:
         ours.append("--env=IMGBUILD_DEVICE")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(program, [program, "run", *ours, *options, name, *command])
+
+
+def _gpu_options(program: str, engine: "Engine", image: "EngineImage") -> list[str]:
+    """The options of `docker run` that give this image the engine's GPUs, if it has any."""
+    from imgbuild.diagnose.logs import explain_text
+    from imgbuild.engine.containers import CDI_DEVICE, Containers, GpuRequest
+    from imgbuild.engine.gpus import LIST_GROUPS, GpuOffer, gpu_offer, groups_in
+
+    by_cdi = f"--device={CDI_DEVICE}"
+    if os.path.basename(program) == "podman":  # it reads CDI where its API does not
+        finder, *arguments = LIST_GROUPS
+        trial = [program, "run", "--rm", f"--entrypoint={finder}", by_cdi, image.id, *arguments]
+        done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        request = GpuRequest("cdi", groups_in(done.stdout))
+        offer = GpuOffer(None if done.returncode in _PODMANS_OWN_ERRORS else request)
+    else:
+        offer = gpu_offer(Containers(engine, platform=image.platform), image.id)
+    if offer.refusal:
+        fixes = (found.fix for found in explain_text(offer.refusal))
+        said = f"starting with no GPU, since the engine refused them: {offer.refusal[-300:]}"
+        output.note(" ".join([said, *fixes]))
+    if not offer.request:
+        return []
+    groups = (f"--group-add={group}" for group in offer.request.groups)
+    return ["--gpus=all" if offer.request.way == "gpus" else by_cdi, *groups]

@@ -78,8 +78,11 @@ def building(
 
 def cache_records(engine: Engine) -> list[dict[str, Any]]:
     with engine.calling():
-        reply = engine.api.get(engine.api._url("/system/df"), params={"type": "build-cache"})
-        return engine.api._result(reply, json=True).get("BuildCache") or []
+        query = {"type": "build-cache", "verbose": "1"}
+        reply = engine.api.get(engine.api._url("/system/df"), params=query)
+        usage = engine.api._result(reply, json=True)
+    # From API 1.52 on, the records are under a new key.
+    return (usage.get("BuildCacheUsage") or {}).get("Items") or usage.get("BuildCache") or []
 
 
 def drop_records(engine: Engine, records: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ import requests
 import urllib3
 from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException, NotFound
-from docker.utils import version_gte
+from docker.utils import parse_repository_tag, version_gte
 
 from imgbuild.errors import BadInput, Halt, ImgbuildError, Unavailable
 from imgbuild.model import Platform
@@ -62,6 +63,14 @@ def context_name() -> str:
     if os.environ.get("DOCKER_HOST"):
         return "default"
     return os.environ.get("DOCKER_CONTEXT") or str(get_current_context_name())
+
+
+def _system_containerd_root() -> Path:
+    """Where the system's own containerd keeps images, whatever Docker's `data-root` is."""
+    settings = {}
+    with suppress(OSError, ValueError):
+        settings = tomllib.loads(Path("/etc/containerd/config.toml").read_text(encoding="utf-8"))
+    return Path(settings.get("root", "/var/lib/containerd"))
 
 
 class Engine:
@@ -135,6 +144,7 @@ class Engine:
         reply = self._last
         assert reply is not None
         try:
+            self.api._raise_for_status(reply)  # docker-py would look only once it is iterated
             with cancel.stopped_by(reply.raw.shutdown):
                 yield reply
         finally:
@@ -196,23 +206,44 @@ class Engine:
         return stated if bridged else "host"
 
     def free_bytes(self) -> int | None:
-        """None for an engine on another machine."""
+        """The free space where images are kept, or None for an engine on another machine."""
         root = Path(self.info.get("DockerRootDir") or "")
+        address = (self.info.get("Containerd") or {}).get("Address", "")
+        if self.has_containerd and address.startswith("/run/containerd/"):
+            root = _system_containerd_root()
         is_local = self.api.base_url == "http+docker://localhost" and root.is_absolute()
         return shutil.disk_usage(root).free if is_local and os.path.exists(root) else None
 
     def _inspect(self, name: str, platform: Platform | None) -> Any:
-        """Docker 28's containerd store describes the host's platform, unless it is given one."""
-        if platform and version_gte(self.api.api_version, "1.49") and not self.is_podman:
-            wanted = {
-                "platform": json.dumps({"os": "linux", "architecture": platform.architecture})
-            }
-            reply = self.api._get(self.api._url("/images/{0}/json", name), params=wanted)
+        """Docker 28's containerd store describes the host's platform, unless it is given one.
+
+        The ID that it then gives is that platform's manifest, which no other call accepts.
+        """
+        found = self.api.inspect_image(name)
+        if not platform or found.get("Architecture") == platform.architecture:
+            return found
+        if version_gte(self.api.api_version, "1.49") and not self.is_podman:
+            wanted = json.dumps({"os": "linux", "architecture": platform.architecture})
+            url = self.api._url("/images/{0}/json", name)
+            reply = self.api._get(url, params={"platform": wanted})
             if reply.ok and reply.json().get("Architecture"):
-                return reply.json()
-        return self.api.inspect_image(name)
+                return reply.json() | {"Id": found["Id"]}
+        return found
+
+    def lacks_blobs(self, image: EngineImage) -> bool:
+        """Whether a pull into the containerd store has skipped a blob of this image.
+
+        Docker 28 then says nothing of its layers, and Docker 26 leaves it out of listings.
+        """
+        if not self.has_containerd or not image.layers:
+            return self.has_containerd
+        if version_gte(self.api.api_version, "1.49") or not image.tags:
+            return False
+        listed = self._images(name=parse_repository_tag(image.tags[0])[0])
+        return all(each["Id"] != image.id for each in listed)
 
     def image(self, name: str, platform: Platform | None = None) -> EngineImage | None:
+        """The image of that name. Of an index, it is this platform's if the engine has that."""
         with self.calling():
             try:
                 found = self._inspect(name, platform)
@@ -223,8 +254,8 @@ class Engine:
         return EngineImage(
             id=found["Id"],
             size=found["Size"],
-            platform=Platform.of(found["Architecture"]),
-            layers=tuple(found["RootFS"].get("Layers", ())),
+            platform=Platform.of(found.get("Architecture") or platform or self.platform),
+            layers=tuple((found.get("RootFS") or {}).get("Layers") or ()),
             config=found.get("Config") or {},
             tags=tuple(found.get("RepoTags") or ()),
             digests=tuple(found.get("RepoDigests") or ()),

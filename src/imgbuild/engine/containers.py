@@ -1,6 +1,5 @@
 """Short-lived containers. Each is labelled with its owner, and removed whatever happens."""
 
-import re
 import tarfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from imgbuild.model import Platform
 from imgbuild.support import cancel
 from imgbuild.support.limits import deadline, timeout
 
-GpuRequest = Literal["gpus", "cdi", "nothing"]
+GpuWay = Literal["gpus", "cdi", "nothing"]
 CDI_DEVICE = "nvidia.com/gpu=all"
 SHM_SIZE = "8g"  # a limit, not a reservation; Docker's 64 MB kills a data loader's workers
 RUN_LABEL, FOLDER_LABEL = "imgbuild.run", "imgbuild.folder"
@@ -29,17 +28,12 @@ _REQUESTS = {
     "cdi": DeviceRequest(driver="cdi", device_ids=[CDI_DEVICE]),
     "nothing": DeviceRequest(driver="cdi", device_ids=["imgbuild.invalid/gpu=all"]),
 }
-# The engine has no way to give a GPU, or has the toolkit and no driver. No other refusal counts.
-_NO_GPUS = re.compile(
-    "could not select device driver|failed to discover GPU vendor|unresolvable CDI devices"
-    "|CDI spec not found"
-    "|libnvidia-ml.so.1|driver not loaded|no adapters were found",
-    re.I,
-)
 
 
-class NoGpus(Exception):
-    pass
+@dataclass(frozen=True)
+class GpuRequest:
+    way: GpuWay
+    groups: tuple[str, ...] = ()  # that own the devices, and that the container's user joins
 
 
 @dataclass(frozen=True)
@@ -48,6 +42,7 @@ class Outcome:
     out: str
     err: str
     seconds: int = 0  # its deadline
+    started: bool = True  # if not, `err` is the engine's refusal
 
 
 class Running:
@@ -146,14 +141,15 @@ class Containers:
             read_only=read_only,
             shm_size=SHM_SIZE,
             tmpfs={"/tmp": "exec"} if read_only else None,
-            device_requests=[_REQUESTS[gpus]] if gpus else None,
+            device_requests=[_REQUESTS[gpus.way]] if gpus else None,
+            group_add=list(gpus.groups) if gpus else None,
             log_config={"type": "json-file"},
         )
         # Where nvidia is the default runtime, the image's own variable would ask for GPUs.
         env = {**({} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}), **(env or {})}
         options = {"environment": env, "user": user, "host_config": host}
         with self.created(image, command, as_user_would, **options) as container:
-            yield container, self._outcome(container, gpus)
+            yield container, self._outcome(container)
 
     @contextmanager
     def started(self, image: str, env: Mapping[str, str]) -> Iterator[Running]:
@@ -165,18 +161,16 @@ class Containers:
         with self.created(image, [], as_user_would=True, environment=env, host_config=host) as made:
             yield Running(self.engine, made)
 
-    def _outcome(self, container: str, gpus: GpuRequest | None) -> Outcome:
+    def _outcome(self, container: str) -> Outcome:
         api = self.engine.api
         with self.engine.calling():
             try:
                 api.start(container)
             except APIError as error:
                 said = str(error.explanation)
-                if gpus and _NO_GPUS.search(said):
-                    raise NoGpus(said) from error
                 if "no space left" in said:
                     raise
-                return Outcome(125, "", said)  # a refused start is a result
+                return Outcome(125, "", said, started=False)  # a refused start is a result
             status = self._wait(container)
             out, err = (
                 api.logs(container, stdout=is_out, stderr=not is_out, tail=20000)
@@ -193,24 +187,6 @@ class Containers:
         with deadline("TEST", kill, self.slowdown) as expired, cancel.stopped_by(kill):
             result = self.engine.api.wait(container, timeout=seconds)
         return None if expired.is_set() else int(result["StatusCode"])
-
-    def gpu_request(self, image: str) -> GpuRequest | None:
-        """How this engine gives out GPUs, found by asking. Only the container can confirm it."""
-        if self.is_emulated:
-            return None
-        # Podman drops requests with no error: `--gpus` always, and CDI's too in Podman 4.
-        if self.engine.is_podman:
-            obeyed = self._grants(image, "cdi") and not self._grants(image, "nothing")
-            return "cdi" if obeyed else None
-        kinds: tuple[GpuRequest, ...] = ("gpus", "cdi")
-        return next((kind for kind in kinds if self._grants(image, kind)), None)
-
-    def _grants(self, image: str, kind: GpuRequest) -> bool:
-        try:
-            self.run(image, ["true"], gpus=kind)
-        except NoGpus:
-            return False
-        return True
 
     @contextmanager
     def file(self, container: str, path: str) -> Iterator[IO[bytes] | None]:

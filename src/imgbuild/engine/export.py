@@ -4,7 +4,7 @@ import io
 import json
 import re
 import tarfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import cast
 
@@ -26,13 +26,14 @@ def export(
     image: EngineImage,
     wanted: Collection[str],
     take: Take,
-    packed: Mapping[str, str] | None = None,
+    held: Collection[str] = (),
 ) -> bytes:
-    """Returns the config. A layer is known by the hash of what was read, whatever its name.
+    """Give the wanted layers to `take`, and return the config.
 
-    `packed` has the digests under which the engine may hold layers, so that it can skip those.
+    A layer is known by the hash of what was read, whatever its name. `held` has the digests of
+    blobs that are not wanted, so that the engine can skip those.
     """
-    taking = _Taking(image, wanted, take, packed or {})
+    taking = _Taking(image, wanted, take, held)
     # The older store packs what it pushes with zlib, which pays only if most layers are left out.
     is_quick = engine.has_containerd or len({*image.layers} - {*wanted}) > 2
     # An image with no other tag would be deleted when our temporary one is removed.
@@ -47,15 +48,14 @@ def export(
 
 class _Taking:
     def __init__(
-        self, image: EngineImage, wanted: Collection[str], take: Take, packed: Mapping[str, str]
+        self, image: EngineImage, wanted: Collection[str], take: Take, held: Collection[str]
     ) -> None:
-        self.image, self.missing, self.take, self.packed = image, set(wanted), take, packed
+        self.image, self.missing, self.take, self.held = image, set(wanted), take, held
         self.config: bytes | None = None
 
     @property
     def unwanted(self) -> set[str]:
-        layers = set(self.image.layers) - self.missing
-        return layers | {self.packed[layer] for layer in layers & self.packed.keys()}
+        return (set(self.image.layers) - self.missing) | set(self.held)
 
     @property
     def is_done(self) -> bool:

@@ -1,49 +1,75 @@
-"""An image that imgbuild holds as data, into the engine. Only the layers that it lacks are sent."""
+"""An image that imgbuild holds as data, into the engine. Only the layers that it lacks are sent.
 
-import json
+The containerd store keeps each layer's blob, so it gets the very blobs that are published. Given
+another form of a layer, it would skip that layer's download in a later pull, and the pulled image
+could be run but not inspected, saved or pushed. The other stores get plain tars, which are quicker.
+"""
+
 import tarfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from docker.errors import APIError
 
 from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
 from imgbuild.engine.loopback import Loopback, may_reach
 from imgbuild.errors import Unavailable
-from imgbuild.oci.image import Image, digest_of
-from imgbuild.oci.layer import Blob, Layer
-from imgbuild.oci.registry import OCI_MANIFEST
+from imgbuild.oci.image import Image
+from imgbuild.oci.layer import Blob
+from imgbuild.oci.layered import LayeredImage
 
-_CONFIG = "application/vnd.oci.image.config.v1+json"
 _one_at_a_time = threading.Lock()  # two pulls of one layer would both unpack it
 _out_of_reach: set[str] = set()  # engines on this machine with a network of their own
 _LOOKED_AT = 100  # of an engine's images, the newest
 
 
-def load(
-    engine: Engine, config: Mapping[str, Any], layers: Sequence[Layer], name: str
-) -> EngineImage:
-    described, config_blob = Image.parse(config), _document(config, _CONFIG)
-    listed = {"config": config_blob.descriptor, "layers": [each.blob.descriptor for each in layers]}
-    manifest = _document({"schemaVersion": 2, "mediaType": OCI_MANIFEST, **listed}, OCI_MANIFEST)
+def load(engine: Engine, image: LayeredImage, name: str) -> EngineImage:
+    """Put an image into the engine under this name."""
+    described = image.described
+    manifest, (config, *layers) = image.manifest(packed=engine.has_containerd)
+
+    def loaded() -> EngineImage:
+        if not (found := engine.image(name, described.platform)):
+            raise _replaced()
+        return found
+
     with _one_at_a_time:
-        blobs = [manifest, config_blob, *(layer.blob for layer in layers)]
         can_pull = may_reach(engine) and engine.identity not in _out_of_reach
-        if not (can_pull and _pulled(engine, described, blobs, name)):
+        if not (can_pull and _pulled(engine, described, [manifest, config, *layers], name)):
             _out_of_reach.add(engine.identity)
-            _send_archive(engine, blobs, _count_present(engine, described), name)
-    image = engine.image(name, described.platform)
-    if not image or image.layers != described.layers:
-        raise Unavailable("an image was removed or replaced as it was loaded", "Run again.")
+            lacking = layers[_count_present(engine, described) :]
+            if engine.has_containerd:
+                _send_layout(engine, manifest, [config, *lacking], name)
+            else:
+                _send_saved(engine, config, layers, lacking, name)
+        found = supply_blobs(engine, loaded, manifest, layers)
+    if found.layers != described.layers:
+        raise _replaced()
+    return found
+
+
+def supply_blobs(
+    engine: Engine, inspect: Callable[[], EngineImage], manifest: Blob, blobs: Sequence[Blob]
+) -> EngineImage:
+    """Send an image's layers until the containerd store has them all, and return the image.
+
+    The store does not say which it lacks. It skips an image's lowest layers, so those go first.
+    """
+    waiting = list(blobs)
+    while engine.lacks_blobs(image := inspect()):
+        if not waiting:
+            raise _refused("it still lacks one of their blobs")
+        name = f"imgbuild.invalid/blobs:{uuid.uuid4().hex}"
+        try:
+            _send_layout(engine, manifest, [waiting.pop(0)], name)
+        finally:
+            Engine().remove(name)
     return image
 
 
-def _document(content: Mapping[str, Any], media_type: str) -> Blob:
-    data = json.dumps(content).encode()
-    return Blob(
-        digest=digest_of(data), size=len(data), media_type=media_type, chunks=lambda: iter([data])
-    )
+def _replaced() -> Unavailable:
+    return Unavailable("an image was removed or replaced as it was loaded", "Run again.")
 
 
 def _refused(problem: str) -> Exception:
@@ -81,35 +107,45 @@ def _count_present(engine: Engine, image: Image) -> int:
     return max((len(start) for start in theirs if image.layers[: len(start)] == start), default=0)
 
 
-def _send_archive(engine: Engine, blobs: Sequence[Blob], present: int, name: str) -> None:
-    """The containerd store reads an OCI layout, and the others what `docker save` once wrote."""
-    manifest, config, *layers = blobs
+def _path(blob: Blob) -> str:
+    return "blobs/" + blob.digest.replace(":", "/")
 
-    def path(blob: Blob) -> str:
-        return "blobs/" + blob.digest.replace(":", "/")
 
-    entries: dict[str, Blob | None] = {path(each): each for each in (config, *layers[present:])}
-    if engine.has_containerd:
-        listed = manifest.descriptor | {"annotations": {"io.containerd.image.name": name}}
-        entries[path(manifest)] = manifest
-        entries["index.json"] = _document({"schemaVersion": 2, "manifests": [listed]}, "")
-        entries["oci-layout"] = _document({"imageLayoutVersion": "1.0.0"}, "")
-    else:
-        entries = dict.fromkeys(map(path, layers)) | entries  # an empty file for each that it has
-        about = {"Config": path(config), "RepoTags": [name], "Layers": list(map(path, layers))}
-        entries["manifest.json"] = _document([about], "")  # type: ignore[arg-type]
+def _send_layout(engine: Engine, manifest: Blob, blobs: Sequence[Blob], name: str) -> None:
+    """Send an OCI layout with these of a manifest's blobs, which the containerd store reads."""
+    listed = manifest.descriptor | {"annotations": {"io.containerd.image.name": name}}
+    entries = {_path(each): each for each in (manifest, *blobs)}
+    entries["index.json"] = Blob.of_json({"schemaVersion": 2, "manifests": [listed]})
+    entries["oci-layout"] = Blob.of_json({"imageLayoutVersion": "1.0.0"})
+    _send(engine, entries)
 
+
+def _send_saved(
+    engine: Engine, config: Blob, layers: Sequence[Blob], lacking: Sequence[Blob], name: str
+) -> None:
+    """Send what `docker save` once wrote, with an empty file for each layer that the engine has."""
+    entries = dict.fromkeys(map(_path, layers), Blob.of(b""))
+    entries |= {_path(each): each for each in (config, *lacking)}
+    about = {"Config": _path(config), "RepoTags": [name], "Layers": list(map(_path, layers))}
+    _send(engine, entries | {"manifest.json": Blob.of_json([about])})
+
+
+def _send(engine: Engine, entries: Mapping[str, Blob]) -> None:
     def archive() -> Iterator[bytes]:
         for place, blob in entries.items():
             member = tarfile.TarInfo(place)
-            member.size = blob.size if blob else 0
+            member.size = blob.size
             yield member.tobuf()
-            yield from blob.chunks() if blob else ()
+            yield from blob.chunks()
             yield bytes(-member.size % tarfile.BLOCKSIZE)
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     with engine.calling():
         events = engine.api.load_image(filter(None, archive()), quiet=True)
         with engine.streaming():
-            if problem := next(filter(None, map(stream_error, events)), None):
-                raise _refused(problem)
+            for event in events:
+                # The containerd store reports a layer that it cannot unpack as ordinary output.
+                if (said := event.get("stream", "")).startswith("Error unpacking image"):
+                    raise _refused(said.strip())
+                if problem := stream_error(event):
+                    raise _refused(problem)

@@ -2,15 +2,61 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, cast
+from functools import partial
+from typing import IO, Any, cast
 
 from docker.errors import APIError
 from docker.utils import parse_repository_tag
 
 from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
+from imgbuild.engine.load import supply_blobs
 from imgbuild.errors import Unavailable
 from imgbuild.model import Platform
 from imgbuild.oci import logins
+from imgbuild.oci.image import entry_for
+from imgbuild.oci.layer import Blob, chunks_of
+from imgbuild.oci.registry import OCI_MANIFEST, Registry
+
+
+def whole(engine: Engine, name: str, platform: Platform | None) -> EngineImage | None:
+    """The engine's image of that name. Its registry gives any blob that its pull skipped."""
+    image = engine.image(name, platform)
+    if not image or not engine.lacks_blobs(image):
+        return image
+    fix = (
+        f"Remove it and the images that share its layers with `docker rmi`, and pull {name} again."
+    )
+    lacks = f"the engine's copy of {name} lacks a layer"
+    problem = Unavailable(f"{lacks}, and no registry has that", fix)
+    for registry in (Registry(each) for each in image.digests if "/" in each):
+        try:
+            if found := _blobs_in(registry, image.id, image.platform):
+                return supply_blobs(engine, lambda: engine.image(name, platform) or image, *found)
+        except Unavailable as error:
+            problem = Unavailable(f"{lacks}, and {error.message}", f"{error.fix} Or else: {fix}")
+    raise problem
+
+
+def _blobs_in(
+    registry: Registry, digest: str, platform: Platform
+) -> tuple[Blob, list[Blob]] | None:
+    """The manifest of a registry's image, and its layers."""
+    raw = registry.manifest(digest)
+    if raw and (entry := entry_for(platform, raw.data.get("manifests", []))):
+        raw = registry.manifest(entry["digest"])
+    if not raw:
+        return None
+
+    def chunks(digest: str) -> Iterator[bytes]:
+        with registry.blob(digest) as stream:
+            yield from chunks_of(stream)
+
+    def blob(entry: dict[str, Any]) -> Blob:
+        digest, size, kind = entry["digest"], entry["size"], entry["mediaType"]
+        return Blob(digest=digest, size=size, media_type=kind, chunks=partial(chunks, digest))
+
+    manifest = Blob.of(raw.content, raw.data.get("mediaType", OCI_MANIFEST))
+    return manifest, [blob(entry) for entry in raw.data["layers"]]
 
 
 def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
@@ -33,7 +79,7 @@ def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
             problem = str(error.explanation)
     if problem and "no space left" in problem:
         raise disk_full()
-    if problem or not (image := engine.image(name, platform)):
+    if problem or not (image := whole(engine, name, platform)):
         fix = "Check the name and the network, or use an image that the engine has."
         refused = any(word in str(problem).lower() for word in ("auth", "denied"))
         raise Unavailable(

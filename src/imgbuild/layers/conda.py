@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import rattler
-from isal import isal_zlib
 from rattler.exceptions import InstallerError
 
 from imgbuild.errors import CellFailed, Unavailable
@@ -105,7 +104,7 @@ def host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
     return home / "bin/python"
 
 
-def gzip_of(
+def tar_of(
     layer: CondaLayer, subdir: str, python: Path | None, minor: str, lease: Lease
 ) -> Iterator[bytes]:
     with lease.scratch() as scratch:
@@ -118,9 +117,7 @@ def gzip_of(
             path = paths[name] = folder / name.removeprefix(f"{layer.prefix}/")
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(data)
-        packer = isal_zlib.compressobj(2, wbits=31)
-        yield from map(packer.compress, joined(_tar(paths)))
-        yield packer.flush()
+        yield from joined(_tar(paths))
 
 
 def _is_source(name: str, path: Path) -> bool:

@@ -8,6 +8,8 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from imgbuild import __version__
+from imgbuild.errors import Unavailable
+from imgbuild.oci import packing
 from imgbuild.oci.layer import chunks_of, joined, reading
 from imgbuild.scan.layers import Contents, read_layer
 from imgbuild.scan.readers import Budget, undamaged
@@ -25,7 +27,7 @@ class Records:
         self.lease = lease
 
     def path(self, key: object) -> Path:
-        name = hashlib.sha256(repr((__version__, key)).encode()).hexdigest()
+        name = hashlib.sha256(repr((__version__, packing.VERSIONS, key)).encode()).hexdigest()
         return self.lease.entry("records", name)
 
     def get(self, key: object, form: TypeAdapter[_T]) -> _T | None:
@@ -38,6 +40,13 @@ class Records:
 
     def contents(self, diff_id: str) -> Contents | None:
         return self.get(("contents", diff_id), _CONTENTS)
+
+    def contents_of(self, layers: Iterable[str]) -> list[Contents]:
+        """The contents of layers that this run has read or found."""
+        found = [self.contents(diff_id) for diff_id in layers]
+        if not all(found):
+            raise Unavailable("imgbuild's cache was changed during the build", "Run again.")
+        return list(filter(None, found))
 
     def read(self, tar: Iterable[bytes]) -> tuple[str, int]:
         """Keep the contents of a plain tar under its digest. Returns that digest, and its size."""

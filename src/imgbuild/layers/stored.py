@@ -1,19 +1,24 @@
 """Layers that are kept as files: the base's, conda's, and those that a builder has made."""
 
 import hashlib
+import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
-import zstandard
 from pydantic import TypeAdapter
 
 from imgbuild.errors import Unavailable
 from imgbuild.layers.contents import Records
+from imgbuild.model import Compression
+from imgbuild.oci import packing
 from imgbuild.oci.layer import PLAIN, Blob, Chunks, Layer, chunks_of, file_chunks
 from imgbuild.scan.readers import unpacked
 from imgbuild.support import cache, cancel
+
+DIFF_ID = TypeAdapter(str)
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Stored:
     media_type: str
 
 
-STORED = TypeAdapter(Stored)
+_STORED = TypeAdapter(Stored)
 
 
 def _plain(path: Path) -> Iterator[bytes]:
@@ -49,11 +54,44 @@ def _checked(chunks: Chunks, digest: str, path: Path) -> Iterator[bytes]:
 
 
 class Blobs:
-    def __init__(self, records: Records) -> None:
-        self.records, self.lease = records, records.lease
+    def __init__(self, records: Records, compression: Compression) -> None:
+        self.records, self.lease, self.compression = records, records.lease, compression
 
-    def keep(self, chunks: Iterable[bytes]) -> Stored:
-        """Keep a layer as it is given, packed or not, and read what it holds."""
+    def pack(self, tar: Iterable[bytes]) -> Layer:
+        """Keep a plain tar as a layer, packed as it will be published."""
+        return self._layer(self._pack(tar))
+
+    def keep(self, blob: io.BufferedReader) -> Stored:
+        """Keep a layer that someone else has packed, byte for byte. A plain one is packed."""
+        if packing.media_type_of(blob.peek(4)):
+            return self._keep(chunks_of(blob))
+        return self._pack(chunks_of(blob))
+
+    def layer(self, stored: Stored) -> Layer | None:
+        """The layer in the form in which it was kept, or None if the cache has lost it."""
+        is_whole = self._path(stored).exists() and self.records.contents(stored.diff_id)
+        return self._layer(stored) if is_whole else None
+
+    def recall(self, diff_id: str) -> Layer | None:
+        """A layer that `pack` has kept, with any compression."""
+        every = (self._known(diff_id, compression) for compression in get_args(Compression))
+        found = next(filter(None, map(self.layer, filter(None, every))), None)
+        return found and Layer(plain=found.plain, packed=partial(self.packed, found.plain))
+
+    def packed(self, plain: Blob) -> Blob:
+        """A plain layer's packed form, which is made unless it is kept already."""
+        known = self._known(plain.digest, self.compression)
+        return ((known and self.layer(known)) or self.pack(plain.chunks())).packed()
+
+    def _known(self, diff_id: str, compression: Compression) -> Stored | None:
+        return self.records.get(("packed", diff_id, compression), _STORED)
+
+    def _pack(self, tar: Iterable[bytes]) -> Stored:
+        stored = self._keep(packing.packed(tar, self.compression))
+        self.records.put(("packed", stored.diff_id, self.compression), _STORED, stored)
+        return stored
+
+    def _keep(self, chunks: Iterable[bytes]) -> Stored:
         with self.lease.scratch() as folder:
             seen, path = hashlib.sha256(), folder / "blob"
             with path.open("w+b") as file:
@@ -62,38 +100,22 @@ class Blobs:
                     seen.update(chunk)
                     file.write(chunk)
                 file.seek(0)
-                head = file.read(4)
-            kinds = {b"\x1f\x8b": "+gzip", zstandard.FRAME_HEADER: "+zstd"}
-            kind = next((name for magic, name in kinds.items() if head.startswith(magic)), "")
-            diff_id, size = self.records.read(_plain(path))
-            self.lease.keep(path, self.lease.entry("blobs", seen.hexdigest()))
-        stored = Stored(diff_id, size, f"sha256:{seen.hexdigest()}", PLAIN + kind)
-        self.records.put(("stored", diff_id), STORED, stored)
+                kind = packing.media_type_of(file.read(4)) or PLAIN
+            stored = Stored(*self.records.read(_plain(path)), f"sha256:{seen.hexdigest()}", kind)
+            self.lease.keep(path, self._path(stored))
         return stored
 
-    def layer(self, stored: Stored, *, as_plain: bool = False) -> Layer | None:
-        """None if its file has gone."""
-        path = self.lease.entry("blobs", stored.digest.partition(":")[2])
-        if not path.exists():
-            return None
-        chunks = partial(_checked, partial(file_chunks, path), stored.digest, path)
-        blob = Blob(
+    def _path(self, stored: Stored) -> Path:
+        return self.lease.entry("blobs", stored.digest.partition(":")[2])
+
+    def _layer(self, stored: Stored) -> Layer:
+        path = self._path(stored)
+        packed = Blob(
             digest=stored.digest,
             size=path.stat().st_size,
             media_type=stored.media_type,
-            chunks=chunks,
+            chunks=partial(_checked, partial(file_chunks, path), stored.digest, path),
         )
-        if as_plain:
-            plain = partial(_checked, partial(_plain, path), stored.diff_id, path)
-            blob = Blob(digest=stored.diff_id, size=stored.size, media_type=PLAIN, chunks=plain)
-        is_gzip = stored.media_type.endswith("gzip")
-        return Layer(diff_id=stored.diff_id, blob=blob, gzip=chunks if is_gzip else None)
-
-    def digests(self, layers: Iterable[str]) -> dict[str, str]:
-        """For those of these layers that were kept, the digests of their files."""
-        every = (self.records.get(("stored", diff_id), STORED) for diff_id in layers)
-        return {stored.diff_id: stored.digest for stored in every if stored}
-
-    def recall(self, diff_id: str) -> Layer | None:
-        stored = self.records.get(("stored", diff_id), STORED)
-        return self.layer(stored) if stored else None
+        chunks = partial(_checked, partial(_plain, path), stored.diff_id, path)
+        plain = Blob(digest=stored.diff_id, size=stored.size, media_type=PLAIN, chunks=chunks)
+        return Layer(plain=plain, packed=lambda: packed)

@@ -1,4 +1,4 @@
-"""Wheels' members as one layer: a plain tar for an engine, or gzip for a registry.
+"""Wheels' members as one layer: a plain tar, or the same in gzip.
 
 A zip member is a deflate stream with its CRC, and a gzip file may have many members. So the gzip
 form copies each stream as it is, between small members that hold the tar's headers.
@@ -8,21 +8,20 @@ import posixpath
 import struct
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from isal import isal_zlib
+from zlib_ng import zlib_ng
 
 from imgbuild.layers.members import Member, broken
 from imgbuild.oci.image import CHUNK
+from imgbuild.oci.packing import GZIP_HEADER, GZIP_LEVEL
 from imgbuild.render.archive import EPOCH
 from imgbuild.scan.readers import BROKEN
 
-_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_LEVEL = 1  # zlib's, since ISA-L's output can depend on the CPU
 
 # Takes a layer's outline, to hash it: its own bytes, and the offset of each copied member.
 Outline = Callable[[bytes], object]
@@ -127,11 +126,11 @@ def gzip(parts: Sequence[Part], outline: Outline = len) -> Iterator[bytes]:
     packer = None
     for _, piece in _outlined(parts, outline):
         if isinstance(piece, bytes):
-            # A small table of matches, since most of these hold one header.
-            packer = packer or zlib.compressobj(_LEVEL, wbits=31, memLevel=4)
+            # A small buffer, since most of these hold one header.
+            packer = packer or zlib_ng.compressobj(GZIP_LEVEL, wbits=31, memLevel=4)
             yield packer.compress(piece)
             continue
-        yield (packer.flush() if packer else b"") + _GZIP_HEADER
+        yield (packer.flush() if packer else b"") + GZIP_HEADER
         packer = None
         yield from piece.raw()
         yield struct.pack("<II", piece.info.CRC, piece.info.file_size % 2**32)

@@ -11,24 +11,23 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from imgbuild.errors import Unavailable
+from imgbuild.fetch import store
 from imgbuild.layers import bytecode, conda, stream
 from imgbuild.layers.contents import Records
 from imgbuild.layers.members import Member, broken, members_of
-from imgbuild.layers.stored import STORED, Blobs, Stored, damaged
+from imgbuild.layers.stored import DIFF_ID, Blobs, damaged
 from imgbuild.layers.stream import Outline, Part
 from imgbuild.layers.wheels import Fetcher, Package
 from imgbuild.lock.lockfile import Lock
-from imgbuild.oci.layer import PLAIN, Blob, Layer, joined
+from imgbuild.model import Compression
+from imgbuild.oci.layer import GZIP, PLAIN, Blob, Layer, joined
 from imgbuild.render.layout import CondaLayer, Place
 from imgbuild.scan.readers import BROKEN
-from imgbuild.support import files
+from imgbuild.support import cancel, files
 from imgbuild.support.once import Once
 
 _making = Once[None]()  # so that cells with a layer in common write it once
 _installing_python = threading.Lock()
-# An engine takes a plain tar faster, and keeps a packed one in less room. It gets one of conda's
-# layers plain from this size.
-_PLAIN_FROM = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,7 @@ class Written:
     recipe: Recipe
     diff_id: str
     size: int
+    gzip: tuple[str, int]  # the digest and size of its packed form
     claims: dict[str, dict[str, int]]  # for each wheel, its paths and their CRCs
     bytecode: tuple[str, ...]  # the hashes of the archives that it took its bytecode from
     outline: str  # the hash of what it did not take from an archive, such as its headers
@@ -55,12 +55,19 @@ _WRITTEN = TypeAdapter(Written)
 
 class Writer:
     def __init__(
-        self, fetcher: Fetcher, lock: Lock, subdir: str, say: Callable[[str], object], *, anew: bool
+        self,
+        fetcher: Fetcher,
+        lock: Lock,
+        subdir: str,
+        say: Callable[[str], object],
+        *,
+        compression: Compression,
+        anew: bool,
     ) -> None:
         """With `anew`, a layer is written again though the cache knows it."""
         self.fetcher, self.lock, self.subdir, self.say, self.anew = fetcher, lock, subdir, say, anew
         self.records: Records = fetcher.records
-        self.lease, self.blobs = self.records.lease, Blobs(self.records)
+        self.lease, self.blobs = self.records.lease, Blobs(self.records, compression)
         self.release, self.minor = lock.versions()["python"], fetcher.python
         self._python, self._parts = Once[Path | None](), Once[list[Part]]()
 
@@ -78,25 +85,13 @@ class Writer:
         has_python = any(pin.name == "python" for pin in plan.pins)
         python = self.python() if has_python else None
         key = ("conda", plan.prefix, [pin.sha256 for pin in plan.pins], plan.left_out, bool(python))
-
-        def layer_of(stored: Stored) -> Layer | None:
-            return self.blobs.layer(stored, as_plain=stored.size >= _PLAIN_FROM)
-
-        def known() -> Layer | None:
-            stored = self.records.get(key, STORED)
-            is_read = stored and self.records.contents(stored.diff_id)
-            return layer_of(stored) if stored and is_read else None
-
         with _making.turn(repr(key)):
-            if not self.anew and (found := known()):
-                return found
-            self.say(f"writing the layer {plan.name}")
-            stored = self.blobs.keep(
-                conda.gzip_of(plan, self.subdir, python, self.minor, self.lease)
-            )
-            self.records.put(key, STORED, stored)
-        layer = layer_of(stored)
-        assert layer
+            known = None if self.anew else self.records.get(key, DIFF_ID)
+            if not (layer := self.blobs.recall(known) if known else None):
+                self.say(f"writing the layer {plan.name}")
+                tar = conda.tar_of(plan, self.subdir, python, self.minor, self.lease)
+                layer = self.blobs.pack(tar)
+                self.records.put(key, DIFF_ID, layer.diff_id)
         return layer
 
     def recipe(self, wheels: Sequence[Package], place: Place) -> Recipe:
@@ -121,7 +116,8 @@ class Writer:
             )
             claims = {n: {m.path: m.crc for m in parts[0].members} for n, parts in by_wheel.items()}
             hashes = self._bytecode_hashes(recipe)
-            found = Written(recipe, diff_id, size, claims, hashes, outline.hexdigest())
+            gzip = _digest_and_size(stream.gzip(self._every_part(recipe)))
+            found = Written(recipe, diff_id, size, gzip, claims, hashes, outline.hexdigest())
             for key in (("written", diff_id), recipe):
                 self.records.put(key, _WRITTEN, found)
             return found
@@ -138,9 +134,12 @@ class Writer:
             if outline.hexdigest() != written.outline:
                 raise self._damaged(written)
 
-        plain, gzip = partial(made, stream.plain), partial(made, stream.gzip)
-        blob = Blob(digest=written.diff_id, size=written.size, media_type=PLAIN, chunks=plain)
-        return Layer(diff_id=written.diff_id, blob=blob, gzip=gzip)
+        chunks, (digest, size) = partial(made, stream.plain), written.gzip
+        plain = Blob(digest=written.diff_id, size=written.size, media_type=PLAIN, chunks=chunks)
+        if self.blobs.compression != "gzip":
+            return Layer(plain=plain, packed=partial(self.blobs.packed, plain))
+        gzip = Blob(digest=digest, size=size, media_type=GZIP, chunks=partial(made, stream.gzip))
+        return Layer(plain=plain, packed=lambda: gzip)
 
     def _check_archives(self, written: Written) -> None:
         for wheel in written.recipe.wheels:
@@ -158,9 +157,12 @@ class Writer:
         return tuple(files.sha256(part.archive) for part in parts)
 
     def recall(self, diff_id: str) -> Layer | None:
-        """A layer that this machine has made before."""
+        """A layer that this machine has made before, and can make again."""
         written = self.records.get(("written", diff_id), _WRITTEN)
-        return self.layer(written) if written else self.blobs.recall(diff_id)
+        compiled = [w for w in written.recipe.wheels if w.is_made_here] if written else []
+        if written and all(store.find(wheel.sha256, self.lease) for wheel in compiled):
+            return self.layer(written)
+        return self.blobs.recall(diff_id)
 
     def _every_part(self, recipe: Recipe) -> list[Part]:
         return [part for wheel in recipe.wheels for part in self.parts(wheel, recipe)]
@@ -180,11 +182,14 @@ class Writer:
 
     def _bytecode_entry(self, wheel: Package, recipe: Recipe) -> Path:
         place = recipe.place
-        key = (wheel.sha256, recipe.python, place.left_out, place.shares_nvidia)
+        key = ("stored", wheel.sha256, recipe.python, place.left_out, place.shares_nvidia)
         return self.lease.entry("bytecode", sha256(repr(key).encode()).hexdigest())
 
     def _bytecode(self, own: Part, entry: Path) -> Part:
-        """It is kept as a zip, so that it goes into a layer as a wheel does."""
+        """Compile a wheel's Python files into a zip, which goes into a layer as a wheel does.
+
+        The zip is not deflated, since the host's zlib would then decide the layer's digest.
+        """
         with _making.turn(entry):
             if not zipfile.is_zipfile(entry):
                 python = self.python()
@@ -192,10 +197,19 @@ class Writer:
                 with self.lease.scratch() as folder:
                     with zipfile.ZipFile(folder / "zip", "w") as made:
                         for path, data in bytecode.compiled(python, self.minor, _sources(own)):
-                            made.writestr(zipfile.ZipInfo(path[1:]), data, zipfile.ZIP_DEFLATED, 1)
+                            made.writestr(zipfile.ZipInfo(path[1:]), data)
                     self.lease.keep(folder / "zip", entry)
         with zipfile.ZipFile(entry) as kept:
             return Part(entry, [Member(f"/{info.filename}", info) for info in kept.infolist()])
+
+
+def _digest_and_size(chunks: Iterator[bytes]) -> tuple[str, int]:
+    seen, size = sha256(), 0
+    for chunk in joined(chunks):
+        cancel.checkpoint()
+        seen.update(chunk)
+        size += len(chunk)
+    return f"sha256:{seen.hexdigest()}", size
 
 
 def _sources(part: Part) -> Iterator[tuple[str, bytes]]:

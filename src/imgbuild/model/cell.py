@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from imgbuild.model.indexes import Index, Indexes
 from imgbuild.model.platform import AMD64, Platform
 
-Compression = Literal["gzip", "zstd"]
+Compression = Literal["gzip", "zstd", "single-gzip"]
 
 DEFAULT_BASE = "debian:bookworm-slim"
 RELEASE = "{release}"  # in a tag, a variable or a label

@@ -77,6 +77,7 @@ class Connection:
         self.host, self.path = host, path
         self._authorization = ""
         self._challenge = ""  # the last WWW-Authenticate header
+        self._also_reads = ""  # another repository that the token covers
         self._verify = certificates(host) or True
         self._session = requests.Session()
         # Harbor takes a client that returns its cookie for a browser, and wants a CSRF token.
@@ -134,7 +135,16 @@ class Connection:
             raise Denied(self.host, self.path, login_accepted=accepted)
         return reply
 
-    def _answer(self, challenge: str, method: str) -> bool:
+    def also_read(self, path: str) -> None:
+        """Get a token that may also read another repository, to mount its blobs.
+
+        Quay mounts only with such a token, and does not ask for one.
+        """
+        if self._challenge.lower().startswith("bearer") and self._also_reads != path:
+            self._answer(self._challenge, "POST", f"repository:{path}:pull")
+            self._also_reads = path
+
+    def _answer(self, challenge: str, method: str, *more_scopes: str) -> bool:
         """Returns whether a token service has accepted a login."""
         scheme, _, rest = challenge.partition(" ")
         login = logins.login_for(self.host)
@@ -152,7 +162,7 @@ class Connection:
         scope = asked.get("scope") or f"repository:{self.path}:pull"
         if method not in _READS and "push" not in scope:
             scope = f"{scope.rpartition(':')[0]}:pull,push"
-        query = {"service": asked.get("service"), "scope": scope.split()}
+        query = {"service": asked.get("service"), "scope": [*scope.split(), *more_scopes]}
         if token := login.get("identitytoken"):
             grant = {"grant_type": "refresh_token", "refresh_token": token, "client_id": "imgbuild"}
             reply = self._send("POST", realm, "", data=query | grant)
@@ -163,5 +173,5 @@ class Connection:
         reply.raise_for_status()
         granted = reply.json().get("access_token") or reply.json()["token"]
         keep_secret(granted)
-        self._authorization = f"Bearer {granted}"
+        self._authorization, self._also_reads = f"Bearer {granted}", ""
         return bool(basic or token)

@@ -1,16 +1,18 @@
-"""A layer whose bytes imgbuild can give at any time."""
+"""A layer whose bytes imgbuild can give at any time, plain or packed."""
 
 import io
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from imgbuild.oci.image import CHUNK
+from imgbuild.oci.image import CHUNK, digest_of
 from imgbuild.support import cancel
 
 Chunks = Callable[[], Iterator[bytes]]  # each call starts from the beginning
 PLAIN = "application/vnd.oci.image.layer.v1.tar"
+GZIP, ZSTD = f"{PLAIN}+gzip", f"{PLAIN}+zstd"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,16 +22,28 @@ class Blob:
     media_type: str
     chunks: Chunks
 
+    @staticmethod
+    def of(content: bytes, media_type: str = "") -> "Blob":
+        digest, size = digest_of(content), len(content)
+        return Blob(digest=digest, size=size, media_type=media_type, chunks=lambda: iter([content]))
+
+    @staticmethod
+    def of_json(document: object, media_type: str = "") -> "Blob":
+        return Blob.of(json.dumps(document, indent=2).encode(), media_type)
+
     @property
     def descriptor(self) -> dict[str, Any]:
-        return {"mediaType": self.media_type, "digest": self.digest, "size": self.size}
+        return {"mediaType": self.media_type, "size": self.size, "digest": self.digest}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
-    diff_id: str  # the digest of its plain tar
-    blob: Blob  # what an engine is given
-    gzip: Chunks | None = None  # what a registry is given, if that takes no packing
+    plain: Blob  # for an engine that keeps only the unpacked files
+    packed: Callable[[], Blob]  # for a registry, and for an engine that keeps blobs as one does
+
+    @property
+    def diff_id(self) -> str:
+        return self.plain.digest
 
 
 class _Reader(io.RawIOBase):

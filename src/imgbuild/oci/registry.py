@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import requests
 
@@ -53,9 +53,13 @@ class RawManifest:
 
 
 def index_of(images: Mapping[Platform, RawManifest]) -> RawManifest:
-    """The same images give the same bytes, whichever runner joins them."""
+    """Join images into an index. The same images give the same bytes, on any runner.
+
+    Docker's manifests get Docker's kind of list, since Quay refuses them in OCI's.
+    """
     entries = [images[platform].entry(platform) for platform in sorted(images)]
-    document = {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": entries}
+    kind = _DOCKER_INDEX if all(e["mediaType"] == DOCKER_MANIFEST for e in entries) else OCI_INDEX
+    document = {"schemaVersion": 2, "mediaType": kind, "manifests": entries}
     return RawManifest(json.dumps(document, indent=2).encode())
 
 
@@ -186,12 +190,12 @@ class Registry:
         return self.image(manifest).labels if manifest else {}
 
     @contextmanager
-    def blob(self, digest: str) -> Iterator[IO[bytes]]:
+    def blob(self, digest: str) -> Iterator[io.BufferedReader]:
         if not (reply := self._read("GET", f"blobs/{digest}", stream=True)):
             raise Unavailable(f"{self.name} has lost the blob {digest}", "Push the image again.")
         with reply, self._talking():
             stream = io.BufferedReader(_Checked(reply.iter_content(1 << 20), digest), 1 << 20)
-            yield stream
+            yield cast(io.BufferedReader, stream)
             while not stream.closed and stream.read(1 << 20):
                 pass
 
@@ -202,6 +206,8 @@ class Registry:
         """Take a blob from another repository. With none named, a registry may look by itself."""
         query = {"mount": digest} | ({"from": repository} if repository else {})
         with suppress(Unavailable), self._talking():  # the login may not cover that repository
+            if repository:
+                self.connection.also_read(repository)
             return self._call("POST", "blobs/uploads/", params=query).status_code == 201
         return False
 

@@ -7,13 +7,13 @@ import shutil
 import subprocess
 import tempfile
 from base64 import b64encode
-from functools import cached_property
 from pathlib import Path
 
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.oci import connection, logins
 from imgbuild.oci.registry import Registry
 from imgbuild.support import cancel
+from imgbuild.support.once import Once
 from imgbuild.support.text import keep_secret
 
 _UNSIGNED = re.compile("no (matching )?(signatures|attestations)|none of the attestations", re.I)
@@ -34,6 +34,7 @@ class Cosign:
         keep_secret(os.environ.get("COSIGN_PASSWORD"))
         self.key = key
         self._public_key = ""
+        self._known = Once[bool]()
 
     def _run(self, *arguments: str, sbom: str = "") -> subprocess.CompletedProcess[str]:
         """cosign is given this registry's login, and no other."""
@@ -54,18 +55,16 @@ class Cosign:
             predicate = [f"--predicate={folder}/sbom.json"] if sbom else []
             return cancel.run(["cosign", *arguments, *predicate], env, Path.cwd())
 
-    @cached_property
-    def _known_flags(self) -> set[str]:
-        """Each flag is tried, since --help does not list deprecated flags."""
-        return {
-            f for f in _NEWER_FLAGS if not self._run("attest", f"{f}=false", "--help").returncode
-        }
+    def _knows(self, command: str, flag: str) -> bool:
+        """Whether a command takes a flag. It is tried, since --help leaves deprecated flags out."""
+        return self._known(
+            (command, flag), lambda: not self._run(command, f"{flag}=false", "--help").returncode
+        )
 
     def _on_image(self, command: str, digest: str, *options: str, sbom: str = "") -> str | None:
         """Run cosign on an image, and return its error if it fails."""
         # From cosign 3 on, the defaults need Sigstore's public services.
-        newer = _NEWER_FLAGS[:1] if "verify" in command else _NEWER_FLAGS
-        options += tuple(f"{flag}=false" for flag in newer if flag in self._known_flags)
+        options += tuple(f"{flag}=false" for flag in _NEWER_FLAGS if self._knows(command, flag))
         if self.registry.connection.url.startswith("http:"):
             options += ("--allow-http-registry",)
         done = self._run(command, *options, f"{self.registry.name}@{digest}", sbom=sbom)

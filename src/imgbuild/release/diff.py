@@ -9,11 +9,11 @@ from typing import Any
 from imgbuild import manifest
 from imgbuild.audit.in_engine import layers_of
 from imgbuild.audit.target import read_target
+from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput, Halt, ImgbuildError
 from imgbuild.layers.contents import Records
-from imgbuild.layers.stored import Blobs
 from imgbuild.manifest import Manifest
 from imgbuild.model import Component, Diff, Platform, Support
 from imgbuild.oci.image import Image
@@ -66,7 +66,7 @@ def describe(name: str, platform: Platform | None, say: Callable[[str], object])
     """An image in the engine, or else in its registry. One that is not sealed is audited."""
     local, remote, reference = None, None, split_name(name)[2] or "latest"
     with suppress(Halt):  # a registry can be read without one
-        local = Engine().image(name, platform)
+        local = transfer.whole(Engine(), name, platform)
     local = local if local and platform in (None, local.platform) else None
     wanted = platform or (local.platform if local else Platform.of("amd64"))
     with suppress(*(ImgbuildError,) if local else ()):
@@ -107,7 +107,7 @@ def _verdicts(archs: Mapping[str, Support]) -> dict[str, Any]:
 
 def _unpacked(image: EngineImage) -> dict[str, int]:
     with Lease() as lease:
-        layers = layers_of(Engine(), image, Blobs(Records(lease)))
+        layers = layers_of(Engine(), image, Records(lease))
     return {d: sum(each.sizes.values()) for d, each in zip(image.layers, layers, strict=True)}
 
 

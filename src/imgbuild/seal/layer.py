@@ -5,21 +5,21 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from imgbuild import __version__, manifest
-from imgbuild.build.backend import Backend
-from imgbuild.build.events import Listener
 from imgbuild.build.inputs import BuildInputs
-from imgbuild.engine.client import Engine, EngineImage
+from imgbuild.engine.client import EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
+from imgbuild.layers.stored import Blobs
 from imgbuild.lock.lockfile import Lock
 from imgbuild.manifest import Manifest
 from imgbuild.model import Cell, now
 from imgbuild.oci.image import Image
+from imgbuild.oci.layered import LayeredImage
 from imgbuild.reference import tables
 from imgbuild.render.archive import tar_bytes
-from imgbuild.render.dockerfile import word
 from imgbuild.scan.sizes import by_package
 from imgbuild.scan.tree import NULL_DRIVER
 from imgbuild.seal import launcher_config, settings
@@ -35,16 +35,14 @@ _OCI = "org.opencontainers.image."
 class Seal:
     manifest: Manifest
     files: dict[str, bytes]
-    labels: dict[str, str]
-    settings: str  # instructions
+    settings: Mapping[str, Any]  # the sealed image's entrypoint, variables, labels and so on
 
-    def put_on(
-        self, backend: Backend, engine: Engine, image: EngineImage, listen: Listener
-    ) -> EngineImage:
-        pairs = " ".join(f"{name}={word(value)}" for name, value in self.labels.items())
+    def put_on(self, image: LayeredImage, blobs: Blobs) -> LayeredImage:
         tar = tar_bytes({path.lstrip("/"): data for path, data in self.files.items()})
-        steps = f"ADD seal.tar /\n{self.settings}LABEL {pairs}\n"
-        return backend.extend(engine, image, steps, {"seal.tar": tar}, listen)
+        created = now()
+        return image.append(blobs.pack([tar]), "seal", created).with_settings(
+            self.settings, created
+        )
 
 
 def _fingerprint(layers: Sequence[str], image: Image, labels: Mapping[str, str]) -> str:
@@ -87,7 +85,7 @@ def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
     launcher = launcher_config.launcher(cell, lock, audit)
     digest = next((each.rpartition("@")[2] for each in inputs.base.digests), None)
     base = manifest.Base(name=inputs.base_name, id=inputs.base.id, digest=digest)
-    image, instructions = settings.finished(cell, image)
+    image = settings.finished(cell, image)
     own = {name for name, text in image.labels.items() if inputs.base.labels.get(name) != text}
     labels = _oci_labels(cell, version, base, own | {name for name, _ in cell.config.labels})
     labels |= manifest.component_labels(components)
@@ -125,7 +123,8 @@ def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
         python = "{}.{}".format(*numbers(lock.versions()["python"]))
         line = f"import imgbuild_guest.hook as hook; hook.install({modules!a})\n"
         files[f"/opt/conda/lib/python{python}/site-packages/imgbuild_packages.pth"] = line.encode()
-    return Seal(sealed, files, labels | {manifest.LABEL: sealed.label()}, instructions)
+    labels = image.labels | labels | {manifest.LABEL: sealed.label()}
+    return Seal(sealed, files, {**image.config, "Labels": labels})
 
 
 def _oci_labels(cell: Cell, version: str, base: manifest.Base, own: set[str]) -> dict[str, str]:

@@ -1,31 +1,24 @@
 """The settings of an image that a project's own Dockerfile has finished."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
 from imgbuild import frameworks
 from imgbuild.model import NO_RELEASE, RELEASE, Cell
 from imgbuild.oci.image import Image
-from imgbuild.render.dockerfile import DEFAULT_COMMAND, LAUNCHER, by_use_of_release, word
+from imgbuild.render.dockerfile import DEFAULT_COMMAND, LAUNCHER, by_use_of_release
 
 
-def finished(cell: Cell, image: Image) -> tuple[Image, str]:
-    """Put the launcher in front, and add what the row had to leave until now.
-
-    Returns the image as it will be, and the instructions that make it so.
-    """
+def finished(cell: Cell, image: Image) -> Image:
+    """The image with the launcher in front, and with what the row had to leave until now."""
     if not cell.config.dockerfile:
-        return image, ""
+        return image
     config: dict[str, Any] = dict(image.config)
-    release, lines = cell.release or NO_RELEASE, []
+    release = cell.release or NO_RELEASE
     if tuple(own := config.get("Entrypoint") or ())[: len(LAUNCHER)] != LAUNCHER:
         config["Entrypoint"] = [*LAUNCHER, *own]
-        lines.append(f"ENTRYPOINT {json.dumps(config['Entrypoint'])}")
-        lines += [f"CMD {json.dumps(config['Cmd'])}"] if config.get("Cmd") else []
     if cell.config.user and config.get("User") == "root":
         config["User"] = cell.config.user
-        lines.append(f"USER {cell.config.user}")
     env = {
         name: text.replace(RELEASE, release) for name, text in by_use_of_release(cell)[1].items()
     }
@@ -34,9 +27,7 @@ def finished(cell: Cell, image: Image) -> tuple[Image, str]:
         n: text.replace(RELEASE, release) for n, text in cell.config.labels if RELEASE in text
     }
     config["Labels"] = image.labels | labels
-    for kind, values in (("ENV", env), ("LABEL", labels)):
-        lines += (f"{kind} {name}={word(text)}" for name, text in values.items())
-    return replace(image, config=config), "".join(f"{line}\n" for line in lines)
+    return replace(image, config=config)
 
 
 def as_shipped(cell: Cell, image: Image) -> Cell:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from imgbuild import frameworks
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.containers import Containers, GpuRequest, Outcome
+from imgbuild.engine.gpus import GpuOffer, gpu_offer
 from imgbuild.errors import Unavailable
 from imgbuild.layers.contents import Records
 from imgbuild.manifest import Manifest
@@ -26,10 +27,15 @@ NO_GPUS = "the engine has no GPUs"
 _NOBODY = "12345:12345"  # images promise to work as any user on a read-only root
 
 
-def require_gpus(request: GpuRequest | None, mode: Mode) -> None:
-    if mode == "gpu" and not request:
+def require_gpus(offer: GpuOffer, mode: Mode) -> None:
+    if mode == "gpu" and not offer.request:
         fix = "Use --device auto, or a host where `imgbuild doctor` finds one; Podman needs 5.4."
-        raise Unavailable(f"GPU tests were asked for, and {NO_GPUS}", fix)
+        fix = next((found.fix for found in explain_text(offer.refusal or "")), fix)
+        raise Unavailable(f"GPU tests were asked for, and {why_no_gpus(offer)}", fix)
+
+
+def why_no_gpus(offer: GpuOffer) -> str:
+    return f"the engine refused its GPUs: {offer.refusal[-300:]}" if offer.refusal else NO_GPUS
 
 
 def _document(outcome: Outcome) -> dict[str, Any]:
@@ -83,8 +89,8 @@ class Tester:
     def test(self, mode: Mode, network: str | None, before: TestRun) -> TestRun:
         """Run the tests. Results from `before` are kept for GPUs that this host does not have."""
         is_cpu, is_emulated = self.cell.targets.cpu, self.containers.is_emulated
-        request = None if mode == "cpu" or is_cpu else self.containers.gpu_request(self.image)
-        require_gpus(request, "auto" if is_cpu else mode)
+        offer = GpuOffer() if mode == "cpu" or is_cpu else gpu_offer(self.containers, self.image)
+        require_gpus(offer, "auto" if is_cpu else mode)
         with ThreadPoolExecutor(1) as pool:
             beside = pool.submit(lambda: [*self._imports(), *self._start()])
             smoke, users = self._smoke("cpu"), list(self._own(network))
@@ -92,10 +98,10 @@ class Tester:
         if is_emulated:
             self.explained = {replace(t, emulated=True): f for t, f in self.explained.items()}
             tests = [replace(test, emulated=True) for test in tests]
-        if request:
-            tests += self._on_gpus(request, mode)
+        if offer.request:
+            tests += self._on_gpus(offer.request, mode)
         elif not is_cpu:
-            why = "no GPU can be used under emulation" if is_emulated else NO_GPUS
+            why = "no GPU can be used under emulation" if is_emulated else why_no_gpus(offer)
             tests += self._every("gpu", "skipped", why if mode == "auto" else "--device cpu")
         ran = {test.arch for test in tests if test.arch}
         earlier = [
@@ -109,6 +115,8 @@ class Tester:
             for test, f in self.explained.items()
             if f
         ]
+        # The image is not at fault for a toolkit that fails, but its user should hear of that.
+        own += (replace(f, severity="warning") for f in explain_text(offer.refusal or ""))
         return TestRun(
             tests=tuple(tests),
             findings=(*self._findings(failed, network), *own),

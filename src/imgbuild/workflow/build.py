@@ -7,20 +7,23 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from imgbuild.audit.built import audit_built
-from imgbuild.audit.in_engine import layers_of, tree_of
+from imgbuild.audit.in_engine import tree_of
 from imgbuild.audit.own_layers import check_secrets
-from imgbuild.build import own
+from imgbuild.build import own, taken
 from imgbuild.build.assembly import Assembly
 from imgbuild.build.backend import Backend, Job
 from imgbuild.build.bases import Bases, check_runs
 from imgbuild.build.choice import Name, choose
 from imgbuild.build.inputs import BuildInputs, debian_hash, debian_on_offer, inputs_of
-from imgbuild.build.side import SideBuilds
+from imgbuild.build.side import SideBuilds, unfinished_name
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
-from imgbuild.engine.transfer import pull
+from imgbuild.engine.gpus import gpu_offer
+from imgbuild.engine.load import load
+from imgbuild.engine.transfer import pull, whole
 from imgbuild.errors import BadInput, Halt
 from imgbuild.model import Cell, CellResult, Component, ImageRef, now
+from imgbuild.oci.layered import LayeredImage
 from imgbuild.release import tags
 from imgbuild.render import folder, host
 from imgbuild.render.context import Context
@@ -95,10 +98,8 @@ class Builder:
                 folder.write(context, place, whole=folder.is_rendered(place), exact=False)
             return published
         changes = locked()[1].changes
-        if (
-            options.device == "gpu" and not cell.targets.cpu
-        ):  # fail before the build, and not after it
-            require_gpus(containers.gpu_request(inputs.base.id), "gpu")
+        if options.device == "gpu" and not cell.targets.cpu:  # fail before the build, not after it
+            require_gpus(gpu_offer(containers, inputs.base.id), "gpu")
         found = self._earlier(containers, inputs, offered)
         found = found or replace(self._make(containers, context, inputs, offered), changes=changes)
         return self._commit(engine, cell, context, found) if found.status == "passed" else found
@@ -130,7 +131,7 @@ class Builder:
             return None
         on_gpu = any(test.device == "gpu" and test.status == "passed" for test in record.tests)
         wanted = self.options.device != "cpu" and not on_gpu and not record.is_cpu
-        if wanted and containers.gpu_request(str(record.image.id)):
+        if wanted and gpu_offer(containers, str(record.image.id)).request:
             return None
         return replace(record, note="up to date", changes=(), diff=None)
 
@@ -148,26 +149,31 @@ class Builder:
         job = self._job(engine, context, inputs, offered)
         say = partial(self.progress, cell.key)
         with self.workspace.log(cell, "w") as log, Lease() as lease:
-            anew = not self.options.use_cache
-            writer = self.preparer.writer(cell, context, lease, inputs.override, anew=anew)
+            anew, compression = not self.options.use_cache, self.matrix.compression
+            writer = self.preparer.writer(
+                cell, context, lease, inputs.override, compression=compression, anew=anew
+            )
             with watched(engine, self.workspace, cell, log, self.progress) as listen:
                 side = SideBuilds(backend, job, writer.blobs, listen, self.workspace.key)
                 assembly = Assembly(side, writer, say)
                 baked = self._baked(engine, inputs) if self.options.adopt else None
-                with _unsealed(engine, assembly, inputs, baked) as (image, ours):
+                with _unsealed(engine, assembly, inputs, baked) as (built, unsealed, own_count):
                     say("auditing")
-                    layers = layers_of(engine, image, writer.blobs)
-                    added = {path for layer in layers[ours:] for path in layer.sizes}
-                    tree = tree_of(image, layers)
-                    audit = audit_built(containers, cell, lock, image, tree, added)
+                    image = unsealed.described
+                    layers = writer.records.contents_of(image.layers)
+                    own_layers = layers[len(layers) - own_count :]
+                    added = {path for layer in own_layers for path in layer.sizes}
+                    audit = audit_built(
+                        containers, cell, lock, built, tree_of(image, layers), added
+                    )
                     if not audit.assessment.ok:
                         return result(cell, assessment=audit.assessment, resolved=lock.resolved)
                     say("sealing")
                     made = seal.make(inputs, lock, image, audit)
-                    sealed = made.put_on(backend, engine, image, listen)
+                    sealed = load(engine, made.put_on(unsealed, writer.blobs), self._untested(cell))
                 assembly.release()
             keys = replace(job, parent=assembly.image).keys
-            self.workspace.note_keys(sealed.id, list(keys.values()))
+            self.workspace.note_keys(sealed.id, [*keys.values(), built.id[7:19]])
             say("testing")
             projects = {m.layer.diff_id: m.identity for m in assembly.made if m.identity}
             key = stack_key(image, layers, projects) if self.options.use_cache else None
@@ -177,6 +183,10 @@ class Builder:
         found = of_image(cell, made.manifest, named, inputs.override, tested)
         note = "built" if found.status == "passed" else "not tagged"
         return replace(found, note=note, findings=(*remarks(cell), *found.findings))
+
+    def _untested(self, cell: Cell) -> str:
+        """The name of a sealed image until it has passed. One that fails keeps it until a prune."""
+        return unfinished_name(self.workspace.key, f"sealed {cell.key}")
 
     def _backend(self, engine: Engine) -> Backend:
         builder, network = self.options.builder, self.options.network
@@ -212,7 +222,7 @@ class Builder:
 
     def _baked(self, engine: Engine, inputs: BuildInputs) -> EngineImage:
         name = tags.unsealed(inputs.cell, inputs.recipe)
-        if image := engine.image(name, inputs.cell.platform):
+        if image := whole(engine, name, inputs.cell.platform):
             return image
         if not tags.has_registry(inputs.cell.repository):
             fix = "Run `imgbuild matrix bake`, then `docker buildx bake --load`."
@@ -235,25 +245,31 @@ class Builder:
             folder.write(context, place, whole=folder.is_rendered(place), exact=False)
             for tag in dict.fromkeys(ours):
                 engine.tag(str(found.image.id), cell.repository, tag)
+        engine.remove(self._untested(cell))
         return found
 
 
 @contextmanager
 def _unsealed(
     engine: Engine, assembly: Assembly, inputs: BuildInputs, baked: EngineImage | None
-) -> Iterator[tuple[EngineImage, int]]:
-    """The image to audit, and how many of its layers come before the project's own Dockerfile."""
-    if baked:
-        yield baked, len(baked.layers)
-        return
+) -> Iterator[tuple[EngineImage, LayeredImage, int]]:
+    """Build the image to audit. Yields it in the engine, and as data.
+
+    The number is how many of its last layers the project's own Dockerfile has added.
+    """
     side = assembly.side
+    if baked:
+        yield baked, taken.built_on(assembly.base(), engine, baked, side.blobs), 0
+        return
     with side.built(engine, replace(side.job, parent=assembly.run())) as start:
         if not inputs.cell.config.dockerfile:
-            yield start, len(start.layers)
+            yield start, assembly.take(start), 0
             return
         with own.built_on(start, engine, side, inputs, _secrets(inputs.cell)) as image:
-            check_secrets(engine, image, image.layers[len(start.layers) :], side.blobs)
-            yield image, len(start.layers)
+            added = image.layers[len(start.layers) :]
+            held = taken.held_digests(engine, assembly.layered.by_diff_id)
+            check_secrets(engine, image, added, held)  # before any of them reaches the cache
+            yield image, assembly.take(image), len(added)
 
 
 def _secrets(cell: Cell) -> dict[str, str]:

@@ -14,8 +14,8 @@ from imgbuild.spec.expand import Matrix
 from imgbuild.workflow.workspace import Workspace
 
 # Installed size over the download size of the measured packages (the framework, cuBLAS and
-# cuDNN), for TensorFlow 2.15.1: 4.8 GB over 1.6 GB. The containerd store holds a layer twice, as a
-# tar and unpacked.
+# cuDNN), for TensorFlow 2.15.1: 4.8 GB over 1.6 GB. The containerd store also holds each
+# layer packed, which adds half.
 _GROWTH = 3
 
 
@@ -35,7 +35,7 @@ def space_warning(matrix: Matrix) -> str | None:
             choice = choose(wanted, cell.targets, finder, {})
             if choice.assessment.ok:
                 sizes |= {a.sha256: a.size for a in (*choice.build, *choice.cuda.measured)}
-    need = sum(sizes.values()) * _GROWTH * (2 if engine.has_containerd else 1)
+    need = sum(sizes.values()) * _GROWTH * (1.5 if engine.has_containerd else 1)
     if free is None or need < free:
         return None
     return (
@@ -51,9 +51,11 @@ def stale_images(engine: Engine, workspace: Workspace) -> list[str]:
     made = set(workspace.made())
     for image, (_, tagged) in parents.items():
         if tagged or image not in made:
-            while image and image not in kept:
-                kept.add(image)
-                image = parents.get(image, ("", False))[0]
+            # A sealed image has no parent, but its keys name the builder's image that it came from.
+            for each in (image, *(workspace.keys_of(image) if image in made else ())):
+                while each and each not in kept:
+                    kept.add(each)
+                    each = parents.get(each, ("", False))[0]
     return sorted((made & parents.keys()) - kept)
 
 
@@ -67,7 +69,9 @@ def stale_steps(engine: Engine, workspace: Workspace) -> list[str]:
 
 def prune(engine: Engine, workspace: Workspace) -> Iterator[str]:
     """Children first, one at a time, so that the engine removes no parent of its own accord."""
+    before = engine.parents().keys() & set(workspace.made())
     cache.sweep(workspace.key, layers_too=True)
+    yield from sorted(before - engine.parents().keys())
     left = stale_images(engine, workspace)
     while removed := [image for image in left if engine.remove(image)]:
         yield from removed

@@ -18,6 +18,8 @@ def image_to_run(
     engine: Engine, name: str, platform: Platform | None, say: Callable[[str], object]
 ) -> tuple[str, EngineImage]:
     if image := engine.image(name, platform):
+        with suppress(Unavailable):  # an image runs though it lacks a blob
+            image = transfer.whole(engine, name, platform) or image
         return name, image
     if tags.has_registry(name) and not split_name(name)[2]:
         with suppress(Unavailable):  # the engine may reach a registry that we cannot

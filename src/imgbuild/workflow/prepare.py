@@ -10,7 +10,7 @@ from imgbuild.lock import lockfile
 from imgbuild.lock.locker import Locker
 from imgbuild.lock.lockfile import Lock
 from imgbuild.lock.row_hash import is_current
-from imgbuild.model import Cell, CellResult, Requirements
+from imgbuild.model import Cell, CellResult, Compression, Requirements
 from imgbuild.reference.pythons import manylinux_of
 from imgbuild.render import folder, leaks, own_dockerfile
 from imgbuild.render.context import Context, render
@@ -128,18 +128,29 @@ class Preparer:
         return written
 
     def writer(
-        self, cell: Cell, context: Context, lease: Lease, base: str | None, *, anew: bool = False
+        self,
+        cell: Cell,
+        context: Context,
+        lease: Lease,
+        base: str | None,
+        *,
+        compression: Compression,
+        anew: bool = False,
     ) -> "Writer":
         from imgbuild.layers.contents import Records  # slow to import
         from imgbuild.layers.wheels import Fetcher
         from imgbuild.layers.writer import Writer
 
         own = (f.path for n, f in context.user_files.items() if n.startswith("files/wheel/"))
-        local = {path.name: path for path in own}
+        named = (place_of(pin) for pin, step in context.plan.sources.items() if not step)
+        by_path = (context.user_files[name].path for name in named if name in context.user_files)
+        local = {path.name: path for path in (*own, *by_path)}
         finder, python = self._finder(cell, base), context.plan.packages.place.python
         fetcher = Fetcher(Records(lease), finder, python, local)
         subdir = cell.targets.platform.conda_subdir
-        return Writer(fetcher, context.lock, subdir, finder.announce, anew=anew)
+        return Writer(
+            fetcher, context.lock, subdir, finder.announce, compression=compression, anew=anew
+        )
 
     @cached_property
     def _chooser(self) -> Chooser:

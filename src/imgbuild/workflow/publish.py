@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
+from imgbuild.build import taken
 from imgbuild.build.inputs import BuildInputs
+from imgbuild.build.side import unfinished_name
 from imgbuild.engine.client import Engine
-from imgbuild.engine.export import export
+from imgbuild.engine.load import load
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.model import Cell, CellResult, Finding, Status, now
-from imgbuild.oci.push import Pusher
+from imgbuild.oci.push import push
 from imgbuild.release import decide, tags
 from imgbuild.release.cosign import Cosign
 from imgbuild.release.decide import Candidate, Decision, TagHistory
@@ -70,7 +72,7 @@ class Publisher:
                 then = "wait for a GPU test" if held else "move its tag"
                 return replace(record, note=f"would push {decision.dated} and {then}")
             for action in () if self.dry_run else decision.actions:
-                uploaded = self._do(action, cell, engine, record, history) or uploaded
+                uploaded = self._do(action, inputs, engine, record) or uploaded
             if decision.state != "uploading":
                 break
             created = [decision.dated] if decision.actions != (decide.Upload(),) else []
@@ -143,14 +145,10 @@ class Publisher:
         return tags.inputs_of(tags.registry_of(inputs.cell), history, inputs.recipe)
 
     def _do(
-        self,
-        action: decide.Action,
-        cell: Cell,
-        engine: Engine,
-        record: CellResult | None,
-        history: TagHistory,
+        self, action: decide.Action, inputs: BuildInputs, engine: Engine, record: CellResult | None
     ) -> str | None:
-        """An upload returns its digest."""
+        """Carry out one action. An upload returns its digest."""
+        cell = inputs.cell
         registry = tags.registry_of(cell)
         if isinstance(action, decide.Create | decide.Point):
             tags.write(registry, action)
@@ -161,15 +159,24 @@ class Publisher:
             named = replace(record, image=replace(record.image, digest=action.digest))
             self.signers[cell.repository].sign(action.digest, sbom(named))
             return None
-        if not (image := engine.image(str(record.image.id), record.platform)):
+        return self._upload(inputs, engine, record)
+
+    def _upload(self, inputs: BuildInputs, engine: Engine, record: CellResult) -> str:
+        """Push the tested image, and return its digest. The engine gives what the cache lacks."""
+        cell, preparer = inputs.cell, Preparer(self.workspace)
+        if not (tested := engine.image(str(record.image.id), record.platform)):
             raise Unavailable(f"the image of {record.id} has been removed", "Build it again.")
-        pusher = Pusher(registry, self.matrix.compression, partial(self.progress, cell.key))
-        earlier = [history.tags[tag] for tag in history.dated()[-1:]]
-        preparer = Preparer(self.workspace)
+        context, compression = preparer.context(cell), self.matrix.compression
         with Lease() as lease:
-            writer = preparer.writer(cell, preparer.context(cell), lease, record.base)
-            rest = partial(export, engine, image, packed=writer.blobs.digests(image.layers))
-            return pusher.push(image, writer.recall, rest, earlier).digest
+            writer = preparer.writer(cell, context, lease, record.base, compression=compression)
+            known = {each: layer for each in tested.layers if (layer := writer.recall(each))}
+            known |= taken.base_of(engine, inputs.base, writer.blobs).by_diff_id
+            image = taken.sealed(engine, tested, known, writer.blobs)
+            digest = push(tags.registry_of(cell), image, partial(self.progress, cell.key)).digest
+            if engine.has_containerd and digest != tested.id:
+                # `compression` has changed since the build. A pull would skip the new blobs.
+                load(engine, image, unfinished_name(self.workspace.key, f"published {cell.key}"))
+        return digest
 
     def _ending(
         self, inputs: BuildInputs, decision: Decision, ours: CellResult | None

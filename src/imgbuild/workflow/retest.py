@@ -77,7 +77,7 @@ class Retester:
         return tags.pushed_image(cell.repository, history, history.dated(pushed)[0])
 
     def _fetch(self, engine: Engine, cell: Cell, name: str | None) -> EngineImage:
-        if image := engine.image(name or cell.tag, cell.platform):
+        if image := transfer.whole(engine, name or cell.tag, cell.platform):
             return image
         if not name:
             fix = "Run `imgbuild matrix build`."

@@ -119,7 +119,7 @@ class Workspace:
         (self.state / "made" / name.rpartition(":")[2][:12]).touch()
 
     def note_keys(self, image: str, keys: list[str]) -> None:
-        """The steps in BuildKit's cache that an image was built from."""
+        """Remember the steps and images in a builder's cache that an image was built from."""
         files.write(self.state / "made" / image.rpartition(":")[2][:12], " ".join(keys))
 
     def keys_of(self, image: str) -> list[str]:

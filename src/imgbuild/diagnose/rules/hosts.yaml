@@ -186,10 +186,32 @@
     Install the NVIDIA Container Toolkit, run `nvidia-ctk runtime configure` and restart the engine.
     Podman needs `nvidia-ctk cdi generate`, and Kubernetes the device plugin.
 
+- id: hook-refuses
+  cause: container-toolkit-missing
+  weight: 100
+  match:
+    - invoking the nvidia container runtime hook directly
+  message: the container toolkit is in CDI or CSV mode, as on a Jetson, where `--gpus` does not work
+  fix: >-
+    Run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`. Then use `imgbuild run`, or
+    `--device nvidia.com/gpu=all` in place of `--gpus`.
+
+- id: hook-rootless
+  cause: container-toolkit-missing
+  weight: 100
+  match:
+    - failed to add device rules
+    - 'devices\.allow: permission denied'
+  message: the container toolkit may not change the container's cgroup, as under rootless Docker
+  fix: >-
+    Run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, and use `imgbuild run` or
+    `--device nvidia.com/gpu=all`. If every engine on the host is rootless, you can instead run
+    `sudo nvidia-ctk config --set nvidia-container-cli.no-cgroups --in-place`.
+
 - id: toolkit-broken
   cause: container-toolkit-missing
   weight: 45
-  unless: [driver-old, driver-mismatch, no-driver]
+  unless: [driver-old, driver-mismatch, no-driver, hook-refuses, hook-rootless]
   match:
     - 'nvidia-container-cli(\.real)?: (mount|container|ldcache|device|detection|initialization) error'
     - error (running|executing) (prestart )?hook.{0,200}nvidia
