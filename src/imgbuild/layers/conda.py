@@ -8,9 +8,9 @@ import shutil
 import stat
 import subprocess
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import rattler
@@ -20,6 +20,7 @@ from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.fetch import conda, store
 from imgbuild.fetch.download import Remote
 from imgbuild.layers import bytecode
+from imgbuild.layers.case_twins import Twin, case_twins
 from imgbuild.layers.stream import header, new_folders
 from imgbuild.lock.conda_pins import python_spec
 from imgbuild.lock.lockfile import Lock, Pin
@@ -55,8 +56,11 @@ def _record(package: Path, scratch: Path) -> rattler.RepoDataRecord:
 
 def _install(
     remotes: Sequence[Remote], folder: Path, prefix: str, subdir: Any, lease: Lease
-) -> None:
-    """Install into `folder`, with the paths inside the files set for `prefix`. No script is run."""
+) -> list[Path]:
+    """Install into `folder`, with the paths inside the files set for `prefix`. No script is run.
+
+    Returns the packages' files.
+    """
     with ThreadPoolExecutor(4) as pool:
         paths = list(pool.map(lambda remote: store.fetch(remote, lease), remotes))
 
@@ -78,6 +82,7 @@ def _install(
         except InstallerError as error:
             fix = "Check the free space in imgbuild's cache, and run again."
             raise Unavailable(f"conda's packages could not be unpacked: {error}", fix) from error
+    return paths
 
 
 def host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
@@ -109,7 +114,7 @@ def tar_of(
 ) -> Iterator[bytes]:
     with lease.scratch() as scratch:
         folder = scratch / "prefix"
-        _install(list(map(_remote, layer.pins)), folder, layer.prefix, subdir, lease)
+        packages = _install(list(map(_remote, layer.pins)), folder, layer.prefix, subdir, lease)
         _tidy(folder, layer.left_out)
         paths = _paths(folder, layer.prefix)
         sources = ((n, p.read_bytes()) for n, p in paths.items() if _is_source(n, p))
@@ -117,7 +122,15 @@ def tar_of(
             path = paths[name] = folder / name.removeprefix(f"{layer.prefix}/")
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(data)
-        yield from joined(_tar(paths))
+        twins = case_twins(packages, scratch).items()
+        kept = {f"{layer.prefix}/{p}": twin for p, twin in twins if os.path.lexists(folder / p)}
+        yield from joined(_tar(_with_twins(paths, kept)))
+
+
+def _with_twins(paths: dict[str, Path], twins: dict[str, Twin]) -> dict[str, Path | Twin]:
+    """Put the twins in place of whatever the disk has made of them and of their folders."""
+    covered = {str(each).lower() for name in twins for each in (name, *PurePosixPath(name).parents)}
+    return {name: path for name, path in paths.items() if name.lower() not in covered} | twins
 
 
 def _is_source(name: str, path: Path) -> bool:
@@ -147,17 +160,34 @@ def _paths(folder: Path, prefix: str) -> dict[str, Path]:
     return {f"{prefix}/{path.relative_to(folder).as_posix()}": path for path in sorted(every)}
 
 
-def _tar(paths: dict[str, Path]) -> Iterator[bytes]:
+def _tar(paths: dict[str, Path | Twin]) -> Iterator[bytes]:
     folders = set[str]()
     for name, path in sorted(paths.items()):
         cancel.checkpoint()
+        if isinstance(path, Twin):
+            yield new_folders(name, folders)
+            yield from _twin(name, path)
+            continue
         status = path.lstat()
         yield new_folders(f"{name}/" if stat.S_ISDIR(status.st_mode) else name, folders)
         if stat.S_ISLNK(status.st_mode):
-            yield header(name, tarfile.SYMTYPE, 0o777, target=os.readlink(path))
+            yield _link(name, os.readlink(path))
         elif stat.S_ISREG(status.st_mode):
-            mode = 0o755 if status.st_mode & 0o100 else 0o644
-            yield header(name, tarfile.REGTYPE, mode, status.st_size)
-            yield from file_chunks(path)
-            yield bytes(-status.st_size % tarfile.BLOCKSIZE)
+            yield from _file(name, bool(status.st_mode & 0o100), status.st_size, file_chunks(path))
     yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _twin(name: str, twin: Twin) -> Iterable[bytes]:
+    if twin.target:
+        return [_link(name, twin.target)]
+    return _file(name, twin.is_executable, len(twin.content), [twin.content])
+
+
+def _link(name: str, target: str) -> bytes:
+    return header(name, tarfile.SYMTYPE, 0o777, target=target)
+
+
+def _file(name: str, is_executable: bool, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    yield header(name, tarfile.REGTYPE, 0o755 if is_executable else 0o644, size)
+    yield from chunks
+    yield bytes(-size % tarfile.BLOCKSIZE)
