@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import tempfile
 import threading
@@ -41,12 +42,16 @@ class Index(ThreadingHTTPServer):
     if_absent, states_hashes = 404, True
     token = None  # what the path or query of each page must hold
 
-    def __init__(self, folder, password=None):
+    def __init__(self, folder, password=None, tls=None):
         super().__init__(("127.0.0.1", 0), _IndexHandler)
         self.folder, self.password, self.fault = folder, password, None
         self.asked, self.released = [], threading.Event()
         login = f"{USER}:{password}@" if password else ""
-        self.url = f"http://{login}127.0.0.1:{self.server_port}/simple"
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(tls[1], tls[0])
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://{login}127.0.0.1:{self.server_port}/simple"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -94,11 +99,13 @@ class _IndexHandler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
 
-def certify(folder):
+def certify(folder, is_leaf=False):
+    """A key and its own certificate. uv takes one from a server only if it `is_leaf`."""
     folder.mkdir(parents=True, exist_ok=True)
     key, certificate = folder / "key.pem", folder / "certificate.pem"
     command = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=registry"
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    names += ["-addext", "basicConstraints=critical,CA:FALSE"] if is_leaf else []
     subprocess.run([*command.split(), *names], check=True, capture_output=True)
     return key, certificate
 

@@ -49,7 +49,7 @@ class Finder:
                 if known.sha256 in self.locked_hashes and fits(known.version):
                     pythons = known.pythons or tuple(pythons_of(known.file, self.platform))
                     return replace(known, pythons=pythons)
-            first = Search(Indexes(searched=(self.index,))).order()[:1]
+            first = Search(Indexes(searched=(self.index,), access=self.own.access)).order()[:1]
             if own := pypi.releases(name, first, self.platform):
                 remote = next((r for r in reversed(own) if fits(r.version)), None)
                 same = (a for a in self._builds(name) if remote and a.sha256 == remote.sha256)

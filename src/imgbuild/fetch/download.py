@@ -15,6 +15,11 @@ from imgbuild.fetch.settings import Session
 from imgbuild.support import cancel
 
 INDEX_FIX = "Check the network, and the index, proxy and certificate settings; then run again."
+LOGIN_FIX = (
+    "Give the index a login: in .netrc, in UV_INDEX_<NAME>_USERNAME and _PASSWORD, or in a keyring "
+    "with UV_KEYRING_PROVIDER=subprocess. If it answers so for a package that it lacks, list that "
+    "status under its `ignore-error-codes`."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +36,7 @@ class Remote:
     yanked: bool = False
     needs_python: bool = False  # whether a conda package depends on Python
     cuda: str | None = None  # the toolkit that a conda package is made for
+    unverified_hosts: tuple[str, ...] = ()  # whose certificates are not checked
 
     @property
     def path(self) -> Path | None:
@@ -43,7 +49,12 @@ def reaching(what: str) -> Iterator[None]:
     try:
         yield
     except requests.RequestException as error:
-        raise Unavailable(f"cannot fetch {what}: {error}", INDEX_FIX) from error
+        fix = INDEX_FIX
+        if error.response is not None and error.response.status_code in (401, 403):
+            fix = LOGIN_FIX
+        elif isinstance(error, requests.exceptions.SSLError):
+            fix = "Add its authority to the system's certificates, or to a bundle in SSL_CERT_FILE."
+        raise Unavailable(f"cannot fetch {what}: {error}", fix) from error
 
 
 def _chunks(remote: Remote) -> Iterator[bytes]:
@@ -51,7 +62,8 @@ def _chunks(remote: Remote) -> Iterator[bytes]:
         with remote.path.open("rb") as file:
             yield from iter(lambda: file.read(1 << 20), b"")
         return
-    with reaching(remote.file), Session().get(remote.url, stream=True) as reply:
+    session = Session(remote.unverified_hosts)
+    with reaching(remote.file), session.get(remote.url, stream=True) as reply:
         reply.raise_for_status()
         yield from reply.iter_content(1 << 20)
 

@@ -5,18 +5,20 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from imgbuild.fetch import settings
-from imgbuild.model import HOST_DEFAULT, NO_INDEX, Index, Indexes
+from imgbuild.errors import BadInput
+from imgbuild.fetch import keyring, settings
+from imgbuild.model import HOST_DEFAULT, NO_INDEX, Access, Index, Indexes
 from imgbuild.spec.project.dependencies import checking_forms
 from imgbuild.spec.project.indexes import (
     Declared,
     Role,
+    access_for_uv,
     declared_for_uv,
     is_pypi,
     is_remote,
@@ -49,25 +51,51 @@ class _PipConfig(configparser.RawConfigParser):
         return optionstr.lower().replace("_", "-").removeprefix("--")
 
 
+def _read_pip_file(parser: _PipConfig, path: str) -> None:
+    try:
+        parser.read_string(Path(path).read_text(encoding="utf-8-sig", errors="replace"), path)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        pass
+    except (configparser.Error, OSError) as error:  # it may name a private index
+        line = getattr(error, "lineno", None) or getattr(error, "errors", [[None]])[0][0]
+        why = error.strerror if isinstance(error, OSError) else f"line {line} is not in its format"
+        fix = "Correct it: each setting is `name = value`, below a heading such as [global]."
+        raise BadInput(f"pip's settings in {path} cannot be read: {why}", fix) from None
+
+
 def _pip_setting(key: str) -> str:
     parser = _PipConfig(strict=False)
-    for path in _pip_files():
-        with suppress(configparser.Error, OSError):
-            parser.read_string(Path(path).read_text(encoding="utf-8-sig", errors="replace"))
+    for path in filter(None, _pip_files()):
+        _read_pip_file(parser, path)
     from_files = parser.get("install", key, fallback="") or parser.get("global", key, fallback="")
     return settings.first("PIP_" + key.upper().replace("-", "_")) or from_files
 
 
-def _uv_files() -> Iterator[Declared]:
+def _uv_files() -> list[Path]:
     if settings.first("UV_NO_CONFIG"):
-        return
+        return []
     paths = [folder / "uv/uv.toml" for folder in (*_config_folders(), Path("/etc"))]
     if named := settings.first("UV_CONFIG_FILE"):
         paths = [Path(named)]
-    for path in filter(os.path.isfile, paths):
+    return list(filter(os.path.isfile, paths))
+
+
+def _in_uv_files() -> Iterator[Declared]:
+    for path in _uv_files():
         with checking_forms(str(path)):
             table = toml(path)
             yield from (*declared_for_uv(table.get("pip", {})), *declared_for_uv(table))
+
+
+def _host_access() -> Access:
+    access = settings.access_in_environment() | Access(
+        uses_keyring=_pip_setting("keyring-provider") in ("subprocess", "import"),
+        unverified_hosts=tuple(_pip_setting("trusted-host").split()),
+    )
+    for path in _uv_files():
+        with checking_forms(str(path)):
+            access |= access_for_uv(toml(path))
+    return access
 
 
 def _listed(text: str, role: Role, *, flat: bool = False) -> Iterator[Declared]:
@@ -84,7 +112,7 @@ def _declared() -> list[Declared]:
         *_listed(settings.first("UV_DEFAULT_INDEX", "UV_INDEX_URL"), "default"),
         *_listed(settings.first("UV_FIND_LINKS").replace(",", " "), "extra", flat=True),
         *_listed(settings.first("PIP_INDEX_URL"), "default"),
-        *_uv_files(),
+        *_in_uv_files(),
         *_listed(_pip_setting("extra-index-url"), "extra"),
         *_listed(_pip_setting("index-url"), "default"),
         *_listed(_pip_setting("find-links"), "extra", flat=True),
@@ -92,16 +120,30 @@ def _declared() -> list[Declared]:
     return [each for each in every if is_remote(each.url)]
 
 
-def _with_login(index: Index) -> Index:
-    """Add a login from uv's or Poetry's variables for the index's name, or from .netrc."""
-    if index.is_folder:
-        return index
+def _with_login(index: Index) -> str:
+    """Its address, with a login from uv's or Poetry's variables for its name, or from .netrc."""
     name = re.sub(r"\W", "_", index.name or "").upper()
     for prefix in (f"UV_INDEX_{name}", f"POETRY_HTTP_BASIC_{name}") if name else ():
         user, password = (settings.first(f"{prefix}_{key}") for key in ("USERNAME", "PASSWORD"))
         if user or password:
-            return replace(index, url=settings.with_login(index.url, (user, password)))
-    return replace(index, url=settings.with_login(index.url))
+            return settings.with_login(index.url, (user, password))
+    return settings.with_login(index.url)
+
+
+def _reachable(index: Index, access: Access) -> Index:
+    """The index with its login. As with uv, a keyring is asked where only the user is known."""
+    if index.is_folder:
+        return index
+    parts = urlsplit(url := _with_login(index))
+    needs_login = parts.username or index.uv_settings.get("authenticate") == "always"
+    if access.uses_keyring and needs_login and not parts.password:
+        url = settings.with_login(url, keyring.login_for(url))
+    return replace(index, url=url, unverified_hosts=access.unverified_hosts)
+
+
+def _remote(declared: Declared) -> Index:
+    index = remote(declared.url, name=declared.name, flat=declared.flat)
+    return replace(index, uv_settings=declared.uv_settings)
 
 
 class Search:
@@ -109,9 +151,11 @@ class Search:
 
     def __init__(self, own: Indexes | None = None) -> None:
         self.own = own or Indexes()
-        host = [(remote(d.url, name=d.name, flat=d.flat), d.role) for d in _declared()]
+        self.access = self.own.access | _host_access()
+        host = [(_remote(each), each.role) for each in _declared()]
         default = next((index for index, role in host if role == "default"), None)
-        self.host_default = _with_login(default or remote(PYPI_SIMPLE_ENDPOINT.rstrip("/")))
+        default = default or remote(PYPI_SIMPLE_ENDPOINT.rstrip("/"))
+        self.host_default = _reachable(default, self.access)
         self._by_name = {index.name: index for index, _ in reversed(host) if index.name}
         # PyPI goes last even as an extra index, so that it cannot shadow a private name.
         extra = [index for index, role in host if role == "extra"]
@@ -122,7 +166,7 @@ class Search:
         """As with uv, the host's index of a name replaces the project's."""
         if index == HOST_DEFAULT:
             return self.host_default
-        return _with_login(self._by_name.get(index.name or "", index))
+        return _reachable(self._by_name.get(index.name or "", index), self.access)
 
     def order(self, *, with_host_default: bool = False) -> list[Index]:
         """The project's indexes come first, so that no index of the host's shadows one of them.

@@ -47,10 +47,12 @@ def _is_valid(filename: str) -> bool:
 
 def _read_page(index: Index, name: str) -> list[_File]:
     with reaching(f"{name} from {index.public}"):
-        reply = settings.Session().get(index.page(name), headers={"Accept": pypi_simple.ACCEPT_ANY})
-        # PyTorch's index answers 403 for what it lacks.
-        is_pytorchs = re.search("/(cu[0-9]+|cpu)/", index.page(name))
-        if reply.status_code == 404 or (is_pytorchs and reply.status_code == 403):
+        session = settings.Session(index.unverified_hosts)
+        reply = session.get(index.page(name), headers={"Accept": pypi_simple.ACCEPT_ANY})
+        absent = {404, *index.uv_settings.get("ignore-error-codes", ())}
+        if re.search("/(cu[0-9]+|cpu)/", index.page(name)):
+            absent.add(403)  # PyTorch's index answers so for what it lacks
+        if reply.status_code in absent:
             return []
         reply.raise_for_status()
         return pypi_simple.ProjectPage.from_response(reply, name).packages
@@ -92,6 +94,7 @@ def _remote(name: str, version: str, index: Index, file: _File) -> Remote:
         url=url.geturl(),
         sha256=file.digests.get("sha256"),
         yanked=file.is_yanked,
+        unverified_hosts=index.unverified_hosts,
     )
 
 

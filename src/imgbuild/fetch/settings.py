@@ -2,6 +2,9 @@
 
 import netrc
 import os
+import ssl
+import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -9,12 +12,16 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import requests
+import truststore
 from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InsecureRequestWarning
 from urllib3.util import Retry
 
+from imgbuild.model import Access
 from imgbuild.support import secrets
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+warnings.simplefilter("ignore", InsecureRequestWarning)  # the user has named that host
 
 
 def first(*names: str) -> str:
@@ -53,10 +60,18 @@ def certificate_file() -> Path | None:
     return Path(stated) if stated else None
 
 
-def network_env() -> dict[str, str]:
+def access_in_environment() -> Access:
+    return Access(
+        uses_keyring=first("UV_KEYRING_PROVIDER") == "subprocess",
+        uses_system_certificates=first("UV_SYSTEM_CERTS", "UV_NATIVE_TLS").lower() in ("1", "true"),
+        unverified_hosts=tuple(first("UV_INSECURE_HOST", "PIP_TRUSTED_HOST").split()),
+    )
+
+
+def network_env(access: Access | None = None) -> dict[str, str]:
     """The proxy and TLS settings that uv needs to reach any index."""
     env = {
-        "UV_INSECURE_HOST": first("UV_INSECURE_HOST", "PIP_TRUSTED_HOST"),
+        "UV_INSECURE_HOST": " ".join((access or access_in_environment()).unverified_hosts),
         "UV_HTTP_TIMEOUT": first("UV_HTTP_TIMEOUT") or "120",
     }
     for name in _PROXIES:
@@ -73,22 +88,50 @@ def mirror_env() -> dict[str, str]:
     return {name: value for name, value in env.items() if value}
 
 
+class _Adapter(HTTPAdapter):
+    """Trusts the system's authorities beside the bundled ones, as pip does."""
+
+    def init_poolmanager(self, *args: Any, **options: Any) -> None:
+        super().init_poolmanager(*args, ssl_context=_system_trust(), **options)
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        return super().proxy_manager_for(proxy, ssl_context=_system_trust(), **options)
+
+
+def _system_trust() -> ssl.SSLContext:
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
 @cache
-def _connections(process: int) -> HTTPAdapter:
+def _connections(process: int, *, trust_system: bool) -> HTTPAdapter:
     """Shared, since each new one reads all the certificates again, which takes 50 ms."""
     retry = Retry(total=2, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
-    return HTTPAdapter(max_retries=retry)
+    return (_Adapter if trust_system else HTTPAdapter)(max_retries=retry)
 
 
 class Session(requests.Session):
     """Three tries, a deadline, and the host's certificates. It needs no closing."""
 
-    def __init__(self) -> None:
+    def __init__(self, unverified_hosts: Sequence[str] = ()) -> None:
+        """Each of those is a host, with a port or a scheme or neither, as uv and pip write them."""
         super().__init__()
-        for scheme in ("http://", "https://"):
-            self.mount(scheme, _connections(os.getpid()))
+        named = (*unverified_hosts, *access_in_environment().unverified_hosts)
+        self._unverified = [urlsplit(each if "://" in each else f"//{each}") for each in named]
 
-    def request(self, *args: Any, **options: Any) -> requests.Response:
+    def _is_verified(self, url: str) -> bool:
+        to = urlsplit(url)
+        return not any(
+            each.hostname in (to.hostname, "*") and each.port in (None, to.port or 443)
+            for each in self._unverified
+        )
+
+    def get_adapter(self, url: str) -> HTTPAdapter:
+        trust_system = self._is_verified(url) and not certificate_file()
+        return _connections(os.getpid(), trust_system=trust_system)
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        """This is called again for each redirect, which may lead to another host."""
         options["timeout"] = options.get("timeout") or (10, 120)
-        options["verify"] = str(certificate_file() or "") or True
-        return super().request(*args, **options)
+        trusted = str(certificate_file() or "") or True
+        options["verify"] = self._is_verified(str(request.url)) and trusted
+        return super().send(request, **options)

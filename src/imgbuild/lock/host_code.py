@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 from imgbuild.fetch import settings
+from imgbuild.fetch.indexes import Search
 from imgbuild.model import Requirements, Targets
 from imgbuild.reference.tables import dotted
 
@@ -26,7 +27,8 @@ _FOR_GIT = re.compile(
 def environment(wanted: Requirements, targets: Targets, scratch: Path, cuda: str) -> dict[str, str]:
     """The variables for a setup.py. It gets a stand-in nvcc, which it may ask for a version."""
     env = {name: value for name, value in os.environ.items() if _NEEDED.fullmatch(name)}
-    env |= settings.network_env()
+    env |= settings.network_env(Search(wanted.indexes).access)
+    env["UV_TLS_CA_STORE"] = settings.first("UV_TLS_CA_STORE") or "system,bundled"  # as pip has it
     if certificates := settings.certificate_file():
         env["SSL_CERT_FILE"] = env["REQUESTS_CA_BUNDLE"] = str(certificates)
     nvcc = scratch / "cuda/bin/nvcc"

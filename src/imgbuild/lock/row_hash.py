@@ -85,6 +85,11 @@ def row_hash(wanted: Requirements, targets: Targets) -> str:
         # A package with a hash is the same file from any index.
         "bound": [(name, _describe(index)) for name, index in indexes.bound if name not in hashed],
         "uv_settings": json.loads(wanted.project.uv_settings),
+        "index_cut_offs": [
+            (index.public, str(date))
+            for index in indexes.every
+            if (date := index.uv_settings.get("exclude-newer"))
+        ],
         "bounds": [
             bound[:2]
             for bound in wanted.project.bounds

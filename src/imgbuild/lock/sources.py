@@ -17,6 +17,7 @@ from imgbuild.choose.measure import measure_wheel
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.fetch import git, pypi, store
 from imgbuild.fetch.download import Remote
+from imgbuild.fetch.indexes import Search
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.lock.lockfile import UNKNOWN_VERSION, Pin, SourcePin, running_nvcc
 from imgbuild.model import Artifact, Requirements, Source
@@ -137,6 +138,7 @@ def fetch(wanted: Requirements, pin: SourcePin, finder: Finder) -> Path:
         file=str(pin.file),
         url=address,
         sha256=pin.sha256,
+        unverified_hosts=Search(wanted.indexes).access.unverified_hosts,
     )
     if pin.kind == "index" and not store.find(str(pin.sha256), cache.until_exit()):
         if not (listed := pypi.sdist(pin.name, pin.version, finder.indexes(pin.name))):

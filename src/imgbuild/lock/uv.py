@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import uv
 
 from imgbuild.errors import CellFailed, Halt, Unavailable
-from imgbuild.fetch.download import INDEX_FIX
+from imgbuild.fetch.download import INDEX_FIX, LOGIN_FIX
 from imgbuild.fetch.git import GIT_FIX
 from imgbuild.fetch.indexes import Search
 from imgbuild.lock import host_code, uv_config
@@ -28,7 +28,7 @@ _files_read: dict[tuple[object, ...], set[Path]] = {}
 _INDEX_TROUBLE = re.compile(
     r"Failed to (fetch|download)(?! and build)|error sending request|could not be queried"
     r"|lack of valid authentication|HTTP status|Network connectivity|Hash mismatch"
-    r"|Failed to read `--find-links` URL"
+    r"|Failed to read `--find-links` URL|returned a 40[13] "
 )
 
 
@@ -205,7 +205,8 @@ class Uv:
                 return self.compile(output, *arguments)
             raise Unavailable(f"a git repository cannot be read: {said[:600]}", GIT_FIX)
         if _INDEX_TROUBLE.search(said):
-            raise Unavailable(f"the package index failed: {said[:600]}", INDEX_FIX)
+            fix = LOGIN_FIX if re.search(r"\b40[13] (Unauth|Forbid)", said) else INDEX_FIX
+            raise Unavailable(f"the package index failed: {said[:600]}", fix)
         said = re.sub(r" hint: This usually indicates.*", "", said)
         lists = " or ".join(("`packages`", *self.wanted.project.files))
         raise CellFailed(

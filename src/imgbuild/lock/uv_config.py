@@ -36,7 +36,8 @@ def write(folder: Path, settings: str, order: Sequence[Index], bound: Mapping[st
     urls = [index.url for index in indexes]
     if bound or not urls:
         urls.insert(0, stops.as_uri())
-    config["index"] = [{"url": url, "default": url == urls[-1]} for url in urls]
+    own = {index.url: index.uv_settings for index in indexes}
+    config["index"] = [{**own.get(url, {}), "url": url, "default": url == urls[-1]} for url in urls]
     config["find-links"] = list(dict.fromkeys(links))
     (folder / "uv.toml").write_text(tomli_w.dumps(config), encoding="utf-8")
     return folder / "uv.toml"

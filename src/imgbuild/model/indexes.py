@@ -1,8 +1,9 @@
 """Where Python packages come from."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 
@@ -15,6 +16,9 @@ class Index:
     name: str | None = None
     flat: bool = False
     has_secret_address: bool = False  # `public` does not work as an address, even with a login
+    # Its own settings in uv's files, such as `exclude-newer`, by uv's names.
+    uv_settings: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    unverified_hosts: tuple[str, ...] = field(default=(), compare=False)  # as in `Access`
 
     @property
     def is_folder(self) -> bool:
@@ -38,6 +42,22 @@ HOST_DEFAULT = Index(url="", public="the default index")
 NO_INDEX = Index(url="", public="no index")
 
 
+@dataclass(frozen=True)
+class Access:
+    """How indexes are reached. It never changes what is resolved."""
+
+    uses_keyring: bool = False
+    uses_system_certificates: bool = False
+    unverified_hosts: tuple[str, ...] = ()  # whose certificates are not checked
+
+    def __or__(self, other: "Access") -> "Access":
+        return Access(
+            self.uses_keyring or other.uses_keyring,
+            self.uses_system_certificates or other.uses_system_certificates,
+            tuple(dict.fromkeys([*self.unverified_hosts, *other.unverified_hosts])),
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Indexes:
     """The indexes of a project, or of the host."""
@@ -45,6 +65,7 @@ class Indexes:
     searched: tuple[Index, ...] = ()  # in this order, and before the default
     default: Index | None = None
     bound: tuple[tuple[str, Index], ...] = ()  # packages that must come from one index
+    access: Access = Access()
 
     @property
     def every(self) -> list[Index]:

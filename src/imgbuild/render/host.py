@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import ssl
 import stat
 import tempfile
 import zipfile
@@ -95,7 +96,8 @@ def _certificates(path: Path) -> set[str]:
 
 def packed_settings(own: Indexes | None, *, for_torch: bool = False) -> str:
     """The value for SETTINGS_ARGUMENT. It can hold passwords. With no `own`, it has no index."""
-    env = settings.network_env()
+    access = Search(own).access
+    env = settings.network_env(access)
     if own:
         env |= Search(own).installer_env() | settings.mirror_env()
         if for_torch or os.environ.get(torch_index.VARIABLE):
@@ -103,7 +105,8 @@ def packed_settings(own: Indexes | None, *, for_torch: bool = False) -> str:
     script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
     sent = {value: name for value, name in secrets.known().items() if value in unquote(script)}
     entries = {"env": script.encode(), "secrets.json": json.dumps(sent).encode()}
-    if bundle := settings.certificate_file():
+    system = ssl.get_default_verify_paths().cafile if access.uses_system_certificates else None
+    if bundle := settings.certificate_file() or (Path(system) if system else None):
         (public,) = tools(AMD64, installers=False).values()
         extra = _certificates(bundle) - _certificates(public.path)
         lines = ("\n".join(re.findall(".{1,64}", body)) for body in sorted(extra))

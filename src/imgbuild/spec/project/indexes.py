@@ -9,13 +9,14 @@ from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
 from imgbuild.errors import BadInput
-from imgbuild.model import HOST_DEFAULT, Index, Indexes
+from imgbuild.model import HOST_DEFAULT, Access, Index, Indexes
 from imgbuild.support import secrets
 from imgbuild.support.text import clean, without_credentials
 
 # An explicit index serves only the packages that are bound to it.
 Role = Literal["extra", "default", "explicit"]
 PYPI = "pypi"  # for settings that mean PyPI and give no address
+_OF_ONE_INDEX = ("exclude-newer", "ignore-error-codes", "authenticate")  # uv's settings
 
 
 def is_pypi(url: str) -> bool:
@@ -72,6 +73,17 @@ class Declared:
     role: Role = "extra"
     name: str | None = None
     flat: bool = False
+    uv_settings: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+
+def access_for_uv(table: Mapping[str, Any]) -> Access:
+    """How a uv.toml or a [tool.uv] table says to reach indexes."""
+    table = {**table, **table.get("pip", {})}
+    return Access(
+        uses_keyring=table.get("keyring-provider") == "subprocess",
+        uses_system_certificates=bool(table.get("system-certs") or table.get("native-tls")),
+        unverified_hosts=tuple(table.get("allow-insecure-host", ())),
+    )
 
 
 def declared_for_uv(table: Mapping[str, Any]) -> Iterator[Declared]:
@@ -82,7 +94,8 @@ def declared_for_uv(table: Mapping[str, Any]) -> Iterator[Declared]:
             role = "explicit"
         elif each.get("default"):
             role = "default"
-        yield Declared(each["url"], role, each.get("name"), each.get("format") == "flat")
+        own = {key: each[key] for key in _OF_ONE_INDEX if key in each}
+        yield Declared(each["url"], role, each.get("name"), each.get("format") == "flat", own)
     yield from (Declared(url) for url in table.get("extra-index-url", ()))
     if "index-url" in table:
         yield Declared(table["index-url"], "default")
@@ -95,6 +108,7 @@ class IndexList:
     defaults: list[Index] = field(default_factory=list)
     explicit: list[Index] = field(default_factory=list)
     bound: dict[str, Index] = field(default_factory=dict)
+    access: Access = field(default_factory=Access)
 
     def add(self, index: Index, role: Role) -> None:
         by_role = {"extra": self.searched, "default": self.defaults, "explicit": self.explicit}
@@ -124,4 +138,5 @@ class IndexList:
             searched=tuple(order),
             default=None if default == HOST_DEFAULT else default,
             bound=tuple(sorted(bound, key=lambda pair: pair[0])),
+            access=self.access,
         )

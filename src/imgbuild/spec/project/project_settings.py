@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from imgbuild.errors import BadInput
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.model import NO_INDEX
-from imgbuild.spec.project.indexes import PYPI, Declared, Role, declared_for_uv
+from imgbuild.spec.project.indexes import PYPI, Declared, Role, access_for_uv, declared_for_uv
 from imgbuild.spec.project.pyproject import Project, toml
 from imgbuild.spec.project.stated import TORCH_INDEX, Stated, parse
 
@@ -38,6 +38,7 @@ def read_indexes(folder: Path, stated: Stated) -> None:
     """For packages that no pyproject.toml lists: the indexes that `uv pip` would search there."""
     table, file = _uv_settings(folder)
     stated.origin = file.name
+    stated.indexes.access |= access_for_uv(table)
     for each in (*declared_for_uv(table.get("pip", {})), *declared_for_uv(table)):
         if not TORCH_INDEX.search(each.url):
             stated.add_index(each, file.parent)
@@ -48,6 +49,7 @@ def read(project: Project, stated: Stated, chosen: Sequence[str]) -> None:
     stated.projects.add(project.path.resolve())
     table, file = _uv_settings(project.path.parent)
     stated.origin = file.name
+    stated.indexes.access |= access_for_uv(table)
     for each in declared_for_uv(table):
         stated.add_index(each, file.parent)
     has_no_default = any(i.get("default") and i.get("explicit") for i in table.get("index", ()))

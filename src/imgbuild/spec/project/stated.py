@@ -144,7 +144,8 @@ class Stated:
 
     def locate(self, declared: Declared, beside: Path) -> Index:
         url = secrets.expand(declared.url)
-        return indexes.locate(url, beside, self.folder, name=declared.name, flat=declared.flat)
+        index = indexes.locate(url, beside, self.folder, name=declared.name, flat=declared.flat)
+        return replace(index, uv_settings=declared.uv_settings)
 
     def add_index(self, declared: Declared, beside: Path) -> None:
         """PyTorch's index only chooses the framework's build: its other packages are old."""
