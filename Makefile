@@ -6,6 +6,8 @@ EMULATED := $(ENGINE) scripts/with-emulation
 # The framework's CUDA builds in matrix.yaml are for x86-64, so an Arm host builds CPU images.
 MATRIX := $(if $(filter aarch64 arm64,$(shell uname -m)),examples/arm/matrix.yaml,matrix.yaml)
 TOOLS := $(CURDIR)/.venv/tools/bin
+# In CI, a skipped test fails.
+PYTEST := PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest $(if $(CI),--no-skips)
 PARALLEL := --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: build unit test test-long test-engines test-images sweep test-gpu lint bench engine-stop test-tools
@@ -18,25 +20,25 @@ unit: lint
 	PATH="$$PATH:$(TOOLS)" $(BIN)/pytest tests/unit -m "not slow" --numprocesses=auto $(ARGS)
 
 test: lint test-tools
-	PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest -m "not every_image and not long" $(PARALLEL) $(ARGS)
+	$(PYTEST) -m "not every_image and not long" $(PARALLEL) $(ARGS)
 
 test-long: test-tools
-	PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest -m long $(PARALLEL) $(ARGS)
+	$(PYTEST) -m long $(PARALLEL) $(ARGS)
 
-# Docker 26 on overlay2, the host's dockerd (20.10 on Debian 12) on the classic builder, and Podman.
+# The engine tests on each of the other kinds in scripts/engine-kind.
 test-engines: test-tools
-	for kind in $(or $(ENGINES),overlay2 host podman); do \
-		export IMGBUILD_ENGINE=$$kind IMGBUILD_BUILDER=$$([ $$kind = host ] && echo classic || echo auto); \
-		PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest tests/engine $(PARALLEL) $(ARGS) || failed=1; \
+	for kind in $(or $(ENGINES),overlay2 containerd-26 overlay2-26 docker-20 podman); do \
+		export IMGBUILD_ENGINE=$$kind IMGBUILD_BUILDER=$$([ $$kind = docker-20 ] && echo classic || echo auto); \
+		$(PYTEST) tests/engine -m "not long" $(PARALLEL) $(ARGS) || failed="$$failed $$kind"; \
 		$(ENGINE) --stop; \
-	done; test -z "$$failed"
+	done; test -z "$$failed" || { echo "failed on:$$failed"; exit 1; }
 
 test-images: test-tools
-	PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest tests/images $(ARGS)
+	$(PYTEST) tests/images $(ARGS)
 
 # Forty GPU packages through `check` and a build's load tests. It is also a part of test-images.
 sweep: test-tools
-	PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest tests/images/test_sweep.py $(ARGS)
+	$(PYTEST) tests/images/test_sweep.py $(ARGS)
 
 # On the machine's own Python, with its torch or JAX: it installs nothing and needs no network.
 test-gpu:

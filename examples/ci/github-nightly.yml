@@ -58,7 +58,7 @@ jobs:
           key: imgbuild-${{ matrix.cell }}-${{ github.run_id }}
           restore-keys: imgbuild-${{ matrix.cell }}-
       # Only for rows with linux/arm64. github-release.yml uses an Arm runner in its place.
-      - uses: docker/setup-qemu-action@v3
+      - uses: docker/setup-qemu-action@v4
       - run: imgbuild matrix build --only "$CELL" --locked --skip-published
       - run: imgbuild matrix publish --only "$CELL"
       - uses: actions/upload-artifact@v6

@@ -28,11 +28,11 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: pipx install "$IMGBUILD_SOURCE"
-      - uses: actions/cache@v5
+      # The newest cache of the nightly run. One that is saved for a git tag serves no other tag.
+      - uses: actions/cache/restore@v5
         with:
           path: ~/.cache/imgbuild
-          key: imgbuild-${{ matrix.platform }}-${{ hashFiles('images/**/lock.json') }}
-          restore-keys: imgbuild-${{ matrix.platform }}-
+          key: imgbuild-
       - run: imgbuild matrix build --platform "$PLATFORM" --release "${GITHUB_REF_NAME#v}" --locked --skip-published
       # Whichever runner is last finds the other's images, and moves the tags.
       - run: imgbuild matrix publish --platform "$PLATFORM" --release "${GITHUB_REF_NAME#v}"

@@ -14,7 +14,6 @@ from imgbuild.oci.registry import RawManifest, Registry
 from support.cli import HERE, imgbuild
 from support.skips import engine_lacks
 
-pytestmark = pytest.mark.on_each_engine
 CELL = "torch-2.6.0"
 
 

@@ -91,7 +91,8 @@ def test_another_engine_builder_and_cache_give_the_same_image(
         ("overlay2", "gzip"),
         ("podman", "gzip"),
         ("podman", "zstd"),
-        ("host", "gzip"),
+        ("containerd-26", "gzip"),
+        ("docker-20", "gzip"),
     ],
 )
 def test_a_published_image_is_pulled_and_runs(published, new_engine, kind, compression):

@@ -47,7 +47,7 @@ def test_run_finds_the_image_among_dockers_options(options):
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
 @pytest.mark.parametrize(
-    "path", [*sorted(ROOT.glob("examples/ci/github-*")), ".github/workflows/test.yml"], ids=str
+    "path", sorted([*ROOT.glob("examples/ci/github-*"), *ROOT.glob(".github/workflows/*")]), ids=str
 )
 def test_the_github_workflows_pass_actionlint(path):
     done = subprocess.run(["actionlint", ROOT / path], capture_output=True)
