@@ -25,11 +25,12 @@ test: lint test-tools
 test-long: test-tools
 	$(PYTEST) -m long $(PARALLEL) $(ARGS)
 
-# The engine tests on each of the other kinds in scripts/engine-kind.
+# On each of the other kinds in scripts/engine-kind: the tests of what engines do differently, or
+# with ALL=1 every engine test.
 test-engines: test-tools
 	for kind in $(or $(ENGINES),overlay2 containerd-26 overlay2-26 docker-20 podman); do \
 		export IMGBUILD_ENGINE=$$kind IMGBUILD_BUILDER=$$([ $$kind = docker-20 ] && echo classic || echo auto); \
-		$(PYTEST) tests/engine -m "not long" $(PARALLEL) $(ARGS) || failed="$$failed $$kind"; \
+		$(PYTEST) tests/engine $(if $(ALL),,-m "on_each_engine and not long") $(PARALLEL) $(ARGS) || failed="$$failed $$kind"; \
 		$(ENGINE) --stop; \
 	done; test -z "$$failed" || { echo "failed on:$$failed"; exit 1; }
 

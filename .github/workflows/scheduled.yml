@@ -13,11 +13,11 @@ jobs:
       matrix:
         target:
           - test-long
-          - test-engines ENGINES=overlay2
-          - test-engines ENGINES=containerd-26
-          - test-engines ENGINES=overlay2-26
-          - test-engines ENGINES=docker-20
-          - test-engines ENGINES=podman
+          - test-engines ALL=1 ENGINES=overlay2
+          - test-engines ALL=1 ENGINES=containerd-26
+          - test-engines ALL=1 ENGINES=overlay2-26
+          - test-engines ALL=1 ENGINES=docker-20
+          - test-engines ALL=1 ENGINES=podman
           - test-images ARGS=--ignore=tests/images/test_sweep.py
           - sweep
     runs-on: ubuntu-24.04

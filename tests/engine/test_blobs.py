@@ -39,6 +39,7 @@ def is_whole(name):
     return not Engine().lacks_blobs(Engine().image(name))
 
 
+@pytest.mark.on_each_engine
 def test_the_base_keeps_its_blobs_and_the_engine_holds_what_is_published(publisher, base):
     built = publisher.rows({}).run("build").cell["image"]
     pushed = publisher.run("publish").cell["image"]
@@ -46,6 +47,7 @@ def test_the_base_keeps_its_blobs_and_the_engine_holds_what_is_published(publish
     assert built["id"] == pushed["digest"] or not Engine().has_containerd
 
 
+@pytest.mark.on_each_engine
 def test_an_image_whose_pull_skipped_blobs_can_be_run_compared_audited_and_tested(
     client, publisher
 ):
@@ -68,6 +70,7 @@ def test_an_image_whose_pull_skipped_blobs_can_be_run_compared_audited_and_teste
 
 
 @pytest.mark.parametrize("reach", ["loopback", "archive"])
+@pytest.mark.on_each_engine
 def test_a_build_after_a_pull_of_the_same_layers_in_other_blobs(
     publisher, new_engine, reach, tmp_path
 ):
@@ -103,5 +106,6 @@ def test_a_pull_after_compression_has_changed_is_whole(client, publisher):
     assert is_whole(name)
 
 
+@pytest.mark.on_each_engine
 def test_a_base_that_was_pulled_as_an_index_is_audited(base):
     assert imgbuild("audit", base, "--json", expect=None).json["platform"] == HERE

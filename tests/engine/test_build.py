@@ -36,6 +36,7 @@ def test_an_image_is_measured_sealed_and_tested(client, tiny, tiny_tag):
     assert imgbuild("audit", tiny_tag, "--arch=50", "--json").json["archs"] == tiny["archs"]
 
 
+@pytest.mark.on_each_engine
 def test_the_users_content(client, project):
     (project.folder / "my app").mkdir()
     (project.folder / "my app/run.sh").write_text("#!/bin/sh\necho ran")

@@ -44,6 +44,7 @@ def buildx(project, *arguments, **env):
     subprocess.run([*command, *arguments], cwd=project.folder, env=os.environ | env, check=True)
 
 
+@pytest.mark.on_each_engine
 def test_a_password_leaves_no_trace_and_a_shared_layer_is_written_once(
     client, project, tmp_path, builder
 ):
@@ -71,6 +72,7 @@ def test_a_password_leaves_no_trace_and_a_shared_layer_is_written_once(
 
 
 @CLASSIC_IS_LONG
+@pytest.mark.on_each_engine
 def test_a_failed_step_a_signal_and_a_deadline(client, project, tmp_path, builder):
     cell = project.rows({"apt": ["no-such-package"]}).run("build", expect=1).cell
     evidence = cell["findings"][0]["evidence"]
@@ -117,6 +119,7 @@ def test_the_same_inputs_give_the_same_layers(client, tiny, project):
     assert layers(client, tiny)[:5] == again[:5]  # the base, Python and the wheels
 
 
+@pytest.mark.on_each_engine
 def test_both_back_ends_give_one_image(client, tiny, project, buildkit):
     classic = project.rows({}).run("build", "--builder=classic").cell
     for key in ("archs", "packages", "stacks", "tests", "findings"):
@@ -147,6 +150,7 @@ def test_a_library_has_its_own_layer_and_changes_alone(client, project, tmp_path
     assert cells[0]["image"]["id"][7:19] in prune(project)
 
 
+@pytest.mark.on_each_engine
 def test_a_prune_frees_the_layers_of_a_removed_image(client, project, tmp_path, buildkit):
     size = 7_654_321
 

@@ -48,6 +48,7 @@ def fleet(make_project, tmp_path_factory):
         engine.remove(name)
 
 
+@pytest.mark.on_each_engine
 def test_the_tags_move_only_once_every_platform_has_passed(fleet):
     _, _, registry, ((_, waiting, before), (_, joined, after)) = fleet
     assert "wait for linux/arm64" in waiting.cells[CELL]["note"]
@@ -75,6 +76,7 @@ def test_what_ran_under_emulation_says_so(fleet):
     assert "passed (emulated)" in (second.folder / ".imgbuild/report/summary.md").read_text()
 
 
+@pytest.mark.on_each_engine
 def test_the_arm_image_has_its_release_a_null_driver_and_passes_on_its_exit_status(fleet):
     image = f"{fleet[0].repository}:{CELL}-arm64"
     script = (
@@ -110,6 +112,7 @@ def test_pick_audit_and_run_know_the_platform(fleet, client):
     assert f"picked {CPU_CELL}" in done.err and done.out == "None\n"
 
 
+@pytest.mark.on_each_engine
 def test_a_tag_of_two_platforms_is_pulled_run_and_audited(fleet, base):
     name = f"{fleet[0].repository}:1.2.3"
     with PrivateEngine(base) as engine:

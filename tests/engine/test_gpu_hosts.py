@@ -23,6 +23,7 @@ def test_run_gives_enough_shared_memory_unless_told_otherwise(tiny_tag):
     assert imgbuild("run", "--shm-size=1g", tiny_tag, "python", "-c", SHM).out == "1024\n"
 
 
+@pytest.mark.on_each_engine
 def test_an_engine_with_no_gpus_is_not_taken_to_have_them(project):
     if Path("/dev/nvidiactl").exists():
         does_not_apply("this host has a GPU")

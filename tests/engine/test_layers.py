@@ -58,6 +58,7 @@ class CountingProxy:
             destination.shutdown(socket.SHUT_WR)
 
 
+@pytest.mark.on_each_engine
 def test_the_files_are_an_installers_and_a_remote_engine_gets_only_what_it_lacks(
     client, project, tool, tmp_path
 ):

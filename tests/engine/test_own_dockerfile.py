@@ -35,6 +35,7 @@ def shell_in(cell, script):
     return imgbuild(*shlex.split(command), stdin=script).out
 
 
+@pytest.mark.on_each_engine
 def test_it_is_built_sealed_and_started_and_only_its_own_inputs_count(
     client, project, base, builder
 ):

@@ -164,6 +164,7 @@ def test_git_an_sdist_a_wheel_and_conda(client, project, tmp_path):
     assert "127.0.0.1:9/lib" in gone.json["error"] and lock(project) == before
 
 
+@pytest.mark.on_each_engine
 def test_steps_and_start_up(client, project):
     (project.folder / "serve.py").write_text(
         "import sys, os; print(sys.argv[1:], 'IMGBUILD_DECISION' in os.environ)"

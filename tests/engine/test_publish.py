@@ -89,6 +89,7 @@ def test_an_image_of_other_inputs_is_not_published(project, registry):
     assert not registry.tags()
 
 
+@pytest.mark.on_each_engine
 def test_the_gpu_gate(project, registry, new_engine, driver, tmp_path):
     """The GPU machine's toolkit and driver are stand-ins, so its tests can never open the gate."""
     if Engine().is_podman:
@@ -187,6 +188,7 @@ def test_a_full_registry_disk(make_project, tiny, tmp_path):
         )
 
 
+@pytest.mark.on_each_engine
 def test_run_passes_options_input_status_and_signals(tiny_tag, tmp_path):
     (tmp_path / "file").write_text("mounted ")
     options = ["-v", f"{tmp_path}:/data", "-e", "WORD=set", "--network=none", tiny_tag]

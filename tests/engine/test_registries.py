@@ -72,6 +72,7 @@ def test_an_engine_on_this_machine_gives_only_the_layers_that_are_asked_for(tiny
 
 
 @pytest.mark.parametrize("compression", ["gzip", "zstd"])
+@pytest.mark.on_each_engine
 def test_what_is_pulled_is_what_was_tested(client, publisher, registry, new_engine, compression):
     if compression == "zstd" and client.version()["Version"].startswith("20."):
         engine_lacks("Docker pulls zstd layers from version 23 on")

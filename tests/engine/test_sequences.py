@@ -89,7 +89,7 @@ def check_that_docker_can_use(client, name):
 @pytest.mark.parametrize(
     ("seed", "other", "length"),
     [
-        (1, "overlay2", 24),
+        pytest.param(1, "overlay2", 24, marks=pytest.mark.on_each_engine),
         pytest.param(2, None, 40, marks=pytest.mark.long),
         pytest.param(3, "overlay2", 40, marks=pytest.mark.long),
     ],

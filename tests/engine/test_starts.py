@@ -43,6 +43,7 @@ def scripts(project):
     return project
 
 
+@pytest.mark.on_each_engine
 def test_a_program_that_cannot_start_fails_its_cell(client, scripts):
     rows = {
         "uvicorn": {"entrypoint": ["uvicorn"]},

@@ -76,4 +76,4 @@ class LayeredImage:
         kept = {key: value for key, value in json.loads(self.config).items() if key in _KEPT}
         rootfs = {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]}
         document = kept | changes | {"rootfs": rootfs, "history": history}
-        return LayeredImage(json.dumps(document).encode(), tuple(layers))
+        return LayeredImage(json.dumps(document, separators=(",", ":")).encode(), tuple(layers))
