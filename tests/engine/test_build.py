@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from support import binaries
 from support.cli import ROOT, causes, imgbuild
 from support.containers import derive, output
