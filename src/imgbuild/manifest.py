@@ -49,6 +49,7 @@ class Manifest(BaseModel):
     components: tuple[Component, ...] = ()
     release: str | None = None
     sizes: tuple[Size, ...] = ()
+    content: str = ""  # as `inputs`, but the same under any release's name; from imgbuild 0.5 on
 
     @property
     def is_cpu(self) -> bool:

@@ -15,7 +15,12 @@ from support.servers import Index, PrivateEngine, Registry
 
 CELL, CPU_CELL, RELEASE = "app-2.6.0", "app-cpu-2.6.0", "--release=1.2.3"
 ROWS = (
-    {"name": "app", "platforms": [AMD64 + "", ARM64 + ""], "tags": ["{release}", "stable"]},
+    {
+        "name": "app",
+        "platforms": [AMD64 + "", ARM64 + ""],
+        "tags": ["{release}", "stable"],
+        "nightly_tags": ["nightly"],
+    },
     {"name": "app-cpu", "archs": ["cpu"], "tags": ["{release}-cpu"]},
 )
 
@@ -162,15 +167,19 @@ def test_an_index_is_gated_signed_and_rolled_back_with_its_tags(fleet, tmp_path)
     assert len(first.run("build", only).cell["platforms"]) == 2
     assert "waits for a GPU" in first.run("publish", only, sign, "--require-gpu").cell["note"]
     assert registry.tags()["stable"] == released
-    nightly = first.run("publish", only, sign).cell["image"]["digest"]
-    assert registry.tags()["stable"] == nightly != released == registry.tags()["1.2.3"]
+    night = first.run("publish", only, sign).cell
+    nightly, named = night["image"]["digest"], registry.tags()
+    assert (
+        named["nightly"] == named[CELL] == nightly != released == named["1.2.3"] == named["stable"]
+    )
+    assert "the tag stable stays: it names release 1.2.3" in night["changes"][0]
     verified = imgbuild("pick", first.repository, f"--verify={tmp_path}/cosign.pub", "--json").json
     assert {each["digest"] for each in verified["tags"]} == {nightly}
     skipped = first.run("build", only, "--skip-published").cell["platforms"]
     assert [each["note"] for each in skipped] == ["already published"] * 2
     first.run("rollback", only)
     assert first.run("publish", only).cell["note"] == "withdrawn by a rollback"
-    assert registry.tags()["stable"] == registry.tags()[CELL] == released
+    assert registry.tags()["nightly"] == registry.tags()[CELL] == released
 
 
 def test_an_engine_that_cannot_run_a_platform_says_so_before_any_work(project, client, base):

@@ -8,7 +8,9 @@ import sys
 import pytest
 
 from imgbuild.engine.client import Engine
-from support.cli import causes, finish, imgbuild, start, wait_until
+from support import binaries
+from support.bases import copy_with_label
+from support.cli import NOWHERE, causes, finish, imgbuild, start, wait_until
 from support.servers import PASSWORD, USER, Registry, small_disk
 from support.skips import engine_lacks
 
@@ -79,6 +81,49 @@ def test_three_nights(project, registry, new_engine):
         and registry.tags()[A] == first[A]
     )
     project.run("rollback", "--only", A, expect=2)
+
+
+def test_releases_out_of_order_a_rollback_and_the_night_after(project, registry):
+    def release(name, edition):
+        project.write({"edition": edition})
+        options = [f"--release={name}"] if name else []
+        project.run("build", "--skip-published", *options)
+        return project.run("publish", *options).cell
+
+    project.rows({"copy": {"edition": "/"}, "tags": ["{release}", "latest"]})
+    good, bad = (release(*each)["image"]["digest"] for each in (("2.0.0", "a"), ("2.0.1", "b")))
+    hotfix = release("1.9.1", "c")
+    assert hotfix["note"] == "published" and "the tag latest stays" in hotfix["changes"][1]
+    assert (
+        registry.tags()["latest"] == bad and registry.tags()["1.9.1"] == hotfix["image"]["digest"]
+    )
+    project.run("rollback", "--only", "torch-2.6.0")
+    assert release(None, "b")["note"] == "withdrawn by a rollback"
+    assert registry.tags()["latest"] == registry.tags()["torch-2.6.0"] == good
+
+
+def test_a_night_sees_a_new_base_and_does_not_pass_over_an_outage_of_apt(client, project, base):
+    name = f"{project.repository}-base:1"
+    project.rows({}).env["IMGBUILD_BASE"] = name
+    for night in "12":
+        copy_with_label(base, name, {"night": night})
+        if night == "1":
+            client.images.pull(name)
+        project.run("build", "--skip-published")
+        assert client.images.get(name).labels["night"] == night
+    closed = {"http_proxy": NOWHERE, "https_proxy": NOWHERE, "no_proxy": "127.0.0.1"}
+    project.rows({"apt": ["hello"]}).run("lock")
+    done = project.run("build", "--locked", "--skip-published", env=closed, expect=3)
+    assert "apt cannot say" in done.json["error"]
+
+
+def test_wheels_by_path_share_a_layer_and_are_published_with_no_index(project, registry):
+    wheels = [
+        binaries.wheel(project.folder, f"acme-{n}", "1", {f"acme_{n}.py": ""}) for n in range(5)
+    ]
+    project.rows({"packages": [f"./{wheel.name}" for wheel in wheels]})
+    assert project.run("build").err.count("writing the layer wheels") == 1
+    assert project.run("publish", env={"UV_DEFAULT_INDEX": NOWHERE}).cell["note"] == "published"
 
 
 def test_an_image_of_other_inputs_is_not_published(project, registry):

@@ -7,10 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from imgbuild.errors import BadInput
+from imgbuild.errors import BadInput, CellFailed
 from imgbuild.model import AMD64, ARM64, Cell, Targets
 from imgbuild.oci.registry import RawManifest
-from imgbuild.release import decide, tags
+from imgbuild.release import backward, decide, tags
+from imgbuild.release.forward import OwnTags
 from imgbuild.workflow.index import publish_index
 
 OWN = ("latest", "{release}")
@@ -114,16 +115,14 @@ class World:
             options = SimpleNamespace(require_gpu=self.is_gated)
             publisher = SimpleNamespace(options=options, dry_run=False, verifier=lambda _: None)
             images = {each: self.stored[digest] for each, digest in offered.items()}
-            decision, history = publish_index(publisher, parts, images)
-            if decision.state in ("published", "unchanged"):
-                own = parts[0].own_tags("1")
-                self.write(decide.follow(history, history.tags[decision.dated], own))
+            with suppress(CellFailed):  # another index has the release's tag
+                publish_index(publisher, parts, images)
 
     def roll_back(self, *_):
         history = tags.history(self, "cell")
         with suppress(BadInput):
-            decision = decide.roll_back(history, None)
-            self.write(decide.with_own_tags(history, decision, {"latest": "latest"}))
+            own = OwnTags(tags={"latest": "latest"})
+            self.write(backward.roll_back(history, None, lambda _: own).actions)
 
     def happen(self):
         events = [self.edit, self.build, self.publish, self.roll_back]

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from imgbuild.errors import BadInput
-from imgbuild.release import decide
+from imgbuild.release import backward, decide
+from imgbuild.release.history import Create, Point, Sign, TagHistory, Upload
 
 CELL = "cell"
 
@@ -36,14 +37,12 @@ class World:
     day: int = 20260101
 
     def history(self):
-        return decide.TagHistory(
-            id=CELL, tags=dict(self.tags), sealed_at=str, keeps_history=lambda _: True
-        )
+        return TagHistory(id=CELL, tags=dict(self.tags), sealed_at=str, sealed=lambda _: None)
 
     def act(self, action):
-        if isinstance(action, decide.Sign):
+        if isinstance(action, Sign):
             self.signed.add(action.digest)
-        elif isinstance(action, decide.Create):
+        elif isinstance(action, Create):
             self.tags.setdefault(action.tag, action.digest)
         else:
             assert action.tag not in self.history().dated(), "a dated tag moved"
@@ -100,10 +99,10 @@ class World:
                 self.let_through.add(image.digest)
             for action in decision.actions:
                 yield
-                if isinstance(action, decide.Upload):
+                if isinstance(action, Upload):
                     sent = True
                     continue
-                if action == decide.Point(CELL, history.tags.get(decision.dated)):
+                if action == Point(CELL, history.tags.get(decision.dated)):
                     assert action.digest in self.signed or not signs
                 self.act(action)
             if decision.state != "uploading":
@@ -113,7 +112,7 @@ class World:
         history = self.history()
         to = self.random.choice([None, None, self.random.choice([None, *history.dated()])])
         with suppress(BadInput):
-            for action in decide.roll_back(history, to).actions:
+            for action in backward.roll_back(history, to).actions:
                 yield
                 self.act(action)
 
@@ -137,10 +136,10 @@ def test_a_moving_tag_names_only_what_passed_and_was_let_through():
 
 
 def test_the_histories_find_a_rollback_that_goes_by_dates(monkeypatch):
-    def by_date(history, dated):
+    def by_date(history, tag, dated):
         history = history.in_order(history.dated())
         return next(reversed(history[: history.index(dated)]), None)
 
-    monkeypatch.setattr(decide, "_one_back", by_date)
+    monkeypatch.setattr(backward, "_one_back", by_date)
     with pytest.raises(AssertionError, match="what was held went live"):
         test_a_moving_tag_names_only_what_passed_and_was_let_through()

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from imgbuild.diagnose.logs import explain_text
-from imgbuild.engine import containers
+from imgbuild.engine import gpus
 from imgbuild.reference.cards import parse_arch
 from imgbuild.scan.readers import read_path
 from support import binaries
@@ -73,7 +73,7 @@ NOT_LOADED = "failed to construct OCI spec modifier: failed to initialize NVML: 
 
 
 def test_a_toolkit_with_no_driver_means_no_gpus():
-    assert containers._NO_GPUS.search(NOT_LOADED)
+    assert gpus._NO_GPUS.search(NOT_LOADED)
 
 
 @pytest.mark.parametrize(

@@ -35,9 +35,12 @@ def cell_of(sample):
 def build_inputs(cell, monkeypatch):
     """For fixed files and a fixed base, and the version that the hashes were taken with."""
     monkeypatch.setattr(inputs, "__version__", "0.2.0")
-    source = inputs.source_hash(cell, SimpleNamespace(digests={"Dockerfile": "0" * 64}))
+    context = SimpleNamespace(digests={"Dockerfile": "0" * 64}, git_states={})
+    source = inputs.source_hash(cell, context)
     base = SimpleNamespace(layers=("sha256:0",), env={"PATH": "/bin"})
-    return inputs.BuildInputs(cell=cell, source=source, base=base, override=None)
+    return inputs.BuildInputs(
+        cell=cell, source=source, unreleased_source=source, base=base, override=None
+    )
 
 
 @pytest.mark.parametrize("sample", HASHES)

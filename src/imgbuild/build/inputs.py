@@ -15,12 +15,13 @@ from imgbuild import __version__
 from imgbuild.build.bases import Bases
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
+from imgbuild.errors import Unavailable
 from imgbuild.manifest import SHARED_DIGITS
-from imgbuild.model import Cell, Component, Platform
+from imgbuild.model import Cell, Component
 from imgbuild.render import host
 from imgbuild.render.context import Context
-from imgbuild.render.own_dockerfile import BUILDERS_OWN
-from imgbuild.render.plan import VENDOR
+from imgbuild.render.plan import RELEASE_SETTINGS, VENDOR
+from imgbuild.support.text import clean
 from imgbuild.verdict.required import required_names
 
 _SIMULATE = r"""set -e
@@ -40,7 +41,8 @@ def debian_hash(installed: Iterable[Component]) -> str:
     return _hash(sorted({(each.name, each.version) for each in installed if each.kind == "deb"}))
 
 
-def source_hash(cell: Cell, context: Context) -> str:
+def source_hash(cell: Cell, context: Context, *, with_release: bool = True) -> str:
+    """Hash the cell's row and files. Without its release, two releases of one commit agree."""
     targets, config, wanted = cell.targets, cell.config, cell.requirements
     # What decides whether an image passes, and is in none of the rendered files.
     gates: list[object] = [cell.id, targets.archs, targets.driver, targets.allow_jit, config.tests]
@@ -50,15 +52,21 @@ def source_hash(cell: Cell, context: Context) -> str:
     if config.dockerfile:  # with the settings that are applied after it
         gates += [config.dockerfile, config.target, config.build_args, config.secrets]
         gates += [config.user, config.env, config.labels]
-    if cell.release:
+    digests = dict(context.digests)
+    if not with_release:
+        digests.pop(RELEASE_SETTINGS, None)
+    elif cell.release:
         gates.append(f"release: {cell.release}")
-    return _hash(__version__, sorted(context.digests.items()), gates)
+    if with_release and context.git_states:  # tagging a commit changes a version that is from git
+        gates.append(context.git_states)
+    return _hash(__version__, sorted(digests.items()), gates)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildInputs:
     cell: Cell
     source: str
+    unreleased_source: str  # the same, without the release's name
     base: EngineImage
     override: str | None  # --base
     cuda_from: EngineImage | None = None
@@ -84,6 +92,11 @@ class BuildInputs:
         """False if the row has apt packages, which no lock pins."""
         return not self.cell.requirements.apt
 
+    def content_hash(self, installed: Iterable[Component]) -> str:
+        """A hash by which a rollback knows the same image under another release's name."""
+        debian = None if self.is_fully_locked else debian_hash(installed)
+        return _hash(self.unreleased_source, self.base_content, debian)
+
     def full_hash(self, installed: Iterable[Component]) -> str:
         """The `inputs` hash. It starts as the recipe does, so that tags can be found by either."""
         if self.is_fully_locked:
@@ -100,12 +113,13 @@ def inputs_of(
     return BuildInputs(
         cell=cell,
         source=source_hash(cell, context),
+        unreleased_source=source_hash(cell, context, with_release=False),
         base=bases.image(engine, override or wanted.base, platform),
         override=override,
         cuda_from=bases.image(engine, wanted.cuda_from, platform) if wanted.cuda_from else None,
         others={
-            name: bases.image(engine, name, engine.platform if of == BUILDERS_OWN else Platform(of))
-            for name, of in (context.own.bases if context.own else ())
+            name: bases.image(engine, name, of)
+            for name, of in (context.own.bases.get(engine.platform, ()) if context.own else ())
         },
     )
 
@@ -113,7 +127,7 @@ def inputs_of(
 def debian_on_offer(
     containers: Containers, inputs: BuildInputs, network: str | None
 ) -> list[Component]:
-    """The Debian packages that a build would install today, or none if apt fails."""
+    """The Debian packages that a build would install today."""
     script = (VENDOR / "settings.sh").read_text(encoding="utf-8")
     done = containers.run(
         inputs.base.id,
@@ -123,5 +137,9 @@ def debian_on_offer(
         network=network,
     )
     listed = re.findall(r"^Inst ([^\s:]+)\S* (?:\[\S+\] )?\((\S+)", done.out, re.M)
-    versions = dict(listed) if done.status == 0 else {}
+    if done.status != 0:
+        said = " ".join(clean(done.err).split())[-300:]
+        fix = "Check the network and the base's mirror of Debian, and the names under `apt`."
+        raise Unavailable(f"apt cannot say which versions it would install today: {said}", fix)
+    versions = dict(listed)
     return [Component(kind="deb", name=name, version=v) for name, v in sorted(versions.items())]

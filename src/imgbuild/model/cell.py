@@ -59,6 +59,12 @@ class Packages:
     only_wheels: tuple[str, ...] = ()
     prereleases: bool = False
     build_env: tuple[tuple[str, str], ...] = ()
+    needs_torch_index: bool = False  # a file pins one of PyTorch's own builds by its hashes
+
+    @property
+    def plain_build_env(self) -> dict[str, str]:
+        """The part of `build_env` that does not hold the release's name."""
+        return {name: value for name, value in self.build_env if RELEASE not in value}
 
     @property
     def all_sources(self) -> tuple[Source, ...]:
@@ -164,6 +170,7 @@ class Cell:
     name: str = ""  # the start of its id
     repository: str = "imgbuild"
     tags: tuple[str, ...] = ()  # the project's own, as the row has them
+    nightly_tags: tuple[str, ...] = ()  # those that only a run with no release moves
     platforms: tuple[Platform, ...] = (AMD64,)  # of all the cells with this id
     release: str | None = None
     commit: str | None = None  # of the project; known only where a tag or a release needs it
@@ -187,11 +194,15 @@ class Cell:
         return f"{self.repository}:{self.key}"
 
     def own_tags(self, version: str) -> dict[str, str]:
-        """Each of `tags` that has all that it needs, with what it reads now."""
+        """The project's tags that this run may write, each as the row has it and as it reads."""
+        return self.spelt_out((*self.tags, *(() if self.release else self.nightly_tags)), version)
+
+    def spelt_out(self, tags: tuple[str, ...], version: str) -> dict[str, str]:
+        """Each of these tags that has all that it needs, with what it reads now."""
         values = {"id": self.id, "version": version, "release": self.release}
         values["commit"] = self.commit and self.commit[:12]
         found = {}
-        for tag in self.tags:
+        for tag in tags:
             if all(values[name] for name in re.findall(r"\{(\w+)\}", tag)):
                 found[tag] = tag.format(**values)
         return found

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 from imgbuild import manifest as manifests
-from imgbuild.errors import BadInput, Unavailable
+from imgbuild.errors import BadInput, CellFailed, Unavailable
 from imgbuild.manifest import Manifest
-from imgbuild.model import AMD64, Cell, ImageRef, Platform
+from imgbuild.model import AMD64, PLATFORMS, RELEASE, Cell, ImageRef, Platform
 from imgbuild.oci.connection import Denied
 from imgbuild.oci.registry import Registry
-from imgbuild.release.decide import Create, Point, TagHistory
+from imgbuild.release.forward import OwnTags
+from imgbuild.release.history import Create, Point, Sealed, TagHistory
 from imgbuild.scan.readers import unpacked
+from imgbuild.support.text import listing
 
 
 def has_registry(repository: str) -> bool:
@@ -64,15 +66,46 @@ def history(registry: Registry, cell_id: str, *also: str) -> TagHistory:
             raise
         names = []  # Quay denies access to a repository until its first push
 
-    def keeps_history(digest: str) -> bool:
-        sealed = sealed_in(registry, digest)
-        return not sealed or bool(sealed.recipe)
+    def sealed(digest: str) -> Sealed | None:
+        if not (every := _manifests(registry, digest)):
+            return None
+        contents = [each.content for each in every]
+        content = " ".join(contents) if all(contents) else None
+        return Sealed(every[0].id, every[0].release, content, keeps_history=bool(every[0].recipe))
 
     return TagHistory(
         id=cell_id,
         tags=_Digests(registry, [*names, *also]),
         sealed_at=lambda digest: registry.labels(digest).get(manifests.CREATED, ""),
-        keeps_history=keeps_history,
+        sealed=sealed,
+    )
+
+
+def _manifests(registry: Registry, digest: str) -> list[Manifest]:
+    """The manifest of an image, or that of each platform's image in an index."""
+    return list(filter(None, (sealed_in(registry, digest, platform) for platform in PLATFORMS)))
+
+
+def own_tags(cell: Cell, digest: str) -> OwnTags:
+    """The project's tags, as they read for an image or index in the cell's registry."""
+    versions = list(dict.fromkeys(m.version for m in _manifests(registry_of(cell), digest)))
+    if versions[1:] and any("{version}" in tag for tag in (*cell.tags, *cell.nightly_tags)):
+        message = f"the platforms of {cell.id} have {listing(versions)}, so {{version}} is untrue"
+        raise CellFailed("unknown-build", message, "State one `version`, or drop that tag.")
+    version = versions[0] if versions else ""
+    return OwnTags(
+        release=cell.release,
+        tags=cell.spelt_out(cell.tags, version),
+        nightly=cell.spelt_out(cell.nightly_tags, version),
+        of_releases=[tag for tag in cell.tags if RELEASE in tag],
+    )
+
+
+def taken(cell: Cell, tag: str) -> CellFailed:
+    return CellFailed(
+        "release-exists",
+        f"{cell.repository}:{tag} names another image, and a release's tag is never moved",
+        "Give this one a new --release. If that release was a mistake, delete its tags first.",
     )
 
 
@@ -87,7 +120,7 @@ def pushed_image(
 ) -> ImageRef:
     """With those of the cell's tags, and of the project's `own`, that name it."""
     digest = found.tags[dated]
-    names = [dated, *(tag for tag in (found.id, *own) if found.tags.get(tag) == digest)]
+    names = [dated, *(t for t in dict.fromkeys([found.id, *own]) if found.tags.get(t) == digest)]
     return ImageRef(tags=tuple(f"{repository}:{name}" for name in names), digest=digest)
 
 

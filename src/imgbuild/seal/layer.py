@@ -103,6 +103,7 @@ def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
         source=inputs.source,
         recipe=inputs.recipe,
         inputs=inputs.full_hash(components),
+        content=inputs.content_hash(components),
         fingerprint=_fingerprint(image.layers, image, image.labels | labels),
         base=base,
         targets=cell.targets.archs,

@@ -86,7 +86,9 @@ def load(path: Path, release: str | None = None) -> Matrix:
         warnings.append(
             "templates/Dockerfile.j2 is not read. For steps of your own, set `dockerfile`"
         )
-    needs_commit = any("{commit}" in tag for cell in every for tag in cell.tags)
+    needs_commit = any(
+        "{commit}" in tag for cell in every for tag in (*cell.tags, *cell.nightly_tags)
+    )
     commit = own_tags.commit_of(folder) if release or needs_commit else None
     if needs_commit and not commit:
         warnings.append("tags with {commit} are left out, since this is no git checkout")

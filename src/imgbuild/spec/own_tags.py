@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from imgbuild.errors import BadInput
-from imgbuild.model import Cell
+from imgbuild.model import RELEASE, Cell
 from imgbuild.spec.values import is_tag
 from imgbuild.support import cancel
 
 # The tags in which imgbuild keeps a cell's history, and cosign its signatures.
 KEPT_TAG = re.compile(
     r"-[0-9]{8}-[0-9a-f]{12}(-withdrawn|-gpu)?$|-[0-9a-f]{12}-(unsealed|part)$|^sha256-"
+    r"|-newest-release$"
 )
 
 
@@ -37,7 +38,12 @@ def check(cells: Iterable[Cell], versions: Mapping[str, str]) -> None:
     """`versions` has each id's version of its framework."""
     owners: dict[tuple[str, str], str] = {}
     for cell in cells:
-        own = cell.own_tags(versions[cell.id])
+        for tag in cell.nightly_tags:
+            if RELEASE in tag:
+                raise BadInput(f"nightly_tags: {tag} needs a release", "Move it to `tags`.")
+            if tag in cell.tags:
+                raise BadInput(f"{tag} is in both `tags` and `nightly_tags`", "Keep it in one.")
+        own = cell.spelt_out((*cell.tags, *cell.nightly_tags), versions[cell.id])
         for written, tag in own.items():
             if not is_tag(tag) or KEPT_TAG.search(tag):
                 fix = "Use letters, digits, dots, _ and -, in a form unlike imgbuild's dated tags."

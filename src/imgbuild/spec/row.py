@@ -88,6 +88,7 @@ class Row:
                 self.check_framework(wanted)
                 cell = Cell(id=id_, targets=targets, requirements=wanted, config=config, name=name)
                 own = {"repository": keys.repository or self.repository, "tags": tuple(keys.tags)}
+                own["nightly_tags"] = tuple(keys.nightly_tags)
                 cells.append(replace(cell, platforms=platforms, **own))  # type: ignore[arg-type]
             yield tuple(cells)
 

@@ -67,6 +67,7 @@ class Row(_Strict):
     platforms: v.Platforms = Field([], description="linux/amd64, linux/arm64, or both.")
     repository: v.Repository | None = Field(None, description="In place of the matrix's.")
     tags: v.Tags = Field([], description="Your own tags, such as latest or '{release}-cpu'.")
+    nightly_tags: v.Tags = Field([], description="Tags that only a run with no release moves.")
     driver: v.Driver | None = Field(None, description="The oldest driver in the fleet.")
     allow_jit: bool = Field(False, description="Accept a GPU that is reached only through PTX.")
     base: v.ImageName = Field(DEFAULT_BASE, description="A glibc image to build on.")

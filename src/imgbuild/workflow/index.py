@@ -1,13 +1,15 @@
 """Publishing the index that joins one id's images, as release/decide.py says to for any image."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from imgbuild.errors import CellFailed
 from imgbuild.model import Cell, Platform
 from imgbuild.oci.registry import RawManifest, index_of
 from imgbuild.release import decide, tags
-from imgbuild.release.decide import Decision, TagHistory
-from imgbuild.workflow.publish import Publisher, today
+from imgbuild.release.decide import Decision
+from imgbuild.release.history import ON_GPU, Create, Point, TagHistory
+from imgbuild.workflow.publish import Publisher, settled, today
 
 
 def publish_index(
@@ -25,23 +27,27 @@ def publish_index(
         digest=index.digest,
         gpu_tested=all(_passed_on_gpu(part, images[part.platform].digest) for part in parts),
     )
+    deciding = partial(
+        decide.publish, today=today(), require_gpu=gate, own_tags=partial(tags.own_tags, cell)
+    )
     if publisher.dry_run:
         history = tags.history(registry, cell.id)
-        return decide.publish(history, candidate, today=today(), require_gpu=gate), history
+        return deciding(history, candidate), history
     registry.put(index.digest, index)
     while True:
-        history = tags.history(registry, cell.id, *written)
-        decision = decide.publish(
-            history, candidate, today=today(), require_gpu=gate, is_signed=is_signed
+        decision = deciding(
+            tags.history(registry, cell.id, *written), candidate, is_signed=is_signed
         )
+        if decision.state == "taken":
+            raise tags.taken(cell, decision.staying[0][0])
         for action in decision.actions:
-            if isinstance(action, decide.Create | decide.Point):
+            if isinstance(action, Create | Point):
                 tags.write(registry, action)
                 written.append(action.tag)
             else:
                 publisher.signers[cell.repository].sign(index.digest, None)
         if decision.state != "uploading":
-            return decision, tags.history(registry, cell.id, *written)
+            return settled(decision, written), tags.history(registry, cell.id, *written)
 
 
 def _passed_on_gpu(cell: Cell, digest: str) -> bool:
@@ -50,4 +56,4 @@ def _passed_on_gpu(cell: Cell, digest: str) -> bool:
         return True
     registry = tags.registry_of(cell)
     dated = tags.history(registry, cell.key).naming(digest)
-    return bool(dated) and registry.digest(f"{dated}{decide.ON_GPU}") == digest
+    return bool(dated) and registry.digest(f"{dated}{ON_GPU}") == digest

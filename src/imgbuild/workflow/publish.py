@@ -15,7 +15,8 @@ from imgbuild.model import Cell, CellResult, Finding, Status, now
 from imgbuild.oci.push import push
 from imgbuild.release import decide, tags
 from imgbuild.release.cosign import Cosign
-from imgbuild.release.decide import Candidate, Decision, TagHistory
+from imgbuild.release.decide import Candidate, Decision
+from imgbuild.release.history import Action, Create, Point, Sign, TagHistory
 from imgbuild.report.sbom import sbom
 from imgbuild.support.cache import Lease
 from imgbuild.workflow.prepare import Preparer
@@ -44,6 +45,22 @@ def today() -> str:
     return f"{datetime.now(UTC):%Y%m%d}"
 
 
+def settled(decision: Decision, written: list[str]) -> Decision:
+    """The last decision of a run. One that moved no tag has published, if the run wrote any."""
+    is_new = decision.state == "unchanged" and written
+    return replace(decision, state="published") if is_new else decision
+
+
+def naming_tags(cell: Cell, history: TagHistory, decision: Decision) -> list[str]:
+    """The project's tags that may name the image now."""
+    own = tags.own_tags(cell, history.tags[decision.dated])
+    return [*own.tags.values(), *own.nightly.values()]
+
+
+def staying_lines(decision: Decision) -> tuple[str, ...]:
+    return tuple(f"the tag {tag} stays: {why}" for tag, why in decision.staying)
+
+
 class Publisher:
     def __init__(self, run: Run, options: Options) -> None:
         self.matrix, self.workspace, self.progress = run.matrix, run.workspace, run.progress
@@ -60,24 +77,28 @@ class Publisher:
     def publish(self, cell: Cell) -> CellResult:
         engine, registry = Engine(), tags.registry_of(cell)
         inputs, record = self._standing(engine, cell)
-        uploaded, created = None, list[str]()
+        uploaded, written = None, list[str]()
         while True:
-            history = tags.history(registry, cell.key, *created)
+            history = tags.history(registry, cell.key, *written)
             candidate = self._candidate(engine, inputs, record, history, uploaded)
             decision = self._decide(inputs, history, candidate)
             if decision.state in ("failed", "unbuilt", "unsigned"):
                 raise Refused(_refusal(cell, decision, record or self.workspace.latest(cell)))
+            if decision.state == "taken":
+                raise tags.taken(cell, decision.staying[0][0])
+            if self.dry_run and decision.dated in history.tags and decision.state == "uploading":
+                decision = replace(decision, state="published")  # only its release's tag is new
             if self.dry_run and record and decision.state == "uploading":
                 held = self.options.require_gpu and not (candidate.gpu_tested or cell.targets.cpu)
                 then = "wait for a GPU test" if held else "move its tag"
                 return replace(record, note=f"would push {decision.dated} and {then}")
             for action in () if self.dry_run else decision.actions:
                 uploaded = self._do(action, inputs, engine, record) or uploaded
+                written += [action.tag] if isinstance(action, Create | Point) else []
             if decision.state != "uploading":
                 break
-            created = [decision.dated] if decision.actions != (decide.Upload(),) else []
         ours = record if candidate.digest == history.tags[decision.dated] else None
-        return self._ending(inputs, decision, ours)
+        return self._ending(inputs, settled(decision, written), ours, written)
 
     def pushed_digest(self, cell: Cell) -> str | None:
         """What `publish` would give the cell's tags, if the registry has that image already."""
@@ -104,7 +125,12 @@ class Publisher:
             )
         gate = self.options.require_gpu and not cell.targets.cpu
         return decide.publish(
-            history, candidate, today=today(), require_gpu=gate, is_signed=is_signed
+            history,
+            candidate,
+            today=today(),
+            require_gpu=gate,
+            is_signed=is_signed,
+            own_tags=partial(tags.own_tags, cell),
         )
 
     def _record(self, engine: Engine, inputs: BuildInputs) -> CellResult | None:
@@ -145,16 +171,16 @@ class Publisher:
         return tags.inputs_of(tags.registry_of(inputs.cell), history, inputs.recipe)
 
     def _do(
-        self, action: decide.Action, inputs: BuildInputs, engine: Engine, record: CellResult | None
+        self, action: Action, inputs: BuildInputs, engine: Engine, record: CellResult | None
     ) -> str | None:
         """Carry out one action. An upload returns its digest."""
         cell = inputs.cell
         registry = tags.registry_of(cell)
-        if isinstance(action, decide.Create | decide.Point):
+        if isinstance(action, Create | Point):
             tags.write(registry, action)
             return None
         assert record, "only an image that passed here is sent or signed"
-        if isinstance(action, decide.Sign):
+        if isinstance(action, Sign):
             self.progress(cell.key, "signing")
             named = replace(record, image=replace(record.image, digest=action.digest))
             self.signers[cell.repository].sign(action.digest, sbom(named))
@@ -179,22 +205,23 @@ class Publisher:
         return digest
 
     def _ending(
-        self, inputs: BuildInputs, decision: Decision, ours: CellResult | None
+        self, inputs: BuildInputs, decision: Decision, ours: CellResult | None, written: list[str]
     ) -> CellResult:
         cell, registry = inputs.cell, tags.registry_of(inputs.cell)
         status, note = ENDINGS["offered" if cell.is_part else decision.state]
         if self.dry_run and decision.state == "published":
             note = f"would move its tag to {decision.dated}"
-        moved = [cell.id] if decision.state == "published" and not self.dry_run else []
-        history = tags.history(registry, cell.key, decision.dated, *moved)
+        history = tags.history(registry, cell.key, *written)
+        own = () if cell.is_part else naming_tags(cell, history, decision)
+        pushed = tags.pushed_image(cell.repository, history, decision.dated, own)
         if ours:
-            pushed = tags.pushed_image(cell.repository, history, decision.dated)
             image = replace(pushed, id=ours.image.id, size=ours.image.size)
             found = replace(ours, image=image, withdrawn=decision.state == "withdrawn")
             found = replace(found, pull_bytes=tags.pull_bytes(registry, str(image.digest)))
         else:
             found = as_pushed(cell, inputs.recipe, history, decision.dated, inputs.override, note)
-        found = replace(found, note=note, finished=now())
+            found = replace(found, image=pushed)
+        found = replace(found, note=note, changes=staying_lines(decision), finished=now())
         if not self.dry_run:
             self.workspace.save(found if ours else replace(found, status=status))
         return replace(found, status=status)

@@ -8,7 +8,7 @@ from imgbuild.engine.client import Engine
 from imgbuild.errors import CellFailed
 from imgbuild.model import Cell, CellResult, TestRun
 from imgbuild.release import tags
-from imgbuild.release.decide import TagHistory
+from imgbuild.release.history import TagHistory
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.results import of_image
 from imgbuild.workflow.workspace import Workspace

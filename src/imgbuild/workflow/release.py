@@ -1,4 +1,4 @@
-"""`matrix publish` for a whole run: the images, then each id's index and the project's own tags."""
+"""`matrix publish` for a whole run: the images, and then the index of each id that has several."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +12,7 @@ from imgbuild.spec import own_tags
 from imgbuild.support.text import listing
 from imgbuild.workflow.index import publish_index
 from imgbuild.workflow.prepare import Preparer
-from imgbuild.workflow.publish import ENDINGS, Options, Publisher
+from imgbuild.workflow.publish import ENDINGS, Options, Publisher, naming_tags, staying_lines
 from imgbuild.workflow.pushed import as_pushed
 from imgbuild.workflow.results import Refused, result
 from imgbuild.workflow.schedule import Outcome, Run, for_each
@@ -38,14 +38,16 @@ class Release:
         pushed = self.run.each(self._image)
         self.results = {each.key: each for each in pushed.results}
         ready = [cell for cell in matrix.one_for_each_id().cells if self._has_passed(cell)]
-        named = for_each([] if pushed.error and pushed.error.status == 130 else ready, self._name)
+        named = for_each([] if pushed.error and pushed.error.status == 130 else ready, self._finish)
         for each in (each for each in named.results if each.status in ("failed", "error")):
             ended = replace(self.results[each.key], status=each.status, findings=each.findings)
             self.results[each.key] = replace(ended, note="its tags were not all moved")
         return Outcome(list(self.results.values()), pushed.error or named.error)
 
     def _version(self, cell: Cell) -> str:
-        lock = lockfile.read(self.workspace.folder(cell)) if cell.tags else None
+        lock = (
+            lockfile.read(self.workspace.folder(cell)) if cell.tags or cell.nightly_tags else None
+        )
         return (lock and lock.resolved) or cell.requirements.version.replace("*", "x")
 
     def _check(self, cell: Cell) -> CellResult:
@@ -58,7 +60,7 @@ class Release:
                 with suppress(Refused):  # it has no image, which publishing will say
                     ours = self._theirs(cell) or self.publisher.pushed_digest(cell)
                     if ours not in (listed if cell.is_part else [there.digest]):
-                        raise _taken(cell, tag)
+                        raise tags.taken(cell, tag)
         return result(cell)
 
     def _source(self, cell: Cell) -> str:
@@ -93,32 +95,14 @@ class Release:
     def _has_passed(self, cell: Cell) -> bool:
         return all(r.status in ("passed", "skipped") and r.image.digest for r in self._here(cell))
 
-    def _name(self, cell: Cell) -> CellResult:
-        """Bring an id's tags to its image or index, if they may move."""
-        registry = tags.registry_of(cell)
+    def _finish(self, cell: Cell) -> CellResult:
+        """Compare an id's images with those that were live, and join them if there are several."""
         for each in self._here(cell):
             if (changed := self._diff(cell, each)) != each.diff:
                 self._keep(replace(each, diff=changed))
-        here = self._here(cell)
-        digest = here[0].image.digest
         if cell.is_part:
-            digest = self._join(cell)
-        elif f"{cell.repository}:{cell.id}" not in here[0].image.tags:
-            digest = None  # it is held, or withdrawn
-        if not digest or not cell.tags or self.options.dry_run:
-            return here[0]
-        own = cell.own_tags(self._one_version(cell, digest))
-        for action in decide.follow(tags.history(registry, cell.id), digest, own):
-            assert isinstance(action, decide.Create | decide.Point)
-            tags.write(registry, action)
-            if registry.digest(action.tag) != digest:  # another runner was quicker
-                raise _taken(cell, action.tag)
-        names = tuple(f"{cell.repository}:{tag}" for tag in own.values())
-        for each in self._here(cell):
-            named = each.index or each.image
-            named = replace(named, tags=tuple(dict.fromkeys([*named.tags, *names])))
-            self._keep(replace(each, index=named) if each.index else replace(each, image=named))
-        return here[0]
+            self._join(cell)
+        return self._here(cell)[0]
 
     def _diff(self, cell: Cell, found: CellResult) -> Diff | None:
         registry, live = tags.registry_of(cell), self.was_live[cell.id]
@@ -129,16 +113,6 @@ class Release:
                 return diff.compare(old, new)
         return None
 
-    def _one_version(self, cell: Cell, digest: str) -> str:
-        sealed = (tags.sealed_in(tags.registry_of(cell), digest, p) for p in cell.platforms)
-        versions = list(dict.fromkeys(each.version for each in sealed if each))
-        if versions[1:] and any("{version}" in tag for tag in cell.tags):
-            message = (
-                f"the platforms of {cell.id} have {listing(versions)}, so {{version}} is untrue"
-            )
-            raise CellFailed("unknown-build", message, "State one `version`, or drop that tag.")
-        return versions[0]
-
     def _keep(self, found: CellResult) -> None:
         """A record says that its image passed, even where this run had nothing to do."""
         self.results[found.key] = found
@@ -146,8 +120,8 @@ class Release:
             status = "passed" if found.image.id else found.status
             self.workspace.save(replace(found, status=status, finished=now()))
 
-    def _join(self, cell: Cell) -> str | None:
-        """Publish the index of every platform's image. Returns its digest, if it is live."""
+    def _join(self, cell: Cell) -> None:
+        """Publish the index of every platform's image, if each has been pushed."""
         registry, parts = tags.registry_of(cell), self.run.matrix.platforms_of(cell)
         own = {each.platform: each.image.digest for each in self._here(cell)}
         digests = {p.platform: own.get(p.platform) or self._offered(p) for p in parts}
@@ -156,27 +130,17 @@ class Release:
         if missing := [platform for platform in found if platform not in images]:
             for each in self._here(cell):
                 self._keep(replace(each, note=f"pushed; its tags wait for {listing(missing)}"))
-            return None
+            return
         decision, history = publish_index(self.publisher, parts, images)
         status, note = ENDINGS.get(decision.state, ("passed", ""))
         index = None
         if self.options.dry_run and decision.state in ("uploading", "published"):
             note = f"would move its tag to {decision.dated}"
         else:
-            index = tags.pushed_image(cell.repository, history, decision.dated)
+            names = naming_tags(cell, history, decision)
+            index = tags.pushed_image(cell.repository, history, decision.dated, names)
         joined = tuple(image.digest for image in images.values())
         for each in self._here(cell):
             withdrawn = decision.state == "withdrawn"
             ended = replace(each, status=status, note=note, withdrawn=withdrawn)
-            self._keep(replace(ended, index=index, joined=joined))
-        return (
-            history.tags[decision.dated] if decision.state in ("published", "unchanged") else None
-        )
-
-
-def _taken(cell: Cell, tag: str) -> CellFailed:
-    return CellFailed(
-        "release-exists",
-        f"{cell.repository}:{tag} names another image, and a release's tag is never moved",
-        "Give this one a new --release. If that release was a mistake, delete its tags first.",
-    )
+            self._keep(replace(ended, index=index, joined=joined, changes=staying_lines(decision)))

@@ -1,11 +1,14 @@
 """`matrix rollback` for one id, with all of its platforms. It needs no engine."""
 
 from dataclasses import replace
+from functools import partial
 
-from imgbuild.model import RELEASE, Cell, CellResult, now
-from imgbuild.release import decide, tags
-from imgbuild.release.decide import TagHistory
+from imgbuild.model import Cell, CellResult, now
+from imgbuild.release import backward, tags
+from imgbuild.release.history import Point, TagHistory
 from imgbuild.spec.expand import Matrix
+from imgbuild.spec.own_tags import KEPT_TAG
+from imgbuild.workflow.publish import naming_tags
 from imgbuild.workflow.results import result
 from imgbuild.workflow.workspace import Workspace
 
@@ -15,23 +18,27 @@ def roll_back(
 ) -> CellResult:
     registry = tags.registry_of(cell)
     history = tags.history(registry, cell.id)
-    decision = decide.roll_back(history, to)
-    digest = history.tags[decision.dated]
-    sealed = tags.sealed_in(registry, digest, cell.platform)
     # A tag of a release or a commit says which image it is, and stays with it.
-    moving = replace(cell, tags=tuple(t for t in cell.tags if RELEASE not in t), commit=None)
-    own = moving.own_tags(sealed.version if sealed else "")
+    moving = replace(cell, release=None, commit=None)
+    decision = backward.roll_back(history, to, partial(tags.own_tags, moving))
+    sealed = tags.sealed_in(registry, history.tags[decision.dated], cell.platform)
+    moves = [action for action in decision.actions if isinstance(action, Point)]
+    elsewhere = [
+        f"the tag {move.tag} goes back to {history.naming(move.digest)}"
+        for move in moves
+        if not KEPT_TAG.search(move.tag) and move.digest != history.tags[decision.dated]
+    ]
+    own = naming_tags(moving, history, decision)
     if not dry_run:
-        for action in decide.with_own_tags(history, decision, own):
-            assert isinstance(action, decide.Point)
-            tags.write(registry, action)
-        history = tags.history(registry, cell.id, *own.values())
+        for move in moves:
+            tags.write(registry, move)
+        history = tags.history(registry, cell.id, *(move.tag for move in moves))
         for each in matrix.platforms_of(cell):
             _note_withdrawal(workspace, each, history, decision.dated)
-    image = tags.pushed_image(cell.repository, history, decision.dated, own.values())
+    image = tags.pushed_image(cell.repository, history, decision.dated, own)
     note = f"{'would move' if dry_run else 'moved'} to {decision.dated}"
     assessment, version = (sealed.assessment, sealed.version) if sealed else (None, None)
-    found = result(cell, "passed", note, assessment=assessment, resolved=version)
+    found = result(cell, "passed", note, assessment=assessment, resolved=version, changes=elsewhere)
     return replace(found, image=image, is_part=False)
 
 
