@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import subprocess
 
 import pytest
 
@@ -12,7 +14,7 @@ from imgbuild.spec.expand import load
 from imgbuild.testing import tester
 from support import binaries
 from support.binaries import fatbin, library
-from support.cli import causes
+from support.cli import causes, finish
 from support.containers import output
 from support.servers import Index
 
@@ -24,6 +26,8 @@ SCRIPTS = {
     "database.py": "import socket; socket.create_connection(('db', 5432))",
     "missing.py": "import time; time.sleep(1); import soundfile",
     "private.py": "",
+    "segfault.py": "import ctypes; ctypes.string_at(0)",
+    "typo.py": "len(1)",
 }
 
 
@@ -48,6 +52,8 @@ def test_a_program_that_cannot_start_fails_its_cell(client, scripts):
     rows = {
         "uvicorn": {"entrypoint": ["uvicorn"]},
         "soundfile": {"command": "python missing.py"},
+        "segv": {"command": ["python", "segfault.py"]},
+        "typeerror": {"command": "python typo.py | cat"},
         "denied": {
             "command": ["python", "/private.py"],
             "user": "app",
@@ -56,7 +62,7 @@ def test_a_program_that_cannot_start_fails_its_cell(client, scripts):
         "curl": {"command": ["python", "server.py"], "healthcheck": "curl localhost:8000"},
     }
     for word, cell in build(scripts, rows, 1).items():
-        assert causes(cell) == ["start-failed"] and word in result_of(cell, "start")[1]
+        assert causes(cell) == ["start-failed"] and word in result_of(cell, "start")[1].lower()
     assert not client.images.list(scripts.repository)
 
 
@@ -75,7 +81,25 @@ def test_a_server_a_usage_message_and_a_missing_database_pass(scripts):
     assert result_of(cells["quiet"], "start") == ("passed", "still running after 20 s")
     assert result_of(cells["healthy"], "start") == ("passed", "healthy")
     assert causes(cells["usage"], "info") == causes(cells["database"], "info") == ["harmless"]
+    assert result_of(cells["usage"], "start")[0] == "skipped"
     assert "start" not in [test["name"] for test in cells["mounted"]["tests"]]
+
+
+@pytest.mark.long
+def test_on_a_busy_machine_a_program_still_gets_its_time(scripts):
+    """Two rivals for each core leave it about half of the 15 seconds that it needs, in 20."""
+    slow = "import time\nwhile time.process_time() < 15: pass\nimport absent"
+    rivals = f"for n in $(seq {2 * os.cpu_count()}); do yes >/dev/null & done; wait"
+    build = (
+        scripts.write({"usage.py": slow}).rows({"command": ["python", "usage.py"]}).start("build")
+    )
+    assert any("testing" in line for line in build.stderr)
+    with subprocess.Popen(["sh", "-c", rivals], start_new_session=True) as busy:
+        try:
+            cell = finish(build, 1).cell
+        finally:
+            os.killpg(busy.pid, signal.SIGKILL)
+    assert "absent" in result_of(cell, "start")[1]
 
 
 def test_each_named_package_must_import(project, tmp_path):
@@ -84,6 +108,7 @@ def test_each_named_package_must_import(project, tmp_path):
         "lacking": "import undeclared",
         "windowed": "raise RuntimeError('no DISPLAY is set')",
         "spare": "import undeclared",
+        "odd": "raise RuntimeError('nobody has a pattern for this')",
     }
     for name, code in packages.items():
         binaries.wheel(tmp_path, f"imgbuild-{name}", "1", {f"{name}/__init__.py": code})
@@ -104,6 +129,7 @@ def test_each_named_package_must_import(project, tmp_path):
         "import sound": "passed",
         "import windowed": "skipped",
         "import lacking": "failed",
+        "import odd": "failed",
         "import shadowed": "failed",
         "import monitor": "failed",
         "load monitor": "failed",

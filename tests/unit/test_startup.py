@@ -2,7 +2,7 @@
 
 import pytest
 
-from imgbuild.diagnose.startup import fault_in_image
+from imgbuild.diagnose.startup import fault_of_import, fault_of_start
 from imgbuild.guest.imports import modules_of
 from imgbuild.guest.smoke.packages import _is_for_want_of_a_gpu
 from imgbuild.spec.expand import load
@@ -10,8 +10,8 @@ from imgbuild.testing import import_test
 from support.cli import Project
 
 
-def traceback(error, frame="main"):
-    return f'Traceback (most recent call last):\n  File "/app/a.py", line 1, in {frame}\n    x\n{error}\n'
+def traceback(error, frame="main", source="x"):
+    return f'Traceback (most recent call last):\n  File "/app/a.py", line 1, in {frame}\n    {source}\n{error}\n'
 
 
 MISSING = traceback("ModuleNotFoundError: No module named 'soundfile'")
@@ -39,8 +39,29 @@ IN_IMAGE = [
     (1, 'ERROR:    Error loading ASGI app. Could not import module "main".'),
     (2, "Usage: flask run [OPTIONS]\n\nError: Could not import 'app'."),
     (1, "Error: Cannot find module '/app/index.js'\n    at Module._load\n}\n\nNode.js v20.1.0"),
+    (1, traceback("TypeError: serve() got an unexpected keyword argument 'config'")),
+    (1, traceback("AttributeError: 'Model' object has no attribute 'predict'")),
+    (1, traceback("KeyError: 'token'")),
+    (1, traceback("ValueError: too many values to unpack (expected 2)")),
+    (1, traceback("app.Oops: something that nobody has a pattern for")),
+    (1, traceback("ImportError: cannot import name 'display' from 'IPython.core.display'")),
+    (1, traceback("FileNotFoundError: [Errno 2] No such file: '/v/site-packages/kit/data.json'")),
+    (3, traceback("TypeError: bad operand") + "\nERROR:    Application startup failed. Exiting."),
+    (0, traceback("TypeError: the pipe to tee hid this")),
+    (0, "start.sh: line 2:    7 Segmentation fault      (core dumped) python a.py"),
+    (1, "TypeError: x is not a function\n    at main (/app/index.js:1:1)\n\nNode.js v20.1.0"),
 ]
 OUTSIDE = [
+    (1, traceback("TypeError: int() argument must be a string", source='int(os.getenv("PORT"))')),
+    (1, traceback("IndexError: list index out of range", source="path = sys.argv[1]")),
+    (1, traceback("KeyError: 'TOKEN'", source='os.environ["TOKEN"]')),
+    (1, traceback("pydantic_core.ValidationError: 1 validation error for Settings")),
+    (1, traceback("RuntimeError: MODEL_DIR is not set")),
+    (1, traceback("socket.gaierror: [Errno -3] Temporary failure in name resolution")),
+    (1, traceback("ConnectionRefusedError: 111") + CAUSED + traceback("app.Down: giving up")),
+    (1, traceback("EOFError: EOF when reading a line")),
+    (134, "qt.qpa.xcb: could not connect to display\nThis application failed to start"),
+    (0, traceback("TypeError: logged") + "all done"),
     (2, "usage: train.py [-h] --data DATA\ntrain.py: error: the following arguments are required"),
     (2, MISSING + "usage: train.py [-h]\ntrain.py: error: no data"),
     (1, "WARNING: No module named 'flash_attn', using the slow path\nno jobs to do"),
@@ -62,12 +83,37 @@ OUTSIDE = [
 
 @pytest.mark.parametrize(("status", "output"), IN_IMAGE)
 def test_a_cause_in_the_image(status, output):
-    assert fault_in_image(status, output) in output.splitlines()
+    assert fault_of_start(status, output) in output.splitlines()
 
 
 @pytest.mark.parametrize(("status", "output"), OUTSIDE)
 def test_a_cause_outside_it(status, output):
-    assert fault_in_image(status, output) is None
+    assert fault_of_start(status, output) is None
+
+
+@pytest.mark.parametrize(("status", "name"), [(139, "SIGSEGV"), (132, "SIGILL"), (134, "SIGABRT")])
+def test_a_crash_fails_a_start_and_an_import(status, name):
+    assert name in fault_of_start(status, "loading cuda kernels")
+    assert name in fault_of_import(128 - status, "loading cuda kernels")
+
+
+@pytest.mark.parametrize(
+    ("status", "output", "is_fault"),
+    [
+        (1, traceback("RuntimeError: nobody has a pattern for this"), True),
+        (1, traceback("ValueError: bad token in the default config"), True),
+        (1, traceback("SystemExit: 3"), True),
+        (1, "", True),
+        (None, "it did not finish in 180 s", True),
+        (None, "Retrying: Failed to connect to the hub\nit did not finish in 180 s", False),
+        (1, traceback("RuntimeError: no DISPLAY is set"), False),
+        (1, traceback("RuntimeError: Found no NVIDIA driver on your system."), False),
+        (1, traceback("urllib.error.URLError: <urlopen error [Errno -3] Try again>"), False),
+        (1, traceback("KeyError: 'DATABASE_URL'"), False),
+    ],
+)
+def test_an_import_is_excused_only_for_a_known_cause(status, output, is_fault):
+    assert bool(fault_of_import(status, output)) == is_fault
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,14 @@ class Running:
             state = self.engine.api.inspect_container(self.container)["State"]
         return None if state["Running"] else int(state["ExitCode"])
 
+    def cpu_seconds(self) -> float:
+        """The CPU time that it has used, or 0 where the engine cannot count that."""
+        api, stats = self.engine.api, {}
+        with self.engine.calling(), suppress(APIError, ValueError):
+            url = api._url("/containers/{0}/stats", self.container)
+            stats = api._result(api._get(url, params={"stream": 0, "one-shot": 1}), json=True)
+        return float(stats.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0)) / 1e9
+
     def output(self) -> str:
         """Standard error comes last, where the reason for an exit is looked for."""
         with self.engine.calling():
@@ -187,6 +195,23 @@ class Containers:
         with deadline("TEST", kill, self.slowdown) as expired, cancel.stopped_by(kill):
             result = self.engine.api.wait(container, timeout=seconds)
         return None if expired.is_set() else int(result["StatusCode"])
+
+    def head(self, container: str, path: str) -> bytes | None:
+        """The first bytes of a container's file, behind any links. None if there is none."""
+        with self.engine.calling():
+            try:
+                about = self.engine.api.get_archive(container, path)[1]
+            except APIError:  # engines answer 404, or 500 where a folder on the way is a file
+                return None
+            with (
+                self.engine.streaming() as reply,
+                tarfile.open(fileobj=reply.raw, mode="r|") as tar,
+            ):
+                member = next(iter(tar))
+                if not member.issym():
+                    file = tar.extractfile(member)
+                    return file.read(1024) if file else None
+        return self.head(container, about["linkTarget"]) if about["linkTarget"] != path else None
 
     @contextmanager
     def file(self, container: str, path: str) -> Iterator[IO[bytes] | None]:

@@ -23,6 +23,7 @@ from . import launcher
 from .decide import Json
 
 _DEADLINE = 180 * int(os.environ.get("IMGBUILD_SLOWDOWN") or 1)  # seconds
+_PYTHON = os.environ.get("IMGBUILD_PYTHON") or sys.executable  # the program's
 _MODULE = re.compile(r"([A-Za-z_][\w/]*)(\.py|(\.[\w-]+)?\.so)")
 # What careless wheels install by accident, and what was never meant to be imported alone.
 _LITTER = re.compile(
@@ -105,7 +106,9 @@ def _run(command: List[str], descriptors: List[int]) -> Json:
                 pass_fds=descriptors,
             )
         except subprocess.TimeoutExpired:
-            return {"status": None, "output": f"it did not finish in {_DEADLINE} s"}
+            output.seek(0)
+            said = f"{output.read()[-20_000:]}\nit did not finish in {_DEADLINE} s"
+            return {"status": None, "output": said}
         output.seek(0)
         return {"status": status, "output": output.read()[-20_000:] if status else ""}
 
@@ -118,11 +121,14 @@ def _python_package(package: Json) -> Json:
     site = sysconfig.get_path("purelib")
     files = files_of(site, package["name"])
     modules = modules_of(package["name"], files, is_own=package["is_own"])
+    # A framework's extension that is a module by itself finds the framework's libraries loaded.
+    compiled = {path.split(".")[0].replace("/", ".") for path in files if path.endswith(".so")}
+    first = package.get("after", []) if compiled.intersection(modules) else []
     with _scratch() as report:
-        command = [sys.executable, "-c", _IMPORT, str(report.fileno()), *modules]
+        command = [_PYTHON, "-c", _IMPORT, str(report.fileno()), *first, *modules]
         result = _run(command, [report.fileno()])
         report.seek(0)
-        origins = report.read().splitlines()
+        origins = report.read().splitlines()[len(first) :]
     hidden = (_hidden_extension(site, files, *pair) for pair in zip(modules, origins))
     return dict(result, modules=modules, hidden=next(filter(None, hidden), ""))
 
@@ -130,7 +136,7 @@ def _python_package(package: Json) -> Json:
 def _together(modules: List[str]) -> Json:
     """`imported` is how many of the modules were imported before the process ended."""
     with _scratch() as report:
-        command = [sys.executable, "-c", _IMPORT, str(report.fileno()), *modules]
+        command = [_PYTHON, "-c", _IMPORT, str(report.fileno()), *modules]
         result = _run(command, [report.fileno()])
         report.seek(0)
         return dict(result, modules=modules, imported=len(report.read().splitlines()))

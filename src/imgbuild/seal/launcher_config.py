@@ -60,6 +60,11 @@ def launcher(cell: Cell, lock: Lock, audit: Audit) -> dict[str, Any]:
             if each.code or (not each.bundled and _uses_cuda(each))
         ],
     }
+    extended = {package["name"]: package["after"] for package in found["packages"]}
+    for package in (each for each in found["named"] if extended.get(each["name"])):
+        package["after"] = extended[package["name"]]
+    if framework.language == "python":
+        found["locked"] = locked_packages.versions(wanted, lock, audit.tree)
     if stack and framework.xla and not cell.targets.cpu:
         ptxas = find_ptxas(stack)
         found["ptxas"] = ptxas.path if ptxas else None

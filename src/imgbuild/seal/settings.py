@@ -17,7 +17,7 @@ def finished(cell: Cell, image: Image) -> Image:
     release = cell.release or NO_RELEASE
     if tuple(own := config.get("Entrypoint") or ())[: len(LAUNCHER)] != LAUNCHER:
         config["Entrypoint"] = [*LAUNCHER, *own]
-    if cell.config.user and config.get("User") == "root":
+    if cell.config.user and (config.get("User") or "0").partition(":")[0] in ("root", "0"):
         config["User"] = cell.config.user
     env = {
         name: text.replace(RELEASE, release) for name, text in by_use_of_release(cell)[1].items()

@@ -1,18 +1,14 @@
 """The import test: each package that the row names must import, as `user` in `workdir`."""
 
-import re
-import signal
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from imgbuild.diagnose.startup import fault_in_image
+from imgbuild.diagnose.startup import fault_of_import
 from imgbuild.model import Cell, Finding, Status, TestResult
 from imgbuild.support.text import clean, some_of
 
 COMMAND = ["/opt/conda/bin/python", "-I", "-m", "imgbuild_guest.imports"]
-_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
-_OF_GPUS = re.compile("cuda|gpu|nvidia|nvml|driver", re.I)  # C++ may abort for want of one
 
 
 def results(cell: Cell, report: dict[str, Any]) -> Iterator[tuple[TestResult, Finding | None]]:
@@ -42,9 +38,7 @@ def _together(
     if status == 0 or run["imported"] >= len(modules):
         return test, None
     module, before = modules[run["imported"]], modules[: run["imported"]]
-    line = fault_in_image(None, run["output"], is_traceback=True)
-    if status and -status in _CRASHES:
-        line = f"it crashed with {signal.Signals(-status).name}"
+    line = fault_of_import(status, run["output"])
     if not line or not before:
         last = clean(run["output"]).strip().rpartition("\n")[2]
         return replace(test, status="skipped", detail=f"{module} stopped it: {last}"[:400]), None
@@ -62,15 +56,7 @@ def _together(
 
 
 def _fault(cell: Cell, package: dict[str, Any]) -> Finding | None:
-    name, status = package["name"], package["status"]
-    line = None
-    if status == -signal.SIGSEGV:
-        line = "it crashed with a segmentation fault"
-    elif status and -status in _CRASHES and not _OF_GPUS.search(package["output"][-500:]):
-        last = clean(package["output"]).strip().rpartition("\n")[2].strip()
-        line = f"it crashed with {signal.Signals(-status).name}: {last}".removesuffix(": ")
-    elif status:
-        line = fault_in_image(None, package["output"], is_traceback=True)
+    name, line = package["name"], fault_of_import(package["status"], package["output"])
     fix = f"Add what it lacks to `packages` or `apt`. If it is unused, add `optional: [{name}]`."
     if package.get("hidden"):
         line = f"its sources in {cell.config.workdir or '/'} hide the installed {package['hidden']}"

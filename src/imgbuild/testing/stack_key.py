@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from imgbuild.oci.image import Image
 from imgbuild.scan.layers import Contents
@@ -15,24 +15,17 @@ _SYSTEM = re.compile(r"/(opt/(?!imgbuild/(tools|inputs)/)|usr/|etc/|lib|bin/|sbi
 _LOADED_UNASKED = ("sitecustomize", "usercustomize")
 
 
-def stack_key(image: Image, layers: Sequence[Contents], projects: Mapping[str, str]) -> str | None:
-    """A hash of all that those tests depend on, or None if any file could matter.
-
-    `projects` has the layers of the user's own packages, each with a name that an edit to its
-    Python leaves alone.
-    """
+def stack_key(image: Image, layers: Sequence[Contents]) -> str | None:
+    """A hash of all that those tests depend on, or None if any file could matter."""
     parts: list[object] = [image.env, image.config.get("WorkingDir")]
     others = set[str]()
     for digest, layer in zip(image.layers, layers, strict=True):
-        if digest in projects and not any(path.endswith(".pth") for path in layer.sizes):
-            parts.append(projects[digest])
-        elif any(map(_SYSTEM.match, (*layer.sizes, *layer.hidden))):
+        if any(map(_SYSTEM.match, (*layer.sizes, *layer.hidden))):
             parts.append(digest)
         else:
             others.update(layer.sizes)
-    rest = (each for d, each in zip(image.layers, layers, strict=True) if d not in projects)
     installed = (
-        re.search(r"/site-packages/([^/.]+)", path) for each in rest for path in each.sizes
+        re.search(r"/site-packages/([^/.]+)", path) for each in layers for path in each.sizes
     )
     modules = {*sys.stdlib_module_names, *_LOADED_UNASKED, *(m[1] for m in installed if m)}
     env = image.env

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Callable
 
-from imgbuild.diagnose.startup import fault_in_image
+from imgbuild.diagnose.startup import fault_of_start
 from imgbuild.engine.containers import Containers, Running
 from imgbuild.model import Cell, Finding, ImageConfig, Status, TestResult
 from imgbuild.support import cancel
 from imgbuild.support.text import clean
 
 SECONDS = 20
+_MOST_STRETCH = 15  # how many times as long a program may get on a busy machine
+_IDLE_SHARE = 0.05  # of a core. A program that uses less is waiting, and has started.
 _CANNOT_RUN = (126, 127)
 
 
@@ -31,15 +33,14 @@ def run(
         fault = program.refusal
     elif health in _CANNOT_RUN:
         fault = f"its healthcheck cannot be run: {' '.join(healthcheck)} gave status {health}"
-    elif status or (status is None and health):  # a supervisor outlives a worker that cannot start
-        fault = fault_in_image(status, output)
-    elif status == 0 and "Traceback (most recent" in output:  # a pipe hides a program's status
-        fault = fault_in_image(None, output) if fault_in_image(None, last) else None
+    elif status is not None or health:  # a supervisor outlives a worker that cannot start
+        fault = fault_of_start(status, output)
 
     finding = None
     detail = f"exit status {status}: {last}" if status else None
     if status is None:
         detail = "healthy" if health == 0 else f"still running after {seconds} s"
+        detail += ", and not healthy" if healthcheck and health != 0 else ""
     if fault:
         detail = fault[:400]
         finding = Finding(
@@ -47,8 +48,8 @@ def run(
             severity="error",
             message=f"{cell.id} does not start",
             evidence=(detail,),
-            fix="Add what it lacks under `packages`, `apt` or `copy`, and let `user` read it. If "
-            "that is only mounted at run time, set `start_test: false`.",
+            fix="Correct that error, or add what it lacks under `packages`, `apt` or `copy` and "
+            "let `user` read it. If that is mounted at run time, set `start_test: false`.",
         )
     elif status:
         finding = Finding(
@@ -58,14 +59,15 @@ def run(
             evidence=(str(detail),),
             fix="Nothing, if it needs arguments, data or a network.",
         )
-    verdict: Status = "failed" if fault else "passed"
+    has_started = status == 0 or (status is None and (not healthcheck or health == 0))
+    verdict: Status = "failed" if fault else "passed" if has_started else "skipped"
     return TestResult("start", "cpu", verdict, cell.requirements.framework, detail=detail), finding
 
 
 def _watch(program: Running, healthcheck: tuple[str, ...], seconds: int) -> int | None:
     """Wait until it ends, is healthy or has had its time. Return the last healthcheck's status."""
-    deadline, health, probe = time.monotonic() + seconds, None, None
-    while program.status() is None and time.monotonic() < deadline:
+    began, health, probe = time.monotonic(), None, None
+    while program.status() is None and not _has_had(program, seconds, time.monotonic() - began):
         if probe and (ended := program.status_of(probe)) is not None:
             health, probe = ended, None
             if health == 0 or (health in _CANNOT_RUN and program.status() is None):
@@ -75,3 +77,12 @@ def _watch(program: Running, healthcheck: tuple[str, ...], seconds: int) -> int 
         time.sleep(0.25)
         cancel.checkpoint()
     return None if health in _CANNOT_RUN else health
+
+
+def _has_had(program: Running, seconds: int, elapsed: float) -> bool:
+    """Whether a program has had its time. On a busy machine, one that computes gets it in full."""
+    if not seconds <= elapsed < _MOST_STRETCH * seconds:
+        return elapsed >= seconds
+    before = program.cpu_seconds()
+    time.sleep(1)
+    return before >= seconds or program.cpu_seconds() - before < _IDLE_SHARE

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -18,12 +19,19 @@ from imgbuild.manifest import Manifest
 from imgbuild.model import Cell, Device, Finding, TestResult, TestRun
 from imgbuild.render.dockerfile import LAUNCHER
 from imgbuild.support.text import clean, listing
-from imgbuild.testing import import_test, start_test
+from imgbuild.testing import import_test, python_test, start_test
+from imgbuild.testing.program import programs_python
 from imgbuild.testing.stack_key import COMPILER_TESTS
 
 Mode = Literal["auto", "gpu", "cpu"]
 _RESULTS = TypeAdapter(list[TestResult])
 NO_GPUS = "the engine has no GPUs"
+# Starts the smoke tests on any Python. Those that take a process of their own find their code too.
+_SMOKE = """import os, sys
+sys.path[0] = home = "/opt/imgbuild/python"
+os.environ["PYTHONPATH"] = ":".join(filter(None, [os.environ.get("PYTHONPATH"), home]))
+from imgbuild_guest.__main__ import main
+sys.exit(main("smoke", *sys.argv[1:]))"""
 _NOBODY = "12345:12345"  # images promise to work as any user on a read-only root
 
 
@@ -65,6 +73,8 @@ class Tester:
         self.framework = cell.requirements.framework
         self.names = frameworks.ALL[self.framework].tests or ("packages",)
         self.has_named_packages = bool(sealed.launcher.get("named"))
+        self.locked: dict[str, str] = sealed.launcher.get("locked", {})  # none before imgbuild 0.5
+        self.other_python: str | None = None  # the program's, if it is not as imgbuild made it
         self.explained: dict[TestResult, Finding | None] = {}  # tests with findings of their own
         self.kept: list[TestResult] = []  # results that stand from an earlier image
         self.failed_output: list[str] = []
@@ -92,9 +102,17 @@ class Tester:
         offer = GpuOffer() if mode == "cpu" or is_cpu else gpu_offer(self.containers, self.image)
         require_gpus(offer, "auto" if is_cpu else mode)
         with ThreadPoolExecutor(1) as pool:
-            beside = pool.submit(lambda: [*self._imports(), *self._start()])
+            beside = pool.submit(lambda: [*self._programs_python(), *self._imports()])
             smoke, users = self._smoke("cpu"), list(self._own(network))
-            tests = [*smoke, *beside.result(), *users]
+            imports = beside.result()
+        if self.other_python and all(test.status != "failed" for test in (*smoke, *imports)):
+            failed_there = {
+                t.name: t
+                for t in self._smoke("cpu", python=self.other_python)
+                if t.status == "failed"
+            }
+            smoke = [failed_there.pop(test.name, test) for test in smoke] + [*failed_there.values()]
+        tests = [*smoke, *imports, *self._start(), *users]  # the start has the machine to itself
         if is_emulated:
             self.explained = {replace(t, emulated=True): f for t, f in self.explained.items()}
             tests = [replace(test, emulated=True) for test in tests]
@@ -123,12 +141,12 @@ class Tester:
             on_gpus=(before.on_gpus - ran) | self.really_tested,
         )
 
-    def _run(self, command: list[str], **options: Any) -> Outcome:
+    def _run(self, command: list[str], shown: str = "", **options: Any) -> Outcome:
         if self.cell.config.entrypoint:  # the launcher is kept, and the user's program left out
             outcome = self.containers.run(self.image, [*LAUNCHER, *command], **options)
         else:
             outcome = self.containers.run(self.image, command, as_user_would=True, **options)
-        self.log(f"$ {' '.join(command)}\n{outcome.err}{outcome.out}")
+        self.log(f"$ {shown or ' '.join(command)}\n{outcome.err}{outcome.out}")
         if outcome.status != 0:
             self.failed_output.append(outcome.err + outcome.out)
         return outcome
@@ -139,14 +157,23 @@ class Tester:
         ]
 
     def _smoke(
-        self, device: Device, request: GpuRequest | None = None, gpu: Any = None
+        self,
+        device: Device,
+        request: GpuRequest | None = None,
+        gpu: Any = None,
+        python: str | None = None,
     ) -> list[TestResult]:
+        """Run the smoke tests as a stranger, or on another `python` as the image's own user."""
         env = {"IMGBUILD_DEVICE": "auto"}
         if gpu:
             env = {"IMGBUILD_DEVICE": "gpu", "CUDA_VISIBLE_DEVICES": gpu["item"]}
-        command = ["/usr/local/bin/imgbuild-smoke", "--json"]
-        command += () if gpu else (f"--skip={test.name}" for test in self.kept)
-        outcome = self._run(command, env=env, user=_NOBODY, read_only=True, gpus=request)
+        skipped = () if gpu else COMPILER_TESTS if python else [test.name for test in self.kept]
+        options = ["--json", *(f"--skip={name}" for name in skipped)]
+        if python:
+            outcome = self._run([python, "-c", _SMOKE, *options], env=env, gpus=request)
+        else:
+            command = ["/usr/local/bin/imgbuild-smoke", *options]
+            outcome = self._run(command, env=env, user=_NOBODY, read_only=True, gpus=request)
         report = _document(outcome)
         if not report or (report["ok"] and outcome.status != 0):
             named = {"gpu": gpu["name"], "arch": gpu["arch"]} if gpu else {}
@@ -164,10 +191,35 @@ class Tester:
             if test.device == "gpu" or test.status == "failed"
         ]
 
+    def _programs_python(self) -> list[TestResult]:
+        """Check that the program's Python finds the locked packages. Only a failure is listed."""
+        image = self.containers.engine.image(self.image, self.cell.platform)
+        if not self.locked or not image:
+            return []
+        with self.containers.created(self.image, ["/never-started"]) as container:
+            python = programs_python(image, partial(self.containers.head, container)) or "python"
+        module = "".join(frameworks.ALL[self.framework].modules[:1])
+        outcome = self._run(python_test.command(python, self.locked, module), shown=python)
+        view, test = (
+            _document(outcome),
+            TestResult(python_test.NAME, "cpu", "passed", self.framework),
+        )
+        if (
+            problems := list(python_test.problems(self.locked, view))
+            if view
+            else [_ending(outcome)]
+        ):
+            test = replace(test, status="failed", detail=problems[0])
+            self.explained[test] = python_test.finding(self.cell, python, problems)
+            return [test]
+        self.other_python = None if view["is_plain"] else python
+        return []
+
     def _imports(self) -> list[TestResult]:
         if not self.has_named_packages:
             return []
         env = {"IMGBUILD_DEVICE": "auto", "IMGBUILD_SLOWDOWN": str(self.containers.slowdown)}
+        env |= {"IMGBUILD_PYTHON": self.other_python} if self.other_python else {}
         outcome = self._run(import_test.COMMAND, env=env)
         if not (report := _document(outcome)):
             return [replace(self._every("cpu", "failed", _ending(outcome))[0], name="imports")]
@@ -200,7 +252,8 @@ class Tester:
             return self._every("gpu", "failed", _ending(outcome))
         served = {gpu["arch"]: gpu for gpu in reversed(report["gpus"]) if not gpu.get("refusal")}
         if served:
-            return [test for gpu in served.values() for test in self._smoke("gpu", request, gpu)]
+            runs = (self._smoke("gpu", request, gpu, self.other_python) for gpu in served.values())
+            return [test for run in runs for test in run]
         if mode == "gpu" and not report["gpus"]:
             raise Unavailable(
                 f"GPU tests were asked for, but {report['reason']}", "Run `imgbuild doctor`."

@@ -3,13 +3,13 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
 from imgbuild.model import AddPackage, Artifact, Finding, LeaveOut, SetCudnn, Severity
-from imgbuild.reference import facts, sonames
+from imgbuild.reference import facts, sonames, tables
 from imgbuild.support import sets
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.judge import Demands, cudnn_fits
@@ -185,3 +185,23 @@ def llvm_clash(first: Artifact, then: Artifact, severity: Severity) -> Iterator[
             fix=f"Use a {first.name} outside {known.versions}. Or always import {then.name} first, "
             f"and add `optional: [{then.name}]`.",
         )
+
+
+def old_ptxas(subject: str, versions: Mapping[str, str], archs: Iterable[str]) -> list[Finding]:
+    """XLA compiles its kernels with the ptxas in NVIDIA's wheel, which must know each GPU."""
+    found = []
+    for name, version in versions.items():
+        is_ptxas = re.fullmatch("nvidia-cuda-nvcc(-cu[0-9]+)?", name)
+        for arch in (a for a in archs if is_ptxas and not tables.gpu(a).compiled_by(version)):
+            gpu = tables.gpu(arch)
+            found.append(
+                Finding(
+                    cause="ptxas-missing",
+                    severity="error",
+                    message=f"the ptxas of {subject} does not know {arch}",
+                    evidence=(f"it is from {name} {version}",),
+                    fix=f"Allow a {name} of CUDA {gpu.last or gpu.first}, or take that GPU out.",
+                    arch=arch,
+                )
+            )
+    return found

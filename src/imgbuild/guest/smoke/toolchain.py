@@ -14,6 +14,7 @@ from ..decide import Json
 Test = Callable[[], Optional[str]]  # it raises to fail, and returns a reason to be skipped
 
 _CANNOT = 77
+_PYTHON = [sys.executable, "-s"] if sys.flags.no_user_site else [sys.executable]
 _NVCC = "/opt/nvcc/bin/nvcc"
 _KERNEL = ".version 6.3\n.target sm_{}\n.address_size 64\n.visible .entry k() {{ ret; }}\n"
 _LOAD = """
@@ -38,7 +39,7 @@ def _run(command: List[str], excuse: Optional[str] = None) -> Optional[str]:
 
 
 def _module(name: str, *arguments: str, excuse: str) -> Optional[str]:
-    return _run([sys.executable, "-s", "-m", f"{__package__}.{name}", *arguments], excuse)
+    return _run([*_PYTHON, "-m", f"{__package__}.{name}", *arguments], excuse)
 
 
 def _package(package: Json) -> Optional[str]:
@@ -79,7 +80,7 @@ def _load(libraries: List[str]) -> Optional[str]:
     """In a new process, where nothing that the framework loaded can hide a missing one."""
     if not libraries:
         return "no separate CUDA library is known"
-    _run([sys.executable, "-I", "-c", _LOAD, *libraries])
+    _run([sys.executable, *(["-I"] if sys.flags.isolated else []), "-c", _LOAD, *libraries])
     return None
 
 
