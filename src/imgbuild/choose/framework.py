@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from packaging.utils import canonicalize_name
+
 from imgbuild import frameworks
 from imgbuild.choose import clashes, cpu, cuda, platforms
 from imgbuild.choose.cuda import CudaChoice
@@ -70,7 +72,8 @@ def choose(
         return _for_cpu(wanted, targets, cpu.build_of(wanted, finder, pins), pins)
     choices: list[FrameworkChoice] = []
     other_cudas: list[str] = []
-    for build in _builds(wanted, finder, pins):
+    is_bound = framework.has_own_index and wanted.packages.needs_torch_index
+    for build in () if is_bound else _builds(wanted, finder, pins):
         made_for = _built_for(build).cuda
         if wanted.cuda and made_for and not agree(wanted.cuda, made_for):
             other_cudas.append(made_for)
@@ -117,6 +120,8 @@ def _for_other_cuda(wanted: Requirements, published: list[str], finder: Finder) 
     framework, subject = frameworks.ALL[wanted.framework], f"{wanted.framework}-{wanted.version}"
     why = ["a build loads the libraries that it was made with, by their versioned names"]
     change = f"Write `cuda: {published[0]}`" if published else "Leave `cuda` out"
+    if wanted.packages.needs_torch_index:
+        change = f"Take the build's name and its hashes out of {listing(wanted.project.files)}"
     if published and (origins := [bound.origin for bound in wanted.bounds_on("cuda")]):
         change = f"Ask for CUDA {published[0]} in {listing(origins)}"
     if wanted.cuda and framework.has_own_index and not (wanted.index or wanted.wheel):
@@ -203,6 +208,12 @@ def _for_cpu(
     return FrameworkChoice(wanted, targets, pythons, assessment, build)
 
 
+def _exact(requirements: Sequence[str]) -> dict[str, str]:
+    """The packages that these requirements pin to one version."""
+    pins = (re.fullmatch(r"([\w.-]+)==([0-9]+\.[0-9][0-9.]*[0-9])", text) for text in requirements)
+    return {canonicalize_name(pin[1]): pin[2] for pin in pins if pin}
+
+
 def _with_build(
     wanted: Requirements,
     targets: Targets,
@@ -234,6 +245,14 @@ def _with_build(
     findings = [replace(finding, package=entry.name) for finding in findings]
     findings += together.on_cards({a.name: a.version for a in libraries.measured}, targets.cards)
     archs = code.supports("predicted", tables.including(targets.archs))
+    served = [arch for arch in targets.archs if archs[arch].verdict in ("native", "jit")]
+    if framework.xla:
+        stated = _exact([*wanted.packages.named, *wanted.packages.constraints])
+        if too_old := together.old_ptxas(subject, stated, served):  # no other release would help
+            raise CellFailed(
+                too_old[0].cause, too_old[0].message, too_old[0].fix, too_old[0].evidence
+            )
+        findings += together.old_ptxas(subject, _exact(libraries.requirements), served)
     if libraries.from_base:
         doubt, source = unknown(archs, "predicted"), wanted.cuda_from or wanted.base
         archs = {a: s if s.verdict == "unsupported" else doubt[a] for a, s in archs.items()}

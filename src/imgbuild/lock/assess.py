@@ -226,6 +226,9 @@ def assess(around: InLock) -> tuple[Assessment, list[Judged]]:
     findings += together.new_cusolver(around.versions())
     findings += together.on_cards(around.versions(), choice.targets.cards)
     packages, archs = found.packages, found.archs
+    if choice.framework.xla:
+        subject = f"{choice.wanted.framework}-{choice.wanted.version}"
+        findings += together.old_ptxas(subject, around.versions(), choice.targets.archs)
     if choice.cuda.from_base:
         archs = choice.assessment.archs
         packages = (replace(packages[0], archs=archs), *packages[1:])

@@ -38,7 +38,7 @@ def environment(wanted: Requirements, targets: Targets, scratch: Path, cuda: str
     (scratch / "site").mkdir()
     shutil.copy(_HERE / "sitecustomize.py.txt", scratch / "site/sitecustomize.py")
     return env | {
-        **dict(wanted.packages.build_env),
+        **wanted.packages.plain_build_env,
         "GIT_TERMINAL_PROMPT": "0",
         "CUDA_HOME": str(nvcc.parents[1]),
         "PATH": f"{nvcc.parent}{os.pathsep}{env.get('PATH', '')}",

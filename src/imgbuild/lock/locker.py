@@ -27,16 +27,23 @@ class Locker:
         self, wanted: Requirements, targets: Targets, lock: Lock | None, finder: Finder
     ) -> LockResult:
         """Predict the verdicts with the least work. The result need not have a lock."""
-        if lock and is_current(lock, wanted, targets):
+        if lock and is_current(lock, wanted, targets) and _has_stated_hashes(lock, wanted):
             return self._judge(wanted, targets, lock, finder)
         packages, is_npm = wanted.packages, frameworks.ALL[wanted.framework].language == "node"
         if not (
-            (packages.named and not is_npm) or packages.sources or packages.conda or wanted.floats
+            (packages.named and not is_npm)
+            or packages.hashes
+            or packages.sources
+            or packages.conda
+            or wanted.floats
         ):
             key = ("catalogue", wanted, targets, lock and lock.model_dump_json())
             return self._once(key, lambda: offline.predicted(wanted, targets, lock, finder))
         try:
-            return self._resolve(wanted, targets, lock, finder, needs_lock=False)
+            found = self._resolve(wanted, targets, lock, finder, needs_lock=bool(packages.hashes))
+            if found.lock:
+                lockfile.limited_to_hashes(found.lock, packages)  # it refuses as locking would
+            return found
         except Unavailable:
             # The catalogue's refusal stands, unless the row's own index may have another build.
             with suppress(Unavailable):
@@ -98,10 +105,23 @@ class Locker:
         return self._once(key, Resolver(wanted, targets, previous, finder, needs_lock).solve)
 
 
+def _has_stated_hashes(lock: Lock, wanted: Requirements) -> bool:
+    """Whether the lock's files are among those that the user's own hashes allow."""
+    with suppress(CellFailed):
+        return bool(lockfile.limited_to_hashes(lock, wanted.packages))
+    return False
+
+
 def _is_framework_alone(wanted: Requirements) -> bool:
     own, packages = frameworks.ALL[wanted.framework].wheel_names, wanted.packages
     others = [text for text in packages.named if requirement(text).name not in own]
-    return not (others or packages.sources or packages.conda or wanted.project.indexes.every)
+    return not (
+        others
+        or packages.hashes
+        or packages.sources
+        or packages.conda
+        or wanted.project.indexes.every
+    )
 
 
 def _advising_to_lock(assessment: Assessment) -> Assessment:

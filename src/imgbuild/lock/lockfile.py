@@ -71,6 +71,7 @@ class Lock(BaseModel):
     conda: tuple[Pin, ...]
     pypi: tuple[Pin, ...]
     sources: tuple[SourcePin, ...] | None = None
+    sdist_tools: tuple[Pin, ...] | None = None  # what builds the `pypi` packages with no wheel
     cuda_libraries: tuple[_Word, ...] | None = None  # the files to copy from `cuda_from`
     # The files that a local package's setup.py took its dependencies from, with their hashes.
     files_read: dict[str, _Hash] | None = None

@@ -34,7 +34,7 @@ class Steering:
 class Resolution:
     pins: Sequence[Pin] = ()
     sources: Sequence[SourcePin] = ()
-    builds_others: bool = False  # whether one of the pins has no wheel
+    sdists: Sequence[Pin] = ()  # those of the pins that have no wheel
     files_read: Mapping[str, str] = field(default_factory=dict)  # as a lock has them
 
 
@@ -187,7 +187,7 @@ def resolve(
     return Resolution(
         pins,
         [sources.read(wanted, pin, finder) for pin in located],
-        any(pin.layer == "packages" and not wheels(pin.name) for pin in pins),
+        [pin for pin in pins if pin.layer == "packages" and not wheels(pin.name)],
         dependency_files.hashes(
             list(_dependency_files(tool, located, resolved)), wanted.project.folder
         ),

@@ -131,7 +131,7 @@ class Resolver:
         ]
         pins += conda_pins.interpreter(wanted, platform, python_version, found.pins, previous)
         to_build = [pin for pin in found.sources if not pin.is_wheel]
-        if found.builds_others or to_build or choice.framework.language != "python":
+        if found.sdists or to_build or choice.framework.language != "python":
             pins += conda_pins.compiler(platform, previous)
         needing = [pin.name for pin in to_build if pin.has_cuda and not self.targets.cpu]
         if numbers(choice.built_for_cuda or "0") >= (12,):
@@ -155,14 +155,30 @@ class Resolver:
             row=row_hash(wanted, self.targets),
             resolved=choice.wanted.version if wanted.floats else None,
             compiles=any(each.code and compiles(each.entry) for each in attempt.packages) or None,
-            builds_others=False if to_build and not found.builds_others else None,
+            builds_others=False if to_build and not found.sdists else None,
             built_for_cuda=choice.built_for_cuda,
             conda=tuple(pins),
             pypi=tuple(found.pins),
             sources=tuple(map(with_build_tools, found.sources)) or None,
+            sdist_tools=self._sdist_tools(choice, python_version, found) or None,
             cuda_libraries=choice.judged.entry.needs
             if wanted.cuda_from and choice.judged
             else None,
             files_read=dict(found.files_read) or None,
             npm=node.resolve(wanted, previous.npm if previous else None) if is_node else None,
         )
+
+    def _sdist_tools(
+        self, choice: FrameworkChoice, python_version: str, found: python.Resolution
+    ) -> tuple[Pin, ...]:
+        """Pin the tools that build the packages with no wheel.
+
+        A tool that two of them need in different versions is left to each one's build.
+        """
+        prefer = (self.previous.sdist_tools if self.previous else None) or ()
+        tools: dict[str, set[Pin]] = {}
+        for pin in found.sdists:
+            stated = sources.tools_of_sdist(pin, self.finder)
+            for tool in python.build_pins(choice, python_version, stated, prefer, self.finder):
+                tools.setdefault(tool.name, set()).add(tool)
+        return tuple(next(iter(pins)) for _, pins in sorted(tools.items()) if len(pins) == 1)

@@ -44,11 +44,16 @@ class Contents:
         )
 
     @property
-    def build_requirements(self) -> list[str]:
-        """What pyproject.toml lists, and the tools that builds often need without saying so."""
-        stated = []
+    def stated_tools(self) -> list[str]:
+        """What pyproject.toml lists for its build."""
         with suppress(ValueError, KeyError, TypeError):
-            stated = list(tomllib.loads(self.texts["pyproject.toml"])["build-system"]["requires"])
+            return list(tomllib.loads(self.texts["pyproject.toml"])["build-system"]["requires"])
+        return []
+
+    @property
+    def build_requirements(self) -> list[str]:
+        """The stated tools, and those that builds often need without saying so."""
+        stated = self.stated_tools
         stated += ["setuptools", "wheel", "packaging"]
         if self.has_cuda:
             stated += ["ninja", "psutil"]
@@ -163,6 +168,13 @@ def to_compile(wanted: Requirements, pin: Pin, python: str, finder: Finder) -> S
     return SourcePin(
         name=pin.name, version=pin.version, kind="index", file=path.name, sha256=path.parent.name
     )
+
+
+def tools_of_sdist(pin: Pin, finder: Finder) -> list[str]:
+    """The requirements for building an index's sdist."""
+    remote = pypi.sdist(pin.name, pin.version, finder.indexes(pin.name))
+    path = store.fetch(remote, cache.until_exit()) if remote else None
+    return (contents(path, None).stated_tools if path else []) or ["setuptools"]
 
 
 def check_git_settings(

@@ -156,6 +156,21 @@ class Uv:
             _files_read[key] = host_code.files_read(self.folder)
         self.files_read = _files_read.get(key, set())
 
+    def sdist(self, folder: Path, name: str) -> Path:
+        """Have a folder's own build tool make its sdist."""
+        self.use_indexes(with_host_default=True)
+        command = [uv.find_uv_bin(), "build", "--sdist", "--no-sources", "--quiet", "--color=never"]
+        command += [f"--config-file={self.config}", f"--python={sys.executable}", *self.options]
+        result = cancel.run([*command, "--out-dir=sdist", str(folder)], self.env, self.folder)
+        if result.returncode:
+            said = " ".join(clean(result.stderr).split())[-600:]
+            if _INDEX_TROUBLE.search(said):
+                raise Unavailable(f"the package index failed: {said}", INDEX_FIX)
+            message = f"the version of {name} comes from git, and its sdist cannot be made"
+            fix = "Correct that error. A shallow clone may lack the tag: fetch its history."
+            raise CellFailed("build-failed", message, fix, (said,))
+        return next((self.folder / "sdist").glob("*.tar.gz"))
+
     def file(self, name: str, lines: Sequence[str]) -> str:
         (self.folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
         return name

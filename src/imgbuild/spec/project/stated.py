@@ -65,6 +65,7 @@ class Stated:
     bounds: list[Bound] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     prereleases: bool = False
+    needs_torch_index: bool = False
 
     def packages(self) -> Packages:
         return Packages(
@@ -78,6 +79,7 @@ class Stated:
             transitive=tuple(sorted(self.transitive - self.direct)),
             only_wheels=tuple(sorted(set(self.only_wheels))),
             prereleases=self.prereleases,
+            needs_torch_index=self.needs_torch_index,
         )
 
     def settings(self, files: list[str]) -> ProjectSettings:
@@ -122,7 +124,10 @@ class Stated:
         if not self.has_own_build and name in OWN_PACKAGES and (plain := _without_build(wanted)):
             if any(applies):
                 self.torch_build(str(wanted.specifier).rpartition("+")[2])
-            wanted, hashes = plain, hashes if "+cu" in text else ()
+            is_for_gpus = "+cu" in text and not self.is_for_cpu
+            # Those hashes are of the files on PyTorch's index, though another has the same CUDA.
+            self.needs_torch_index |= bool(hashes) and is_for_gpus and any(applies)
+            wanted, hashes = plain, hashes if is_for_gpus else ()
         if all(applies) and self.is_framework(name):
             self.bound("framework", re.sub(r"\+[\w.]+", "", str(wanted.specifier)))
         (self.constraints if constrains else self.wanted).append(str(wanted))
@@ -135,6 +140,12 @@ class Stated:
     def torch_build(self, tag: str) -> None:
         """Take the name of a build on PyTorch's index, such as cu126, as the row's CUDA."""
         cuda = re.fullmatch("cu([0-9]+)([0-9])", tag)
+        if self.framework and tag.startswith(("rocm", "xpu")):
+            maker = "AMD" if tag.startswith("rocm") else "Intel"
+            raise BadInput(
+                f"PyTorch's {tag} build is for {maker}'s GPUs, which imgbuild does not serve",
+                "Name a file, extra or group that has a CUDA or a CPU build.",
+            )
         if not self.framework or self.framework.name != "torch":
             self.note(f"PyTorch's {tag} build is ignored, since the row is not torch's")
         elif cuda:
