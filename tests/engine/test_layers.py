@@ -1,6 +1,7 @@
 """Layers that imgbuild writes itself, in an engine and in a registry."""
 
 import os
+import shutil
 import socket
 import subprocess
 import threading
@@ -109,6 +110,31 @@ def test_a_compiler_is_tried_again_only_after_a_change_that_it_could_see(project
 
         assert is_tried({"src/app.py": "1"}) and not is_tried({"src/app.py": "2"})
         assert is_tried({"src/turtle.py": ""}) and is_tried({"src/turtle.py": "# edited"})
+
+
+def test_damaged_bytecode_and_a_damaged_python_are_made_again(client, project, tmp_path):
+    """The cache lies in the project, where `copy` must pass over it."""
+    cache = project.folder / ".cache/imgbuild"
+    shutil.copytree(os.environ["IMGBUILD_CACHE"], cache, symlinks=True, ignore=only_for_tiny)
+    project.env["IMGBUILD_CACHE"] = ".cache/imgbuild"
+    project.defaults |= {"copy": {".": "/app"}}
+    project.rows({"packages": ["six==1.16.0"]}).run("build")
+    (entry,) = (
+        path for path in (cache / "bytecode").iterdir() if b"/six.cp" in path.read_bytes()[:200]
+    )
+    entry.write_bytes(entry.read_bytes()[:999] + b"oops" + entry.read_bytes()[1003:])
+    for path in cache.glob("pythons/*/lib/python3*/struct.py"):
+        path.unlink(missing_ok=True)
+    image = project.rows({"packages": ["six==1.16.0", "mdurl"]}).run("build").cell["image"]["id"]
+    script = "cd /opt/conda/lib/python3.11/site-packages; ls __pycache__/six* mdurl/__pycache__/_url*; ls -A /app"
+    listed = output(client, image, ["sh", "-c", script])
+    assert listed.count(".pyc") == 2 and ".cache" not in listed
+
+
+def only_for_tiny(folder, names):
+    return (
+        {"leases", "uv", "objects"} & set(names) if folder == os.environ["IMGBUILD_CACHE"] else ()
+    )
 
 
 def change_bytecode(cache, name):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tarfile
 import uuid
 
@@ -28,7 +29,9 @@ class Build(build_py):
         archs = os.environ.get("ONLY") or os.environ["TORCH_CUDA_ARCH_LIST"]
         flags = [f"-gencode=arch=compute_{a},code=sm_{a}" for a in archs.replace(".", "").split(";")]
         out = self.build_lib + "/kernels/libkernels.so"
-        subprocess.check_call(["nvcc", "-shared", "-Xcompiler=-fPIC", *flags, "twice.cu", "-o", out])
+        flags += ["--generate-dependencies-with-compile", "--dependency-output", "twice.d"]  # as torch does
+        subprocess.check_call(["nvcc", "-c", "--compiler-options", "-fPIC", *flags, "twice.cu", "-o", "twice.o"])
+        subprocess.check_call(["nvcc", "-shared", "twice.o", "-o", out])
 
 setup(name="kernels", version="1.0", packages=["kernels"], cmdclass={"build_py": Build})
 """
@@ -66,7 +69,10 @@ def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project):
     (folder / "kernels/__init__.py").write_text("WORD = 'second'")
     image = project.run("build").cell["image"]["id"]
     assert output(client, image, ["sh", "-c", script]) == "second\n"
-    assert "was compiled before" in log(project)
+    assert re.search("objects from the compiler cache: [1-9]", log(project))
+    assert "was compiled before" in project.rows(
+        {"packages": ["./my kernels"], "workdir": "/w"}
+    ).run("build").err + log(project)
 
     rendered = project.rendered()
     (folder / "twice.cu").write_text(KERNEL.replace("*= 2", "*= absent"))
@@ -78,26 +84,6 @@ def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project):
     assert (
         client.images.get(cell["image"]["tags"][0]).id == image and project.rendered() == rendered
     )
-
-
-READS = """
-import subprocess
-from setuptools import setup
-
-with open("reads/stamp.txt", "w") as stamp:
-    stamp.write(open("reads/config.py").read() + subprocess.getoutput("cat table.yaml"))
-setup(name="reads", version="1.0", packages=["reads"], package_data={"": ["*.txt"]})
-"""
-
-
-def test_a_wheel_is_built_again_after_a_change_to_what_its_build_read(client, project):
-    files = {"setup.py": READS, "reads/config.py": "A = 1\n", "table.yaml": "b: 1"}
-    folder = binaries.package_folder(project.folder / "reads", "reads", files)
-    project.rows({"packages": ["./reads"]}).run("build")
-    stamp = ["sh", "-c", "cat /opt/conda/lib/python3.11/site-packages/reads/stamp.txt"]
-    for name, text in (("reads/config.py", "A = 2\n"), ("table.yaml", "b: 2")):
-        (folder / name).write_text(text)
-        assert text in output(client, project.run("build").cell["image"]["id"], stamp)
 
 
 def test_wheels_from_a_folder(client, project):

@@ -41,7 +41,14 @@ class Made:
     name: str
     layer: Layer
     claims: overlaps.Claims = field(default_factory=dict)  # empty unless it holds wheels
-    identity: str = ""  # stands for it, whatever was edited in a project's own Python files
+
+
+def _grouped(wheels: Sequence[Package]) -> list[tuple[str, list[Package]]]:
+    """Each large wheel alone, under its name, and then the others together under no name."""
+    largest = sorted(wheels, key=lambda wheel: -wheel.size)[:_MOST_LARGE]
+    large = [wheel for wheel in wheels if wheel in largest and wheel.size > _LARGE]
+    rest = [wheel for wheel in wheels if wheel not in large]
+    return [*((wheel.name, [wheel]) for wheel in large), *([("", rest)] if rest else [])]
 
 
 class Assembly:
@@ -122,17 +129,15 @@ class Assembly:
             packages = [each.result() for each in chosen]
             self._sdists += (each for each in packages if not each.is_wheel)
             wheels = [each for each in packages if each.is_wheel]
-            by_size = sorted(wheels if layer is self.plan.packages else [], key=lambda w: -w.size)
-            large = [w for w in wheels if w in by_size[:_MOST_LARGE] and w.size > _LARGE]
-            groups = {w.name: [w] for w in large} | {"": [w for w in wheels if w not in large]}
-            return [self._write(n or layer.name, g, layer.place) for n, g in groups.items() if g]
+            groups = _grouped(wheels) if layer is self.plan.packages else [("", wheels)]
+            return [
+                self._write(n or layer.name, group, layer.place) for n, group in groups if group
+            ]
 
         chosen = [self._fetching.submit(fetch, pin) for pin in layer.pins]
         return self._writing.submit(write)
 
-    def _write(
-        self, name: str, wheels: Sequence[Package], place: Place, identity: str = ""
-    ) -> Made:
+    def _write(self, name: str, wheels: Sequence[Package], place: Place) -> Made:
         recipe = self.writer.recipe(wheels, place)
         if not self.writer.known(recipe):
             with ThreadPoolExecutor(4) as pool:
@@ -141,7 +146,7 @@ class Assembly:
         layer = self.writer.layer(written)
         if self._engine.has_containerd:
             layer.packed()  # now, while the engine loads the layers before it
-        return Made(name, layer, written.claims, identity)
+        return Made(name, layer, written.claims)
 
     def _load_as_ready(self, pending: list[Future[list[Made]]]) -> None:
         while pending:
@@ -154,14 +159,20 @@ class Assembly:
         compiler, place = Compiler(self.side, self.fetcher), self.plan.packages.place
         if sdists := sorted(self._sdists, key=lambda package: package.name):
             self.made.append(self._write("sdists", compiler.sdists(sdists, self._beneath()), place))
+        given = {**self.job.context.user_files, **self.job.fetched}
+        paths = {
+            pin: given[place_of(pin)].path for pin, step in self.plan.sources.items() if not step
+        }
+        self.fetcher.local |= {path.name: path for path in paths.values()}
+        wheels = [Package.at(p, pin.name, pin.version, str(pin.sha256)) for pin, p in paths.items()]
+        self.made += (
+            self._write(name or "wheels", group, place) for name, group in _grouped(wheels)
+        )
         for pin, step in self.plan.sources.items():
             if step:
-                wheel, compiled = compiler.source(step, self._beneath())
-            else:
-                path = {**self.job.context.user_files, **self.job.fetched}[place_of(pin)].path
-                self.fetcher.local[path.name] = path
-                wheel = compiled = Package.at(path, pin.name, pin.version, str(pin.sha256))
-            self.made.append(self._write(pin.name, [wheel], place, compiled.sha256))
+                self.made.append(
+                    self._write(pin.name, [compiler.source(step, self._beneath())], place)
+                )
 
     def _beneath(self) -> Beneath:
         system = [*self.job.parent.layers, *(m.layer.diff_id for m in self.made if not m.claims)]

@@ -1,16 +1,14 @@
 """The wheels that a build makes, kept in the cache by all that they were made from.
 
-A folder's wheel is also reused when only Python files and documents differ that its build did no
-more than copy, or never opened. Their new text then replaces the old inside it.
+After any change a wheel is built again. A compiler cache, which is kept too, makes that quick if no
+C or CUDA source has changed.
 """
 
-import base64
-import json
+import hashlib
 import re
-import shutil
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -19,25 +17,20 @@ from pydantic import TypeAdapter
 from imgbuild.build.events import Output
 from imgbuild.build.side import SideBuilds
 from imgbuild.engine.client import EngineImage
+from imgbuild.errors import CellFailed
 from imgbuild.fetch import store
 from imgbuild.layers.wheels import Fetcher, Package
-from imgbuild.render.plan import Step, sdists_step
+from imgbuild.render import leaks
+from imgbuild.render.plan import VENDOR, Step, sdists_step
 from imgbuild.render.user_files import UserFile
+from imgbuild.render.vendor.steps.leaks import Scanner
+from imgbuild.support import secrets
 from imgbuild.support.once import Once
 
-_HEADER = re.compile(r"\.(h|hh|hpp|cuh|inl|inc|pxd|a|cmake)$")
+_HEADER = re.compile(r"\.(h|hh|hpp|cuh|inl|inc|ipp|tpp)$")
+_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|cu)$")
+_WHEELS = TypeAdapter(tuple[Package, ...])
 _compiling = Once[None]()
-
-
-@dataclass(frozen=True)
-class _Kept:
-    wheels: tuple[Package, ...]
-    files: dict[str, str] = field(default_factory=dict)  # the folder's, with their digests
-    spare: dict[str, str | None] = field(default_factory=dict)  # each with its place in the wheel
-    ran: dict[str, int | None] = field(default_factory=dict)  # installed files, with their CRCs
-
-
-_KEPT = TypeAdapter(_Kept)
 
 
 @dataclass(frozen=True)
@@ -48,6 +41,11 @@ class Beneath:
     installed: Mapping[str, int]  # the wheels' paths, and their CRCs
     image: Callable[[], EngineImage]
 
+    @property
+    def packages(self) -> str:
+        """A hash of the installed wheels, whose code a build may run."""
+        return hashlib.sha256(repr(sorted(self.installed.items())).encode()).hexdigest()
+
 
 class Compiler:
     def __init__(self, side: SideBuilds, fetcher: Fetcher) -> None:
@@ -55,92 +53,98 @@ class Compiler:
         self.records, self.lease = fetcher.records, fetcher.records.lease
 
     def sdists(self, packages: Sequence[Package], beneath: Beneath) -> Sequence[Package]:
-        step = sdists_step(
-            [f"fetched/{each.file}" for each in packages], self.context.plan.compiler
-        )
-        tools = [self.context.digests[name] for name in self.context.plan.compiler]
-        key = ("sdists", tuple(packages), tools, beneath.system)
+        """Build the wheels of the locked packages that have none."""
+        plan = self.context.plan
+        step = sdists_step([f"fetched/{each.file}" for each in packages], plan)
+        settings = [self.context.digests.get(name) for name in step.inputs]
+        key = ("sdists", tuple(packages), settings, beneath.system)
         with _compiling.turn(repr(key)):
-            if not (kept := self._recall(key)):
+            if not (wheels := self._recall(key)):
                 more = {f"fetched/{p.file}": UserFile.plain(self.fetcher.path(p)) for p in packages}
                 with self.side.output(beneath.image(), step, more) as folder:
-                    kept = _Kept(tuple(map(self._keep, sorted(folder.glob("*.whl")))))
-                self.records.put(key, _KEPT, kept)
-        return kept.wheels
+                    wheels = tuple(map(self._keep, sorted(folder.glob("*.whl"))))
+                self.records.put(key, _WHEELS, wheels)
+        return wheels
 
-    def source(self, step: Step, beneath: Beneath) -> tuple[Package, Package]:
-        """Its wheel as it is now, and as it was compiled."""
-        place, *settings = step.inputs
-        folder = {
-            name.removeprefix(f"{place}/"): entry
-            for name, entry in self.context.user_files.items()
-            if name.startswith(f"{place}/")
+    def source(self, step: Step, beneath: Beneath) -> Package:
+        """Build the wheel of a folder, a git repository or an sdist that has a step of its own."""
+        starts = tuple(f"{place}/" for place in step.inputs)
+        given = {name: f"{f.mode:o} {f.digest}" for name, f in self.side.job.fetched.items()}
+        inputs = {
+            n: d for n, d in (self.context.digests | given).items() if f"{n}/".startswith(starts)
         }
-        files = {name: f"{entry.mode:o} {entry.digest}" for name, entry in folder.items()}
+        left_out = [name for name in self.context.left_out if name.startswith(starts)]
+        key = (step.name, sorted(inputs.items()), left_out, beneath.system, beneath.packages)
+        with _compiling.turn(repr(key)):
+            if wheels := self._recall(key):
+                self.side.listen(Output(f"{step} was compiled before"))
+            else:
+                wheels = (self._compile(step, inputs, left_out, beneath),)
+                self.records.put(key, _WHEELS, wheels)
+        self._check_secrets(wheels[0], left_out)
+        return wheels[0]
+
+    def _compile(
+        self, step: Step, inputs: Mapping[str, str], left_out: Sequence[str], beneath: Beneath
+    ) -> Package:
+        more: dict[str, bytes | UserFile] = {name: leaks.stand_in_for(name) for name in left_out}
+        objects = self._objects(step, inputs, beneath)
+        if objects:
+            is_kept = self.side.job.use_cache and objects.exists()
+            more["layers/ccache.tar"] = UserFile.plain(objects) if is_kept else b""
+            more["layers/ccache.conda"] = self._ccache_list().encode()
+            step = replace(step, inputs=(*step.inputs, "layers/ccache.tar", "layers/ccache.conda"))
+        with self.side.output(beneath.image(), step, more) as out:
+            if objects and (out / "ccache.tar").exists():
+                self.lease.keep(out / "ccache.tar", objects)
+            return self._keep(next(out.glob("*.whl")))
+
+    def _ccache_list(self) -> str:
+        """The packages of ccache for this platform, as a step installs them."""
+        start = f"{self.side.job.cell.platform.architecture} "
+        lines = (VENDOR / "ccache.lock").read_text(encoding="utf-8").splitlines(keepends=True)
+        return "".join(line.removeprefix(start) for line in lines if line.startswith(start))
+
+    def _objects(self, step: Step, inputs: Mapping[str, str], beneath: Beneath) -> Path | None:
+        """The place of the compiler cache for these sources, or None if none can serve."""
+        tree = step.inputs[0]
+        in_c = {n: d for n, d in inputs.items() if _SOURCE.search(n) or _HEADER.search(n)}
+        is_archive = tree in inputs and not any(name.startswith(f"{tree}/") for name in inputs)
+        if not (self._ccache_list() and (in_c or is_archive)):
+            return None
+        compilers = [digest for name, digest in inputs.items() if name.endswith(".conda")]
         headers = sorted(item for item in beneath.installed.items() if _HEADER.search(item[0]))
         key = (
             step.name,
-            [self.context.digests[name] for name in settings],
+            sorted(in_c.items()),
+            inputs.get(tree),
+            compilers,
             beneath.system,
             headers,
         )
-        with _compiling.turn(repr(key)):
-            kept = self._recall(key)
-            if kept and _is_reusable(kept, files, beneath.installed):
-                self.side.listen(Output(f"{step} was compiled before"))
-            else:
-                with self.side.output(beneath.image(), step, {}) as out:
-                    seen = json.loads((out / "watched.json").read_bytes())
-                    ran = {path: beneath.installed.get(path) for path in seen["ran"]}
-                    kept = _Kept((self._keep(next(out.glob("*.whl"))),), files, seen["spare"], ran)
-                self.records.put(key, _KEPT, kept)
-        edited = (name for name in files if files[name] != kept.files[name])
-        newer = {member: folder[name] for name in edited if (member := kept.spare[name])}
-        return self._patched(kept.wheels[0], newer) if newer else kept.wheels[0], kept.wheels[0]
+        return self.lease.entry("objects", hashlib.sha256(repr(key).encode()).hexdigest())
 
-    def _recall(self, key: object) -> _Kept | None:
-        kept = self.records.get(key, _KEPT) if self.side.job.use_cache else None
-        return kept if kept and all(store.find(w.sha256, self.lease) for w in kept.wheels) else None
+    def _check_secrets(self, wheel: Package, left_out: Sequence[str]) -> None:
+        """Refuse a wheel that holds a known secret, or that wants a file that was kept from it."""
+        stand_ins = {leaks.stand_in_for(name): name for name in left_out}
+        if not ((scanner := Scanner(secrets.known())).names or stand_ins):
+            return
+        with zipfile.ZipFile(self.fetcher.path(wheel)) as archive:
+            for member in archive.infolist():
+                is_small = member.file_size <= max(map(len, stand_ins), default=0)
+                if is_small and (name := stand_ins.get(archive.read(member))):
+                    raise leaks.would_ship(self.side.job.cell, [self.context.left_out[name]])
+                with archive.open(member) as content:
+                    if secret := scanner.names and scanner.in_stream(content):
+                        message = f"{wheel.name} would hold {secret}, in {member.filename}"
+                        fix = "Take it out of that file, or name the file in a .dockerignore."
+                        raise CellFailed("secret-copied", message, fix)
+
+    def _recall(self, key: object) -> tuple[Package, ...] | None:
+        kept = self.records.get(key, _WHEELS) if self.side.job.use_cache else None
+        return kept if kept and all(store.find(w.sha256, self.lease) for w in kept) else None
 
     def _keep(self, wheel: Path) -> Package:
         name, version, _, _ = parse_wheel_filename(wheel.name)
         path = store.keep(wheel, self.lease)
         return Package(name, str(version), path.name, path.parent.name, path.stat().st_size, True)
-
-    def _patched(self, wheel: Package, newer: Mapping[str, UserFile]) -> Package:
-        with self.lease.scratch() as folder:
-            with (
-                zipfile.ZipFile(self.fetcher.path(wheel)) as old,
-                zipfile.ZipFile(folder / wheel.file, "w") as new,
-            ):
-                for member in old.infolist():
-                    copy = zipfile.ZipInfo(member.filename)
-                    copy.external_attr = member.external_attr
-                    with new.open(copy, "w", force_zip64=True) as output:
-                        if member.filename in newer:
-                            newer[member.filename].copy_to(output)
-                        elif member.filename.endswith(".dist-info/RECORD"):
-                            output.write(_record(old.read(member).decode(), newer).encode())
-                        else:
-                            with old.open(member) as content:
-                                shutil.copyfileobj(content, output)
-            return self._keep(folder / wheel.file)
-
-
-def _is_reusable(kept: _Kept, files: Mapping[str, str], installed: Mapping[str, int]) -> bool:
-    if kept.files.keys() != files.keys() or any(installed.get(p) != c for p, c in kept.ran.items()):
-        return False
-
-    def is_as_good(name: str) -> bool:
-        modes = (each[name].split()[0] for each in (files, kept.files))
-        return files[name] == kept.files[name] or (name in kept.spare and len(set(modes)) == 1)
-
-    return all(map(is_as_good, files))
-
-
-def _record(text: str, newer: Mapping[str, UserFile]) -> str:
-    rows = {line.rsplit(",", 2)[0]: line for line in text.splitlines()}
-    for name, entry in newer.items():
-        digest = base64.urlsafe_b64encode(bytes.fromhex(entry.digest)).decode().rstrip("=")
-        rows[name] = f"{name},sha256={digest},{entry.size}"
-    return "".join(f"{row}\n" for row in rows.values())

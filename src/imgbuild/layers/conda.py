@@ -26,9 +26,10 @@ from imgbuild.lock.conda_pins import python_spec
 from imgbuild.lock.lockfile import Lock, Pin
 from imgbuild.oci.layer import file_chunks, joined
 from imgbuild.render.layout import CondaLayer
-from imgbuild.support import cancel
+from imgbuild.support import cache, cancel, files
 from imgbuild.support.cache import Lease
 
+_DIGEST = "imgbuild.sha256"  # in a kept Python, to tell whether it has been damaged
 # What a Python that only compiles bytecode has no use for.
 _NOT_FOR_COMPILING = (
     *("share", "include", "bin/*-ld", "lib/*.a", "lib/*tcl*", "lib/*tk*", "lib/*sqlite*"),
@@ -89,7 +90,8 @@ def host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
     """The lock's release of Python, for this machine. None if it has none that runs."""
     version, here = lock.versions()["python"], str(rattler.Subdir.current())
     home = lease.entry("pythons", hashlib.sha256(f"{version} {here}".encode()).hexdigest()[:16])
-    if not home.exists():
+    if files.cached(home / _DIGEST, bytes.decode) != _digest_of(home):
+        cache.discard(home)
         own = [pin for pin in lock.conda if pin.layer == "python"]
         try:
             is_bare = subdir == here and len(own) < 40  # else the row's `conda` has added much
@@ -101,12 +103,22 @@ def host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
         with lease.scratch() as scratch:
             _install(remotes, scratch / "python", str(home), here, lease)
             _remove(scratch / "python", _NOT_FOR_COMPILING)
+            (scratch / "python" / _DIGEST).write_text(_digest_of(scratch / "python"), "utf-8")
             lease.keep(scratch / "python", home)
     try:
-        subprocess.run([home / "bin/python", "-ISc", ""], check=True, capture_output=True)
+        subprocess.run([home / "bin/python", "-ISBc", ""], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
         return None  # as on Alpine, which lacks the loader of conda's programs
     return home / "bin/python"
+
+
+def _digest_of(folder: Path) -> str:
+    """A hash of the names, permissions and content of a folder's files."""
+    seen = hashlib.sha256()
+    for name, path in _paths(folder, "").items():
+        if path.is_file() and path.name != _DIGEST:
+            seen.update(f"{name} {path.stat().st_mode:o} {files.sha256(path)}".encode())
+    return seen.hexdigest()
 
 
 def tar_of(

@@ -1,6 +1,7 @@
 """Where each file of a wheel goes in an image. `installer` decides, and nothing is unpacked."""
 
 import base64
+import configparser
 import hashlib
 import io
 import os
@@ -25,7 +26,15 @@ from imgbuild.errors import CellFailed
 from imgbuild.render.layout import PREFIX, WHEELS, Place
 from imgbuild.scan.readers import BROKEN
 
-_INVALID = (*BROKEN, InstallerError, InvalidRecordEntry, ValueError, KeyError, AssertionError)
+_INVALID = (
+    *BROKEN,
+    configparser.Error,
+    InstallerError,
+    InvalidRecordEntry,
+    ValueError,
+    KeyError,
+    AssertionError,
+)
 _PYTHON = f"{PREFIX}/bin/python"
 warnings.filterwarnings("ignore", "Skip installing .*__pycache__", RuntimeWarning)
 
@@ -52,12 +61,46 @@ def broken(wheel: Path, problem: object) -> CellFailed:
 def members_of(wheel: Path, place: Place) -> list[Member]:
     try:
         with zipfile.ZipFile(wheel) as archive:
-            source = WheelFile(archive)
+            source = _Wheel(archive)
             destination = _Listing(archive, source, place)
             installer.install(source, destination, {})
     except _INVALID as error:
         raise broken(wheel, error.args[-1] if error.args else repr(error)) from error
     return sorted(destination.members.values(), key=lambda member: member.path)
+
+
+class _Wheel(WheelFile):
+    """A wheel as pip reads it, which is less strictly than `installer` does."""
+
+    @property
+    def data_dir(self) -> str:
+        """Its name need not be spelt as the wheel's is."""
+        tops = {name.partition("/")[0] for name in self._zipfile.namelist() if "/" in name}
+        own = (top for top in sorted(tops) if re.fullmatch(r"[^-]+-[^-]+\.data", top))
+        return next(own, super().data_dir)
+
+    def read_dist_info(self, filename: str) -> str:
+        text = super().read_dist_info(filename)
+        if filename == "entry_points.txt":
+            return _scripts_in(text)
+        if filename == "RECORD":  # some tools write `sha256:` before a hash
+            lines = filter(str.strip, text.splitlines())
+            return "".join(
+                re.sub(r",sha256:[^,]*,(?=[0-9]*$)", ",,", line) + "\n" for line in lines
+            )
+        return text
+
+
+def _scripts_in(entry_points: str) -> str:
+    """The lines of an entry_points.txt that name a script, each name once."""
+    sections: dict[str, dict[str, str]] = {"[console_scripts]": {}, "[gui_scripts]": {}}
+    section = None
+    for line in map(str.strip, entry_points.splitlines()):
+        if line.startswith("["):
+            section = sections.get(line)
+        elif section is not None and "=" in line and not line.startswith(("#", ";")):
+            section[line.partition("=")[0].strip()] = line
+    return "\n".join(line for name, lines in sections.items() for line in (name, *lines.values()))
 
 
 class _Listing(WheelDestination):
@@ -73,7 +116,12 @@ class _Listing(WheelDestination):
 
     def _add(self, scheme: Scheme, path: str, member: Member) -> None:
         parts = path.split("/")
-        if {"", ".."} & {*parts} or "\\" in path or any(p.startswith(".wh.") for p in parts):
+        if (
+            not parts[0]
+            or ".." in parts
+            or "\\" in path
+            or any(p.startswith(".wh.") for p in parts)
+        ):
             raise ValueError(f"its member {path!r} would leave its folder, or hide a file")
         whole = posixpath.normpath(f"{self.folders[scheme]}/{path}")
         inside = whole.removeprefix(f"{self.place.site}/")

@@ -3,6 +3,7 @@
 import threading
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
@@ -191,7 +192,7 @@ class Writer:
         The zip is not deflated, since the host's zlib would then decide the layer's digest.
         """
         with _making.turn(entry):
-            if not zipfile.is_zipfile(entry):
+            if not _is_whole(entry):
                 python = self.python()
                 assert python
                 with self.lease.scratch() as folder:
@@ -201,6 +202,12 @@ class Writer:
                     self.lease.keep(folder / "zip", entry)
         with zipfile.ZipFile(entry) as kept:
             return Part(entry, [Member(f"/{info.filename}", info) for info in kept.infolist()])
+
+
+def _is_whole(bytecode: Path) -> bool:
+    with suppress(FileNotFoundError, *BROKEN), zipfile.ZipFile(bytecode) as archive:
+        return archive.testzip() is None
+    return False
 
 
 def _digest_and_size(chunks: Iterator[bytes]) -> tuple[str, int]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -29,6 +29,9 @@ class Context:
     generated: dict[str, bytes]
     user_files: dict[str, UserFile]  # they are not committed
     own: OwnDockerfile | None = None  # which is built on the image that these files make
+    # Packages' files that look like secrets, by their places. No builder gets them.
+    left_out: Mapping[str, Path] = field(default_factory=dict)
+    git_states: Mapping[str, str] = field(default_factory=dict)  # of packages with git's version
 
     @cached_property
     def digests(self) -> dict[str, str]:

@@ -146,7 +146,7 @@ def write(context: Context, folder: Path, *, whole: bool, exact: bool = True) ->
 
 def write_fetched(fetched: Mapping[str, UserFile], folder: Path) -> None:
     for path in folder.glob("fetched/*"):
-        if re.search(r"-source$|-.*\.(whl|zip|tar\.gz|tar\.bz2|tgz)$", path.name):
+        if re.search(r"-(source|stamped)$|-.*\.(whl|zip|tar\.gz|tar\.bz2|tgz)$", path.name):
             _remove(path)
     for name, source in fetched.items():
         copy(source, folder / name)

@@ -4,12 +4,12 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from imgbuild import frameworks
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.lock.lockfile import Lock, Pin, SourcePin, running_nvcc
+from imgbuild.lock.lockfile import UNKNOWN_VERSION, Lock, Pin, SourcePin, running_nvcc
 from imgbuild.model import DEFAULT_BASE, RELEASE, Cell, Indexes, Requirements
 from imgbuild.reference.tables import arch_lists
 from imgbuild.render import layout
@@ -17,6 +17,7 @@ from imgbuild.render.layout import CondaLayer, WheelLayer
 
 VENDOR = Path(__file__).with_name("vendor")
 INPUTS = "/opt/imgbuild/inputs"  # where a step finds its inputs, by their last names
+RELEASE_SETTINGS = "layers/release.env"  # the part of `build_env` that holds {release}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,7 @@ class ImagePlan:
     runs: tuple[Step, ...]  # the user's own, which come last
     installs: tuple[Step, ...]
     compiler: tuple[str, ...]  # the list of the compiler for sdists, if the lock has one
+    sdist_settings: tuple[str, ...]  # the files with their variables and their tools' versions
     lists: dict[str, str] = field(repr=False)  # by their places in the context
     indexes: Indexes  # the project's, for the locked packages
 
@@ -63,13 +65,14 @@ def make_plan(cell: Cell, lock: Lock) -> ImagePlan:
     # An sdist may need headers from `apt`, and Python must be there before any wheel.
     ordered = sorted(stack, key=lambda layer: isinstance(layer, WheelLayer))
     installs = [*map(planner.install, ordered), *filter(None, [apt])]
+    has_sdists = bool(compiler) and lock.builds_others is not False
+    sdist_settings = tuple(planner.sdist_settings()) if has_sdists else ()
     if packages.pins:
-        installs.append(
-            planner.install(packages, compiler if lock.builds_others is not False else ())
-        )
+        step = planner.install(packages, compiler if has_sdists else ())
+        installs.append(replace(step, inputs=(*step.inputs, *sdist_settings)))
     root = lock.built_for_cuda if framework.xla and lock.built_for_cuda else ""
     built_with = (pin for source in lock.sources or () for pin in source.build)
-    names = {pin.name for pin in (*lock.pypi, *built_with)}
+    names = {pin.name for pin in (*lock.pypi, *built_with, *(lock.sdist_tools or ()))}
     return ImagePlan(
         borrowed=tuple(lock.cuda_libraries or ()),
         stack=stack,
@@ -81,6 +84,7 @@ def make_plan(cell: Cell, lock: Lock) -> ImagePlan:
         runs=tuple(planner.runs()),
         installs=tuple(installs),
         compiler=compiler,
+        sdist_settings=sdist_settings,
         lists=planner.lists,
         indexes=cell.requirements.indexes.binding_only(names),
     )
@@ -92,18 +96,28 @@ def place_of(pin: SourcePin) -> str:
     return f"{home}/{pin.file}" if pin.is_wheel else f"{home}/{pin.name}-{pin.file or 'source'}"
 
 
+def stamped_place(pin: SourcePin) -> str | None:
+    """The place of the files that say a folder's version, if only its build can tell that."""
+    is_unknown = pin.kind == "path" and not pin.file and pin.version == UNKNOWN_VERSION
+    return f"fetched/{pin.name}-stamped" if is_unknown else None
+
+
+def _exports(variables: Mapping[str, str]) -> str:
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+
+
 def last_names(inputs: Iterable[str]) -> list[str]:
     return [each.rpartition("/")[2] for each in inputs]
 
 
-def sdists_step(places: Sequence[str], compiler: Sequence[str]) -> Step:
+def sdists_step(places: Sequence[str], plan: ImagePlan) -> Step:
     """For the locked packages that turn out to have no wheel."""
     return Step(
         name="sdists",
         about="Wheels for the packages that have none.",
         title="wheels for " + ", ".join(name.rpartition("-")[0] for name in last_names(places)),
-        command=("sdists", "".join(last_names(compiler)), *last_names(places)),
-        inputs=(*compiler, *places),
+        command=("sdists", "".join(last_names(plan.compiler)), *last_names(places)),
+        inputs=(*plan.compiler, *plan.sdist_settings, *places),
         installs=True,
     )
 
@@ -118,6 +132,7 @@ class _Planner:
         self.wanted, self.config, self.archs = cell.requirements, cell.config, cell.targets.archs
         self.lock, self.framework = lock, frameworks.ALL[cell.requirements.framework]
         self.lists: dict[str, str] = {}
+        self.release = cell.release
 
     def listed(self, name: str, text: str) -> str:
         self.lists[f"layers/{name}"] = text
@@ -157,6 +172,22 @@ class _Planner:
             inputs=tuple(inputs),
             installs=True,
         )
+
+    def release_settings(self) -> Iterator[str]:
+        """The file with the part of `build_env` that names the release. It is empty with none."""
+        if named := {k: v for k, v in self.wanted.packages.build_env if RELEASE in v}:
+            values = {k: v.replace(RELEASE, self.release) for k, v in named.items() if self.release}
+            self.lists[RELEASE_SETTINGS] = _exports(values)
+            yield RELEASE_SETTINGS
+
+    def sdist_settings(self) -> Iterator[str]:
+        if plain := self.wanted.packages.plain_build_env:
+            yield self.listed("sdists.env", _exports(plain))
+        yield from self.release_settings()
+        if tools := self.lock.sdist_tools:
+            yield self.listed(
+                "sdists.tools.txt", "".join(f"{p.name}=={p.version}\n" for p in tools)
+            )
 
     def apt(self) -> Step | None:
         if not self.wanted.apt:
@@ -216,16 +247,16 @@ class _Planner:
         stack = (p for p in lock.pypi if p.layer in ("framework", "cuda") or p.name == "numpy")
         against = [f"{p.name}=={p.version} {p.sha256[0] if p.file else ''}" for p in stack]
         env = {**arch_lists(self.archs), **({"FORCE_CUDA": "1"} if has_cuda else {})}
-        env |= {"SETUPTOOLS_SCM_PRETEND_VERSION": pin.version}
         own = ((k, v) for k, v in self.config.env if RELEASE not in v)
         env |= {k: v for k, v in own if k not in ("PATH", "LD_LIBRARY_PATH")}
-        env |= dict(wanted.packages.build_env)
+        env |= wanted.packages.plain_build_env
         settings = [
             f"# Against {', '.join(map(str.strip, against))}\n",
             f"# From {pin.commit or pin.sha256 or 'a folder'}\n",
             f"subdirectory={shlex.quote(pin.subdirectory or '.')}\n",
             "has_cuda=1\n" if has_cuda else "",
-            *(f"export {name}={shlex.quote(value)}\n" for name, value in env.items()),
+            "" if pin.version == UNKNOWN_VERSION else f"version={shlex.quote(pin.version)}\n",
+            _exports(env),
         ]
         inputs = [
             place_of(pin),
@@ -238,6 +269,11 @@ class _Planner:
             about=f"A wheel of {pin.name}, built with tools that do not stay.",
             title=pin.name,
             command=("source", pin.name, *last_names(inputs)),
-            inputs=(*inputs, *(f"files/wheel/{each.file}" for each in pin.build if each.file)),
+            inputs=(
+                *inputs,
+                *self.release_settings(),
+                *filter(None, [stamped_place(pin)]),
+                *(f"files/wheel/{each.file}" for each in pin.build if each.file),
+            ),
             installs=True,
         )

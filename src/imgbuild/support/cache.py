@@ -22,7 +22,7 @@ from filelock import FileLock
 from imgbuild.errors import BadInput
 from imgbuild.support import files
 
-Kind = Literal["wheels", "bytecode", "blobs", "records", "pythons", "git", "uv"]
+Kind = Literal["wheels", "bytecode", "blobs", "objects", "records", "pythons", "git", "uv"]
 _VARIABLE, _DEFAULT = "IMGBUILD_CACHE_LIMIT", "10G"
 _TRIM_EVERY = 256 << 20  # bytes that a run adds
 

@@ -50,7 +50,12 @@ def cached(path: Path, parse: Callable[[bytes], _T]) -> _T | None:
         return None
 
 
+def cache_home() -> Path:
+    stated = os.path.expanduser(os.environ.get("IMGBUILD_CACHE", ""))
+    return Path(stated or platformdirs.user_cache_dir("imgbuild")).absolute()
+
+
 def cache_dir(name: str) -> Path:
-    path = Path(os.environ.get("IMGBUILD_CACHE") or platformdirs.user_cache_dir("imgbuild"), name)
+    path = cache_home() / name
     path.mkdir(parents=True, exist_ok=True)
     return path
