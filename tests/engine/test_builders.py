@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -155,6 +156,9 @@ def test_a_prune_frees_the_layers_of_a_removed_image(client, project, tmp_path, 
     size = 7_654_321
 
     def is_held():
+        if not Engine().has_containerd:  # its records leave an image's layers out of their sizes
+            layers = Path(Engine().info["DockerRootDir"], "overlay2")
+            return any(layers.glob("*/diff/opt/conda/lib/python3.11/site-packages/heavy"))
         return any(size <= record["Size"] < 1.03 * size for record in cache_records(Engine()))
 
     binaries.wheel(tmp_path, "heavy", "1", {"heavy/table.bin": os.urandom(size)})

@@ -7,7 +7,7 @@ import pytest
 
 from support import binaries
 from support.cli import causes, imgbuild
-from support.containers import output
+from support.containers import derive, output
 from support.skips import engine_lacks
 
 START = "ARG IMGBUILD_IMAGE\nFROM ${IMGBUILD_IMAGE} AS runtime\n"
@@ -119,11 +119,38 @@ def test_what_it_breaks_is_refused(project, steps, cause, said):
     ]
 
 
+def test_the_builder_has_the_last_word_on_what_is_used(client, project, base, has_buildkit):
+    """imgbuild reads neither a substitution, nor the instructions that a base brings along."""
+    if not has_buildkit:
+        engine_lacks("only BuildKit substitutes in a variable")
+    tool = f"{project.repository}-tool"
+    stages = f"ARG V=1_2\nARG IMGBUILD_IMAGE\nFROM {tool}:${{V/_/.}} AS tool\n"
+    project.write({"Dockerfile": stages + START + "COPY --from=tool /out /out\nUSER 0:0"})
+    project.rows({"dockerfile": "Dockerfile", "user": "app"})
+    for word, setting in (("one", "a"), ("two", "a"), ("two", "b")):
+        steps = f"RUN mkdir /out && echo {word} >/out/word\nONBUILD COPY *.ini /out/"
+        derive(client, base, steps).tag(tool, "1.2")
+        image = project.write({"app.ini": f"{setting}\n"}).run("build").cell["image"]["id"]
+        said = output(client, image, ["sh", "-c", "cat /out/word /out/app.ini; id -un"])
+        assert said.split() == [word, setting, "app"]
+    assert project.run("build").cell["note"] == "up to date"
+
+
+def test_a_file_that_looks_like_a_secret_is_judged_by_whether_it_reaches_a_layer(project, base):
+    reading = f"ARG IMGBUILD_IMAGE\nFROM {base} AS web\nCOPY . /web\n{START}COPY --from=web /web/"
+    project.write({".env": "TOKEN=unshared\n", "page": ""}).rows({"dockerfile": "Dockerfile"})
+    project.write({"Dockerfile": reading + "page /"}).run("build")
+    cell = project.write({"Dockerfile": reading + ".env /kept"}).run("build", expect=1).cell
+    assert causes(cell) == ["secret-copied"] and cell["findings"][0]["evidence"] == [".env"]
+
+
 def test_the_layers_prove_its_descent(project, base, has_buildkit):
     """Only the builder knows what this FROM names."""
     if not has_buildkit:
         engine_lacks("only BuildKit defines BUILDARCH")
-    text = f"ARG IMGBUILD_IMAGE\nFROM {base} AS amd64\nFROM {base} AS arm64\nFROM $BUILDARCH\n"
+    text = (
+        f"ARG IMGBUILD_IMAGE\nFROM {base} AS amd64\nFROM {base} AS arm64\nFROM ${{BUILDARCH/x/y}}\n"
+    )
     done = (
         project.write({"Dockerfile": text})
         .rows({"dockerfile": "Dockerfile"})

@@ -84,7 +84,8 @@ def test_only_a_pass_beside_a_gpus_device_node_earns_tested(status, has_device_n
 
     (cell,) = load(STORED / "matrix.yaml").cells
     sealed = parse((STORED / "manifest.json").read_text())
-    containers = SimpleNamespace(run=run, gpu_request=lambda _: "gpus", is_emulated=False)
+    engine = SimpleNamespace(is_podman=False, image=lambda *_: None)
+    containers = SimpleNamespace(run=run, engine=engine, is_emulated=False)
     tester = ImageTester(containers, cell, "image", sealed, len)
     tester._imports = tester._start = list
     archs = of_image(cell, sealed, ImageRef(), None, tester.test("gpu", None, Run())).archs

@@ -1,17 +1,12 @@
 """Reading a project's Dockerfile: its inputs, and what `init` makes of it."""
 
-import subprocess
-
 import pytest
-import yaml
-from hypothesis import given
-from hypothesis import strategies as st
 
 from imgbuild.errors import BadInput
+from imgbuild.model import AMD64, ARM64
 from imgbuild.render import own_dockerfile
-from imgbuild.spec import dockerfile
 from imgbuild.spec.expand import load
-from support.cli import NO_ENGINE, OFFLINE, Project, causes, imgbuild
+from support.cli import OFFLINE, Project
 
 ROW = {"framework": "torch", "version": "2.6.0", "archs": ["T4"], "dockerfile": "Dockerfile"}
 START = "ARG IMGBUILD_IMAGE\nFROM ${IMGBUILD_IMAGE} AS runtime\n"
@@ -38,6 +33,11 @@ def read(folder, text, **row):
         ("RUN --mount=type=cache,target=/c --mount=source=a.py,target=/a true", "a.py"),
         ("RUN cat <<-'END'\nCOPY b.py /\n\tEND\nCOPY <<X a.py /y/\nFROM other\nX", "a.py"),
         ("COPY --from=runtime b.py /", ""),
+        ('RUN echo "usage: tool <<INPUT here" >/u\nCOPY a.py /\nRUN cat <<INPUT\nINPUT', "a.py"),
+        ("RUN python - << EOF\nfrom os import path\nEOF\nCOPY a.py /", "a.py"),
+        ("RUN python - <<END-PY\nfrom os import path\nEND-PY\nCOPY a.py /", "a.py"),
+        ("RUN python - <<EOF\n\tEOF\nfrom os import path\nEOF\nCOPY a.py /", "a.py"),
+        ("ARG V=x/a.b.c\nARG W=${V##*/}\nCOPY ${W%%.*}.py /", "a.py"),
     ],
 )
 @pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
@@ -54,7 +54,20 @@ FROM golang AS unused
 RUN --mount=from=tools:1,target=/t true
 FROM rust"""
     own = read(tmp_path, "ARG IMGBUILD_IMAGE\n" + text, target="runtime", build_args={"NODE": "22"})
-    assert own.bases == (("node:22", "builder"), ("tools:1", "linux/amd64"))
+    assert own.bases[ARM64] == (("node:22", ARM64), ("tools:1", AMD64))
+
+
+def test_an_image_that_is_named_by_the_builders_cpu_or_by_part_of_a_variable(tmp_path):
+    text = "ARG V=1.2.3\nFROM tool:${BUILDARCH} AS a\nFROM lib:${V%.*} AS b\n"
+    own = read(
+        tmp_path, "ARG IMGBUILD_IMAGE\n" + text + START + "COPY --from=a / /\nCOPY --from=b / /"
+    )
+    assert [name for name, _ in own.bases[ARM64]] == ["lib:1.2", "tool:arm64"]
+
+
+def test_a_download_that_no_hash_follows_is_listed(tmp_path):
+    adds = "ADD https://me:pw@a.invalid/w?key=1 /w\nADD --checksum=sha256:00 https://a.invalid/x /x"
+    assert read(tmp_path, START + adds).downloads == ("https://a.invalid/w",)
 
 
 @pytest.mark.parametrize(
@@ -69,102 +82,6 @@ FROM rust"""
 def test_one_that_cannot_start_from_ours_is_refused_before_any_work(tmp_path, text, row, said):
     with pytest.raises(BadInput, match=said):
         read(tmp_path, text, **row)
-
-
-def test_a_file_that_it_reads_is_held_to_the_rules_on_secrets(tmp_path):
-    project = Project(tmp_path, env=OFFLINE).rows(ROW)
-    project.write({"Dockerfile": START + "COPY . .", ".env": "TOKEN=abcdefgh"})
-    assert causes(project.run("check", expect=1).cell) == ["secret-copied"]
-    project.write({"Dockerfile.dockerignore": ".env"}).run("check")
-
-
-PIECES = [
-    "FROM",
-    "COPY",
-    "ARG",
-    "ENV",
-    "RUN",
-    " ",
-    "\n",
-    "\\",
-    "$",
-    "{",
-    "}",
-    ":-",
-    "<<A",
-    "A",
-    "--from=",
-    "--mount=",
-    '"',
-    "[",
-    "]",
-    "#",
-    "=",
-    "0",
-    "AS",
-]
-
-
-@given(st.lists(st.sampled_from(PIECES), max_size=40).map("".join))
-def test_any_text_gives_instructions_in_order(text):
-    ends = [n for each in dockerfile.instructions(text) for n in (each.first, each.end)]
-    assert ends == sorted(ends)
-    every = dockerfile.stages(text, {})
-    assert all(dockerfile.lineage(every, stage)[0] is stage for stage in every)
-
-
-BEFORE = {
-    "nvidia": (
-        """FROM node:22 AS web
-RUN npm ci
-FROM nvidia/cuda:12.4.1-cudnn-runtime-ubuntu22.04 AS runtime
-RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \\
-    python3.10 python3-pip ffmpeg git && rm -rf /var/lib/apt/lists/*
-COPY requirements.txt /tmp/
-RUN pip3 install -U pip && pip3 install --no-cache-dir -r /tmp/requirements.txt && mkdir /data
-CMD ["python3", "app.py"]""",
-        {
-            "framework": "torch",
-            "cuda": 12.4,
-            "apt": ["ffmpeg", "git"],
-            "requirements": ["requirements.txt"],
-        },
-        "RUN mkdir /data",
-    ),
-    "pytorch": (
-        'ARG V=2.6.0\nFROM pytorch/pytorch:$V-cuda12.4-cudnn9-runtime\nRUN pip install "six>=1,<2"\n'
-        "RUN pip install -e .\n",
-        {"framework": "torch", "version": "2.6.0", "cuda": 12.4, "packages": ["six>=1,<2"]},
-        "RUN pip install -e .",
-    ),
-    "tensorflow": (
-        "FROM tensorflow/tensorflow:2.15.1-gpu\r\nRUN apt-get update && apt-get install -y $X\r\n",
-        {"framework": "tensorflow", "version": "2.15.1"},
-        "RUN apt-get update && apt-get install -y $X",
-    ),
-    "python": (
-        "FROM python:3.12-slim\nRUN python -m pip install torch==2.6.0\nUSER 1",
-        {"framework": "torch", "python": 3.12, "packages": ["torch==2.6.0"]},
-        "USER 1",
-    ),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", BEFORE)
-def test_init_writes_the_row_and_prints_a_diff_that_applies(tmp_path, name):
-    text, expected, kept = BEFORE[name]
-    project = Project(tmp_path, env=NO_ENGINE).write({"Dockerfile": text})
-    project.write({"requirements.txt": "torch==2.6.0"} if name == "nvidia" else {})
-    done = imgbuild("init", "--json", cwd=tmp_path, env=NO_ENGINE)
-    (row,) = yaml.safe_load((tmp_path / "matrix.yaml").read_text())["images"]
-    assert (expected | {"dockerfile": "Dockerfile"}).items() <= row.items()
-    assert (tmp_path / "Dockerfile").read_bytes() == text.encode()
-    assert "FROM ${IMGBUILD_IMAGE}" in project.run("check", expect=2).err
-    subprocess.run(["git", "apply"], input=done.json["diff"].encode(), cwd=tmp_path, check=True)
-    after = (tmp_path / "Dockerfile").read_text()
-    assert kept in after and "install" not in after.replace(kept, "")
-    project.run("check")
 
 
 def test_a_template_that_is_not_read_is_pointed_out(tmp_path):

@@ -25,7 +25,7 @@ _RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELE
 def audit_built(
     containers: Containers, cell: Cell, lock: Lock, image: EngineImage, tree: Tree, added: set[str]
 ) -> Audit:
-    """`added` has the files of the project's own Dockerfile, whose GPU code must serve too."""
+    """`added` has the files of the user's own steps, whose GPU code must serve too."""
     wanted = with_source_names(cell.requirements, lock.sources)
     framework, asked = frameworks.ALL[wanted.framework], demands(wanted, cell.targets)
     if added:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
+from imgbuild import frameworks
 from imgbuild.lock.lockfile import UNKNOWN_VERSION, Lock
 from imgbuild.model import Component, Finding, Requirements
 from imgbuild.scan import records
@@ -37,12 +38,21 @@ def named(wanted: Requirements, lock: Lock) -> dict[str, str]:
     return {name: version for name, version in every.items() if name in required}
 
 
+def _must_stay(wanted: Requirements, lock: Lock) -> dict[str, str]:
+    return named(wanted, lock) | {p.name: p.version for p in lock.pypi if p.layer == "framework"}
+
+
+def versions(wanted: Requirements, lock: Lock, tree: Tree) -> dict[str, str]:
+    """The framework and the named packages, with their versions in the image's own Python."""
+    names = {*_must_stay(wanted, lock), frameworks.ALL[wanted.framework].known_as}
+    return {each.name: each.version for each in _installed(tree) if each.name in names}
+
+
 def findings(
     wanted: Requirements, lock: Lock, tree: Tree, present: Sequence[Component]
 ) -> Iterator[Finding]:
     installed = _installed(tree)
-    locked = named(wanted, lock) | {p.name: p.version for p in lock.pypi if p.layer == "framework"}
-    for name, version in locked.items():
+    for name, version in _must_stay(wanted, lock).items():
         found = [each.version for each in installed if each.name == name]
         if not found or not all(_is_version(each, version) for each in found):
             yield _changed(name, version, found)

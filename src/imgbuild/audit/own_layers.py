@@ -1,5 +1,6 @@
 """The layers that a project's own Dockerfile added: its secrets, and what it did to the stack."""
 
+import hashlib
 import io
 import tarfile
 from collections.abc import Iterator, Sequence
@@ -8,9 +9,11 @@ from dataclasses import replace
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.export import export
 from imgbuild.errors import CellFailed
-from imgbuild.model import Finding
+from imgbuild.model import Cell, Finding
 from imgbuild.oci.image import Hashed
+from imgbuild.render import leaks
 from imgbuild.render.layout import PREFIX
+from imgbuild.render.own_dockerfile import OwnDockerfile
 from imgbuild.render.vendor.steps.leaks import Scanner
 from imgbuild.scan.readers import unpacked
 from imgbuild.scan.tree import Tree
@@ -24,29 +27,45 @@ _WAS_THERE = "imgbuild's image had it right: take out the step that removes or r
 
 
 def check_secrets(
-    engine: Engine, image: EngineImage, added: Sequence[str], held: Sequence[str]
+    engine: Engine,
+    cell: Cell,
+    own: OwnDockerfile,
+    image: EngineImage,
+    added: Sequence[str],
+    held: Sequence[str],
 ) -> None:
-    """Refuse a known secret in any added layer, since one keeps what a later one deletes.
+    """Refuse a known secret, or a file of the context that looks like one, in any added layer.
 
-    `held` has the digests of the other layers' blobs, which the engine need not give.
+    Every layer counts, since one keeps what a later one deletes. `held` has the digests of the
+    other layers' blobs, which the engine need not give.
     """
-    if not (scanner := Scanner(secrets.known())).names:
+    scanner = Scanner(secrets.known())
+    suspects = [own.files[name] for name in leaks.untracked_secrets(cell.config.copy, own.files)]
+    if not (scanner.names or suspects):
         return
     found: list[tuple[str, str]] = []
+    sizes, shipped = {each.size for each in suspects}, set[str]()
 
     def take(blob: io.BufferedReader) -> str:
         stream = Hashed(unpacked(blob))
         with tarfile.open(fileobj=stream, mode="r|") as layer:  # type: ignore[call-overload]
             for member in layer:
                 content = layer.extractfile(member) if member.isreg() else None
+                if content and member.size in sizes:
+                    content = io.BytesIO(content.read())
+                    shipped.add(hashlib.sha256(content.getvalue()).hexdigest())
                 name = scanner.in_bytes(ascii((member.name, member.linkname)).encode())
-                if name := name or (content and scanner.in_stream(content)):
+                if name := name or (
+                    scanner.in_stream(content) if content and scanner.names else None
+                ):
                     found.append((name, f"/{ascii(member.name)[1:-1]}"))
         return stream.digest()
 
     config = export(engine, image, added, take, held)
     if name := scanner.in_bytes(config):
         found.append((name, "the image's settings or history"))
+    if paths := [each.path for each in suspects if each.digest in shipped]:
+        raise leaks.would_ship(cell, paths)
     if found:
         fix = "Read it with `RUN --mount=type=secret`, and leave no copy when that step ends."
         raise CellFailed("secret-copied", "the Dockerfile left {} in {}".format(*found[0]), fix)

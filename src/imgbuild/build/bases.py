@@ -8,6 +8,7 @@ from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput, Halt, Unavailable
 from imgbuild.model import Platform
+from imgbuild.oci.connection import Denied
 from imgbuild.oci.image import entry_for
 from imgbuild.oci.logins import split_name
 from imgbuild.oci.registry import Registry
@@ -20,9 +21,11 @@ _FOREIGN = "imgbuild.invalid/base"
 class Bases:
     """Each base is looked up once, so that every cell of a run builds on the same one."""
 
-    def __init__(self, *, refresh: bool = False) -> None:
-        self._refresh = refresh
+    def __init__(self, *, refresh: bool = False, follow: bool = False) -> None:
+        """`refresh` pulls each base again, and `follow` each that came from its registry."""
+        self._refresh, self._follow = refresh, follow
         self._once = Once[EngineImage]()
+        self.unchecked = set[str]()  # the bases whose registries could not be asked
 
     def image(self, engine: Engine, name: str, platform: Platform) -> EngineImage:
         image = self._once((name, platform), lambda: self._find(engine, name, platform))
@@ -42,6 +45,8 @@ class Bases:
         here, *_ = local = [transfer.whole(engine, each, platform) for each in names]
         for image in () if self._refresh else local:
             if image and image.platform == platform:
+                if self._follow and self._is_from_its_registry(engine, name, image):
+                    break
                 return image
         if platform == engine.platform:
             return transfer.pull(engine, name, platform)
@@ -52,6 +57,21 @@ class Bases:
                 return image
         is_anothers = here and here.platform != platform
         return here if here and is_anothers else transfer.pull(engine, name, platform)
+
+    def _is_from_its_registry(self, engine: Engine, name: str, image: EngineImage) -> bool:
+        """Whether a pull may renew a base. One that was built here must not be replaced."""
+        digests = {each.partition("@")[2] for each in image.digests}
+        if "@" in name or not digests:
+            return False
+        try:
+            return any(map(Registry(name).digest, digests))
+        except Denied:  # as Docker Hub answers for a name that it does not have
+            is_known = False
+        except Unavailable:  # the engine may know a mirror that we do not
+            is_known = any(engine.registry_has(f"{Registry(name).name}@{d}") for d in digests)
+        if not is_known:
+            self.unchecked.add(name)
+        return is_known
 
 
 def _beside(name: str, platform: Platform) -> str:

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import subprocess
-import tempfile
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +22,7 @@ from imgbuild.engine.pulse import while_it_answers
 from imgbuild.render import folder
 from imgbuild.render.archive import EPOCH
 from imgbuild.render.plan import Step
-from imgbuild.support import cancel, files
+from imgbuild.support import cache, cancel
 from imgbuild.support.limits import deadline
 from imgbuild.support.text import clean
 
@@ -31,6 +30,10 @@ from imgbuild.support.text import clean
 _LOST = re.compile(
     r"(failed to solve:|desc =|Internal:|failed to load cache:|(dead|deleted) record \S+:"
     r"|snapshot \S+ does not exist:|content digest \S+:|lease \S+:) not found$"
+)
+# Runs a command, and kills it when standard input closes, as it does even if imgbuild is killed.
+_ENDS_WITH_US = (
+    'exec 3<&0; { read -r _ <&3; kill -9 0; } >/dev/null 2>&1 & exec "$@" 3<&- </dev/null'
 )
 
 
@@ -129,7 +132,7 @@ def written(kind: str, entries: Entries) -> Iterator[Path]:
     It takes a file with the same size and date for the same file. Layers need fixed dates and hold
     whole seconds, so each file's nanoseconds come from its content.
     """
-    with tempfile.TemporaryDirectory(dir=files.cache_dir("contexts")) as home:
+    with cache.until_exit().scratch() as home:
         place = Path(home, f"imgbuild-{kind}")
         folders = {str(parent) for name in entries for parent in PurePosixPath(name).parents}
         for name in sorted(folders):
@@ -157,9 +160,9 @@ def watch(
 ) -> int:
     """Run buildx, and return its exit status. Killing it ends the build too."""
     process = subprocess.Popen(
-        command,
+        ["/bin/sh", "-c", _ENDS_WITH_US, "sh", *command],
         env=env,
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,  # `docker buildx` is two processes

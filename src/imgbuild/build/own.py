@@ -1,16 +1,21 @@
 """Building a project's own Dockerfile on the row's image."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 
 from imgbuild.build.backend import Request, descends
+from imgbuild.build.events import BuildError
 from imgbuild.build.inputs import BuildInputs
 from imgbuild.build.side import SideBuilds
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.fetch import settings
 from imgbuild.render.own_dockerfile import ARGUMENT, not_ours
 from imgbuild.render.plan import Step
+
+
+class Misread(Exception):
+    """The builder used a file or an image that the build's inputs lack, so it must start again."""
 
 
 def _step_in(instruction: str) -> Step | None:
@@ -25,9 +30,16 @@ def built_on(
     side: SideBuilds,
     inputs: BuildInputs,
     secrets: Mapping[str, str],
+    has_misread: Callable[[list[str]], bool],
 ) -> Iterator[EngineImage]:
-    cell, own = inputs.cell, side.job.context.own
+    """Build the project's Dockerfile. `has_misread` gets the instructions that were shown."""
+    cell, own, shown = inputs.cell, side.job.context.own, list[str]()
     assert own
+
+    def step_in(instruction: str) -> Step | None:
+        shown.append(instruction)
+        return _step_in(instruction)
+
     # Builders keep these arguments out of an image's history.
     proxies = {k: v for k, v in settings.network_env().items() if k.lower().endswith("_proxy")}
     request = Request(
@@ -44,9 +56,17 @@ def built_on(
         secrets=secrets,
         network=side.job.network,
         use_cache=side.job.use_cache,
-        step_in=_step_in,
+        step_in=step_in,
     )
-    with side.run(engine, request) as image:
+    with ExitStack() as stack:
+        try:
+            image = stack.enter_context(side.run(engine, request))
+        except BuildError:
+            if has_misread(shown):
+                raise Misread from None
+            raise
+        if has_misread(shown):
+            raise Misread
         if not descends(image, start):
             raise not_ours(cell, "lacks the layers of imgbuild's image")
         yield image

@@ -3,12 +3,11 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from imgbuild.errors import CellFailed
 from imgbuild.model import Cell, Copy
-from imgbuild.render.own_dockerfile import OwnDockerfile
 from imgbuild.render.user_files import UserFile
 from imgbuild.render.vendor.steps.leaks import Scanner
 from imgbuild.support import cancel, secrets
@@ -58,24 +57,26 @@ def untracked_secrets(copies: Sequence[Copy], entries: Mapping[str, UserFile]) -
     }
 
 
+def would_ship(cell: Cell, paths: Iterable[Path]) -> CellFailed:
+    """The refusal of files that look like secrets."""
+    names = [os.path.relpath(path, cell.requirements.project.folder.resolve()) for path in paths]
+    return CellFailed(
+        "secret-copied",
+        f"{cell.id} would copy what looks like secrets, which whoever pulls it could read",
+        "Name them in a .dockerignore beside the matrix. To ship one, commit it, or name it by "
+        "itself under `copy`.",
+        (some_of(names, 10),),
+    )
+
+
 def check_copied(cell: Cell, copied: Mapping[str, UserFile]) -> None:
     if paths := untracked_secrets(cell.config.copy, copied).values():
-        names = [
-            os.path.relpath(path, cell.requirements.project.folder.resolve()) for path in paths
-        ]
-        raise CellFailed(
-            "secret-copied",
-            f"{cell.id} would copy what looks like secrets, which whoever pulls it could read",
-            "Name them in a .dockerignore beside the matrix. To ship one, commit it, or name it by "
-            "itself under `copy`.",
-            (some_of(names, 10),),
-        )
+        raise would_ship(cell, paths)
 
 
-def check_read(cell: Cell, own: OwnDockerfile) -> None:
-    """What a project's Dockerfile reads is held to the rules for `copy`."""
-    check_copied(cell, own.files)
-    check_values(cell, own.files, {"the build's arguments": repr(own.arguments).encode()})
+def stand_in_for(place: str) -> bytes:
+    """What a package's build gets for a file that looks like a secret, to see if it ships that."""
+    return f"# imgbuild keeps {place!a} from this build\n".encode()
 
 
 def check_values(

@@ -3,20 +3,21 @@
 import glob
 import os
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from imgbuild.errors import BadInput
-from imgbuild.model import NO_RELEASE, PLATFORMS, RELEASE, Cell
+from imgbuild.model import NO_RELEASE, PLATFORMS, RELEASE, Cell, Platform
 from imgbuild.render.user_files import Chooser, UserFile
 from imgbuild.spec import dockerfile
 from imgbuild.spec.dockerfile import UNKNOWN, Stage
-from imgbuild.support.text import did_you_mean
+from imgbuild.support.text import did_you_mean, without_credentials
 
 ARGUMENT = "IMGBUILD_IMAGE"
 HOW_TO_START = f"Put `ARG {ARGUMENT}` before the first FROM, and start it `FROM ${{{ARGUMENT}}}`."
-BUILDERS_OWN = "builder"  # in place of a platform
+_LOOKED_UP = re.compile(r"\[(?:\S+ )?internal\] load metadata for (\S+)")
 _OURS = "imgbuild.invalid/row"
 
 
@@ -24,8 +25,10 @@ _OURS = "imgbuild.invalid/row"
 class OwnDockerfile:
     name: str  # its place in the context
     arguments: dict[str, str]
-    files: dict[str, UserFile]  # the whole context, so the builder can read nothing else
-    bases: tuple[tuple[str, str], ...]  # its other images, each with its platform
+    files: dict[str, UserFile]  # all that the builder is given
+    # Its other images, each with its platform, by the platform of the engine that builds it.
+    bases: dict[Platform, tuple[tuple[str, Platform], ...]]
+    downloads: tuple[str, ...]
 
 
 def not_ours(cell: Cell, why: str) -> BadInput:
@@ -33,34 +36,70 @@ def not_ours(cell: Cell, why: str) -> BadInput:
     return BadInput(f"{stage} of {cell.config.dockerfile} {why}", HOW_TO_START)
 
 
-def read(cell: Cell, generated: set[Path]) -> OwnDockerfile:
+def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDockerfile:
+    """Find what a cell's Dockerfile uses, from its text and from what a builder has `shown`."""
     folder, name = cell.requirements.project.folder.resolve(), str(cell.config.dockerfile)
-    release, cpu = cell.release or NO_RELEASE, cell.platform.architecture
+    release, text = cell.release or NO_RELEASE, dockerfile.text_of(folder / name)
     arguments = {key: value.replace(RELEASE, release) for key, value in cell.config.build_args}
-    known = {"TARGETPLATFORM": cell.platform, "TARGETARCH": cpu, "TARGETOS": "linux"}
-    known |= {"BUILDPLATFORM": BUILDERS_OWN, "BUILDARCH": UNKNOWN, "BUILDOS": "linux"}
-    every = dockerfile.stages(
-        dockerfile.text_of(folder / name), known | arguments | {ARGUMENT: _OURS}
-    )
-    target = _target(cell, every)
-    start = dockerfile.lineage(every, target)[-1].parent
-    if start != _OURS and UNKNOWN not in start:
-        raise not_ours(cell, f"starts from {start or 'no image'}, and not from imgbuild's")
+    patterns, bases, starts, downloads = _patterns_in(shown), {}, [], list[str]()
+    for builder in PLATFORMS:
+        known = _defined("TARGET", cell.platform) | _defined("BUILD", builder)
+        every = dockerfile.stages(text, known | arguments | {ARGUMENT: _OURS})
+        target = _target(cell, every)
+        starts.append(dockerfile.lineage(every, target)[-1].parent)
+        # The classic builder runs every stage before the target, needed or not.
+        for stage in every[: every.index(target) + 1]:
+            patterns.update(stage.reads)
+            downloads += map(without_credentials, stage.downloads)
+        bases[builder] = _bases(cell, _images(every, target), shown)
+    if not any(start == _OURS or UNKNOWN in start for start in starts):
+        raise not_ours(cell, f"starts from {starts[0] or 'no image'}, and not from imgbuild's")
     rules = next(
         (n for n in (f"{name}.dockerignore", ".dockerignore") if (folder / n).is_file()), ""
     )
     chooser = Chooser(folder, generated, rules=rules)
     files = {each: UserFile.at((folder / each).resolve()) for each in (name, rules) if each}
-    # The classic builder runs every stage before the target, needed or not.
-    for pattern in {p for stage in every[: every.index(target) + 1] for p in stage.reads}:
-        for path in _matches(folder, pattern):
-            files |= chooser.in_place(path)
-    bases = {
-        (image, platform if platform in (*PLATFORMS, BUILDERS_OWN) else cell.platform)
-        for image, platform in _images(every, target)
+    for path in (path for pattern in patterns for path in _matches(folder, pattern)):
+        files |= chooser.in_place(path)
+    unique = tuple(dict.fromkeys(each.partition("?")[0] for each in downloads))
+    return OwnDockerfile(name=name, arguments=arguments, files=files, bases=bases, downloads=unique)
+
+
+def _defined(prefix: str, platform: Platform) -> dict[str, str]:
+    """The arguments that BuildKit defines for a platform."""
+    values = {"PLATFORM": platform, "ARCH": platform.architecture, "OS": "linux"}
+    return {prefix + name: value for name, value in values.items()}
+
+
+def _patterns_in(shown: Sequence[str]) -> set[str]:
+    """The files that a builder's instructions read. It prints each alone, and mostly filled in."""
+    lines = (re.sub(r"^(\[[^]]*\] )?(ONBUILD )?", "", each).partition("\n")[0] for each in shown)
+    every = (dockerfile.stages(f"FROM any\n{line}", {})[0] for line in lines)
+    return {pattern for stage in every for pattern in stage.reads if UNKNOWN not in pattern}
+
+
+def _bases(
+    cell: Cell, named: Iterator[tuple[str, str]], shown: Sequence[str]
+) -> tuple[tuple[str, Platform], ...]:
+    """The images that the text names, and any other that BuildKit has looked up."""
+    found = {
+        (image, Platform(platform) if platform in PLATFORMS else cell.platform)
+        for image, platform in named
         if image.lower() not in (_OURS, "scratch", "") and UNKNOWN not in image
     }
-    return OwnDockerfile(name=name, arguments=arguments, files=files, bases=tuple(sorted(bases)))
+    known = {_spelt_out(image) for image, _ in found}
+    looked_up = filter(None, map(_LOOKED_UP.fullmatch, shown))
+    others = (match[1] for match in looked_up if _spelt_out(match[1]) not in known)
+    found |= {
+        (image, cell.platform) for image in others if not image.startswith("imgbuild.invalid/")
+    }
+    return tuple(sorted(found))
+
+
+def _spelt_out(image: str) -> str:
+    """One spelling for the names of an image."""
+    name = re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", image)
+    return name if re.search(r"[:@][^/]*$", name) else f"{name}:latest"
 
 
 def _target(cell: Cell, every: list[Stage]) -> Stage:

@@ -3,17 +3,22 @@
 import json
 import re
 import shlex
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 
 from imgbuild.spec.document import read_limited
 
 UNKNOWN = "\0"  # in place of a variable whose value only the builder knows
-_HEREDOC = re.compile(r"""(?<![<\w(])<<-?(["']?)([A-Za-z_][\w.]*)\1(?=\s|$)""")
+_QUOTED = r"""\"(?:\\.|[^"\\])*"|'[^']*'"""
+# Text in quotes, or a word that starts a here-document, with its dash and its name.
+_HEREDOC = re.compile(rf"{_QUOTED}|\\.|(?<!\S)[0-9]*<<(-?)\s*((?:{_QUOTED}|[^\s<])+)(?!\S)")
 _FLAG = re.compile(r"""--([\w-]+)(?:=((?:"[^"]*"|'[^']*'|\S)*))?\s*""")
-_VARIABLE = re.compile(r"\\\$|\$(?:(\w+)|\{(\w+)(?:(:?[-+?]|[#%/])([^}]*))?\})")
+_VARIABLE = re.compile(r"\\\$|\$(?:(\w+)|\{(\w+)(?:(:?[-+?]|##?|%%?|/)([^}]*))?\})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +48,7 @@ class Stage:
     instructions: list[Instruction] = field(default_factory=list)
     reads: list[str] = field(default_factory=list)  # patterns of files in the context
     uses: list[str] = field(default_factory=list)  # the images and stages that it takes files from
+    downloads: list[str] = field(default_factory=list)  # what ADD fetches with no checksum
 
 
 def text_of(path: Path) -> str:
@@ -62,8 +68,12 @@ def instructions(text: str) -> Iterator[Instruction]:
             last, more = next(meant, (last, ""))
             line = continued.sub("", line) + more
         name, rest = [*line.split(None, 1), "", ""][:2]
-        for _, word in _HEREDOC.findall(rest) if name.upper() in ("RUN", "COPY", "ADD") else ():
-            last = next((n for n, each in numbered if each.strip() == word), len(lines))
+        for dash, word in _HEREDOC.findall(rest) if name.upper() in ("RUN", "COPY", "ADD") else ():
+            ending, tabs = re.sub(r"""["'\\]""", "", word), "\t" if dash else ""
+            later = range(last + 1, len(lines) if word else 0)
+            end = next((n for n in later if lines[n].lstrip(tabs) == ending), last)
+            deque(islice(numbered, end - last), maxlen=0)  # pass over its lines
+            last = end
         flags = []
         while flag := _FLAG.match(rest):
             flags.append((flag[1], re.sub("[\"']", "", flag[2] or "")))
@@ -77,12 +87,22 @@ def expand(text: str, values: Mapping[str, str], otherwise: str = UNKNOWN) -> st
         found, how = values.get(match[1] or match[2], otherwise), match[3] or "?"
         if match[0] == "\\$":
             return "$"
-        if UNKNOWN in found or how[-1] not in "-+?":
+        if UNKNOWN in found or how == "/":
             return UNKNOWN
+        if how[0] in "#%":
+            return _trimmed(found, how, match[4])
         is_other = {"-": not found, "+": bool(found), "?": False}[how[-1]]
         return expand(match[4], values, otherwise) if is_other else found
 
     return _VARIABLE.sub(value, text)
+
+
+def _trimmed(value: str, how: str, pattern: str) -> str:
+    """A value less the start (#) or end (%) that matches. A doubled sign takes the longest."""
+    cuts = [(value[:n], value[n:]) for n in range(len(value) + 1)]
+    cuts = cuts if how[0] == "#" else [(end, start) for start, end in reversed(cuts)]
+    left = [rest for gone, rest in cuts if fnmatchcase(gone, pattern)] or [value]
+    return left[-1] if how[1:] else left[0]
 
 
 def stages(text: str, arguments: Mapping[str, str]) -> list[Stage]:
@@ -119,6 +139,10 @@ def _note_inputs(stage: Stage, each: Instruction, values: Mapping[str, str]) -> 
         else:
             local = (word for word in each.words[:-1] if not re.match(r"<<|\w+://|git@", word))
             stage.reads += (expand(word, values) for word in local)
+            remote = (
+                word for word in each.words[:-1] if re.match(r"\w+://|git@", expand(word, values))
+            )
+            stage.downloads += () if "checksum" in dict(each.flags) else remote
     for mount in (value for name, value in each.flags if name == "mount"):
         keys = {
             k.lower(): expand(v, values) for k, _, v in (p.partition("=") for p in mount.split(","))

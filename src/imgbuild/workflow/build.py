@@ -1,8 +1,8 @@
 """`matrix build` for one cell: from its lock to its tag."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -21,8 +21,8 @@ from imgbuild.engine.containers import Containers
 from imgbuild.engine.gpus import gpu_offer
 from imgbuild.engine.load import load
 from imgbuild.engine.transfer import pull, whole
-from imgbuild.errors import BadInput, Halt
-from imgbuild.model import Cell, CellResult, Component, ImageRef, now
+from imgbuild.errors import BadInput, Halt, Unavailable
+from imgbuild.model import Cell, CellResult, Component, Finding, ImageRef, now
 from imgbuild.oci.layered import LayeredImage
 from imgbuild.release import tags
 from imgbuild.render import folder, host
@@ -61,7 +61,7 @@ class Builder:
     def __init__(self, run: Run, options: Options) -> None:
         self.matrix, self.workspace, self.progress = run.matrix, run.workspace, run.progress
         self.options, self.preparer = options, Preparer(run.workspace, run.progress)
-        self.bases = Bases(refresh=options.pull)
+        self.bases = Bases(refresh=options.pull, follow=options.skip_published)
         self._once = Once[Backend]()
         if options.builder == "buildkit":  # so that a refusal comes before any work
             self._backend(Engine())
@@ -82,6 +82,20 @@ class Builder:
                 raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
 
     def run(self, cell: Cell) -> CellResult:
+        """Build a cell, unless its image is published or up to date."""
+        while True:
+            with suppress(own.Misread):
+                found = self._attempt(cell)
+                break
+            self.progress(cell.key, "building again, with all that its Dockerfile uses")
+        if (base := self.options.base or cell.requirements.base) in self.bases.unchecked:
+            fix = (
+                "Log in to its registry, or check the network. A base that you built needs nothing."
+            )
+            found = _warned(found, f"{base} could not be checked for a newer image", fix)
+        return found
+
+    def _attempt(self, cell: Cell) -> CellResult:
         options, place = self.options, self.workspace.folder(cell)
         folder.check_is_ours(place)
         frozen = options.locked or options.adopt
@@ -92,7 +106,13 @@ class Builder:
         engine = Engine()
         containers = Containers(engine, self.workspace.key, cell.platform)
         inputs = inputs_of(self.bases, engine, cell, context, options.base)
-        offered = self._debian(containers, inputs) if options.skip_published else []
+        offered, outage = list[Component](), None
+        try:
+            offered = [] if options.adopt else self._debian(containers, inputs)
+        except Unavailable as error:
+            if options.skip_published or isinstance(error, Halt):
+                raise
+            outage = error
         if options.skip_published and (published := self._published(inputs, offered)):
             with committing:
                 folder.write(context, place, whole=folder.is_rendered(place), exact=False)
@@ -102,7 +122,10 @@ class Builder:
             require_gpus(gpu_offer(containers, inputs.base.id), "gpu")
         found = self._earlier(containers, inputs, offered)
         found = found or replace(self._make(containers, context, inputs, offered), changes=changes)
-        return self._commit(engine, cell, context, found) if found.status == "passed" else found
+        if found.status != "passed":
+            return found
+        found = self._commit(engine, cell, context, found)
+        return _warned(found, outage.message, outage.fix) if outage else found
 
     def _debian(self, containers: Containers, inputs: BuildInputs) -> list[Component]:
         if inputs.is_fully_locked:
@@ -144,8 +167,6 @@ class Builder:
     ) -> CellResult:
         cell, lock, engine = inputs.cell, context.lock, containers.engine
         backend = self._backend(engine)
-        if not self.options.adopt:
-            offered = offered or self._debian(containers, inputs)
         job = self._job(engine, context, inputs, offered)
         say = partial(self.progress, cell.key)
         with self.workspace.log(cell, "w") as log, Lease() as lease:
@@ -157,7 +178,12 @@ class Builder:
                 side = SideBuilds(backend, job, writer.blobs, listen, self.workspace.key)
                 assembly = Assembly(side, writer, say)
                 baked = self._baked(engine, inputs) if self.options.adopt else None
-                with _unsealed(engine, assembly, inputs, baked) as (built, unsealed, own_count):
+                has_misread = partial(self.preparer.has_misread, cell)
+                with _unsealed(engine, assembly, inputs, baked, has_misread) as (
+                    built,
+                    unsealed,
+                    own_count,
+                ):
                     say("auditing")
                     image = unsealed.described
                     layers = writer.records.contents_of(image.layers)
@@ -175,14 +201,13 @@ class Builder:
             keys = replace(job, parent=assembly.image).keys
             self.workspace.note_keys(sealed.id, [*keys.values(), built.id[7:19]])
             say("testing")
-            projects = {m.layer.diff_id: m.identity for m in assembly.made if m.identity}
-            key = stack_key(image, layers, projects) if self.options.use_cache else None
+            key = stack_key(image, layers) if self.options.use_cache else None
             tester = Tester(containers, as_shipped(cell, sealed), sealed.id, made.manifest, log)
             tested = tester.test_after(key, writer.records, self.options.device, job.network)
         named = ImageRef(id=sealed.id, size=engine.unpacked_size(sealed))
         found = of_image(cell, made.manifest, named, inputs.override, tested)
         note = "built" if found.status == "passed" else "not tagged"
-        return replace(found, note=note, findings=(*remarks(cell), *found.findings))
+        return replace(found, note=note, findings=(*remarks(cell, context.own), *found.findings))
 
     def _untested(self, cell: Cell) -> str:
         """The name of a sealed image until it has passed. One that fails keeps it until a prune."""
@@ -251,25 +276,37 @@ class Builder:
 
 @contextmanager
 def _unsealed(
-    engine: Engine, assembly: Assembly, inputs: BuildInputs, baked: EngineImage | None
+    engine: Engine,
+    assembly: Assembly,
+    inputs: BuildInputs,
+    baked: EngineImage | None,
+    has_misread: Callable[[list[str]], bool],
 ) -> Iterator[tuple[EngineImage, LayeredImage, int]]:
     """Build the image to audit. Yields it in the engine, and as data.
 
-    The number is how many of its last layers the project's own Dockerfile has added.
+    The number is how many of its last layers the user's own steps have added.
     """
-    side = assembly.side
+    side, cell, config = assembly.side, inputs.cell, inputs.cell.config
+    of_runs = len(config.run) + bool(config.volumes and config.user)  # the template's last layers
     if baked:
-        yield baked, taken.built_on(assembly.base(), engine, baked, side.blobs), 0
+        yield baked, taken.built_on(assembly.base(), engine, baked, side.blobs), of_runs
         return
     with side.built(engine, replace(side.job, parent=assembly.run())) as start:
-        if not inputs.cell.config.dockerfile:
-            yield start, assembly.take(start), 0
+        if not (dockerfile := side.job.context.own):
+            yield start, assembly.take(start), of_runs
             return
-        with own.built_on(start, engine, side, inputs, _secrets(inputs.cell)) as image:
+        with own.built_on(start, engine, side, inputs, _secrets(cell), has_misread) as image:
             added = image.layers[len(start.layers) :]
             held = taken.held_digests(engine, assembly.layered.by_diff_id)
-            check_secrets(engine, image, added, held)  # before any of them reaches the cache
-            yield image, assembly.take(image), len(added)
+            # before any of them reaches the cache
+            check_secrets(engine, cell, dockerfile, image, added, held)
+            yield image, assembly.take(image), of_runs + len(added)
+
+
+def _warned(found: CellResult, message: str, fix: str) -> CellResult:
+    """The result, with a warning that its image may lack updates."""
+    warning = Finding("lock-stale", "warning", f"{message}, so the image may lack updates", fix)
+    return replace(found, findings=(*found.findings, warning))
 
 
 def _secrets(cell: Cell) -> dict[str, str]:

@@ -1,23 +1,25 @@
 """The steps that need no engine: check, lock and render."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imgbuild.choose.finder import Finder
 from imgbuild.errors import CellFailed
 from imgbuild.lock import lockfile
 from imgbuild.lock.locker import Locker
-from imgbuild.lock.lockfile import Lock
+from imgbuild.lock.lockfile import Lock, SourcePin
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Compression, Requirements
 from imgbuild.reference.pythons import manylinux_of
 from imgbuild.render import folder, leaks, own_dockerfile
 from imgbuild.render.context import Context, render
 from imgbuild.render.own_dockerfile import OwnDockerfile
-from imgbuild.render.plan import place_of
+from imgbuild.render.plan import place_of, stamped_place
 from imgbuild.render.user_files import Chooser, UserFile
-from imgbuild.support import files
+from imgbuild.support import cache, files
 from imgbuild.support.cache import Lease
 from imgbuild.workflow.results import Refused, remarks, result
 from imgbuild.workflow.schedule import Progress, committing
@@ -30,14 +32,14 @@ if TYPE_CHECKING:
 class Preparer:
     def __init__(self, workspace: Workspace, progress: Progress = lambda *_: None) -> None:
         self.workspace, self.progress = workspace, progress
-        self._locker = Locker()
+        self._locker, self._until_exit = Locker(), ExitStack()
         self._copies: dict[str, dict[str, UserFile]] = {}
         self._dockerfiles: dict[str, OwnDockerfile] = {}
 
     def check(self, cell: Cell) -> CellResult:
         lock = self._read_lock(cell)
         found = self._locker.check(cell.requirements, cell.targets, lock, self._finder(cell))
-        self._own(cell)
+        own = self._own(cell)
         if copied := self._copied(cell):
             leaks.check_values(cell, copied, {})
         return result(
@@ -45,7 +47,7 @@ class Preparer:
             assessment=found.assessment,
             resolved=found.version,
             changes=found.notes,
-            findings=remarks(cell),
+            findings=remarks(cell, own),
         )
 
     def lock(self, cell: Cell, *, upgrade: bool) -> CellResult:
@@ -98,13 +100,15 @@ class Preparer:
             path = cell.requirements.project.folder / str(pin.place)
             with files.in_users_folders:
                 sources |= self._chooser.package(place_of(pin), path)
-        for name in leaks.untracked_secrets(cell.config.copy, sources):
-            del sources[name]  # a package's build could put it in the wheel
+        left_out = leaks.untracked_secrets(cell.config.copy, sources)
+        sources = {name: entry for name, entry in sources.items() if name not in left_out}
         context = render(cell, lock, {**copied, **sources, **_own_wheels(cell.requirements, lock)})
         # A package's other files are mostly settings, which may hold a login and reach no image.
         modules = {name: entry for name, entry in sources.items() if name.endswith(".py")}
         leaks.check_values(cell, {**copied, **modules}, context.generated)
-        return replace(context, own=self._own(cell))
+        return replace(
+            context, own=self._own(cell), left_out=left_out, git_states=_git_states(cell, lock)
+        )
 
     def fetched(self, cell: Cell, lock: Lock) -> dict[str, UserFile]:
         """Download the sources that the lock pins. The lock stands for them in a context's hash."""
@@ -114,7 +118,41 @@ class Preparer:
 
             path = sources.fetch(cell.requirements, pin, self._finder(cell))
             found |= Chooser(path, set(), rules="").tree(place_of(pin), path)
+        for pin in lock.sources or ():
+            if place := stamped_place(pin):
+                path = self._stamped(cell, lock, pin)
+                found |= Chooser(path, set(), rules="").tree(place, path)
         return found
+
+    def _stamped(self, cell: Cell, lock: Lock, pin: SourcePin) -> Path:
+        """A folder with the files that say a package's version, if that comes from git."""
+        folder = self._until_exit.enter_context(cache.until_exit().scratch())
+        (folder / ".imgbuild-stamped").touch()  # a builder cannot be given an empty folder
+        if pin.name in _git_states(cell, lock):
+            from imgbuild.lock import git_version  # slow to import
+
+            home = (cell.requirements.project.folder / str(pin.place)).resolve()
+            chosen = {entry.path for entry in self._chooser.package("", home).values()}
+            wanted = replace(cell.requirements, version=lock.resolved or cell.requirements.version)
+            python, inside = lock.versions()["python"], pin.subdirectory or ""
+            git_version.write_stamped_files(
+                wanted, cell.targets, python, home / inside, chosen, folder / inside
+            )
+        return folder
+
+    def has_misread(self, cell: Cell, shown: list[str]) -> bool:
+        """Whether a builder's instructions use a file or image that the cell's inputs lack.
+
+        If so, they are remembered, and the next context has it.
+        """
+        before, every = self._own(cell), [*self.workspace.instructions_of(cell), *shown]
+        with files.in_users_folders:
+            now = own_dockerfile.read(cell, self.workspace.generated(), every)
+        if before and (now.files.keys(), now.bases) == (before.files.keys(), before.bases):
+            return False
+        self.workspace.note_instructions(cell, sorted(set(every)))
+        self._dockerfiles[cell.key] = now
+        return True
 
     def write(self, cell: Cell, context: Context, *, whole: bool) -> list[str]:
         """Returns the files that changed. A folder that has been rendered is kept whole."""
@@ -175,8 +213,10 @@ class Preparer:
     def _own(self, cell: Cell) -> OwnDockerfile | None:
         if cell.config.dockerfile and cell.key not in self._dockerfiles:
             with files.in_users_folders:
-                own = own_dockerfile.read(cell, self.workspace.generated())
-            leaks.check_read(cell, own)
+                own = own_dockerfile.read(
+                    cell, self.workspace.generated(), self.workspace.instructions_of(cell)
+                )
+            leaks.check_values(cell, {}, {"the build's arguments": repr(own.arguments).encode()})
             self._dockerfiles[cell.key] = own
         return self._dockerfiles.get(cell.key)
 
@@ -192,6 +232,18 @@ class Preparer:
             fix = "Run `imgbuild matrix lock`, and commit images/."
             raise CellFailed("lock-stale", f"{cell.id} {problem}", fix)
         return lockfile.limited_to_hashes(lock, cell.requirements.packages)
+
+
+def _git_states(cell: Cell, lock: Lock) -> dict[str, str]:
+    """What git says of each folder under `packages` whose version may come from it."""
+    found = {}
+    for pin in filter(stamped_place, lock.sources or ()):
+        from imgbuild.lock import git_version  # slow to import
+
+        folder = cell.requirements.project.folder / str(pin.place) / (pin.subdirectory or "")
+        if state := git_version.state_of(folder):
+            found[pin.name] = state
+    return found
 
 
 def _own_wheels(wanted: Requirements, lock: Lock) -> dict[str, UserFile]:

@@ -19,6 +19,7 @@ from imgbuild.model import (
     Status,
     TestRun,
 )
+from imgbuild.render.own_dockerfile import OwnDockerfile
 
 # Run records store a hash of these in this order, so the list never changes.
 _HASHED_KEYS = """
@@ -53,9 +54,14 @@ def row_key(cell: Cell) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def remarks(cell: Cell) -> list[Finding]:
-    notes = cell.requirements.project.notes
-    return [Finding("harmless", "info", n, "Nothing.") for n in notes]
+def remarks(cell: Cell, own: OwnDockerfile | None = None) -> list[Finding]:
+    """Notes on the row's files, and on what its Dockerfile fetches that no hash follows."""
+    found = [Finding("harmless", "info", n, "Nothing.") for n in cell.requirements.project.notes]
+    if own and own.downloads:
+        message = f"a change in what {own.name} downloads with ADD causes no rebuild"
+        fix = "Give each a `--checksum`, or an address that names one version."
+        found.append(Finding("harmless", "info", message, fix, own.downloads))
+    return found
 
 
 def _named(cell: Cell, finding: Finding) -> Finding:

@@ -105,13 +105,27 @@ class Workspace:
         usual = filter(outputs.is_ours, (home / "docker-bake.json", *home.glob("*.schema.json")))
         locks = filter(outputs.is_ours, self.images.glob("*/lock.json"))
         cells = [*(lock.parent for lock in locks), *(self.images / id_ for id_ in self._ids)]
-        return {path.resolve() for path in (*usual, *cells, *(home / name for name in noted))}
+        every = (*usual, *cells, *(home / name for name in noted), files.cache_home())
+        return {path.resolve() for path in every}
 
     def note_generated(self, *paths: Path) -> None:
         home = self.state.parent.resolve()
         names = sorted({*self._noted(), *(os.path.relpath(p.resolve(), home) for p in paths)})
         self._make_state()
         files.write(self.state / "outputs.json", json.dumps(names))
+
+    def _instructions(self, cell: Cell) -> Path:
+        config, text = cell.config, (self.state.parent / str(cell.config.dockerfile)).read_bytes()
+        key = repr((text, config.target, config.build_args, cell.platform))
+        return self.state / "dockerfiles" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+
+    def instructions_of(self, cell: Cell) -> list[str]:
+        """What a builder has shown of the cell's Dockerfile, where imgbuild had misread that."""
+        is_there = (self.state.parent / str(cell.config.dockerfile)).is_file()
+        return (files.cached(self._instructions(cell), json.loads) if is_there else None) or []
+
+    def note_instructions(self, cell: Cell, shown: list[str]) -> None:
+        files.write(self._instructions(cell), json.dumps(shown))
 
     def note_made(self, name: str) -> None:
         """Remember an image or a step's key as ours. Labels cannot tell: images inherit them."""
