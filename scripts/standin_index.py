@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from imgbuild.oci.image import digest_of
+from imgbuild.oci.digest import digest_of
 from imgbuild.oci.registry import OCI_INDEX, OCI_MANIFEST, RawManifest, Registry
 
 CREATED = "2023-11-14T22:13:20Z"

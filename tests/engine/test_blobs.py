@@ -9,7 +9,7 @@ import pytest
 
 from imgbuild.engine.client import Engine
 from imgbuild.model import AMD64
-from imgbuild.oci.image import digest_of
+from imgbuild.oci.digest import digest_of
 from imgbuild.oci.registry import RawManifest, Registry
 from support.cli import HERE, imgbuild
 from support.skips import engine_lacks

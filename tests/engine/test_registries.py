@@ -12,7 +12,7 @@ import pytest
 
 from imgbuild.engine.client import Engine
 from imgbuild.engine.export import export
-from imgbuild.oci.image import copy
+from imgbuild.oci.digest import copy
 from imgbuild.scan.readers import unpacked
 from support.cli import ROOT, imgbuild
 from support.containers import derive, output

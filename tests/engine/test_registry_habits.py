@@ -14,7 +14,7 @@ import pytest
 from imgbuild.errors import CellFailed
 from imgbuild.oci import connection
 from imgbuild.oci import registry as registries
-from imgbuild.oci.image import digest_of
+from imgbuild.oci.digest import digest_of
 from imgbuild.oci.registry import OCI_MANIFEST, RawManifest, Registry
 from imgbuild.release.cosign import Cosign
 from support.cli import ROOT

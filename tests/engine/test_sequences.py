@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from imgbuild.oci.image import digest_of
+from imgbuild.oci.digest import digest_of
 from support.cli import Project, imgbuild
 from support.containers import derive
 

@@ -3,7 +3,7 @@
 import io
 import json
 
-from imgbuild.oci.image import digest_of
+from imgbuild.oci.digest import digest_of
 from imgbuild.oci.logins import split_name
 from imgbuild.oci.registry import RawManifest, Registry
 

@@ -3,7 +3,7 @@
 import pytest
 
 from imgbuild.model import AMD64
-from imgbuild.oci.image import Image
+from imgbuild.oci.description import Description
 from imgbuild.render.dockerfile import LAUNCHER
 from imgbuild.testing.program import programs_python
 
@@ -21,7 +21,7 @@ FILES = {
 
 def found(command, path="/opt/conda/bin:/usr/bin"):
     config = {"Entrypoint": LAUNCHER, "Cmd": command, "WorkingDir": "/app", "Env": [f"PATH={path}"]}
-    return programs_python(Image(platform=AMD64, config=config, layers=()), FILES.get)
+    return programs_python(Description(platform=AMD64, config=config, layers=()), FILES.get)
 
 
 @pytest.mark.parametrize(

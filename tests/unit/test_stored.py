@@ -11,7 +11,7 @@ from imgbuild.build import inputs
 from imgbuild.lock import lockfile
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Component
-from imgbuild.oci.image import Image
+from imgbuild.oci.description import Description
 from imgbuild.seal.layer import is_intact
 from imgbuild.spec.expand import load
 from imgbuild.workflow.results import row_key
@@ -76,7 +76,7 @@ def test_a_stored_record_and_manifest_open_whole(sample):
 
 
 def test_a_published_image_is_still_known_as_sealed_and_unchanged():
-    image = Image.parse(json.loads((STORED / "54e0bfd/config.json").read_text()))
+    image = Description.parse(json.loads((STORED / "54e0bfd/config.json").read_text()))
     sealed = manifest.from_labels(image.labels)
     assert sealed.id == "app-12.4" and is_intact(image, sealed)
     assert not is_intact(replace(image, layers=(*image.layers, "sha256:0")), sealed)

@@ -8,7 +8,7 @@ from imgbuild.model import DeviceCode, Fatbin
 from imgbuild.reference import tables
 from imgbuild.reference.cards import CARDS, parse_arch
 from imgbuild.verdict.code import of_framework, of_toolkit
-from imgbuild.verdict.judge import cudnn_fits
+from imgbuild.verdict.per_gpu import cudnn_fits
 from imgbuild.verdict.rule import reach
 
 

@@ -14,8 +14,8 @@ from imgbuild.render import host
 from imgbuild.scan import contents
 from imgbuild.scan.tree import NULL_DRIVER, Tree
 from imgbuild.verdict.installed.assess import Audit, Intent, assess
-from imgbuild.verdict.judge import Demands
-from imgbuild.verdict.judging import Judged
+from imgbuild.verdict.per_gpu import Demands
+from imgbuild.verdict.per_package import JudgedPackage
 from imgbuild.verdict.problems import NOTHING_TO_JUDGE
 from imgbuild.verdict.required import demands
 
@@ -63,7 +63,7 @@ def audit_built(
     return replace(audit, assessment=assessment, components=components)
 
 
-def _uncompiled(lock: Lock, judged: list[Judged], asked: Demands) -> Iterator[Finding]:
+def _uncompiled(lock: Lock, judged: list[JudgedPackage], asked: Demands) -> Iterator[Finding]:
     """A setup.py may look for a GPU, find none, and quietly leave its CUDA code out."""
     packages = {each.entry.name: each for each in judged}
     for pin in lock.sources or ():

@@ -6,14 +6,14 @@ from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.export import export
 from imgbuild.layers.contents import Records
-from imgbuild.oci.image import Image
+from imgbuild.oci.description import Description
 from imgbuild.oci.layer import chunks_of
 from imgbuild.scan.layers import Contents, overlay
 from imgbuild.scan.readers import Budget, add_tar, undamaged, unpacked
 from imgbuild.scan.tree import Tree
 
 
-def _empty(image: Image) -> Tree:
+def _empty(image: Description) -> Tree:
     return Tree("image", env=image.env, labels=image.labels, stated_platform=image.platform)
 
 
@@ -40,5 +40,5 @@ def layers_of(engine: Engine, image: EngineImage, records: Records) -> list[Cont
     return records.contents_of(image.layers)
 
 
-def tree_of(image: Image, layers: list[Contents]) -> Tree:
+def tree_of(image: Description, layers: list[Contents]) -> Tree:
     return overlay(_empty(image), layers)

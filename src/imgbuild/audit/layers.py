@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from imgbuild.errors import BadInput
 from imgbuild.model import Platform
-from imgbuild.oci.image import Image, entry_for
+from imgbuild.oci.description import Description, entry_for
 from imgbuild.scan.layers import Contents, overlay, read_layer
 from imgbuild.scan.readers import Budget, undamaged, unpacked
 from imgbuild.scan.tree import Tree
@@ -20,7 +20,7 @@ _MAX_DOCUMENT = 8 << 20
 
 
 def read_layers(
-    name: str, image: Image, layers: Iterable[str], opener: Opener, budget: Budget
+    name: str, image: Description, layers: Iterable[str], opener: Opener, budget: Budget
 ) -> Tree:
     def read(layer: str) -> Contents:
         with opener(layer) as packed, undamaged(f"a layer of {name}"):
@@ -86,6 +86,6 @@ def _read(name: str, platform: Platform, opener: Opener, is_oci: bool) -> Tree:
             listed = document("manifest.json")
             only({each["Config"] for each in listed})
             config, layers = listed[0]["Config"], listed[0]["Layers"]
-        return read_layers(name, Image.parse(document(config)), layers, opener, Budget(name))
+        return read_layers(name, Description.parse(document(config)), layers, opener, Budget(name))
     except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
         raise BadInput(f"{name} is not a whole image: {error!r}", "Save it again.") from error

@@ -10,7 +10,7 @@ from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.export import export
 from imgbuild.errors import CellFailed
 from imgbuild.model import Cell, Finding
-from imgbuild.oci.image import Hashed
+from imgbuild.oci.digest import Hashed
 from imgbuild.render import leaks
 from imgbuild.render.layout import PREFIX
 from imgbuild.render.own_dockerfile import OwnDockerfile

@@ -15,15 +15,15 @@ from typing import Any
 from imgbuild.build import taken
 from imgbuild.build.compiled import Beneath, Compiler
 from imgbuild.build.events import Created
-from imgbuild.build.side import LOADED, SideBuilds
+from imgbuild.build.steps import LOADED, StepRunner
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.load import load
 from imgbuild.layers import overlaps
 from imgbuild.layers.wheels import Package
 from imgbuild.layers.writer import Writer
 from imgbuild.lock.lockfile import Pin
+from imgbuild.oci.image import Image
 from imgbuild.oci.layer import Layer
-from imgbuild.oci.layered import LayeredImage
 from imgbuild.render.layout import CondaLayer, Place, WheelLayer
 from imgbuild.render.plan import place_of
 
@@ -52,9 +52,9 @@ def _grouped(wheels: Sequence[Package]) -> list[tuple[str, list[Package]]]:
 
 
 class Assembly:
-    def __init__(self, side: SideBuilds, writer: Writer, say: Callable[[str], object]) -> None:
-        self.side, self.writer, self.say = side, writer, say
-        self.job, self.plan, self.fetcher = side.job, side.job.context.plan, writer.fetcher
+    def __init__(self, runner: StepRunner, writer: Writer, say: Callable[[str], object]) -> None:
+        self.runner, self.writer, self.say = runner, writer, say
+        self.job, self.plan, self.fetcher = runner.job, runner.job.context.plan, writer.fetcher
         self.made: list[Made] = []
         self.image = self.job.parent
         self._engine, self._loaded = Engine(), 0
@@ -62,19 +62,19 @@ class Assembly:
         self._divider = writer.blobs.pack([_DIVIDER]) if self._engine.has_containerd else None
 
     @property
-    def layered(self) -> LayeredImage:
+    def layered(self) -> Image:
         """The base with the layers that are made so far, as a builder is given it."""
         image = self._base.result()
         for each in self.made:
             image = image.append(each.layer, each.name)
         return image.append(self._divider, "divider") if self._divider else image
 
-    def take(self, built: EngineImage) -> LayeredImage:
+    def take(self, built: EngineImage) -> Image:
         """Take the image that a builder has made on these layers out of the engine."""
         image = taken.built_on(self.layered, self._engine, built, self.writer.blobs)
         return image.without(self._divider) if self._divider else image
 
-    def base(self) -> LayeredImage:
+    def base(self) -> Image:
         return taken.base_of(Engine(), self.job.parent, self.writer.blobs, anew=self.writer.anew)
 
     def run(self) -> EngineImage:
@@ -96,13 +96,13 @@ class Assembly:
     def release(self) -> None:
         """Once an image is built on the layers. After a failure they stay, for the next try."""
         for name in self._engine.names(LOADED):
-            if name.startswith(self.side.name):
+            if name.startswith(self.runner.name):
                 self._engine.remove(name)
 
     def _start(self) -> Iterator[Future[list[Made]]]:
         def by_builder(name: str, step: Any) -> Future[list[Made]]:
             base = self._base.result
-            return self._others.submit(lambda: [Made(name, self.side.layer(step, base()))])
+            return self._others.submit(lambda: [Made(name, self.runner.layer(step, base()))])
 
         self.say("fetching")
         self._base = self._others.submit(self.base)
@@ -156,7 +156,7 @@ class Assembly:
                 self._load()
 
     def _add_compiled(self) -> None:
-        compiler, place = Compiler(self.side, self.fetcher), self.plan.packages.place
+        compiler, place = Compiler(self.runner, self.fetcher), self.plan.packages.place
         if sdists := sorted(self._sdists, key=lambda package: package.name):
             self.made.append(self._write("sdists", compiler.sdists(sdists, self._beneath()), place))
         given = {**self.job.context.user_files, **self.job.fetched}
@@ -182,9 +182,9 @@ class Assembly:
     def _load(self) -> EngineImage:
         if self._loaded < len(self.made):
             self.say(f"loading {len(self.made)} layers")
-            name, before = f"{self.side.name}-{uuid.uuid4().hex[:8]}", self.image
+            name, before = f"{self.runner.name}-{uuid.uuid4().hex[:8]}", self.image
             self.image = replace(load(self._engine, self.layered, name), tags=(name,))
-            self.side.listen(Created(self.image.id))
+            self.runner.listen(Created(self.image.id))
             if self._loaded:
                 self._engine.remove(before.tags[0])
             self._loaded = len(self.made)

@@ -9,7 +9,7 @@ from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput, Halt, Unavailable
 from imgbuild.model import Platform
 from imgbuild.oci.connection import Denied
-from imgbuild.oci.image import entry_for
+from imgbuild.oci.description import entry_for
 from imgbuild.oci.logins import split_name
 from imgbuild.oci.registry import Registry
 from imgbuild.support.once import Once

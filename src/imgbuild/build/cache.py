@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from imgbuild.build.backend import SCRATCH
-from imgbuild.build.side import LOADED
+from imgbuild.build.steps import LOADED
 from imgbuild.engine.build import cache_records, drop_records
 from imgbuild.engine.client import Engine
 

@@ -15,7 +15,7 @@ from packaging.utils import parse_wheel_filename
 from pydantic import TypeAdapter
 
 from imgbuild.build.events import Output
-from imgbuild.build.side import SideBuilds
+from imgbuild.build.steps import StepRunner
 from imgbuild.engine.client import EngineImage
 from imgbuild.errors import CellFailed
 from imgbuild.fetch import store
@@ -48,8 +48,8 @@ class Beneath:
 
 
 class Compiler:
-    def __init__(self, side: SideBuilds, fetcher: Fetcher) -> None:
-        self.side, self.fetcher, self.context = side, fetcher, side.job.context
+    def __init__(self, runner: StepRunner, fetcher: Fetcher) -> None:
+        self.runner, self.fetcher, self.context = runner, fetcher, runner.job.context
         self.records, self.lease = fetcher.records, fetcher.records.lease
 
     def sdists(self, packages: Sequence[Package], beneath: Beneath) -> Sequence[Package]:
@@ -61,7 +61,7 @@ class Compiler:
         with _compiling.turn(repr(key)):
             if not (wheels := self._recall(key)):
                 more = {f"fetched/{p.file}": UserFile.plain(self.fetcher.path(p)) for p in packages}
-                with self.side.output(beneath.image(), step, more) as folder:
+                with self.runner.output(beneath.image(), step, more) as folder:
                     wheels = tuple(map(self._keep, sorted(folder.glob("*.whl"))))
                 self.records.put(key, _WHEELS, wheels)
         return wheels
@@ -69,7 +69,7 @@ class Compiler:
     def source(self, step: Step, beneath: Beneath) -> Package:
         """Build the wheel of a folder, a git repository or an sdist that has a step of its own."""
         starts = tuple(f"{place}/" for place in step.inputs)
-        given = {name: f"{f.mode:o} {f.digest}" for name, f in self.side.job.fetched.items()}
+        given = {name: f"{f.mode:o} {f.digest}" for name, f in self.runner.job.fetched.items()}
         inputs = {
             n: d for n, d in (self.context.digests | given).items() if f"{n}/".startswith(starts)
         }
@@ -77,7 +77,7 @@ class Compiler:
         key = (step.name, sorted(inputs.items()), left_out, beneath.system, beneath.packages)
         with _compiling.turn(repr(key)):
             if wheels := self._recall(key):
-                self.side.listen(Output(f"{step} was compiled before"))
+                self.runner.listen(Output(f"{step} was compiled before"))
             else:
                 wheels = (self._compile(step, inputs, left_out, beneath),)
                 self.records.put(key, _WHEELS, wheels)
@@ -90,18 +90,18 @@ class Compiler:
         more: dict[str, bytes | UserFile] = {name: leaks.stand_in_for(name) for name in left_out}
         objects = self._objects(step, inputs, beneath)
         if objects:
-            is_kept = self.side.job.use_cache and objects.exists()
+            is_kept = self.runner.job.use_cache and objects.exists()
             more["layers/ccache.tar"] = UserFile.plain(objects) if is_kept else b""
             more["layers/ccache.conda"] = self._ccache_list().encode()
             step = replace(step, inputs=(*step.inputs, "layers/ccache.tar", "layers/ccache.conda"))
-        with self.side.output(beneath.image(), step, more) as out:
+        with self.runner.output(beneath.image(), step, more) as out:
             if objects and (out / "ccache.tar").exists():
                 self.lease.keep(out / "ccache.tar", objects)
             return self._keep(next(out.glob("*.whl")))
 
     def _ccache_list(self) -> str:
         """The packages of ccache for this platform, as a step installs them."""
-        start = f"{self.side.job.cell.platform.architecture} "
+        start = f"{self.runner.job.cell.platform.architecture} "
         lines = (VENDOR / "ccache.lock").read_text(encoding="utf-8").splitlines(keepends=True)
         return "".join(line.removeprefix(start) for line in lines if line.startswith(start))
 
@@ -133,7 +133,7 @@ class Compiler:
             for member in archive.infolist():
                 is_small = member.file_size <= max(map(len, stand_ins), default=0)
                 if is_small and (name := stand_ins.get(archive.read(member))):
-                    raise leaks.would_ship(self.side.job.cell, [self.context.left_out[name]])
+                    raise leaks.would_ship(self.runner.job.cell, [self.context.left_out[name]])
                 with archive.open(member) as content:
                     if secret := scanner.names and scanner.in_stream(content):
                         message = f"{wheel.name} would hold {secret}, in {member.filename}"
@@ -141,7 +141,7 @@ class Compiler:
                         raise CellFailed("secret-copied", message, fix)
 
     def _recall(self, key: object) -> tuple[Package, ...] | None:
-        kept = self.records.get(key, _WHEELS) if self.side.job.use_cache else None
+        kept = self.records.get(key, _WHEELS) if self.runner.job.use_cache else None
         return kept if kept and all(store.find(w.sha256, self.lease) for w in kept) else None
 
     def _keep(self, wheel: Path) -> Package:

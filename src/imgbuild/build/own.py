@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from imgbuild.build.backend import Request, descends
 from imgbuild.build.events import BuildError
 from imgbuild.build.inputs import BuildInputs
-from imgbuild.build.side import SideBuilds
+from imgbuild.build.steps import StepRunner
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.fetch import settings
 from imgbuild.render.own_dockerfile import ARGUMENT, not_ours
@@ -27,13 +27,13 @@ def _step_in(instruction: str) -> Step | None:
 def built_on(
     start: EngineImage,
     engine: Engine,
-    side: SideBuilds,
+    runner: StepRunner,
     inputs: BuildInputs,
     secrets: Mapping[str, str],
     has_misread: Callable[[list[str]], bool],
 ) -> Iterator[EngineImage]:
     """Build the project's Dockerfile. `has_misread` gets the instructions that were shown."""
-    cell, own, shown = inputs.cell, side.job.context.own, list[str]()
+    cell, own, shown = inputs.cell, runner.job.context.own, list[str]()
     assert own
 
     def step_in(instruction: str) -> Step | None:
@@ -54,13 +54,13 @@ def built_on(
         },
         arguments=proxies | own.arguments,
         secrets=secrets,
-        network=side.job.network,
-        use_cache=side.job.use_cache,
+        network=runner.job.network,
+        use_cache=runner.job.use_cache,
         step_in=step_in,
     )
     with ExitStack() as stack:
         try:
-            image = stack.enter_context(side.run(engine, request))
+            image = stack.enter_context(runner.run(engine, request))
         except BuildError:
             if has_misread(shown):
                 raise Misread from None

@@ -10,8 +10,8 @@ from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.export import export
 from imgbuild.errors import ImgbuildError, Unavailable
 from imgbuild.layers.stored import Blobs, Stored
+from imgbuild.oci.image import Image
 from imgbuild.oci.layer import GZIP, ZSTD, Layer, chunks_of
-from imgbuild.oci.layered import LayeredImage
 from imgbuild.oci.packing import media_type_of
 from imgbuild.oci.registry import Registry
 from imgbuild.scan.readers import unpacked
@@ -32,7 +32,7 @@ def _taken(
     image: EngineImage,
     known: Mapping[str, Layer],
     keep: Callable[[io.BufferedReader], Layer],
-) -> LayeredImage:
+) -> Image:
     """Take an image's config out of the engine, and with `keep` each layer that is not `known`."""
     found = dict(known)
 
@@ -42,21 +42,17 @@ def _taken(
 
     wanted = set(image.layers) - known.keys()
     config = export(engine, image, wanted, take, held_digests(engine, known))
-    return LayeredImage(config, tuple(found[each] for each in image.layers))
+    return Image(config, tuple(found[each] for each in image.layers))
 
 
-def built_on(
-    beneath: LayeredImage, engine: Engine, image: EngineImage, blobs: Blobs
-) -> LayeredImage:
+def built_on(beneath: Image, engine: Engine, image: EngineImage, blobs: Blobs) -> Image:
     """Take what a builder has added to an image, packed as it will be published."""
     known = {each: layer for each in image.layers if (layer := blobs.recall(each))}
     known |= beneath.by_diff_id
     return _taken(engine, image, known, lambda blob: blobs.pack(chunks_of(unpacked(blob))))
 
 
-def sealed(
-    engine: Engine, image: EngineImage, known: Mapping[str, Layer], blobs: Blobs
-) -> LayeredImage:
+def sealed(engine: Engine, image: EngineImage, known: Mapping[str, Layer], blobs: Blobs) -> Image:
     """Take an image that imgbuild has loaded. The containerd store still has its packed layers."""
     kind = ZSTD if blobs.compression == "zstd" else GZIP
 
@@ -68,7 +64,7 @@ def sealed(
     return _taken(engine, image, known, keep)
 
 
-def base_of(engine: Engine, base: EngineImage, blobs: Blobs, *, anew: bool = False) -> LayeredImage:
+def base_of(engine: Engine, base: EngineImage, blobs: Blobs, *, anew: bool = False) -> Image:
     """Take a base, with the blobs that its registry has, so that images can share them with it."""
     key = ("base", base.id, base.platform)
     with _taking_base.turn(key):
@@ -76,7 +72,7 @@ def base_of(engine: Engine, base: EngineImage, blobs: Blobs, *, anew: bool = Fal
         if not (config and all(map(blobs.layer, listed))):
             config, listed = _keep_base(engine, base, blobs)
             blobs.records.put(key, _BASE, (config, listed))
-    return LayeredImage(config.encode(), tuple(filter(None, map(blobs.layer, listed))))
+    return Image(config.encode(), tuple(filter(None, map(blobs.layer, listed))))
 
 
 def _keep_base(engine: Engine, base: EngineImage, blobs: Blobs) -> tuple[str, tuple[Stored, ...]]:

@@ -13,7 +13,7 @@ from imgbuild.errors import CellFailed
 from imgbuild.model import DEFAULT_BASE, Artifact, Requirements, Versions
 from imgbuild.reference import sonames, tables
 from imgbuild.support.text import agree, numbers
-from imgbuild.verdict.judge import cudnn_fits
+from imgbuild.verdict.per_gpu import cudnn_fits
 
 OLDEST_PACKAGED_CUDA = (9, 2)
 # From this release on, cuDNN has no code for GPUs before Turing.

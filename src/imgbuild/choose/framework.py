@@ -16,11 +16,11 @@ from imgbuild.model import Artifact, Assessment, Finding, Requirements, Stack, T
 from imgbuild.reference import facts, tables
 from imgbuild.reference.pythons import OLDEST_PYTHON, PREFERRED_PYTHON, closest_first
 from imgbuild.support.text import agree, listing, numbers
-from imgbuild.verdict import judging, together
+from imgbuild.verdict import per_package, together
 from imgbuild.verdict.code import of_framework
 from imgbuild.verdict.glibc import Glibc
-from imgbuild.verdict.judge import no_gpus, unknown
 from imgbuild.verdict.kernels import BuiltIn
+from imgbuild.verdict.per_gpu import no_gpus, unknown
 
 _codes: dict[tuple[str, ...], BuiltIn] = {}  # so that cells with one build share its verdicts
 
@@ -35,7 +35,7 @@ class FrameworkChoice:
     assessment: Assessment  # of the framework alone
     build: Sequence[Artifact] = ()
     cuda: CudaChoice = field(default_factory=CudaChoice)
-    judged: judging.Judged | None = None
+    judged: per_package.JudgedPackage | None = None
 
     @property
     def framework(self) -> Framework:
@@ -239,7 +239,7 @@ def _with_build(
     if reason := framework.unusable(entry.libraries):
         message = f"{subject} cannot be made"
         raise CellFailed("unknown-build", message, "Use a later one.", (reason,))
-    judged = judging.framework(entry, code, subject, targets)
+    judged = per_package.framework(entry, code, subject, targets)
     at_import = [lib for lib in entry.libraries if re.match(framework.at_import, lib.name)]
     findings = [*judged.findings, *_glibc(wanted).findings(subject, at_import, "error")]
     findings = [replace(finding, package=entry.name) for finding in findings]

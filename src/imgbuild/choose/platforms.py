@@ -6,7 +6,7 @@ from imgbuild.model import ARM64, Platform, Requirements, Targets
 from imgbuild.reference import tables
 from imgbuild.reference.cards import label
 from imgbuild.support.text import listing, numbers
-from imgbuild.verdict.judge import Demands, platform_findings
+from imgbuild.verdict.per_gpu import Demands, platform_findings
 
 _FIRST_SERVER_JETSON = "sm_110"  # Thor takes the wheels for Arm servers, and no earlier one does
 

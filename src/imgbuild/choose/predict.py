@@ -13,7 +13,7 @@ from imgbuild.errors import CellFailed
 from imgbuild.model import Assessment, Finding, Requirements, Targets
 from imgbuild.reference import tables
 from imgbuild.support.text import listing, numbers
-from imgbuild.verdict.judge import unknown
+from imgbuild.verdict.per_gpu import unknown
 
 # A proposal is checked on the default base, and its fix would hide the one for these.
 _NOT_THE_RELEASE = {"executable-stack", "driver-too-new", "platform-mismatch"}

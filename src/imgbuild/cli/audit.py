@@ -42,7 +42,7 @@ def audit(
     from imgbuild.audit.target import read_target
     from imgbuild.scan.sizes import by_package
     from imgbuild.verdict.installed.assess import assess
-    from imgbuild.verdict.judge import Demands
+    from imgbuild.verdict.per_gpu import Demands
 
     def each(values: list[str] | None) -> list[str]:
         return [name.strip() for value in values or () for name in value.split(",")]

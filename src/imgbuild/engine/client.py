@@ -22,7 +22,7 @@ from docker.utils import parse_repository_tag, version_gte
 
 from imgbuild.errors import BadInput, Halt, ImgbuildError, Unavailable
 from imgbuild.model import Platform
-from imgbuild.oci.image import Image
+from imgbuild.oci.description import Description
 from imgbuild.support import cancel
 from imgbuild.support.limits import timeout
 from imgbuild.support.text import clean
@@ -39,7 +39,7 @@ _TRANSPORT = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineImage(Image):
+class EngineImage(Description):
     """An image with the names that one engine has for it."""
 
     id: str

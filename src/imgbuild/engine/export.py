@@ -14,7 +14,8 @@ from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.loopback import Loopback, may_reach
 from imgbuild.errors import Unavailable
-from imgbuild.oci.image import CHUNK, Image
+from imgbuild.oci.description import Description
+from imgbuild.oci.digest import CHUNK
 
 # Given a layer, packed or not, it returns the digest of its plain tar. It may get unwanted ones.
 Take = Callable[[io.BufferedReader], str]
@@ -71,7 +72,7 @@ class _Taking:
                     raise
             return
         content = blob.read(_MAX_CONFIG)
-        described = Image.parse(json.loads(content)) if content.startswith(b"{") else None
+        described = Description.parse(json.loads(content)) if content.startswith(b"{") else None
         ours = (self.image.layers, self.image.labels, self.image.platform)
         if described and (described.layers, described.labels, described.platform) == ours:
             self.config = content

@@ -15,16 +15,16 @@ from docker.errors import APIError
 from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
 from imgbuild.engine.loopback import Loopback, may_reach
 from imgbuild.errors import Unavailable
+from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
 from imgbuild.oci.layer import Blob
-from imgbuild.oci.layered import LayeredImage
 
 _one_at_a_time = threading.Lock()  # two pulls of one layer would both unpack it
 _out_of_reach: set[str] = set()  # engines on this machine with a network of their own
 _LOOKED_AT = 100  # of an engine's images, the newest
 
 
-def load(engine: Engine, image: LayeredImage, name: str) -> EngineImage:
+def load(engine: Engine, image: Image, name: str) -> EngineImage:
     """Put an image into the engine under this name."""
     described = image.described
     manifest, (config, *layers) = image.manifest(packed=engine.has_containerd)
@@ -78,7 +78,7 @@ def _refused(problem: str) -> Exception:
     return Unavailable(f"the engine did not take the image's layers: {problem}", "Check its log.")
 
 
-def _pulled(engine: Engine, image: Image, blobs: Sequence[Blob], name: str) -> bool:
+def _pulled(engine: Engine, image: Description, blobs: Sequence[Blob], name: str) -> bool:
     """False if the engine cannot reach this process."""
     with Loopback({"latest": blobs[0], **{blob.digest: blob for blob in blobs}}) as server:
         try:
@@ -100,7 +100,7 @@ def _pulled(engine: Engine, image: Image, blobs: Sequence[Blob], name: str) -> b
     return not problem
 
 
-def _count_present(engine: Engine, image: Image) -> int:
+def _count_present(engine: Engine, image: Description) -> int:
     """How many of its first layers the engine has. It holds a layer only with those beneath it."""
     others = (engine.image(each, image.platform) for each in engine.newest(_LOOKED_AT))
     theirs = {each.layers[:n] for each in others if each for n in range(len(each.layers) + 1)}

@@ -15,7 +15,7 @@ from typing import Any, Self
 from urllib.parse import parse_qs, urlsplit
 
 from imgbuild.engine.client import Engine
-from imgbuild.oci.image import CHUNK, digest_of
+from imgbuild.oci.digest import CHUNK, digest_of
 from imgbuild.oci.layer import Blob, reading
 
 Taker = Callable[[io.BufferedReader], object]

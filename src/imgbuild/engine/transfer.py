@@ -13,7 +13,7 @@ from imgbuild.engine.load import supply_blobs
 from imgbuild.errors import Unavailable
 from imgbuild.model import Platform
 from imgbuild.oci import logins
-from imgbuild.oci.image import entry_for
+from imgbuild.oci.description import entry_for
 from imgbuild.oci.layer import Blob, chunks_of
 from imgbuild.oci.registry import OCI_MANIFEST, Registry
 

@@ -16,7 +16,7 @@ from isal import isal_zlib
 from zlib_ng import zlib_ng
 
 from imgbuild.layers.members import Member, broken
-from imgbuild.oci.image import CHUNK
+from imgbuild.oci.digest import CHUNK
 from imgbuild.oci.packing import GZIP_HEADER, GZIP_LEVEL
 from imgbuild.render.archive import EPOCH
 from imgbuild.scan.readers import BROKEN

@@ -13,8 +13,8 @@ from imgbuild.reference import facts, sonames, tables
 from imgbuild.spec.project.stated import name_of
 from imgbuild.support.text import agree, listing, numbers
 from imgbuild.verdict.code import is_bindings
-from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.needs import extends
+from imgbuild.verdict.per_package import JudgedPackage
 from imgbuild.verdict.together import NUMPY_1, OLD_CUSOLVER, new_cusolver
 
 
@@ -68,7 +68,7 @@ class Adjuster:
     def _additions(self, attempt: Attempt) -> Iterator[tuple[str, str]]:
         around, ours = attempt.around, numbers(self.cuda)[0]
         judged = {each.entry.name for each in attempt.packages}
-        plain = [Judged(entry=e, code=None) for e in around.entries if e.name not in judged]
+        plain = [JudgedPackage(entry=e, code=None) for e in around.entries if e.name not in judged]
         for each in (*attempt.packages, *plain):
             entry = each.entry
             if each.bundled or each.cudas:

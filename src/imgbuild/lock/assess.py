@@ -15,11 +15,11 @@ from imgbuild.model import DEFAULT_BASE, Artifact, Assessment, Finding, Library,
 from imgbuild.reference import facts, sonames
 from imgbuild.support import sets
 from imgbuild.support.text import agree, numbers, some_of
-from imgbuild.verdict import cpu_image, judging, problems, required, together
-from imgbuild.verdict.judge import unknown, worst
-from imgbuild.verdict.judging import Judged
+from imgbuild.verdict import cpu_image, per_package, problems, required, together
 from imgbuild.verdict.kernels import is_vendor_decider
 from imgbuild.verdict.needs import Presence, linked_cuda
+from imgbuild.verdict.per_gpu import unknown, worst
+from imgbuild.verdict.per_package import JudgedPackage
 
 
 class InLock:
@@ -206,7 +206,7 @@ def _measured(
     return found
 
 
-def assess(around: InLock) -> tuple[Assessment, list[Judged]]:
+def assess(around: InLock) -> tuple[Assessment, list[JudgedPackage]]:
     """Return the predicted verdicts on the image, and each package as it was judged."""
     choice, pins, entries, unread = around.choice, around.pins, around.entries, around.unread
     bundled = tuple(pin.name for pin in pins if pin.layer in ("large", "small"))
@@ -220,7 +220,9 @@ def assess(around: InLock) -> tuple[Assessment, list[Judged]]:
         ours = [
             replace(choice.judged, entry=replace(choice.judged.entry, depends=bundled), findings=[])
         ]
-    found, judged = judging.judge(ours, entries, around, around.demands, "predicted", around.cuda)
+    found, judged = per_package.judge(
+        ours, entries, around, around.demands, "predicted", around.cuda
+    )
     findings = [*choice.assessment.findings, *found.findings, *_cpu_build_beside(choice, pins)]
     findings += together.nvidia_overwrites(around.versions(), around.cuda)
     findings += together.new_cusolver(around.versions())

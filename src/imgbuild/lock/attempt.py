@@ -7,7 +7,7 @@ from imgbuild.lock.assess import InLock
 from imgbuild.lock.lockfile import Pin
 from imgbuild.lock.python import Resolution
 from imgbuild.model import Assessment, Finding
-from imgbuild.verdict.judging import Judged
+from imgbuild.verdict.per_package import JudgedPackage
 from imgbuild.verdict.problems import MENDABLE
 
 
@@ -15,7 +15,7 @@ from imgbuild.verdict.problems import MENDABLE
 class Attempt:
     resolution: Resolution
     assessment: Assessment
-    packages: list[Judged]
+    packages: list[JudgedPackage]
     around: InLock
     limits: tuple[str, ...]
     notes: tuple[str, ...]
@@ -24,7 +24,7 @@ class Attempt:
     def pins(self) -> Sequence[Pin]:
         return self.resolution.pins
 
-    def package(self, name: str) -> Judged | None:
+    def package(self, name: str) -> JudgedPackage | None:
         return next((each for each in self.packages if each.entry.name == name), None)
 
     def faults(self, name: str) -> list[Finding]:

@@ -19,8 +19,8 @@ from imgbuild.reference import sonames, tables
 from imgbuild.spec.project.stated import name_of
 from imgbuild.support.limits import Allowance
 from imgbuild.support.text import listing, numbers
-from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.needs import extends
+from imgbuild.verdict.per_package import JudgedPackage
 from imgbuild.verdict.problems import MENDABLE
 from imgbuild.verdict.required import requirement
 
@@ -148,7 +148,7 @@ class Fitter:
         was, seen = start.package(name), set[str]()
         had_code, is_tied = was and was.code, was and extends(was.entry.libraries)
 
-        def at_most(release: str | None) -> tuple[Attempt, Judged] | None:
+        def at_most(release: str | None) -> tuple[Attempt, JudgedPackage] | None:
             limit = f"{name}<={Version(release).public}" if release else f"{name}>=0"
             steering = Steering(limits=(*start.limits, limit), freed=name if freed else None)
             with suppress(CellFailed):
@@ -183,7 +183,7 @@ class Fitter:
                     return found
         return best
 
-    def _is_too_old(self, package: Judged, attempt: Attempt) -> bool:
+    def _is_too_old(self, package: JudgedPackage, attempt: Attempt) -> bool:
         """Whether an earlier release could only be worse."""
         if package.cudas:
             return numbers(self.cuda) > numbers(package.cudas[-1])

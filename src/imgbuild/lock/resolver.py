@@ -22,7 +22,7 @@ from imgbuild.model import Assessment, Requirements, Targets
 from imgbuild.support.limits import Allowance
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.code import compiles
-from imgbuild.verdict.judge import unknown
+from imgbuild.verdict.per_gpu import unknown
 
 
 @dataclass(frozen=True)

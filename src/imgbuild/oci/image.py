@@ -1,73 +1,79 @@
-"""An image as data. It is the same in an engine, a registry or a file."""
+"""An image with the bytes of its config and layers, which can be sent to an engine or registry."""
 
-import hashlib
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
-from imgbuild.model import Platform
-from imgbuild.support import cancel
+from imgbuild.oci.description import Description
+from imgbuild.oci.layer import GZIP, Blob, Layer
+from imgbuild.oci.registry import DOCKER_MANIFEST, OCI_MANIFEST
 
-CHUNK = 1 << 20
+FIXED_DATE = "1980-01-01T00:00:00Z"
+_OCI_CONFIG = "application/vnd.oci.image.config.v1+json"
+_DOCKER_CONFIG = "application/vnd.docker.container.image.v1+json"
+_DOCKER_LAYER = "application/vnd.docker.image.rootfs.diff.tar.gzip"
+# The keys of a config that describe the image. The others are about the builder that wrote it.
+_KEPT = ("architecture", "variant", "os", "created", "author", "config")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Image:
-    platform: Platform
-    config: Mapping[str, Any]  # Env, Entrypoint, Labels and the rest
-    layers: tuple[str, ...]  # the digest of each one's unpacked tar, lowest first
-
-    @staticmethod
-    def parse(document: Mapping[str, Any]) -> "Image":
-        return Image(
-            platform=Platform.of(document.get("architecture") or "unknown"),
-            config=document.get("config") or {},
-            layers=tuple((document.get("rootfs") or {}).get("diff_ids") or ()),
-        )
+    config: bytes
+    layers: tuple[Layer, ...]
 
     @property
-    def env(self) -> dict[str, str]:
-        items = (item.partition("=") for item in self.config.get("Env") or ())
-        return {name: value for name, _, value in items}
+    def described(self) -> Description:
+        return Description.parse(json.loads(self.config))
 
     @property
-    def labels(self) -> dict[str, str]:
-        return dict(self.config.get("Labels") or {})
+    def by_diff_id(self) -> dict[str, Layer]:
+        return {layer.diff_id: layer for layer in self.layers}
 
+    def append(self, layer: Layer, name: str, created: str = FIXED_DATE) -> "Image":
+        """This image with one more layer, which its history calls `name`."""
+        step = {"created": created, "created_by": f"imgbuild: {name}"}
+        return self._with([*self.layers, layer], [*self._history(), step])
 
-def entry_for(platform: Platform, entries: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """An index's entry for a platform, or else its first entry that is a Linux image."""
-    images = [e for e in entries if e.get("platform", {}).get("os", "linux") == "linux"]
-    ours = (e for e in images if e.get("platform", {}).get("architecture") == platform.architecture)
-    return next(ours, next(iter(images), None))
+    def without(self, layer: Layer) -> "Image":
+        """This image, less a layer that holds no files."""
+        place = [each.diff_id for each in self.layers].index(layer.diff_id)
+        history = self._history()
+        del history[[n for n, step in enumerate(history) if not step.get("empty_layer")][place]]
+        return self._with([*self.layers[:place], *self.layers[place + 1 :]], history)
 
+    def with_config(self, settings: Mapping[str, Any], created: str) -> "Image":
+        """This image with another entrypoint, variables, labels and so on."""
+        return self._with(self.layers, self._history(), config=settings, created=created)
 
-def digest_of(content: bytes) -> str:
-    return "sha256:" + hashlib.sha256(content).hexdigest()
+    def manifest(self, *, packed: bool = True) -> tuple[Blob, list[Blob]]:
+        """The manifest, and the blobs that it lists: first the config, and then each layer.
 
+        It is Docker's kind where that can list the layers, since some services refuse OCI's.
+        """
+        layers = [layer.packed() if packed else layer.plain for layer in self.layers]
+        is_dockers = all(blob.media_type == GZIP for blob in layers)
+        config = Blob.of(self.config, _DOCKER_CONFIG if is_dockers else _OCI_CONFIG)
+        kind = DOCKER_MANIFEST if is_dockers else OCI_MANIFEST
+        renamed = {"mediaType": _DOCKER_LAYER} if is_dockers else {}
+        document = {
+            "schemaVersion": 2,
+            "mediaType": kind,
+            "config": config.descriptor,
+            "layers": [blob.descriptor | renamed for blob in layers],
+        }
+        return Blob.of_json(document, kind), [config, *layers]
 
-class Hashed:
-    """A stream that can tell its digest, however much of it has been read."""
+    def _history(self) -> list[dict[str, Any]]:
+        """An engine refuses a history that does not have one step for each layer."""
+        history = json.loads(self.config).get("history") or []
+        is_whole = sum(not step.get("empty_layer") for step in history) == len(self.layers)
+        return history if is_whole else [{"created": FIXED_DATE} for _ in self.layers]
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._seen = stream, hashlib.sha256()
-
-    def read(self, size: int) -> bytes:
-        cancel.checkpoint()
-        self._seen.update(data := self._stream.read(size))
-        return data
-
-    def digest(self) -> str:
-        while self.read(CHUNK):
-            pass
-        return f"sha256:{self._seen.hexdigest()}"
-
-
-def copy(source: IO[bytes], write: Callable[[bytes], object]) -> str:
-    """Copy a stream, and return its digest."""
-    seen = hashlib.sha256()
-    while chunk := source.read(CHUNK):
-        cancel.checkpoint()
-        seen.update(chunk)
-        write(chunk)
-    return f"sha256:{seen.hexdigest()}"
+    def _with(
+        self, layers: Sequence[Layer], history: Sequence[object], **changes: object
+    ) -> "Image":
+        kept = {key: value for key, value in json.loads(self.config).items() if key in _KEPT}
+        rootfs = {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]}
+        document = kept | changes | {"rootfs": rootfs, "history": history}
+        return Image(json.dumps(document, separators=(",", ":")).encode(), tuple(layers))

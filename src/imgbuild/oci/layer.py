@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from imgbuild.oci.image import CHUNK, digest_of
+from imgbuild.oci.digest import CHUNK, digest_of
 from imgbuild.support import cancel
 
 Chunks = Callable[[], Iterator[bytes]]  # each call starts from the beginning

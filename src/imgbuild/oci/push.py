@@ -9,8 +9,8 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from imgbuild.oci.image import Image
 from imgbuild.oci.layer import Blob, Chunks
-from imgbuild.oci.layered import LayeredImage
 from imgbuild.oci.registry import RawManifest, Registry
 from imgbuild.support import cancel, files
 
@@ -35,7 +35,7 @@ class _Upload(io.RawIOBase):
         return next(filter(None, self._chunks), b"")
 
 
-def push(registry: Registry, image: LayeredImage, say: Callable[[str], object]) -> RawManifest:
+def push(registry: Registry, image: Image, say: Callable[[str], object]) -> RawManifest:
     """Send the blobs that the registry lacks, and then the manifest. No tag is written."""
     registry.start_upload()
     with ThreadPoolExecutor(_WORKERS) as pool:

@@ -15,7 +15,8 @@ import requests
 from imgbuild.errors import BadInput, CellFailed, Unavailable
 from imgbuild.model import AMD64, Platform
 from imgbuild.oci.connection import RETRIED, RETRY, Connection
-from imgbuild.oci.image import Image, digest_of, entry_for
+from imgbuild.oci.description import Description, entry_for
+from imgbuild.oci.digest import digest_of
 from imgbuild.oci.logins import split_name
 from imgbuild.support import cancel
 
@@ -93,7 +94,7 @@ class Registry:
             raise BadInput(f"'{name}' is not a repository", "Write one like example.com/team/ml.")
         self.connection = Connection(self.host, self.path)
         self._manifests: dict[str, RawManifest] = {}  # by digest: Docker Hub counts each GET
-        self._images: dict[str, Image] = {}
+        self._images: dict[str, Description] = {}
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -176,13 +177,13 @@ class Registry:
                 return self.image_manifest(entry["digest"], platform)
         return manifest if "config" in manifest else None
 
-    def image(self, manifest: dict[str, Any]) -> Image:
+    def image(self, manifest: dict[str, Any]) -> Description:
         if "image" not in manifest["config"]["mediaType"]:
-            return Image.parse({})  # a signature, chart or other artefact
+            return Description.parse({})  # a signature, chart or other artefact
         digest = manifest["config"]["digest"]
         if digest not in self._images:
             with self.blob(digest) as stream:
-                self._images[digest] = Image.parse(json.loads(stream.read(_MAX_CONFIG)))
+                self._images[digest] = Description.parse(json.loads(stream.read(_MAX_CONFIG)))
         return self._images[digest]
 
     def labels(self, reference: str, platform: Platform = AMD64) -> dict[str, str]:

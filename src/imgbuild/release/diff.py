@@ -16,7 +16,7 @@ from imgbuild.errors import BadInput, Halt, ImgbuildError
 from imgbuild.layers.contents import Records
 from imgbuild.manifest import Manifest
 from imgbuild.model import Component, Diff, Platform, Support
-from imgbuild.oci.image import Image
+from imgbuild.oci.description import Description
 from imgbuild.oci.logins import split_name
 from imgbuild.oci.registry import Registry
 from imgbuild.release import tags
@@ -24,18 +24,18 @@ from imgbuild.scan import contents
 from imgbuild.seal import layer as seal
 from imgbuild.support.cache import Lease
 from imgbuild.verdict.installed.assess import assess
-from imgbuild.verdict.judge import Demands
+from imgbuild.verdict.per_gpu import Demands
 
 
 @dataclass(frozen=True)
 class Described:
-    image: Image
+    image: Description
     components: Sequence[Component]
     archs: Mapping[str, Support]
     packed: Mapping[str, int] | None  # each layer's size, if a registry has the image
 
 
-def _sealed(image: Image, whole: Callable[[], Manifest | None]) -> Manifest | None:
+def _sealed(image: Description, whole: Callable[[], Manifest | None]) -> Manifest | None:
     """Before imgbuild 0.4, only the file in the small last layer listed the packages."""
     sealed = manifest.from_labels(image.labels)
     if not sealed or (sealed.fingerprint and not seal.is_intact(image, sealed)):
@@ -46,7 +46,7 @@ def _sealed(image: Image, whole: Callable[[], Manifest | None]) -> Manifest | No
 
 def _remote(
     registry: Registry, reference: str, platform: Platform
-) -> tuple[Image, dict[str, int]] | None:
+) -> tuple[Description, dict[str, int]] | None:
     if not (found := registry.image_manifest(reference, platform)):
         return None
     image, sizes = registry.image(found), (layer["size"] for layer in found["layers"])

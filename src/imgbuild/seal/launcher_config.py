@@ -13,9 +13,9 @@ from imgbuild.seal.decision_table import decision_table
 from imgbuild.verdict.code import assemblers
 from imgbuild.verdict.installed.assess import Audit
 from imgbuild.verdict.installed.stack_checks import find_ptxas
-from imgbuild.verdict.judge import worst
-from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.needs import extends
+from imgbuild.verdict.per_gpu import worst
+from imgbuild.verdict.per_package import JudgedPackage
 
 _EVERY_ARCH = (*tables.ARCHS, *tables.LATER_ARCHS)
 # Other names with an underscore are plug-ins, such as libcufile_rdma for hosts with InfiniBand.
@@ -91,7 +91,7 @@ def _named(wanted: Requirements, lock: Lock) -> list[dict[str, Any]]:
     ]
 
 
-def _uses_cuda(package: Judged) -> bool:
+def _uses_cuda(package: JudgedPackage) -> bool:
     """A package with no device code may still extend a framework, or call the driver."""
     needs = package.needs
     return bool(needs.cuda or any(DRIVER in lib.needed for lib in needs.loadable)) or any(
@@ -99,7 +99,7 @@ def _uses_cuda(package: Judged) -> bool:
     )
 
 
-def _package(package: Judged, optional: tuple[str, ...]) -> dict[str, Any]:
+def _package(package: JudgedPackage, optional: tuple[str, ...]) -> dict[str, Any]:
     entry, code = package.entry, package.code
     verdicts = {arch: code.judge(arch).verdict for arch in _EVERY_ARCH} if code else {}
     loadable = package.needs.loadable

@@ -16,8 +16,8 @@ from imgbuild.layers.stored import Blobs
 from imgbuild.lock.lockfile import Lock
 from imgbuild.manifest import Manifest
 from imgbuild.model import Cell, now
+from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
-from imgbuild.oci.layered import LayeredImage
 from imgbuild.reference import tables
 from imgbuild.render.archive import tar_bytes
 from imgbuild.scan.sizes import by_package
@@ -37,15 +37,13 @@ class Seal:
     files: dict[str, bytes]
     settings: Mapping[str, Any]  # the sealed image's entrypoint, variables, labels and so on
 
-    def put_on(self, image: LayeredImage, blobs: Blobs) -> LayeredImage:
+    def put_on(self, image: Image, blobs: Blobs) -> Image:
         tar = tar_bytes({path.lstrip("/"): data for path, data in self.files.items()})
         created = now()
-        return image.append(blobs.pack([tar]), "seal", created).with_settings(
-            self.settings, created
-        )
+        return image.append(blobs.pack([tar]), "seal", created).with_config(self.settings, created)
 
 
-def _fingerprint(layers: Sequence[str], image: Image, labels: Mapping[str, str]) -> str:
+def _fingerprint(layers: Sequence[str], image: Description, labels: Mapping[str, str]) -> str:
     """A hash of all that decides what a container does. Podman's own label is left out."""
     ours = {k: v for k, v in labels.items() if k not in (manifest.LABEL, "io.buildah.version")}
     start = [image.config.get(key) or None for key in ("Entrypoint", "Cmd", "User", "WorkingDir")]
@@ -53,7 +51,7 @@ def _fingerprint(layers: Sequence[str], image: Image, labels: Mapping[str, str])
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def is_intact(image: Image, sealed: Manifest) -> bool:
+def is_intact(image: Description, sealed: Manifest) -> bool:
     """False for an image that was built FROM a sealed one, and so inherited its manifest."""
     return sealed.fingerprint == _fingerprint(image.layers[:-1], image, image.labels)
 
@@ -79,7 +77,7 @@ def read(containers: Containers, image: EngineImage, cell_id: str) -> Manifest:
         return (file and manifest.parse(file.read())) or sealed
 
 
-def make(inputs: BuildInputs, lock: Lock, image: Image, audit: Audit) -> Seal:
+def make(inputs: BuildInputs, lock: Lock, image: Description, audit: Audit) -> Seal:
     cell, version = inputs.cell, lock.resolved or inputs.cell.requirements.version
     assessment, components = audit.assessment, audit.components
     launcher = launcher_config.launcher(cell, lock, audit)

@@ -5,11 +5,11 @@ from typing import Any
 
 from imgbuild import frameworks
 from imgbuild.model import NO_RELEASE, RELEASE, Cell
-from imgbuild.oci.image import Image
+from imgbuild.oci.description import Description
 from imgbuild.render.dockerfile import DEFAULT_COMMAND, LAUNCHER, by_use_of_release
 
 
-def finished(cell: Cell, image: Image) -> Image:
+def finished(cell: Cell, image: Description) -> Description:
     """The image with the launcher in front, and with what the row had to leave until now."""
     if not cell.config.dockerfile:
         return image
@@ -30,7 +30,7 @@ def finished(cell: Cell, image: Image) -> Image:
     return replace(image, config=config)
 
 
-def as_shipped(cell: Cell, image: Image) -> Cell:
+def as_shipped(cell: Cell, image: Description) -> Cell:
     """The cell, with the way that its sealed image starts in place of the row's."""
     if not cell.config.dockerfile:
         return cell

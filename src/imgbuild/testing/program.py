@@ -10,7 +10,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from imgbuild.oci.image import Image
+from imgbuild.oci.description import Description
 
 Head = Callable[[str], bytes | None]  # a file's first bytes, or None if there is no such file
 
@@ -24,7 +24,7 @@ _SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 _BY_SHELL = re.compile(r"""#!/bin/sh\n'''exec' ["']?([^"'\n]+?)["']? "\$0\"""")
 
 
-def programs_python(image: Image, head: Head) -> str | None:
+def programs_python(image: Description, head: Head) -> str | None:
     """The path of the program's Python in an image, or None if it has none."""
 
     def located(name: str) -> str | None:

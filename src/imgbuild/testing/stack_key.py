@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from imgbuild.oci.image import Image
+from imgbuild.oci.description import Description
 from imgbuild.scan.layers import Contents
 
 # These compile a kernel with the image's own tools, and take most of the tests' time.
@@ -15,7 +15,7 @@ _SYSTEM = re.compile(r"/(opt/(?!imgbuild/(tools|inputs)/)|usr/|etc/|lib|bin/|sbi
 _LOADED_UNASKED = ("sitecustomize", "usercustomize")
 
 
-def stack_key(image: Image, layers: Sequence[Contents]) -> str | None:
+def stack_key(image: Description, layers: Sequence[Contents]) -> str | None:
     """A hash of all that those tests depend on, or None if any file could matter."""
     parts: list[object] = [image.env, image.config.get("WorkingDir")]
     others = set[str]()

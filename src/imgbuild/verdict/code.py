@@ -6,10 +6,10 @@ from imgbuild.model import Artifact, Library
 from imgbuild.reference import facts, sonames, tables
 from imgbuild.scan.tree import NOT_ELF
 from imgbuild.support.text import agree, listing, numbers
-from imgbuild.verdict.judge import Code, Judgement
 from imgbuild.verdict.kernels import Bindings, BuiltIn, Compiled, OneOf, is_vendor_decider
 from imgbuild.verdict.needs import Needs, Surroundings
 from imgbuild.verdict.parts import Parts, cuda_in_name
+from imgbuild.verdict.per_gpu import Code, GpuVerdict
 
 _FEW = 8  # fatbins: a package that calls NVRTC and has no more than this compiles the rest
 
@@ -105,7 +105,7 @@ def _compiled(package: Artifact, needs: Needs, around: Surroundings) -> Code:
     if release := around.nvrtc(name):
         return Compiled("NVRTC", [release], oldest, takes_ptx=takes_ptx)
     possible = [each for each in tables.TOOLKITS if agree(each, sonames.major(name))]
-    doubt = Judgement(
+    doubt = GpuVerdict(
         verdict="unknown",
         why=("the NVRTC that is installed beside it decides",),
         fix="Audit the environment or image that holds both.",
@@ -149,5 +149,5 @@ def of_package(
         if parts.cudas
         else "Try it on that GPU. If it works there, name it under `optional`."
     )
-    doubt = Judgement(verdict="unknown", why=(parts.doubt,), fix=fix) if parts.doubt else None
+    doubt = GpuVerdict(verdict="unknown", why=(parts.doubt,), fix=fix) if parts.doubt else None
     return OneOf(options, doubt)

@@ -9,10 +9,10 @@ from imgbuild.model import Artifact, Assessment, Basis, Finding, LeaveOut, Sever
 from imgbuild.reference import facts, sonames
 from imgbuild.support.text import listing
 from imgbuild.verdict import needs, parts, problems, required, together
-from imgbuild.verdict.judge import Demands, no_gpus
-from imgbuild.verdict.judging import Judged
 from imgbuild.verdict.needs import Surroundings
 from imgbuild.verdict.parts import Parts
+from imgbuild.verdict.per_gpu import Demands, no_gpus
+from imgbuild.verdict.per_package import JudgedPackage
 
 
 def is_for_cuda(soname: str) -> bool:
@@ -27,14 +27,14 @@ def judge(
     around: Surroundings,
     demands: Demands,
     basis: Basis,
-) -> tuple[Assessment, list[Judged]]:
+) -> tuple[Assessment, list[JudgedPackage]]:
     bundled = required.dependencies_of(ours, others) - demands.required
     relied_on = required.dependencies_of((e for e in others if e.name in demands.required), others)
     every = []
     for entry in (
         entry for entry in others if entry.source == "pypi" and entry.name not in bundled
     ):
-        each = Judged(entry=entry, code=None, required=entry.name in demands.required)
+        each = JudgedPackage(entry=entry, code=None, required=entry.name in demands.required)
         if entry.name not in demands.optional:
             severity: Severity = "error" if each.required or entry.name in relied_on else "warning"
             numpy = around.versions(entry).get("numpy")
@@ -45,7 +45,7 @@ def judge(
     return Assessment(archs=no_gpus(basis), findings=tuple(findings)), every
 
 
-def _loading(each: Judged, around: Surroundings) -> Iterator[Finding]:
+def _loading(each: JudgedPackage, around: Surroundings) -> Iterator[Finding]:
     """Device code in a library that the package opens by choice does not stop it from loading."""
     entry, known = each.entry, facts.of(each.entry.name, each.entry.version)
     if known.libraries_are_optional:

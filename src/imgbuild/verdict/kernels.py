@@ -10,7 +10,7 @@ from imgbuild.model import Finding, Library, Verdict
 from imgbuild.reference import sonames, tables
 from imgbuild.reference.cards import label
 from imgbuild.support.text import listing, numbers
-from imgbuild.verdict.judge import Code, Judgement
+from imgbuild.verdict.per_gpu import Code, GpuVerdict
 from imgbuild.verdict.rule import WORST_FIRST, describe, generations, reach
 
 _CUBLAS = re.compile(r"libcublas(-[0-9a-f]+)?\.so")
@@ -37,7 +37,7 @@ def _with_driver(
     why: Sequence[str],
     ptx: Iterable[tuple[str, str]] = (),
     compressed: Iterable[str] = (),
-) -> Judgement:
+) -> GpuVerdict:
     """The oldest driver is the highest of CUDA's floor, the GPU's first, and its code's needs."""
     gpu = tables.gpu(arch)
     needs = [(cuda and tables.driver_floor(cuda), f"CUDA {cuda}")]
@@ -47,12 +47,12 @@ def _with_driver(
     needs += [(tables.ZSTD_DRIVER, f"the zstd compression in {name}") for name in compressed]
     known = [(driver, reason) for driver, reason in needs if driver]
     if len(known) < len(needs):
-        return Judgement(verdict=verdict, why=tuple(why))
+        return GpuVerdict(verdict=verdict, why=tuple(why))
     driver, reason = max(known, key=lambda need: numbers(need[0]))
     if gpu.last_driver and numbers(driver)[0] > gpu.last_driver:
         ended = f"{reason} needs driver {driver}; {gpu.family}'s last is {gpu.last_driver}"
-        return Judgement(verdict="unsupported", why=(ended,))
-    return Judgement(verdict=verdict, min_driver=driver, why=tuple(why), driver_why=reason)
+        return GpuVerdict(verdict="unsupported", why=(ended,))
+    return GpuVerdict(verdict=verdict, min_driver=driver, why=tuple(why), driver_why=reason)
 
 
 class BuiltIn(Code):
@@ -76,7 +76,7 @@ class BuiltIn(Code):
         self.others = [library for library in coded if not is_vendor_decider(library)]
         self.accelerators = accelerators
 
-    def _judge(self, arch: str) -> Judgement:
+    def _judge(self, arch: str) -> GpuVerdict:
         gpu = tables.gpu(arch)
         reached = [
             (lib, reach(lib.main, arch, ptx_counts=not is_cudnn(lib))) for lib in self.deciders
@@ -86,7 +86,7 @@ class BuiltIn(Code):
             verdicts.append("unknown")
         verdict: Verdict = min(verdicts, key=WORST_FIRST.index) if verdicts else "unsupported"
         if verdict == "unknown":
-            return Judgement(verdict=verdict, why=self.gaps)
+            return GpuVerdict(verdict=verdict, why=self.gaps)
         why = [_explain(lib, arch) for lib, found in reached if found.verdict == verdict][:2]
         if self.cuda and gpu.dropped_by(self.cuda):
             verdict = "unsupported"
@@ -94,7 +94,7 @@ class BuiltIn(Code):
         if verdict == "jit" and (failure := self._known_failure(arch)):
             verdict, why = "unsupported", [failure.reason, failure.source]
         if verdict == "unsupported":
-            return Judgement(verdict=verdict, why=tuple(why) or ("it holds no GPU code",))
+            return GpuVerdict(verdict=verdict, why=tuple(why) or ("it holds no GPU code",))
         ptx = (
             (isa, library.name)
             for library in self.deciders
@@ -164,14 +164,14 @@ class Compiled(Code):
         self.takes_ptx = takes_ptx
         self.tool, self.releases, self.oldest = tool, sorted(releases, key=numbers), oldest
 
-    def _judge(self, arch: str) -> Judgement:
+    def _judge(self, arch: str) -> GpuVerdict:
         gpu, number = tables.gpu(arch), tables.number(arch)
         if self.oldest and number < tables.number(self.oldest[0]):
             refusal = f"it compiles only for {self.oldest[0]} and later"
-            return Judgement(verdict="unsupported", why=(refusal, self.oldest[1]))
+            return GpuVerdict(verdict="unsupported", why=(refusal, self.oldest[1]))
         uses = f"it compiles with the {self.tool} of CUDA {listing(self.releases)}"
         if not gpu.first and arch not in tables.ARCHS:
-            return Judgement(verdict="unknown", why=(uses,), fix="Try it on that GPU.")
+            return GpuVerdict(verdict="unknown", why=(uses,), fix="Try it on that GPU.")
         if release := next(filter(gpu.compiled_by, self.releases), None):
             toolkit = tables.TOOLKITS.get(release) if self.takes_ptx else None
             ptx = (
@@ -182,7 +182,7 @@ class Compiled(Code):
             return replace(found, instead_of_driver=older) if ptx else found
         is_dropped = gpu.dropped_by(self.releases[0])
         known = f"until CUDA {gpu.last}" if is_dropped else f"from CUDA {gpu.first}"
-        return Judgement(verdict="unsupported", why=(uses, f"{arch} is known {known}"))
+        return GpuVerdict(verdict="unsupported", why=(uses, f"{arch} is known {known}"))
 
 
 class Bindings(Code):
@@ -192,17 +192,17 @@ class Bindings(Code):
         super().__init__()
         self.cuda = cuda
 
-    def _judge(self, arch: str) -> Judgement:
+    def _judge(self, arch: str) -> GpuVerdict:
         why = [f"it calls CUDA {self.cuda}"]
         if tables.gpu(arch).dropped_by(self.cuda):
-            return Judgement(verdict="unsupported", why=(*why, f"which has dropped {arch}"))
+            return GpuVerdict(verdict="unsupported", why=(*why, f"which has dropped {arch}"))
         return _with_driver("native", arch, self.cuda, why)
 
 
 class OneOf(Code):
     """Several builds, of which the best for the GPU runs. With a `doubt`, any of them may."""
 
-    def __init__(self, options: Sequence[Code], doubt: Judgement | None = None) -> None:
+    def __init__(self, options: Sequence[Code], doubt: GpuVerdict | None = None) -> None:
         super().__init__()
         self.options, self.doubt = options, doubt
 
@@ -213,7 +213,7 @@ class OneOf(Code):
 
         return min(self.options, key=rank)
 
-    def _judge(self, arch: str) -> Judgement:
+    def _judge(self, arch: str) -> GpuVerdict:
         every = [option.judge(arch) for option in self.options]
         if self.doubt and len({each.verdict for each in every}) > 1:
             against = min(every, key=lambda each: WORST_FIRST.index(each.verdict))

@@ -10,7 +10,7 @@ from imgbuild.frameworks import ALL as FRAMEWORKS
 from imgbuild.model import Artifact, Requirements, Targets
 from imgbuild.reference import facts
 from imgbuild.verdict import code, parts
-from imgbuild.verdict.judge import Demands
+from imgbuild.verdict.per_gpu import Demands
 
 requirement = cache(Requirement)
 

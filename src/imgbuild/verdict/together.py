@@ -12,7 +12,7 @@ from imgbuild.model import AddPackage, Artifact, Finding, LeaveOut, SetCudnn, Se
 from imgbuild.reference import facts, sonames, tables
 from imgbuild.support import sets
 from imgbuild.support.text import listing, numbers
-from imgbuild.verdict.judge import Demands, cudnn_fits
+from imgbuild.verdict.per_gpu import Demands, cudnn_fits
 from imgbuild.verdict.problems import subject
 from imgbuild.verdict.required import requirement
 

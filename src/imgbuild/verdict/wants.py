@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from imgbuild.model import Artifact, Library
 from imgbuild.reference import facts, sonames
 from imgbuild.support.text import numbers
-from imgbuild.verdict.judge import Demands
 from imgbuild.verdict.needs import Needs, Surroundings, linked_cuda
+from imgbuild.verdict.per_gpu import Demands
 
 
 def names(package: Artifact) -> Iterator[str]:

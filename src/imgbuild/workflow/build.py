@@ -15,7 +15,7 @@ from imgbuild.build.backend import Backend, Job
 from imgbuild.build.bases import Bases, check_runs
 from imgbuild.build.choice import Name, choose
 from imgbuild.build.inputs import BuildInputs, debian_hash, debian_on_offer, inputs_of
-from imgbuild.build.side import SideBuilds, unfinished_name
+from imgbuild.build.steps import StepRunner, unfinished_name
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.gpus import gpu_offer
@@ -23,7 +23,7 @@ from imgbuild.engine.load import load
 from imgbuild.engine.transfer import pull, whole
 from imgbuild.errors import BadInput, Halt, Unavailable
 from imgbuild.model import Cell, CellResult, Component, Finding, ImageRef, now
-from imgbuild.oci.layered import LayeredImage
+from imgbuild.oci.image import Image
 from imgbuild.release import tags
 from imgbuild.render import folder, host
 from imgbuild.render.context import Context
@@ -175,8 +175,8 @@ class Builder:
                 cell, context, lease, inputs.override, compression=compression, anew=anew
             )
             with watched(engine, self.workspace, cell, log, self.progress) as listen:
-                side = SideBuilds(backend, job, writer.blobs, listen, self.workspace.key)
-                assembly = Assembly(side, writer, say)
+                runner = StepRunner(backend, job, writer.blobs, listen, self.workspace.key)
+                assembly = Assembly(runner, writer, say)
                 baked = self._baked(engine, inputs) if self.options.adopt else None
                 has_misread = partial(self.preparer.has_misread, cell)
                 with _unsealed(engine, assembly, inputs, baked, has_misread) as (
@@ -281,21 +281,21 @@ def _unsealed(
     inputs: BuildInputs,
     baked: EngineImage | None,
     has_misread: Callable[[list[str]], bool],
-) -> Iterator[tuple[EngineImage, LayeredImage, int]]:
+) -> Iterator[tuple[EngineImage, Image, int]]:
     """Build the image to audit. Yields it in the engine, and as data.
 
     The number is how many of its last layers the user's own steps have added.
     """
-    side, cell, config = assembly.side, inputs.cell, inputs.cell.config
+    runner, cell, config = assembly.runner, inputs.cell, inputs.cell.config
     of_runs = len(config.run) + bool(config.volumes and config.user)  # the template's last layers
     if baked:
-        yield baked, taken.built_on(assembly.base(), engine, baked, side.blobs), of_runs
+        yield baked, taken.built_on(assembly.base(), engine, baked, runner.blobs), of_runs
         return
-    with side.built(engine, replace(side.job, parent=assembly.run())) as start:
-        if not (dockerfile := side.job.context.own):
+    with runner.built(engine, replace(runner.job, parent=assembly.run())) as start:
+        if not (dockerfile := runner.job.context.own):
             yield start, assembly.take(start), of_runs
             return
-        with own.built_on(start, engine, side, inputs, _secrets(cell), has_misread) as image:
+        with own.built_on(start, engine, runner, inputs, _secrets(cell), has_misread) as image:
             added = image.layers[len(start.layers) :]
             held = taken.held_digests(engine, assembly.layered.by_diff_id)
             # before any of them reaches the cache

@@ -7,7 +7,7 @@ from functools import partial
 
 from imgbuild.build import taken
 from imgbuild.build.inputs import BuildInputs
-from imgbuild.build.side import unfinished_name
+from imgbuild.build.steps import unfinished_name
 from imgbuild.engine.client import Engine
 from imgbuild.engine.load import load
 from imgbuild.errors import CellFailed, Unavailable

@@ -11,14 +11,14 @@ from imgbuild.scan.elf import DRIVER
 from imgbuild.scan.loader import Loader
 from imgbuild.scan.tree import Tree
 from imgbuild.support.text import did_you_mean
-from imgbuild.verdict import code, cpu_image, glibc, judging, together
+from imgbuild.verdict import code, cpu_image, glibc, per_package, together
 from imgbuild.verdict.entries import LOOSE, entries
 from imgbuild.verdict.installed.in_tree import InTree
 from imgbuild.verdict.installed.stack import FoundStack
 from imgbuild.verdict.installed.stack_checks import check_stack
 from imgbuild.verdict.installed.system_checks import check_system
-from imgbuild.verdict.judge import Demands, platform_findings
-from imgbuild.verdict.judging import Judged
+from imgbuild.verdict.per_gpu import Demands, platform_findings
+from imgbuild.verdict.per_package import JudgedPackage
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Audit:
     assessment: Assessment
     tree: Tree
     stacks: list[FoundStack]
-    packages: list[Judged]
+    packages: list[JudgedPackage]
     components: tuple[Component, ...] = ()  # for the SBOM; only a build's audit lists them
 
     def stack_of(self, framework: str) -> FoundStack | None:
@@ -53,7 +53,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     if demands.cpu:
         return _for_cpu(loader, stacks, every, subject, demands)
     findings: list[Finding] = []
-    deciding: list[Judged] = []
+    deciding: list[JudgedPackage] = []
     around = InTree(loader, stacks)
     others = [entry for entry in every[len(stacks) :] if not sonames.is_toolkit_wheel(entry.name)]
     for stack in stacks:
@@ -65,7 +65,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         essential = bool(intent) or not any(
             other.code.deciders for other in stacks if other is not stack
         )
-        judged = judging.framework(stack.entry, stack.code, stack.subject, demands)
+        judged = per_package.framework(stack.entry, stack.code, stack.subject, demands)
         checked = list(check_stack(stack, demands.archs, essential=essential))
         loaded = list(stack.loaded.values())
         checked += around.glibc.findings(stack.subject, loaded, "error")
@@ -80,7 +80,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         others = [replace(e, name=subject) if e.name == LOOSE else e for e in others]
     cudas = (each.entry.built_for.cuda for each in deciding)
     cuda = next(filter(None, cudas), intent.cuda if intent else None)
-    assessment, packages = judging.judge(deciding, others, around, demands, "measured", cuda)
+    assessment, packages = per_package.judge(deciding, others, around, demands, "measured", cuda)
     if not intent and not any(package.required for package in assessment.packages):
         rest = _without_packages(tree, subject, demands, others, has_stack=bool(stacks))
         assessment = replace(
@@ -167,7 +167,7 @@ def _unknown(subject: str, why: tuple[str, ...]) -> Finding:
     return Finding("unknown-build", "error", f"which GPUs {subject} serves is unknown", fix, why)
 
 
-def _all_unknown(packages: list[Judged]) -> Iterator[Finding]:
+def _all_unknown(packages: list[JudgedPackage]) -> Iterator[Finding]:
     """An audit with no targets must still fail on a package whose verdicts are all unknown."""
     for each in packages:
         if each.required and each.code:
@@ -177,7 +177,7 @@ def _all_unknown(packages: list[Judged]) -> Iterator[Finding]:
                 yield replace(_unknown(each.entry.name, doubts[0]), package=each.entry.name)
 
 
-def _compiler(loader: Loader, packages: list[Judged]) -> Iterator[Finding]:
+def _compiler(loader: Loader, packages: list[JudgedPackage]) -> Iterator[Finding]:
     env = loader.tree.env
     folders = env.get("PATH", "/usr/bin").split(":")
     places = (f"{folder}/{name}" for folder in folders for name in ("gcc", "cc", "clang"))

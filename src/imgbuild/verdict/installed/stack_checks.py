@@ -8,7 +8,7 @@ from imgbuild.reference import sonames, tables
 from imgbuild.scan.tree import NULL_DRIVER
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.installed.stack import FoundStack
-from imgbuild.verdict.judge import cudnn_fits
+from imgbuild.verdict.per_gpu import cudnn_fits
 
 
 def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -> Iterator[Finding]:

@@ -9,12 +9,12 @@ from imgbuild.reference.cards import label
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict import code as codes
 from imgbuild.verdict import glibc, needs, parts, problems, required, together, wants
-from imgbuild.verdict.judge import Code, Demands, unknown, worst
 from imgbuild.verdict.needs import Needs, Surroundings
+from imgbuild.verdict.per_gpu import Code, Demands, unknown, worst
 
 
 @dataclass(kw_only=True)
-class Judged:
+class JudgedPackage:
     entry: Artifact
     code: Code | None  # None for a package that uses no GPU
     needs: Needs = field(default_factory=Needs)
@@ -25,23 +25,23 @@ class Judged:
     findings: list[Finding] = field(default_factory=list)
 
 
-def framework(entry: Artifact, code: Code, subject: str, targets: Targets) -> Judged:
+def framework(entry: Artifact, code: Code, subject: str, targets: Targets) -> JudgedPackage:
     """Judge the image's own framework. The caller checks that its CUDA libraries are there."""
     wanted = Needs(opened=dict.fromkeys(entry.needs, "found"))
     findings = code.findings(subject, targets)
-    return Judged(
+    return JudgedPackage(
         entry=entry, code=code, needs=wanted, required=True, bundled=True, findings=findings
     )
 
 
 def judge(
-    frameworks: Sequence[Judged],
+    frameworks: Sequence[JudgedPackage],
     others: Sequence[Artifact],
     around: Surroundings,
     demands: Demands,
     basis: Basis,
     cuda: str | None,
-) -> tuple[Assessment, list[Judged]]:
+) -> tuple[Assessment, list[JudgedPackage]]:
     """Return the verdicts on the whole, and each package as it was judged.
 
     `cuda` is the framework's. If there is no framework and no GPU package is required, all are.
@@ -106,17 +106,17 @@ def _severity(is_fatal: bool) -> Severity:
 
 def _read(
     entry: Artifact, around: Surroundings, demands: Demands, cuda: str | None, *, implied: bool
-) -> Judged:
+) -> JudgedPackage:
     names = {entry.name, entry.framework}
     named = bool(names & demands.required) and not names & demands.optional
     if facts.of(entry.name, entry.version).libraries_are_optional:
-        return Judged(entry=entry, code=None, required=named)
+        return JudgedPackage(entry=entry, code=None, required=named)
     split = parts.split(entry, cuda)
     compiles = codes.compiles(entry)
     if entry.source != "pypi" and not (split.mains or split.cudas):
-        return Judged(entry=entry, code=None)  # the system's own files
+        return JudgedPackage(entry=entry, code=None)  # the system's own files
     wanted = needs.read(entry, split, around, cuda, named=named, compiles=compiles)
-    return Judged(
+    return JudgedPackage(
         entry=entry,
         code=codes.of_package(entry, split, wanted, around, named=named or not around.installed),
         needs=wanted,
@@ -127,7 +127,7 @@ def _read(
 
 
 def _findings(
-    each: Judged, around: Surroundings, demands: Demands, cuda: str | None
+    each: JudgedPackage, around: Surroundings, demands: Demands, cuda: str | None
 ) -> Iterator[Finding]:
     entry, who = each.entry, problems.subject(each.entry)
     optional = entry.name in demands.optional or (entry.source == "files" and not each.required)
@@ -158,7 +158,7 @@ def _findings(
             )
 
 
-def _as_accelerator(each: Judged, cuda: str | None) -> Iterator[Finding]:
+def _as_accelerator(each: JudgedPackage, cuda: str | None) -> Iterator[Finding]:
     """Beside a dependency for many GPUs, one for a generation or two is not used on the others."""
     mains = parts.split(each.entry, cuda).mains
     for finding in each.findings:
@@ -167,8 +167,8 @@ def _as_accelerator(each: Judged, cuda: str | None) -> Iterator[Finding]:
 
 
 def _beside(
-    each: Judged,
-    every: Sequence[Judged],
+    each: JudgedPackage,
+    every: Sequence[JudgedPackage],
     around: Surroundings,
     demands: Demands,
     is_relied_on: bool,
@@ -193,7 +193,7 @@ def _beside(
 
 def _without_wanted_libraries(
     entries: Sequence[Artifact],
-    judged: Sequence[Judged],
+    judged: Sequence[JudgedPackage],
     around: Surroundings,
     demands: Demands,
     cuda: str | None,
@@ -201,7 +201,7 @@ def _without_wanted_libraries(
     by_name = {each.entry.name: each for each in judged}
     for entry in entries:
         if facts.of(entry.name, entry.version).wants and entry.name not in demands.optional:
-            each = by_name.get(entry.name) or Judged(entry=entry, code=None)
+            each = by_name.get(entry.name) or JudgedPackage(entry=entry, code=None)
             is_required = each.required or entry.name in demands.required
             severity = _severity(is_required and around.is_whole)
             absent = dict.fromkeys(wants.absent(entry, each.needs, around, demands), severity)
@@ -210,7 +210,10 @@ def _without_wanted_libraries(
 
 
 def _without_gpu_code(
-    entries: Sequence[Artifact], every: Sequence[Judged], around: Surroundings, demands: Demands
+    entries: Sequence[Artifact],
+    every: Sequence[JudgedPackage],
+    around: Surroundings,
+    demands: Demands,
 ) -> Iterator[Finding]:
     """The packages that make their kernels with nvcc, and those that are CPU builds."""
     coded = {

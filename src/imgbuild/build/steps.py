@@ -13,8 +13,8 @@ from imgbuild.build.events import Listener
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.layers.stored import DIFF_ID, Blobs
+from imgbuild.oci.image import Image
 from imgbuild.oci.layer import Layer, chunks_of
-from imgbuild.oci.layered import LayeredImage
 from imgbuild.render.plan import Step
 from imgbuild.support.once import Once
 
@@ -28,7 +28,7 @@ def unfinished_name(owner: str, purpose: str) -> str:
 
 
 @dataclass(frozen=True)
-class SideBuilds:
+class StepRunner:
     backend: Backend
     job: Job  # of the image's last layers, on its base
     blobs: Blobs
@@ -55,7 +55,7 @@ class SideBuilds:
     ) -> AbstractContextManager[EngineImage]:
         return self.built(engine, replace(self.job, parent=parent, side=tuple(steps), more=more))
 
-    def layer(self, step: Step | None, base: LayeredImage) -> Layer:
+    def layer(self, step: Step | None, base: Image) -> Layer:
         """The layer that a step makes on the bare base, or with no step that of `cuda_from`.
 
         No layer of ours touches the same files, so it can go anywhere among them.

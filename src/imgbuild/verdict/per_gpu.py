@@ -31,7 +31,7 @@ class Demands(Targets):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judgement:
+class GpuVerdict:
     verdict: Verdict
     min_driver: str | None = None
     why: tuple[str, ...] = ()
@@ -44,16 +44,16 @@ class Code(ABC):
     """How a package gets its kernels."""
 
     def __init__(self) -> None:
-        self._judged: dict[str, Judgement] = {}
+        self._judged: dict[str, GpuVerdict] = {}
 
     @abstractmethod
-    def _judge(self, arch: str) -> Judgement: ...
+    def _judge(self, arch: str) -> GpuVerdict: ...
 
     def side_warnings(self, subject: str, arch: str, driver: str | None) -> Iterable[Finding]:
         """Warnings about the libraries that have no part in the verdict on a served GPU."""
         return ()
 
-    def judge(self, arch: str) -> Judgement:
+    def judge(self, arch: str) -> GpuVerdict:
         if arch not in self._judged:
             self._judged[arch] = self._judge(arch)
         return self._judged[arch]
@@ -116,7 +116,7 @@ def platform_findings(subject: str, platform: Platform, demands: Demands) -> Ite
         )
 
 
-def _not_native(subject: str, arch: str, gpu: str, found: Judgement, allow_jit: bool) -> Finding:
+def _not_native(subject: str, arch: str, gpu: str, found: GpuVerdict, allow_jit: bool) -> Finding:
     if found.verdict == "unknown":
         message = f"whether {subject} runs on {gpu} is unknown"
         return Finding("unknown-build", "error", message, found.fix, found.why, arch)
@@ -142,7 +142,7 @@ def _not_native(subject: str, arch: str, gpu: str, found: Judgement, allow_jit: 
 
 
 def _driver_findings(
-    subject: str, arch: str, gpu: str, found: Judgement, driver: str | None
+    subject: str, arch: str, gpu: str, found: GpuVerdict, driver: str | None
 ) -> Iterable[Finding]:
     last = tables.gpu(arch).last_driver
     if driver and found.min_driver and not tables.driver_meets(driver, found.min_driver):
