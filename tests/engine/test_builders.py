@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from imgbuild.engine.build import cache_records
-from imgbuild.engine.client import Engine
 from support import binaries
 from support.cli import causes, finish, imgbuild, wait_until
 from support.containers import output, saved
@@ -65,7 +63,7 @@ def test_a_password_leaves_no_trace_and_a_shared_layer_is_written_once(
     places = [*saved(client, image), str([done, client.api.history(image)]).encode()]
     places += [p.read_bytes() for p in project.folder.rglob("*") if p.is_file()]
     if builder == "buildkit":
-        places.append(str(cache_records(Engine())).encode())
+        places.append(str(client.df()["BuildCache"]).encode())
         assert output(client, image, ["sh", "-c", "ls /opt/imgbuild/tools 2>&- || true"]) == ""
     assert any(b"private.py" in place for place in places)
     for secret in (PASSWORD, packed[:60]):
@@ -151,24 +149,17 @@ def test_a_library_has_its_own_layer_and_changes_alone(client, project, tmp_path
     assert cells[0]["image"]["id"][7:19] in prune(project)
 
 
-@pytest.mark.on_each_engine
-def test_a_prune_frees_the_layers_of_a_removed_image(client, project, tmp_path, buildkit):
-    size = 7_654_321
-
-    def is_held():
-        if not Engine().has_containerd:  # its records leave an image's layers out of their sizes
-            layers = Path(Engine().info["DockerRootDir"], "overlay2")
-            return any(layers.glob("*/diff/opt/conda/lib/python3.11/site-packages/heavy"))
-        return any(size <= record["Size"] < 1.03 * size for record in cache_records(Engine()))
-
-    binaries.wheel(tmp_path, "heavy", "1", {"heavy/table.bin": os.urandom(size)})
-    with Index(tmp_path) as index:
-        cell = project.rows({"packages": ["heavy"], "index": index.url}).run("build").cell
+def test_a_killed_build_leaves_no_buildx_and_no_copy_of_its_files(project, buildkit):
+    mark = uuid.uuid4().hex
+    project.write({mark: ""}).rows({"copy": {mark: "/"}, "run": [f"echo {mark}-runs; sleep 600"]})
+    build = project.start("build")
+    wait_until(lambda: f"{mark}-runs" in log(project), 300)
+    (copy,) = Path(os.environ["IMGBUILD_CACHE"]).glob("leases/*/*/imgbuild-image/files")
+    build.kill()
+    build.communicate()
+    wait_until(lambda: subprocess.run(["pgrep", "-f", str(copy.parent)]).returncode, 20)
     prune(project)
-    assert is_held()
-    client.images.remove(cell["image"]["tags"][0])
-    prune(project)
-    assert not is_held()
+    assert not copy.exists()
 
 
 def test_buildkit_is_refused_before_any_work_where_there_is_none(project, tmp_path):

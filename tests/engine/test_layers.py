@@ -94,24 +94,6 @@ def test_another_cache_and_repository_give_the_same_blobs(publisher, registry, t
     assert said["cache"]["freed"] > 100 << 20 and said["cache"]["bytes"] == 0
 
 
-def test_a_compiler_is_tried_again_only_after_a_change_that_it_could_see(project, tmp_path):
-    files = {
-        "triton/__init__.py": "__version__ = '3'\ndef jit(f): return f",
-        "triton/language.py": "",
-    }
-    binaries.wheel(tmp_path, "triton", "3", files | {"triton/bin/ptxas": binaries.ptxas("12.4")})
-    with Index(tmp_path) as index:
-        row = {"packages": ["triton"], "index": index.url, "archs": [86], "compiler": False}
-        project.rows(row | {"workdir": "/app", "copy": {"src": "."}})
-
-        def is_tried(files):
-            tests = project.write(files).run("build").cell["tests"]
-            return "not run again" not in next(t for t in tests if t["name"] == "triton")["detail"]
-
-        assert is_tried({"src/app.py": "1"}) and not is_tried({"src/app.py": "2"})
-        assert is_tried({"src/turtle.py": ""}) and is_tried({"src/turtle.py": "# edited"})
-
-
 def test_damaged_bytecode_and_a_damaged_python_are_made_again(client, project, tmp_path):
     """The cache lies in the project, where `copy` must pass over it."""
     cache = project.folder / ".cache/imgbuild"

@@ -7,7 +7,7 @@ import yaml
 
 from imgbuild import catalogue
 from imgbuild.errors import BadInput
-from imgbuild.model import AMD64, ARM64, CellResult, ImageRef, Support
+from imgbuild.model import AMD64, ARM64, CellResult, ImageRef, Published, Support
 from imgbuild.report.tags_page import tags_page
 from imgbuild.spec.expand import load
 from support import binaries
@@ -186,12 +186,13 @@ def test_a_tags_node_affinity_takes_just_the_nodes_that_it_serves():
         return Support(verdict="native", min_driver=driver, basis="measured")
 
     image = ImageRef(tags=("r/x:a-1", "r/x:latest"), digest="sha256:0")
-    shared = {"id": "a-1", "framework": "torch", "version": "1", "status": "passed", "index": image}
+    shared = {"id": "a-1", "framework": "torch", "version": "1", "status": "passed"}
+    shared["published"] = Published(index=image, pull_bytes=3 * 10**9)
     archs = {"sm_75": native("525.60.13"), "sm_86": native("525.60.13"), "sm_120": native("570.26")}
     refused = {"sm_80": Support(verdict="jit", min_driver="550", basis="measured")}
     page = tags_page(
         [
-            CellResult(**shared, archs=archs | refused, pull_bytes=3 * 10**9),
+            CellResult(**shared, archs=archs | refused),
             CellResult(**shared, archs=refused, platform=ARM64, is_cpu=True),
         ]
     )

@@ -80,7 +80,7 @@ class World:
             candidate = decide.Candidate(
                 inputs=inputs,
                 failed=bool(built and not built.passed),
-                in_engine=bool(built),
+                is_here=bool(built),
                 digest=built.digest if there else None,
                 gpu_tested=bool(built and built.gpu_tested),
             )

@@ -18,10 +18,14 @@ from hypothesis import strategies as st
 
 from imgbuild.errors import CellFailed
 from imgbuild.fetch import store
-from imgbuild.layers import bytecode, conda, overlaps, stream
+from imgbuild.layers import bytecode, conda, stream
 from imgbuild.layers.members import members_of
 from imgbuild.render.layout import Place
+from imgbuild.scan.readers import read_path
 from imgbuild.support import cache
+from imgbuild.verdict.entries import entries
+from imgbuild.verdict.per_gpu import Demands
+from imgbuild.verdict.together import overwrites
 from support import binaries
 from support.cli import wait_until
 
@@ -135,17 +139,15 @@ def test_a_wrong_crc(tmp_path, method):
         ("one/__init__.py", False),
     ],
 )
-def test_two_wheels_with_different_files_at_one_path(path, clashes):
-    def claims(crc, *paths):
-        return {f"/opt/conda/{SITE}/{each}": crc for each in paths}
-
-    both = {"one": claims(1, path, "one/a", "one/b"), "two": claims(2, path, "one/c", "one/d")}
-    overlaps.check(both, optional=["two"])
-    if clashes:
-        with pytest.raises(CellFailed, match="one and two have different files"):
-            overlaps.check(both, optional=[])
-    else:
-        overlaps.check(both, optional=[])
+def test_two_wheels_with_different_files_at_one_path(tmp_path, path, clashes):
+    for name, own in (("one", "ab"), ("two", "cd")):
+        files = {f"one/{each}.py": name for each in own} | {path: name}
+        with zipfile.ZipFile(binaries.wheel(tmp_path, name, "1", files)) as wheel:
+            wheel.extractall(tmp_path / "env" / SITE)
+    found = entries(read_path(tmp_path / "env"))
+    assert [f.severity for f in overwrites(found, Demands())] == (["error"] if clashes else [])
+    spared = overwrites(found, Demands(optional=frozenset({"two"})))
+    assert all(finding.severity == "warning" for finding in spared)
 
 
 def add(lease, size):

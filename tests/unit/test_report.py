@@ -39,7 +39,7 @@ RECORD = model.CellResult(
         id="sha256:ab", tags=("example.com/ml:a-2.6.0",), digest="sha256:cd", size=5_000_000_000
     ),
     labels={"note": NASTY},
-    components=(model.Component(kind="npm", name="@a/b", version="1.0.0"),),
+    built=model.Built(components=(model.Component(kind="npm", name="@a/b", version="1.0.0"),)),
     finished="2026-01-02T00:00:00Z",
 )
 

@@ -1,15 +1,16 @@
 """The audit of an image that was just built from a lock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from imgbuild import frameworks
 from imgbuild.audit import locked_packages, own_layers
-from imgbuild.engine.client import EngineImage
-from imgbuild.engine.containers import Containers
+from imgbuild.audit.layers import tree_of
 from imgbuild.errors import CellFailed
+from imgbuild.layers.contents import Records
 from imgbuild.lock.lockfile import Lock, running_nvcc, with_source_names
 from imgbuild.model import Cell, Component, Finding, Stack, Versions
+from imgbuild.oci.image import Image
 from imgbuild.render import host
 from imgbuild.scan import contents
 from imgbuild.scan.tree import NULL_DRIVER, Tree
@@ -19,13 +20,18 @@ from imgbuild.verdict.per_package import JudgedPackage
 from imgbuild.verdict.problems import NOTHING_TO_JUDGE
 from imgbuild.verdict.required import demands
 
-_RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELEASE}\n"]
-
 
 def audit_built(
-    containers: Containers, cell: Cell, lock: Lock, image: EngineImage, tree: Tree, added: set[str]
+    cell: Cell, lock: Lock, image: Image, records: Records, own_count: int, rpms: Sequence[str]
 ) -> Audit:
-    """`added` has the files of the user's own steps, whose GPU code must serve too."""
+    """Judge an image's files, and compare them with its lock.
+
+    The user's own steps made its last `own_count` layers, whose GPU code must serve too. `rpms`
+    has a name and a version for each package that rpm knows of.
+    """
+    layers = records.contents_of(image.described.layers)
+    added = {path for layer in layers[len(layers) - own_count :] for path in layer.sizes}
+    tree = tree_of(image.described, layers)
     wanted = with_source_names(cell.requirements, lock.sources)
     framework, asked = frameworks.ALL[wanted.framework], demands(wanted, cell.targets)
     if added:
@@ -53,7 +59,7 @@ def audit_built(
     elif not audit.stack_of(framework.runtime):
         fix = "Check that `without`, `packages` and your own steps do not remove or replace it."
         raise CellFailed("unknown-build", f"the image of {cell.id} has no {framework.runtime}", fix)
-    components = _components(containers, lock, image, tree)
+    components = _components(cell, lock, tree, rpms)
     findings += locked_packages.findings(wanted, lock, tree, components)
     findings += () if asked.cpu else _uncompiled(lock, audit.packages, asked)
     if cell.config.dockerfile:
@@ -81,16 +87,12 @@ def _uncompiled(lock: Lock, judged: list[JudgedPackage], asked: Demands) -> Iter
             )
 
 
-def _components(
-    containers: Containers, lock: Lock, image: EngineImage, tree: Tree
-) -> tuple[Component, ...]:
-    found = list(contents.components(tree))
-    if all(each.kind != "deb" for each in found):  # only rpm itself reads its database
-        listed = containers.run(image.id, _RPMS, user="0")
-        pairs = (line.split() for line in listed.out.splitlines() if listed.status == 0)
-        system = contents.system(tree)
-        found += (Component(kind="rpm", name=n, version=v, system=system) for n, v in pairs)
-    installers = host.components(image.platform) if "/opt/imgbuild/tools/uv" in tree.files else ()
+def _components(cell: Cell, lock: Lock, tree: Tree, rpms: Sequence[str]) -> tuple[Component, ...]:
+    found, system = list(contents.components(tree)), contents.system(tree)
+    found += (
+        Component(kind="rpm", name=n, version=v, system=system) for n, v in map(str.split, rpms)
+    )
+    installers = host.components(cell.platform) if "/opt/imgbuild/tools/uv" in tree.files else ()
     every = (*locked_packages.with_hashes(lock, tree, found), *installers)
     unique = {(each.kind, each.name, each.version): each for each in every}
     return tuple(unique[key] for key in sorted(unique))

@@ -2,24 +2,20 @@
 
 import io
 
+from imgbuild.audit.layers import tree_of
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.export import export
 from imgbuild.layers.contents import Records
-from imgbuild.oci.description import Description
 from imgbuild.oci.layer import chunks_of
-from imgbuild.scan.layers import Contents, overlay
+from imgbuild.scan.layers import Contents
 from imgbuild.scan.readers import Budget, add_tar, undamaged, unpacked
 from imgbuild.scan.tree import Tree
 
 
-def _empty(image: Description) -> Tree:
-    return Tree("image", env=image.env, labels=image.labels, stated_platform=image.platform)
-
-
 def read_image(containers: Containers, image: EngineImage) -> Tree:
     """Read any image, from a container that is made and never started."""
-    tree = _empty(image)
+    tree = tree_of(image, ())
     with (
         containers.created(image.id, ["/never-started"]) as container,
         containers.files(container) as stream,
@@ -30,7 +26,7 @@ def read_image(containers: Containers, image: EngineImage) -> Tree:
 
 
 def layers_of(engine: Engine, image: EngineImage, records: Records) -> list[Contents]:
-    """What each layer holds. The engine gives only those that this machine has not read."""
+    """Return what each layer holds. The engine gives only those that this machine has not read."""
 
     def take(blob: io.BufferedReader) -> str:
         return records.read(chunks_of(unpacked(blob)))[0]
@@ -38,7 +34,3 @@ def layers_of(engine: Engine, image: EngineImage, records: Records) -> list[Cont
     if unread := [layer for layer in image.layers if not records.contents(layer)]:
         export(engine, image, unread, take)
     return records.contents_of(image.layers)
-
-
-def tree_of(image: Description, layers: list[Contents]) -> Tree:
-    return overlay(_empty(image), layers)

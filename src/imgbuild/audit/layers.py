@@ -26,8 +26,13 @@ def read_layers(
         with opener(layer) as packed, undamaged(f"a layer of {name}"):
             return read_layer(unpacked(packed), budget)
 
+    return tree_of(image, map(read, layers))
+
+
+def tree_of(image: Description, layers: Iterable[Contents]) -> Tree:
+    """Lay the contents of an image's layers over one another."""
     tree = Tree("image", env=image.env, labels=image.labels, stated_platform=image.platform)
-    return overlay(tree, map(read, layers))
+    return overlay(tree, layers)
 
 
 def read_saved(path: Path, platform: Platform) -> Tree | None:

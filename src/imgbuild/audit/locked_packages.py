@@ -92,7 +92,7 @@ def _unlocked(wanted: Requirements, lock: Lock, installed: list[Distribution]) -
 
 
 def _requirements(distribution: Distribution, python: str) -> Iterator[Requirement]:
-    here = {**linux(python, distribution.platform), "extra": ""}
+    here = {**linux(distribution.platform, python), "extra": ""}
     for text in distribution.requirements:
         with suppress(InvalidRequirement):
             needed = Requirement(text)

@@ -5,17 +5,16 @@ import io
 import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import IO
 
-from imgbuild.engine.client import Engine, EngineImage
-from imgbuild.engine.export import export
 from imgbuild.errors import CellFailed
 from imgbuild.model import Cell, Finding
-from imgbuild.oci.digest import Hashed
+from imgbuild.oci.image import Image
+from imgbuild.oci.layer import Layer, reading
 from imgbuild.render import leaks
 from imgbuild.render.layout import PREFIX
 from imgbuild.render.own_dockerfile import OwnDockerfile
 from imgbuild.render.vendor.steps.leaks import Scanner
-from imgbuild.scan.readers import unpacked
 from imgbuild.scan.tree import Tree
 from imgbuild.support import secrets
 from imgbuild.verdict.entries import entries
@@ -26,53 +25,38 @@ _OF_THE_STACK = ("cudnn-mismatch", "cuda-library-mismatch", "cpu-only-build", "p
 _WAS_THERE = "imgbuild's image had it right: take out the step that removes or replaces it."
 
 
-def check_secrets(
-    engine: Engine,
-    cell: Cell,
-    own: OwnDockerfile,
-    image: EngineImage,
-    added: Sequence[str],
-    held: Sequence[str],
-) -> None:
+def check_secrets(cell: Cell, own: OwnDockerfile, image: Image, added: Sequence[Layer]) -> None:
     """Refuse a known secret, or a file of the context that looks like one, in any added layer.
 
-    Every layer counts, since one keeps what a later one deletes. `held` has the digests of the
-    other layers' blobs, which the engine need not give.
+    Every layer counts, since one keeps what a later one deletes.
     """
     scanner = Scanner(secrets.known())
     suspects = [own.files[name] for name in leaks.untracked_secrets(cell.config.copy, own.files)]
-    if not (scanner.names or suspects):
-        return
-    found: list[tuple[str, str]] = []
+    found = [(scanner.in_bytes(image.config), "the image's settings or history")]
     sizes, shipped = {each.size for each in suspects}, set[str]()
-
-    def take(blob: io.BufferedReader) -> str:
-        stream = Hashed(unpacked(blob))
-        with tarfile.open(fileobj=stream, mode="r|") as layer:  # type: ignore[call-overload]
-            for member in layer:
-                content = layer.extractfile(member) if member.isreg() else None
-                if content and member.size in sizes:
-                    content = io.BytesIO(content.read())
-                    shipped.add(hashlib.sha256(content.getvalue()).hexdigest())
-                name = scanner.in_bytes(ascii((member.name, member.linkname)).encode())
-                if name := name or (
-                    scanner.in_stream(content) if content and scanner.names else None
-                ):
-                    found.append((name, f"/{ascii(member.name)[1:-1]}"))
-        return stream.digest()
-
-    config = export(engine, image, added, take, held)
-    if name := scanner.in_bytes(config):
-        found.append((name, "the image's settings or history"))
+    for member, content in _members(added if scanner.names or suspects else ()):
+        if content and member.size in sizes:
+            content = io.BytesIO(content.read())
+            shipped.add(hashlib.sha256(content.getvalue()).hexdigest())
+        name = scanner.in_bytes(ascii((member.name, member.linkname)).encode())
+        if name := name or (scanner.in_stream(content) if content and scanner.names else None):
+            found.append((name, f"/{ascii(member.name)[1:-1]}"))
     if paths := [each.path for each in suspects if each.digest in shipped]:
         raise leaks.would_ship(cell, paths)
-    if found:
+    for name, place in (each for each in reversed(found) if each[0]):
         fix = "Read it with `RUN --mount=type=secret`, and leave no copy when that step ends."
-        raise CellFailed("secret-copied", "the Dockerfile left {} in {}".format(*found[0]), fix)
+        raise CellFailed("secret-copied", f"the Dockerfile left {name} in {place}", fix)
+
+
+def _members(layers: Sequence[Layer]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    for layer in layers:
+        with tarfile.open(fileobj=reading(layer.plain.chunks()), mode="r|") as archive:
+            for member in archive:
+                yield member, archive.extractfile(member) if member.isreg() else None
 
 
 def gpu_packages(tree: Tree, paths: set[str]) -> frozenset[str]:
-    """The packages with GPU code among these files. One that is compiled in place has no name."""
+    """Name the packages with GPU code among these files. One that is compiled in place has no name."""
     return frozenset(
         entry.name
         for entry in entries(tree)
@@ -83,7 +67,7 @@ def gpu_packages(tree: Tree, paths: set[str]) -> frozenset[str]:
 
 
 def findings(audit: Audit, framework: str, found: Sequence[Finding]) -> Iterator[Finding]:
-    """The audit's, with the fix for a stack that was whole before the Dockerfile."""
+    """Yield the audit's findings. A stack that was whole before is the Dockerfile's fault."""
     for each in found:
         is_stacks = each.package and framework in each.package and each.cause in _OF_THE_STACK
         yield replace(each, fix=_WAS_THERE) if is_stacks and each.severity == "error" else each

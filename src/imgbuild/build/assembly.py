@@ -1,4 +1,4 @@
-"""The layers of a cell's locked packages, put on its base in the engine.
+"""Putting the layers of a cell's locked packages on its base, and into the engine.
 
 Downloading, compiling bytecode, writing and loading overlap: the engine is given whichever first
 layers are ready, while the later ones are still being made.
@@ -7,7 +7,7 @@ layers are ready, while the later ones are still being made.
 import os
 import tarfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,7 +18,6 @@ from imgbuild.build.events import Created
 from imgbuild.build.steps import LOADED, StepRunner
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.load import load
-from imgbuild.layers import overlaps
 from imgbuild.layers.wheels import Package
 from imgbuild.layers.writer import Writer
 from imgbuild.lock.lockfile import Pin
@@ -40,7 +39,7 @@ _DIVIDER = bytes(4 * tarfile.BLOCKSIZE)
 class Made:
     name: str
     layer: Layer
-    claims: overlaps.Claims = field(default_factory=dict)  # empty unless it holds wheels
+    crcs: Mapping[str, int] = field(default_factory=dict)  # of its files, if it holds wheels
 
 
 def _grouped(wheels: Sequence[Package]) -> list[tuple[str, list[Package]]]:
@@ -75,9 +74,11 @@ class Assembly:
         return image.without(self._divider) if self._divider else image
 
     def base(self) -> Image:
-        return taken.base_of(Engine(), self.job.parent, self.writer.blobs, anew=self.writer.anew)
+        """Return the base, which is taken out of the engine unless the cache has it."""
+        return taken.base_of(Engine(), self.job.parent, self.writer.cache, anew=self.writer.anew)
 
     def run(self) -> EngineImage:
+        """Make every layer, and return the engine's image of the base with them on it."""
         with (
             ThreadPoolExecutor(4) as self._fetching,
             ThreadPoolExecutor(max(1, min(4, (os.cpu_count() or 1) // 2))) as self._writing,
@@ -89,12 +90,10 @@ class Assembly:
                 for pool in (self._fetching, self._writing, self._others):
                     pool.shutdown(wait=False, cancel_futures=True)
         self._add_compiled()
-        claims = {name: paths for each in self.made for name, paths in each.claims.items()}
-        overlaps.check(claims, self.job.cell.requirements.packages.optional)
         return self._load()
 
     def release(self) -> None:
-        """Once an image is built on the layers. After a failure they stay, for the next try."""
+        """Remove the layers' names from the engine. A failed build keeps them for the next try."""
         for name in self._engine.names(LOADED):
             if name.startswith(self.runner.name):
                 self._engine.remove(name)
@@ -122,7 +121,7 @@ class Assembly:
         def fetch(pin: Pin) -> Package:
             package = self.fetcher.choose(pin)
             if package.is_wheel and self.fetcher.is_new(package):  # compile its bytecode meanwhile
-                self.writer.parts(package, self.writer.recipe([package], layer.place))
+                self.writer.prepare(package, self.writer.recipe([package], layer.place))
             return package
 
         def write() -> list[Made]:
@@ -138,15 +137,10 @@ class Assembly:
         return self._writing.submit(write)
 
     def _write(self, name: str, wheels: Sequence[Package], place: Place) -> Made:
-        recipe = self.writer.recipe(wheels, place)
-        if not self.writer.known(recipe):
-            with ThreadPoolExecutor(4) as pool:
-                list(pool.map(lambda wheel: self.writer.parts(wheel, recipe), wheels))
-        written = self.writer.write(name, recipe)
-        layer = self.writer.layer(written)
+        layer, written = self.writer.wheels(name, self.writer.recipe(wheels, place))
         if self._engine.has_containerd:
             layer.packed()  # now, while the engine loads the layers before it
-        return Made(name, layer, written.claims)
+        return Made(name, layer, written.crcs)
 
     def _load_as_ready(self, pending: list[Future[list[Made]]]) -> None:
         while pending:
@@ -175,9 +169,9 @@ class Assembly:
                 )
 
     def _beneath(self) -> Beneath:
-        system = [*self.job.parent.layers, *(m.layer.diff_id for m in self.made if not m.claims)]
-        paths = (paths for each in self.made for paths in each.claims.values())
-        return Beneath(tuple(system), {p: crc for of in paths for p, crc in of.items()}, self._load)
+        system = [*self.job.parent.layers, *(m.layer.diff_id for m in self.made if not m.crcs)]
+        installed = {path: crc for each in self.made for path, crc in each.crcs.items()}
+        return Beneath(tuple(system), installed, self._load)
 
     def _load(self) -> EngineImage:
         if self._loaded < len(self.made):

@@ -1,13 +1,11 @@
 """What a back end is given, and what it must do."""
 
-import hashlib
 import json
 import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Protocol
 
 from imgbuild.build.events import Listener
@@ -46,7 +44,6 @@ class Request:
     network: str | None
     use_cache: bool
     step_in: Callable[[str], Step | None]  # the step that a builder shows as this instruction
-    keys: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,21 +68,6 @@ class Job:
         plan = self.context.plan
         return (*plan.finish, *plan.runs) if self.side is None else self.side
 
-    @cached_property
-    def keys(self) -> dict[str, str]:
-        """For each step, a hash of it and of all that it builds on."""
-        digests, key, found = self.context.digests, repr(self.parent.layers), {}
-        for step in self.steps:
-            places = (
-                "vendor/tools/",
-                *step.inputs,
-                *(["files/"] if step.command[0] == "run" else []),
-            )
-            under = sorted(pair for pair in digests.items() if pair[0].startswith(places))
-            text = json.dumps([key, step.command, under])
-            key = found[step.name] = hashlib.sha256(text.encode()).hexdigest()[:12]
-        return found
-
     def request(self, *, buildkit: bool) -> Request:
         return Request(
             kind="image" if self.side is None else "side",
@@ -99,7 +81,6 @@ class Job:
             network=self.network,
             use_cache=self.use_cache,
             step_in=self._step_in,
-            keys=self.keys,
         )
 
     def _entries(self, *, buildkit: bool) -> dict[str, bytes | UserFile]:
@@ -117,7 +98,6 @@ class Job:
             "top" if self.side is None else "side",
             buildkit=buildkit,
             side=self.side or (),
-            keys=self.keys if buildkit else None,
         )
         tools = host.tools(self.cell.targets.platform, installers=installs)
         return {**found, **tools, "Dockerfile": text.encode()}
@@ -125,7 +105,7 @@ class Job:
     def _step_in(self, instruction: str) -> Step | None:
         with suppress(ValueError):
             words = json.loads(instruction[instruction.index(json.dumps(LAYER)[:-1]) :])
-            command = tuple(w for w in words[len(LAYER) :] if not w.startswith("--key="))
+            command = tuple(words[len(LAYER) :])
             return next((step for step in self.steps if step.command == command), None)
         return None
 
@@ -141,7 +121,7 @@ class Backend(Protocol):
 
 @contextmanager
 def scratch_name(owner: str) -> Iterator[str]:
-    """A name for an image that is not sealed. `owner` stands for the matrix's folder."""
+    """Give a name for an unsealed image, until the block ends. `owner` is the workspace's key."""
     name = f"{SCRATCH}:{owner}-{uuid.uuid4().hex[:12]}"
     try:
         yield name
@@ -151,7 +131,7 @@ def scratch_name(owner: str) -> Iterator[str]:
 
 
 def descends(image: EngineImage, parent: EngineImage) -> bool:
-    """A name may have moved, so the layers decide."""
+    """Whether an image has all of the parent's layers. A name may have moved meanwhile."""
     return image.layers[: len(parent.layers)] == parent.layers
 
 
@@ -165,5 +145,5 @@ def too_long() -> Halt:
 
 
 def ran_out_of_space(*lines: str) -> bool:
-    """micromamba does not say why a write failed, and frees the space before its step ends."""
+    """Whether a step's output shows a full disk. micromamba says only that a write failed."""
     return any(re.search("no space left|libmamba Write failed", line, re.I) for line in lines)

@@ -13,10 +13,9 @@ from imgbuild.build.backend import (
     scratch_name,
 )
 from imgbuild.build.buildx import Follower, watch, written
-from imgbuild.build.events import Created, Listener, Output, StepStarted
+from imgbuild.build.events import Listener, Output
 from imgbuild.engine.client import Engine, EngineImage, disk_full
 from imgbuild.errors import Unavailable
-from imgbuild.render.plan import Step
 
 # imgbuild packs the new layers, and the engine unpacks them when it gets the sealed image.
 _PLAIN = "type=image,compression=uncompressed,oci-mediatypes=true,unpack=false"
@@ -59,14 +58,7 @@ class BuildKit:
             **({"imgbuild": request.settings} if request.settings else {}),
             **request.secrets,
         }
-
-        def on_step(step: Step, ran: bool) -> None:
-            if not ran:
-                listen(StepStarted(step))
-            elif step.name in request.keys:
-                listen(Created(request.keys[step.name]))
-
-        follower = Follower(listen, request.step_in, on_step)
+        follower = Follower(listen, request.step_in)
         for number, (key, value) in enumerate(secrets.items()):
             env[f"IMGBUILD_SECRET_{number}"] = value
             options.append(f"--secret=id={key},env=IMGBUILD_SECRET_{number}")

@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from imgbuild.build.backend import Entries, too_long
-from imgbuild.build.events import BuildError, Listener, Output
+from imgbuild.build.events import BuildError, Listener, Output, StepStarted
 from imgbuild.engine.client import Engine
 from imgbuild.engine.pulse import while_it_answers
 from imgbuild.render import folder
@@ -55,12 +55,9 @@ class Follower:
     """Turns the output of `--progress=rawjson` into events. Steps may run at the same time."""
 
     def __init__(
-        self,
-        listen: Listener,
-        step_in: Callable[[str], Step | None] = lambda _: None,
-        on_step: Callable[[Step, bool], object] = lambda *_: None,
+        self, listen: Listener, step_in: Callable[[str], Step | None] = lambda _: None
     ) -> None:
-        self.listen, self.step_in, self.on_step = listen, step_in, on_step
+        self.listen, self.step_in = listen, step_in
         self.vertices: dict[str, _Vertex] = {}
         self.failed: _Vertex | None = None
         self.error = self._document = ""
@@ -95,14 +92,12 @@ class Follower:
             self._say(vertex, f"ERROR: {error}" if error else done)
             if error and not self.failed and "canceled" not in error:
                 self.failed = vertex
-            elif vertex.step and not (error or each.get("cached")):
-                self.on_step(vertex.step, True)
 
     def _output(self, vertex: _Vertex, data: bytes, time: str) -> None:
         *lines, vertex.unfinished_line = re.split(b"[\r\n]", vertex.unfinished_line + data)
         for line in filter(None, (clean(each.decode(errors="replace")).rstrip() for each in lines)):
             if vertex.step and not vertex.tail:
-                self.on_step(vertex.step, False)
+                self.listen(StepStarted(vertex.step))
             vertex.tail.append(line)
             self._say(vertex, f"{vertex.age(time)} {line}")
 
@@ -118,7 +113,7 @@ class Follower:
         return bool(_LOST.search(self.error))
 
     def anew(self) -> "Follower":
-        return Follower(self.listen, self.step_in, self.on_step)
+        return Follower(self.listen, self.step_in)
 
     def failure(self) -> BuildError:
         tail, step = (self.failed.tail, self.failed.step) if self.failed else ((), None)

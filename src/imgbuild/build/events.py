@@ -20,7 +20,7 @@ class StepStarted:
 
 @dataclass(frozen=True)
 class Created:
-    """An image, or a key in the builder's cache, that was not there before."""
+    """An image that was not there before."""
 
     name: str
 

@@ -1,12 +1,13 @@
 """Building a project's own Dockerfile on the row's image."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from imgbuild.build.backend import Request, descends
 from imgbuild.build.events import BuildError
 from imgbuild.build.inputs import BuildInputs
+from imgbuild.build.secrets import secrets_of
 from imgbuild.build.steps import StepRunner
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.fetch import settings
@@ -29,7 +30,6 @@ def built_on(
     engine: Engine,
     runner: StepRunner,
     inputs: BuildInputs,
-    secrets: Mapping[str, str],
     has_misread: Callable[[list[str]], bool],
 ) -> Iterator[EngineImage]:
     """Build the project's Dockerfile. `has_misread` gets the instructions that were shown."""
@@ -53,7 +53,7 @@ def built_on(
             n: image for n, image in inputs.others.items() if image.platform != engine.platform
         },
         arguments=proxies | own.arguments,
-        secrets=secrets,
+        secrets=secrets_of(cell),
         network=runner.job.network,
         use_cache=runner.job.use_cache,
         step_in=step_in,

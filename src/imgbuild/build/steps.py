@@ -1,4 +1,4 @@
-"""What only a container can make for an image, besides its last layers: apt's layer, and wheels."""
+"""Running the steps that need a container: apt's layer, wheels, and an image's last layers."""
 
 import hashlib
 import tarfile
@@ -23,12 +23,14 @@ _making = Once[None]()  # so that cells with the same Debian packages install th
 
 
 def unfinished_name(owner: str, purpose: str) -> str:
-    """A name for an image that `imgbuild prune` removes. `owner` stands for the matrix's folder."""
+    """Name an image so that `imgbuild prune` removes it. `owner` is the workspace's key."""
     return f"{LOADED}:{owner}-{hashlib.sha256(purpose.encode()).hexdigest()[:8]}"
 
 
 @dataclass(frozen=True)
 class StepRunner:
+    """Gives one cell's steps to a builder."""
+
     backend: Backend
     job: Job  # of the image's last layers, on its base
     blobs: Blobs
@@ -41,10 +43,12 @@ class StepRunner:
         return unfinished_name(self.owner, self.job.cell.key)
 
     def run(self, engine: Engine, request: Request) -> AbstractContextManager[EngineImage]:
+        """Run the builder. If a step fails, the state before it is kept."""
         return last_good.built(self.backend, engine, request, self.listen, f"{self.name}-failed")
 
     @contextmanager
     def built(self, engine: Engine, job: Job) -> Iterator[EngineImage]:
+        """Build a part of our own Dockerfile. The image lasts until the block ends."""
         with self.run(engine, job.request(buildkit=self.backend.name == "buildkit")) as image:
             if not descends(image, job.parent):
                 raise replaced()
@@ -56,7 +60,7 @@ class StepRunner:
         return self.built(engine, replace(self.job, parent=parent, side=tuple(steps), more=more))
 
     def layer(self, step: Step | None, base: Image) -> Layer:
-        """The layer that a step makes on the bare base, or with no step that of `cuda_from`.
+        """Return the layer that a step makes on the bare base, or with no step that of `cuda_from`.
 
         No layer of ours touches the same files, so it can go anywhere among them.
         """
@@ -75,7 +79,7 @@ class StepRunner:
 
     @contextmanager
     def output(self, parent: EngineImage, step: Step, more: Entries) -> Iterator[Path]:
-        """A folder with the files that a step leaves in /out."""
+        """Run a step, and give a folder with the files that it leaves in /out."""
         engine = Engine()
         containers = Containers(engine, self.owner, parent.platform)
         steps = [self.job.context.plan.link, step]

@@ -4,11 +4,10 @@ import io
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from pydantic import TypeAdapter
-
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.export import export
 from imgbuild.errors import ImgbuildError, Unavailable
+from imgbuild.layers.cache import LayerCache
 from imgbuild.layers.stored import Blobs, Stored
 from imgbuild.oci.image import Image
 from imgbuild.oci.layer import GZIP, ZSTD, Layer, chunks_of
@@ -18,13 +17,7 @@ from imgbuild.scan.readers import unpacked
 from imgbuild.support import cancel
 from imgbuild.support.once import Once
 
-_BASE = TypeAdapter(tuple[str, tuple[Stored, ...]])
 _taking_base = Once[None]()
-
-
-def held_digests(engine: Engine, layers: Mapping[str, Layer]) -> list[str]:
-    """The digests of these layers' blobs in an engine that keeps blobs, for `export` to skip."""
-    return [layer.packed().digest for layer in layers.values() if engine.has_containerd]
 
 
 def _taken(
@@ -41,7 +34,8 @@ def _taken(
         return found.setdefault(layer.diff_id, layer).diff_id
 
     wanted = set(image.layers) - known.keys()
-    config = export(engine, image, wanted, take, held_digests(engine, known))
+    held = [layer.packed().digest for layer in known.values() if engine.has_containerd]
+    config = export(engine, image, wanted, take, held)
     return Image(config, tuple(found[each] for each in image.layers))
 
 
@@ -64,18 +58,17 @@ def sealed(engine: Engine, image: EngineImage, known: Mapping[str, Layer], blobs
     return _taken(engine, image, known, keep)
 
 
-def base_of(engine: Engine, base: EngineImage, blobs: Blobs, *, anew: bool = False) -> Image:
+def base_of(engine: Engine, base: EngineImage, cache: LayerCache, *, anew: bool = False) -> Image:
     """Take a base, with the blobs that its registry has, so that images can share them with it."""
-    key = ("base", base.id, base.platform)
-    with _taking_base.turn(key):
-        config, listed = (None if anew else blobs.records.get(key, _BASE)) or ("", ())
-        if not (config and all(map(blobs.layer, listed))):
-            config, listed = _keep_base(engine, base, blobs)
-            blobs.records.put(key, _BASE, (config, listed))
-    return Image(config.encode(), tuple(filter(None, map(blobs.layer, listed))))
+    with _taking_base.turn((base.id, base.platform)):
+        if anew or not (found := cache.base(base.id, base.platform)):
+            cache.keep_base(base.id, base.platform, *_keep_base(engine, base, cache.blobs))
+            found = cache.base(base.id, base.platform)
+    assert found, "the lease holds it"
+    return found
 
 
-def _keep_base(engine: Engine, base: EngineImage, blobs: Blobs) -> tuple[str, tuple[Stored, ...]]:
+def _keep_base(engine: Engine, base: EngineImage, blobs: Blobs) -> tuple[bytes, list[Stored]]:
     """Only the containerd store keeps a base's blobs. For the others, its registry is asked."""
     found: dict[str, Stored] = {}
 
@@ -89,7 +82,7 @@ def _keep_base(engine: Engine, base: EngineImage, blobs: Blobs) -> tuple[str, tu
             break
         cancel.checkpoint()
     config = export(engine, base, set(base.layers) - found.keys(), take)
-    return config.decode(), tuple(found[each] for each in base.layers)
+    return config, [found[each] for each in base.layers]
 
 
 def _take_from_registry(

@@ -18,21 +18,20 @@ def prune(
         bool, typer.Option("--cache", help="Also empty imgbuild's cache of wheels and layers.")
     ] = False,
 ) -> None:
-    """Remove the untagged images and steps that this matrix's builds left, and trim the cache."""
+    """Remove the untagged images that this matrix's builds left, and trim the cache."""
     from imgbuild.engine.client import Engine
     from imgbuild.workflow import cleanup
 
     with running(file, None) as run:
         if dry_run:
             images = cleanup.stale_images(Engine(), run.workspace)
-            images += cleanup.stale_steps(Engine(), run.workspace)
         else:
             with cleanup.tidy(run.workspace):
                 images = list(cleanup.prune(Engine(), run.workspace))
     freed, left = cache.trim(0 if empty else cache.limit(), dry_run=dry_run)
     verb = "would remove" if dry_run else "removed"
     text = (
-        f"{verb} {len(images)} images and build steps, and {freed / 2**30:.1f} GiB from the cache, "
+        f"{verb} {len(images)} images, and {freed / 2**30:.1f} GiB from the cache, "
         f"which keeps {left / 2**30:.1f} GiB of at most {cache.limit() / 2**30:.1f}\n"
     )
     usage = {"freed": freed, "bytes": left, "limit": cache.limit()}

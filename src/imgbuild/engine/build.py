@@ -1,4 +1,4 @@
-"""The engine's own call to build, and its record of BuildKit's cache."""
+"""The engine's own call to build."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -74,19 +74,3 @@ def building(
             raise
         except StreamParseError as error:
             raise engine.gone() from error
-
-
-def cache_records(engine: Engine) -> list[dict[str, Any]]:
-    with engine.calling():
-        query = {"type": "build-cache", "verbose": "1"}
-        reply = engine.api.get(engine.api._url("/system/df"), params=query)
-        usage = engine.api._result(reply, json=True)
-    # From API 1.52 on, the records are under a new key.
-    return (usage.get("BuildCacheUsage") or {}).get("Items") or usage.get("BuildCache") or []
-
-
-def drop_records(engine: Engine, records: list[str]) -> list[str]:
-    """The engine keeps any that is in use. Its filter is a regular expression."""
-    with engine.calling():
-        done = engine.api.prune_builds(filters={"id": "|".join(records)}, all=True)
-    return done.get("CachesDeleted") or []

@@ -68,20 +68,27 @@ class Blobs:
         return self._pack(chunks_of(blob))
 
     def layer(self, stored: Stored) -> Layer | None:
-        """The layer in the form in which it was kept, or None if the cache has lost it."""
+        """Return the layer in the form in which it was kept, or None if the cache has lost it."""
         is_whole = self._path(stored).exists() and self.records.contents(stored.diff_id)
         return self._layer(stored) if is_whole else None
 
     def recall(self, diff_id: str) -> Layer | None:
-        """A layer that `pack` has kept, with any compression."""
+        """Return a layer that `pack` has kept, with any compression."""
         every = (self._known(diff_id, compression) for compression in get_args(Compression))
         found = next(filter(None, map(self.layer, filter(None, every))), None)
         return found and Layer(plain=found.plain, packed=partial(self.packed, found.plain))
 
     def packed(self, plain: Blob) -> Blob:
-        """A plain layer's packed form, which is made unless it is kept already."""
+        """Return a plain layer's packed form, which is made unless it is kept already."""
         known = self._known(plain.digest, self.compression)
         return ((known and self.layer(known)) or self.pack(plain.chunks())).packed()
+
+    def forget(self, layer: Layer) -> None:
+        """Remove every trace of a layer that `pack` has kept."""
+        cache.discard(self.records.path(("contents", layer.diff_id)))
+        for compression in get_args(Compression):
+            if stored := self._known(layer.diff_id, compression):
+                cache.discard(self._path(stored))
 
     def _known(self, diff_id: str, compression: Compression) -> Stored | None:
         return self.records.get(("packed", diff_id, compression), _STORED)

@@ -1,5 +1,6 @@
 """Finding the file of each locked package."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,6 @@ from imgbuild.fetch import store
 from imgbuild.fetch.download import wrong_hash
 from imgbuild.layers.contents import Records
 from imgbuild.lock.lockfile import Pin
-from imgbuild.support import files
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,12 @@ class Fetcher:
     def __init__(
         self, records: Records, finder: Finder, python: str, local: Mapping[str, Path]
     ) -> None:
-        """`local` has the user's own files, by their names. Those are read where they are."""
+        """`local` has the user's own files, by their names."""
         self.records, self.finder, self.python, self.local = records, finder, python, dict(local)
         self._new = set[Package]()
 
     def choose(self, pin: Pin) -> Package:
-        """The file that an installer would take. No index is asked about a pin a second time."""
+        """Return the file that an installer would take. An index is asked once for each pin."""
         if pin.file:
             return Package.at(self.local[pin.file], pin.name, pin.version, pin.sha256[0])
         key = (
@@ -71,14 +71,17 @@ class Fetcher:
         return package in self._new
 
     def path(self, package: Package) -> Path:
-        """The file, with its hash checked."""
-        if package.is_made_here:
-            if not (path := store.find(package.sha256, self.records.lease)):
-                raise CellFailed("build-failed", f"{package.file} has left the cache", "Run again.")
+        """Return the package's file in the cache, which is copied or downloaded if need be."""
+        lease = self.records.lease
+        if path := store.find(package.sha256, lease):
             return path
-        if not (path := self.local.get(package.file)):
+        if package.is_made_here:
+            raise CellFailed("build-failed", f"{package.file} has left the cache", "Run again.")
+        if not (own := self.local.get(package.file)):
             return self._fetch(package.name, package.version, (package.sha256,))
-        if files.sha256(path) != package.sha256:
+        with lease.scratch() as folder:
+            path = store.keep(shutil.copyfile(own, folder / own.name), lease)
+        if path.parent.name != package.sha256:
             message = f"{path.name} is not the file that was locked"
             raise CellFailed("lock-stale", message, "Run `imgbuild matrix lock`.")
         return path

@@ -136,7 +136,9 @@ class Resolver:
         needing = [pin.name for pin in to_build if pin.has_cuda and not self.targets.cpu]
         if numbers(choice.built_for_cuda or "0") >= (12,):
             needing += running_nvcc([*found.pins, *found.sources])
-        if needing := needing or ["`devel` with a `dockerfile`"] * wanted.keeps_nvcc:
+        if wanted.keeps_nvcc and not needing:
+            needing = ["`devel` with a `dockerfile`"]
+        if needing:
             pins += conda_pins.nvcc(choice, needing, previous)
 
         def with_build_tools(pin: SourcePin) -> SourcePin:

@@ -93,7 +93,7 @@ def row_hash(wanted: Requirements, targets: Targets) -> str:
         "bounds": [
             bound[:2]
             for bound in wanted.project.bounds
-            if bound.origin != "`packages`" and (bound.key == "python" or wanted.floats)
+            if bound.is_from_file and (bound.key == "python" or wanted.floats)
         ],
     }
     stated = {key: value for key, value in keys.items() if value}

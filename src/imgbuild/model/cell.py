@@ -77,6 +77,7 @@ class Bound(NamedTuple):
     key: str
     specifier: str
     origin: str  # the file and line, for messages
+    is_from_file: bool  # and not from the row's own `packages`
 
 
 @dataclass(frozen=True, kw_only=True)

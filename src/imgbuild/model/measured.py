@@ -84,7 +84,7 @@ class Artifact:
     modules: tuple[str, ...] = ()
     depends: tuple[str, ...] = ()  # its requirements, except for CUDA and extras
     extras: tuple[tuple[str, str], ...] = ()  # an extra, and a requirement that it adds
-    claims: tuple[tuple[str, str], ...] = ()  # for each top folder, its code's paths and hashes
+    claims: tuple[tuple[str, str], ...] = ()  # for each top folder, its files' paths and hashes
     has_cuda_source: bool = False  # whether an sdist has .cu files
     pythons: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()  # its CUDA requirements only

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
@@ -45,6 +46,7 @@ class Split:
     """Rows that serve the targets between them, the one for the newest GPUs first."""
 
     rows: tuple[tuple[tuple[str, str], ...], ...]  # each as keys, with values in YAML
+    is_in_fix: bool = False  # whether the finding's fix lists them already
 
     def named(self, name: str) -> list[dict[str, str]]:
         endings = ["", "-legacy", *(f"-legacy-{n}" for n in range(2, len(self.rows)))]
@@ -174,43 +176,76 @@ class TestRun:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Built:
+    """What a sealed image was made from, and what it holds. build/inputs.py explains the hashes."""
+
+    base: str | None = None  # what --base named
+    source: str | None = None
+    recipe: str | None = None
+    inputs: str | None = None
+    fingerprint: str | None = None
+    components: tuple[Component, ...] = ()
+    sizes: tuple[Size, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published:
+    """How an image stands in its registry."""
+
+    withdrawn: bool = False
+    index: ImageRef | None = None  # what joins it with the other platforms' images
+    joined: tuple[str, ...] = ()  # the digests in that index
+    pull_bytes: int | None = None
+    diff: Diff | None = None  # against the image that was live
+
+
+@dataclass(frozen=True, kw_only=True)
 class CellResult:
     """What a command did with one cell. A run record is one of these, stored."""
 
+    # The cell.
     id: str
     framework: str
     version: str
-    status: Status
-    note: str = ""
     targets: tuple[str, ...] = ()
-    stacks: tuple[Stack, ...] = ()
-    archs: dict[str, Support] = field(default_factory=dict)
-    findings: tuple[Finding, ...] = ()
-    image: ImageRef = ImageRef()
-    tests: tuple[TestResult, ...] = ()
-    changes: tuple[str, ...] = ()
-    inputs: str | None = None
-    base: str | None = None  # what --base named
-    finished: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
-    components: tuple[Component, ...] = ()
-    withdrawn: bool = False
-    resolved: str | None = None  # the exact version
-    packages: tuple[Package, ...] = ()
-    # Records of imgbuild 0.1 have none of these. build/inputs.py explains the hashes.
-    row: str | None = None
-    source: str | None = None
-    recipe: str | None = None
-    fingerprint: str | None = None
+    row: str | None = None  # a hash of its row; imgbuild 0.1 stored none
     platform: Platform = AMD64
     is_part: bool = False  # one of several platforms' results for this id
     is_cpu: bool = False
     release: str | None = None
-    index: ImageRef | None = None  # what joins it with the other platforms' images
-    joined: tuple[str, ...] = ()  # the digests in that index
-    pull_bytes: int | None = None  # known once it is pushed
-    sizes: tuple[Size, ...] = ()
-    diff: Diff | None = None  # against the image that was live
+    # How the command ended.
+    status: Status
+    note: str = ""
+    changes: tuple[str, ...] = ()
+    finished: str | None = None
+    is_stale: Annotated[bool, pydantic.Field(exclude=True)] = False  # not of today's files
+    # What was predicted or measured.
+    resolved: str | None = None  # the exact version
+    stacks: tuple[Stack, ...] = ()
+    archs: dict[str, Support] = field(default_factory=dict)
+    packages: tuple[Package, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    # Its image, once it has one.
+    image: ImageRef = ImageRef()
+    tests: tuple[TestResult, ...] = ()
+    built: Built = Built()
+    published: Published = Published()
+
+    @staticmethod
+    def parse(data: dict[str, Any]) -> "CellResult":
+        """Read the form that `flat` gives."""
+        return _adapter().validate_python(data | {"built": data, "published": data})
+
+    def flat(self) -> dict[str, Any]:
+        """Return it as JSON with every key at the top, as it is stored and printed."""
+        data: dict[str, Any] = _adapter().dump_python(self, mode="json")
+        built, published = data.pop("built"), data.pop("published")
+        return {**data, **built, **published}
+
+    def in_registry(self, **changes: Any) -> "CellResult":
+        """Return it with these changes to `published`."""
+        return replace(self, published=replace(self.published, **changes))
 
     @property
     def key(self) -> str:
@@ -223,13 +258,18 @@ class CellResult:
     @property
     def pulled_as(self) -> ImageRef:
         """The image, with the names that its users know it by."""
-        named = self.index or self.image
+        named = self.published.index or self.image
         return replace(self.image, tags=named.tags, digest=named.digest)
 
     @property
     def test_run(self) -> TestRun:
         tested = (arch for arch, support in self.archs.items() if support.basis == "tested")
         return TestRun(tests=self.tests, on_gpus=frozenset(tested))
+
+
+@cache
+def _adapter() -> pydantic.TypeAdapter[CellResult]:
+    return pydantic.TypeAdapter(CellResult)
 
 
 def now() -> str:

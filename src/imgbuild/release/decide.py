@@ -30,7 +30,7 @@ class Candidate:
 
     inputs: str
     failed: bool = False
-    in_engine: bool = False  # the image passed here, and the engine still has it
+    is_here: bool = False  # the image passed here, and the cache or the engine still has it
     digest: str | None = None  # set once the registry has the image that was tested here
     gpu_tested: bool = False
 
@@ -62,7 +62,7 @@ def publish(
     if candidate.failed:
         return Decision("failed", dated)
     if not digest:
-        sendable = candidate.in_engine
+        sendable = candidate.is_here
         return Decision("uploading", dated, (Upload(),)) if sendable else Decision("unbuilt", dated)
     is_live = history.tags.get(history.id) == digest
     if same and not is_live and history.withdrawn(dated):

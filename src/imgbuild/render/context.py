@@ -14,7 +14,7 @@ from imgbuild.lock.lockfile import Lock
 from imgbuild.model import Cell
 from imgbuild.render.dockerfile import dockerfile
 from imgbuild.render.own_dockerfile import OwnDockerfile
-from imgbuild.render.plan import VENDOR, ImagePlan, make_plan
+from imgbuild.render.plan import VENDOR, ImagePlan, make_plan, place_of
 from imgbuild.render.user_files import UserFile
 
 _GUEST = Path(__file__).parents[1] / "guest"
@@ -32,6 +32,14 @@ class Context:
     # Packages' files that look like secrets, by their places. No builder gets them.
     left_out: Mapping[str, Path] = field(default_factory=dict)
     git_states: Mapping[str, str] = field(default_factory=dict)  # of packages with git's version
+
+    @property
+    def own_wheels(self) -> dict[str, Path]:
+        """The locked wheels that are the user's own files, by their names."""
+        given = self.user_files
+        named = (place_of(pin) for pin, step in self.plan.sources.items() if not step)
+        places = (*(n for n in given if n.startswith("files/wheel/")), *given.keys() & named)
+        return {given[name].path.name: given[name].path for name in places}
 
     @cached_property
     def digests(self) -> dict[str, str]:

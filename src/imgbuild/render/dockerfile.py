@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -114,7 +114,6 @@ def dockerfile(
     *,
     buildkit: bool,  # whether to mount what a step needs, in place of copying it
     side: Sequence[Step] = (),  # with none, the side part is the layer from `cuda_from`
-    keys: Mapping[str, str] | None = None,  # to name steps by, in BuildKit's cache
 ) -> str:
     def inside(place: str) -> str:
         return f"{INPUTS}/{last_names([place])[0]}"
@@ -128,9 +127,6 @@ def dockerfile(
             found += [_SETTINGS] if step.installs or step.command[0] in ("apt", "run") else []
             found += (f"source={place},target={inside(place)}" for place in step.inputs)
         return found
-
-    def command(step: Step) -> list[str]:
-        return [*LAYER, *([f"--key={keys[step.name]}"] if keys else []), *step.command]
 
     language = frameworks.ALL[cell.requirements.framework].language
     fallback = [] if cell.config.entrypoint else [DEFAULT_COMMAND[language]]
@@ -149,7 +145,7 @@ def dockerfile(
         buildkit=buildkit,
         inside=inside,
         mounts=mounts,
-        command=command,
+        command=lambda step: [*LAYER, *step.command],
         installing=_installing,
         settings=_SETTINGS,
         index_arguments=arguments.items(),

@@ -49,7 +49,7 @@ def _cell(platforms: list[CellResult]) -> dict[str, Any]:
         image=first.pulled_as,
     )
     listed = [
-        {"platform": each.platform, "pull_bytes": each.pull_bytes}
+        {"platform": each.platform, "pull_bytes": each.published.pull_bytes}
         | {
             key: value
             for key, value in _plain(each).items()
@@ -61,7 +61,7 @@ def _cell(platforms: list[CellResult]) -> dict[str, Any]:
 
 
 def _plain(result: CellResult) -> dict[str, Any]:
-    data: dict[str, Any] = to_jsonable_python(result, exclude=_INTERNAL)
+    data = {key: value for key, value in result.flat().items() if key not in _INTERNAL}
     for test in (test for test in data["tests"] if not test["emulated"]):
         del test["emulated"]
     data = {key: value for key, value in data.items() if value or key not in _IF_KNOWN}

@@ -51,10 +51,14 @@ def markdown(results: Sequence[CellResult]) -> str:
             )
             items[:0] = [header, "|---" * (header.count(" | ") + 1) + "|", *rows, ""]
         items += [f"- Moved: {escape(change)}" for change in result.changes]
-        items += [f"- Largest: {escape(summary.largest(result.sizes))}"] if result.sizes else []
-        if result.diff:
+        items += (
+            [f"- Largest: {escape(summary.largest(result.built.sizes))}"]
+            if result.built.sizes
+            else []
+        )
+        if result.published.diff:
             items.append("- Since the image that was live:")
-            items += (f"  - {escape(line)}" for line in summary.changes(result.diff))
+            items += (f"  - {escape(line)}" for line in summary.changes(result.published.diff))
         for finding in result.findings:
             items.append(
                 f"- **{finding.severity}** ({escape(finding.cause)}): {escape(finding.message)}"

@@ -28,7 +28,7 @@ def _component(component: Component) -> dict[str, Any]:
 
 
 def sbom(result: CellResult) -> str:
-    components = {entry["bom-ref"]: entry for entry in map(_component, result.components)}
+    components = {entry["bom-ref"]: entry for entry in map(_component, result.built.components)}
     properties = {f"imgbuild:label:{name}": value for name, value in result.labels.items()}
     properties |= {f"imgbuild:verdict:{arch}": each.verdict for arch, each in result.archs.items()}
     properties["imgbuild:platform"] = result.platform

@@ -10,7 +10,8 @@ from imgbuild.verdict.rule import WORST_FIRST
 
 def tests(result: CellResult, device: Device) -> str:
     ran = [test for test in result.tests if test.device == device]
-    statuses, how = [test.status for test in ran], " (emulated)" * any(t.emulated for t in ran)
+    statuses = [test.status for test in ran]
+    how = " (emulated)" if any(test.emulated for test in ran) else ""
     if "failed" in statuses:
         return f"{statuses.count('failed')} failed{how}"
     if "passed" not in statuses:

@@ -44,7 +44,11 @@ def _row(result: CellResult) -> str:
     oldest = min(filter(None, drivers.values()), key=numbers, default="-")
     later = [f"{d} on {arch}" for arch, d in drivers.items() if d and d != oldest]
     hardware = ", ".join(_example(arch, result) for arch in served) or "unknown"
-    size = f"{summary.amount(result.pull_bytes)} to pull" if result.pull_bytes else None
+    size = (
+        f"{summary.amount(result.published.pull_bytes)} to pull"
+        if result.published.pull_bytes
+        else None
+    )
     values = (
         ", ".join(f"`{name.rpartition(':')[2]}`" for name in names),
         result.platform,
@@ -81,7 +85,7 @@ def _terms(result: CellResult) -> Iterator[dict[str, Any]]:
 
 def tags_page(results: Sequence[CellResult]) -> str:
     usable = [r for r in results if r.status in ("passed", "skipped") and r.archs and _names(r)]
-    usable = [r for r in usable if not r.note.startswith("stale")]
+    usable = [r for r in usable if not r.is_stale]
     lines = ["<!-- Written by `imgbuild matrix report`. -->", "## Which tag do I pull?", ""]
     lines += [f"| {' | '.join(_HEADER)} |", "|---" * len(_HEADER) + "|"]
     lines += map(_row, sorted(usable, key=lambda result: result.is_cpu))

@@ -89,8 +89,11 @@ def cells(results: Sequence[CellResult], *, brief: bool = False) -> Text:
         title = result.title
         if result.resolved not in (None, result.version):
             title += f": {result.framework} {result.resolved}"
-        lines = [*result.changes, *(summary.changes(result.diff) if result.diff else ())]
-        title += ", since the image that was live" if result.diff else ""
+        lines = [
+            *result.changes,
+            *(summary.changes(result.published.diff) if result.published.diff else ()),
+        ]
+        title += ", since the image that was live" if result.published.diff else ""
         if lines or shown or title != result.title:
             text.append(f"\n{title}\n", "bold")
             text.append(_packages(shown, result.targets))

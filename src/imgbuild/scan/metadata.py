@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from functools import cached_property
@@ -15,30 +14,14 @@ from packaging.utils import canonicalize_name
 from imgbuild.model import AMD64, PLATFORMS, Platform
 from imgbuild.scan.tree import Tree
 
-_platform = ContextVar("platform", default=AMD64)
 
-
-@contextmanager
-def reading_for(platform: Platform) -> Iterator[None]:
-    """Set the platform that a project's files are read for."""
-    token = _platform.set(platform)
-    try:
-        yield
-    finally:
-        _platform.reset(token)
-
-
-def platform_read_for() -> Platform:
-    return _platform.get()
-
-
-def linux(python: str = "3.11", platform: Platform | None = None) -> dict[str, str]:
-    """The environment that markers are judged in: the image's, not this host's."""
+def linux(platform: Platform, python: str = "3.11") -> dict[str, str]:
+    """Return the environment that markers are judged in: the image's, not this host's."""
     return {
         "os_name": "posix",
         "sys_platform": "linux",
         "platform_system": "Linux",
-        "platform_machine": (platform or platform_read_for()).machine,
+        "platform_machine": platform.machine,
         "python_version": python,
         "python_full_version": f"{python}.0",
     }
@@ -64,7 +47,7 @@ class Distribution:
         return found
 
     def _holds(self, marker: Marker, extra: str) -> bool:
-        return marker.evaluate({**linux(platform=self.platform), "extra": extra})
+        return marker.evaluate({**linux(self.platform), "extra": extra})
 
     @cached_property
     def _parsed(self) -> list[tuple[Requirement, Marker | None]]:

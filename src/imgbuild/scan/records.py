@@ -13,6 +13,10 @@ from imgbuild.support import sets
 
 # Folders that careless wheels install by accident. Nothing imports them, so they may overlap.
 LITTER = {"test", "tests", "doc", "docs", "example", "examples", "scripts", "benchmarks", "tools"}
+# Documents, and files for building against a package. No running program reads them.
+_NEVER_READ = re.compile(
+    r"^\.\.|\.dist-info/|(\.(md|rst|pyi|pyc|i|cmake|pc)|/(LICEN[CS]E|NOTICE|README)(\.txt)?)$"
+)
 
 
 class Record(NamedTuple):
@@ -62,6 +66,12 @@ def of_wheel(text: str) -> str:
     modules = {path.removesuffix("/__init__.py").removesuffix(".py") for path in sources}
     modules |= {path.split(".")[0] for path in code if re.match(r"\w+\.(cpython-|abi3)", path)}
     # Packages that share a namespace each bring an __init__.py for it, with their own code below.
+    data = {
+        path: digest
+        for path, digest, size in rows
+        if "/" in path and size != "0" and not _NEVER_READ.search(path)
+        if not path.startswith("nvidia/")  # its wheels repeat one another's headers
+    }
     shared = {
         f"{folder}/__init__.py"
         for path in code
@@ -69,7 +79,7 @@ def of_wheel(text: str) -> str:
         or (not path.endswith("/__init__.py") and (folder := posixpath.dirname(path)))
     }
     claims: dict[str, list[int]] = defaultdict(list)
-    for path, digest in code.items():
+    for path, digest in (code | data).items():
         top = path.split("/")[0].split(".")[0]
         if top and top not in LITTER and path not in shared:
             claims[top] += (sets.key(path), sets.key(digest))

@@ -17,7 +17,6 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
 from imgbuild.model import Cell, Copy, ImageConfig, Index, Requirements, Targets
-from imgbuild.scan.metadata import reading_for
 from imgbuild.spec import schema
 from imgbuild.spec.cpu import for_cpu
 from imgbuild.spec.document import Document, Location
@@ -95,8 +94,7 @@ class Row:
     def shared(self, targets: Targets) -> tuple[Requirements, ImageConfig]:
         """What the row's cells for one platform have in common."""
         keys = self.keys
-        with reading_for(targets.platform):
-            stated = self.stated(targets)
+        stated = self.stated(targets)
         wanted = Requirements(
             framework=str(keys.framework),
             version="",
@@ -207,7 +205,9 @@ class Row:
     def stated(self, targets: Targets) -> Stated:
         keys, framework = self.keys, frameworks.ALL[str(self.keys.framework)]
         folder = self.document.path.absolute().parent
-        stated = Stated(folder, framework, bool(keys.index or keys.wheel), targets.cpu)
+        stated = Stated(
+            folder, framework, targets.platform, bool(keys.index or keys.wheel), targets.cpu
+        )
         is_node = framework.language == "node"
         for index, text in enumerate(keys.packages):
             with self.blaming("packages", index):

@@ -155,7 +155,9 @@ class Starter:
             yield f"# cuda: {adopted.cuda}{why}" if is_moot else f"cuda: {adopted.cuda}"
         if adopted.python:
             yield f"python: {adopted.python}"
-        packages = [*adopted.packages, *["."] * (adopted.installs_itself and self.is_package)]
+        packages = list(adopted.packages)
+        if adopted.installs_itself and self.is_package:
+            packages.append(".")
         lists = {**added, "packages": packages, "apt": [*adopted.apt, *added.get("apt", ())]}
         for key, values in (item for item in lists.items() if item[1]):
             yield f"{key}: [{', '.join(map(_quoted, dict.fromkeys(values)))}]"

@@ -7,24 +7,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from pydantic import TypeAdapter
-
 from imgbuild import frameworks
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.containers import Containers, GpuRequest, Outcome
 from imgbuild.engine.gpus import GpuOffer, gpu_offer
 from imgbuild.errors import Unavailable
-from imgbuild.layers.contents import Records
 from imgbuild.manifest import Manifest
 from imgbuild.model import Cell, Device, Finding, TestResult, TestRun
 from imgbuild.render.dockerfile import LAUNCHER
 from imgbuild.support.text import clean, listing
 from imgbuild.testing import import_test, python_test, start_test
 from imgbuild.testing.program import programs_python
-from imgbuild.testing.stack_key import COMPILER_TESTS
 
 Mode = Literal["auto", "gpu", "cpu"]
-_RESULTS = TypeAdapter(list[TestResult])
+# These compile a kernel with the image's own tools, whichever Python starts them.
+_COMPILER_TESTS = ("torch-compile", "triton", "nvcc", "ptxas")
 NO_GPUS = "the engine has no GPUs"
 # Starts the smoke tests on any Python. Those that take a process of their own find their code too.
 _SMOKE = """import os, sys
@@ -76,25 +73,8 @@ class Tester:
         self.locked: dict[str, str] = sealed.launcher.get("locked", {})  # none before imgbuild 0.5
         self.other_python: str | None = None  # the program's, if it is not as imgbuild made it
         self.explained: dict[TestResult, Finding | None] = {}  # tests with findings of their own
-        self.kept: list[TestResult] = []  # results that stand from an earlier image
         self.failed_output: list[str] = []
         self.really_tested: set[str] = set()
-
-    def test_after(
-        self, stack: str | None, records: Records, mode: Mode, network: str | None
-    ) -> TestRun:
-        """Test a new image. The compilers are not tried again on a `stack` that has had them."""
-        key = ("passed", stack, self.cell.targets.archs)
-        self.kept = (records.get(key, _RESULTS) if stack else None) or []
-        run = self.test(mode, network, TestRun())
-        of_compilers = [t for t in run.tests if t.name in COMPILER_TESTS and t.device == "cpu"]
-        if stack and not self.kept and all(test.status != "failed" for test in of_compilers):
-            said = "this result is from the same framework and tools before, and was not run again"
-            kept = (
-                replace(t, detail="; ".join(filter(None, [t.detail, said]))) for t in of_compilers
-            )
-            records.put(key, _RESULTS, list(kept))
-        return run
 
     def test(self, mode: Mode, network: str | None, before: TestRun) -> TestRun:
         """Run the tests. Results from `before` are kept for GPUs that this host does not have."""
@@ -167,7 +147,7 @@ class Tester:
         env = {"IMGBUILD_DEVICE": "auto"}
         if gpu:
             env = {"IMGBUILD_DEVICE": "gpu", "CUDA_VISIBLE_DEVICES": gpu["item"]}
-        skipped = () if gpu else COMPILER_TESTS if python else [test.name for test in self.kept]
+        skipped = _COMPILER_TESTS if python and not gpu else ()
         options = ["--json", *(f"--skip={name}" for name in skipped)]
         if python:
             outcome = self._run([python, "-c", _SMOKE, *options], env=env, gpus=request)
@@ -183,7 +163,7 @@ class Tester:
         if gpu and ran and report["ok"] and report["device_node"]:  # a stand-in driver has none
             self.really_tested.add(gpu["arch"])
         if not gpu:
-            return [*tests, *self.kept]
+            return tests
         # The tests that need no GPU have run already. With one, a package can load other libraries.
         return [
             replace(test, device="gpu", gpu=gpu["name"], arch=gpu["arch"])

@@ -21,7 +21,7 @@ NUMPY_1 = "numpy<2"
 
 
 def _overwriting(packages: Sequence[Artifact]) -> Iterator[tuple[Artifact, Artifact, str]]:
-    """Pairs that install different code at one path, with the folder where they do."""
+    """Yield the pairs that install different files at one path, with the folder where they do."""
     by_folder: dict[tuple[str, str], list[tuple[Artifact, str]]] = defaultdict(list)
     for package in packages:
         site = package.file.rpartition("/")[0]

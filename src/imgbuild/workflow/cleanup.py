@@ -4,7 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from imgbuild.build import cache
+from imgbuild.build.backend import SCRATCH
+from imgbuild.build.steps import LOADED
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import choose
 from imgbuild.engine import containers
@@ -45,41 +46,38 @@ def space_warning(matrix: Matrix) -> str | None:
 
 
 def stale_images(engine: Engine, workspace: Workspace) -> list[str]:
-    """Images that builds in this folder made, and that no tagged image is or descends from."""
+    """Return the images that builds in this folder made, and that no tagged image comes from."""
     parents = engine.parents()
     kept = set()
     made = set(workspace.made())
     for image, (_, tagged) in parents.items():
         if tagged or image not in made:
-            # A sealed image has no parent, but its keys name the builder's image that it came from.
-            for each in (image, *(workspace.keys_of(image) if image in made else ())):
+            for each in (image, *(workspace.built_from(image) if image in made else ())):
                 while each and each not in kept:
                     kept.add(each)
                     each = parents.get(each, ("", False))[0]
     return sorted((made & parents.keys()) - kept)
 
 
-def stale_steps(engine: Engine, workspace: Workspace) -> list[str]:
-    """BuildKit's records of the steps that ran for this folder, and that no kept image has."""
-    made, present = set(workspace.made()), engine.parents().keys()
-    kept = (made & present) - set(stale_images(engine, workspace))
-    used = {key for image in kept for key in workspace.keys_of(image)}
-    return cache.records_of(engine, made - present - used)
+def _remove_names(workspace: Workspace, *repositories: str) -> None:
+    """Remove the names that this folder's unfinished images have in these repositories."""
+    engine = Engine()
+    for repository in repositories:
+        for name in engine.names(repository):
+            if name.startswith(f"{repository}:{workspace.key}-"):
+                engine.remove(name)
 
 
 def prune(engine: Engine, workspace: Workspace) -> Iterator[str]:
-    """Children first, one at a time, so that the engine removes no parent of its own accord."""
+    """Remove the stale images, and yield each. Children go first, so no parent goes unasked."""
     before = engine.parents().keys() & set(workspace.made())
-    cache.sweep(workspace.key, layers_too=True)
+    _remove_names(workspace, SCRATCH, LOADED)
     yield from sorted(before - engine.parents().keys())
     left = stale_images(engine, workspace)
     while removed := [image for image in left if engine.remove(image)]:
         yield from removed
         left = [image for image in left if image not in removed]
-    yield from cache.drop(engine, stale_steps(engine, workspace))
-    made, present = set(workspace.made()), engine.parents().keys()
-    used = {key for image in made & present for key in workspace.keys_of(image)}
-    for name in made - present - used:
+    for name in set(workspace.made()) - engine.parents().keys():
         workspace.forget(name)
 
 
@@ -91,7 +89,7 @@ def tidy(workspace: Workspace) -> Iterator[None]:
         def attempt() -> None:
             with suppress(ImgbuildError):  # cells report a missing engine, after their check
                 containers.sweep(label, value)
-                cache.sweep(workspace.key)
+                _remove_names(workspace, SCRATCH)  # a failed build's layers stay until a prune
 
         thread = threading.Thread(target=attempt, daemon=True)  # the engine may be frozen
         thread.start()

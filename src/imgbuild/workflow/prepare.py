@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from imgbuild.choose.finder import Finder
 from imgbuild.errors import CellFailed
@@ -12,7 +11,7 @@ from imgbuild.lock import lockfile
 from imgbuild.lock.locker import Locker
 from imgbuild.lock.lockfile import Lock, SourcePin
 from imgbuild.lock.row_hash import is_current
-from imgbuild.model import Cell, CellResult, Compression, Requirements
+from imgbuild.model import Cell, CellResult, Requirements
 from imgbuild.reference.pythons import manylinux_of
 from imgbuild.render import folder, leaks, own_dockerfile
 from imgbuild.render.context import Context, render
@@ -20,13 +19,9 @@ from imgbuild.render.own_dockerfile import OwnDockerfile
 from imgbuild.render.plan import place_of, stamped_place
 from imgbuild.render.user_files import Chooser, UserFile
 from imgbuild.support import cache, files
-from imgbuild.support.cache import Lease
 from imgbuild.workflow.results import Refused, remarks, result
 from imgbuild.workflow.schedule import Progress, committing
 from imgbuild.workflow.workspace import Workspace
-
-if TYPE_CHECKING:
-    from imgbuild.layers.writer import Writer
 
 
 class Preparer:
@@ -38,7 +33,7 @@ class Preparer:
 
     def check(self, cell: Cell) -> CellResult:
         lock = self._read_lock(cell)
-        found = self._locker.check(cell.requirements, cell.targets, lock, self._finder(cell))
+        found = self._locker.check(cell.requirements, cell.targets, lock, self.finder(cell))
         own = self._own(cell)
         if copied := self._copied(cell):
             leaks.check_values(cell, copied, {})
@@ -72,14 +67,12 @@ class Preparer:
     ) -> tuple[Lock, CellResult]:
         """Return a lock that passes, and the report on it. Nothing is written."""
         old = self._current_lock(cell) if frozen else self._read_lock(cell)
-        (
-            self._copied(cell),
-            self._own(cell),
-        )  # a secret among the files is refused before any download
+        self._copied(cell)  # so that a secret among the files is refused before any download
+        self._own(cell)
         wanted = replace(cell.requirements, base=base or cell.requirements.base)
         kept = None if upgrade else old
         found = self._locker.lock(
-            wanted, cell.targets, kept, self._finder(cell, base), frozen=frozen
+            wanted, cell.targets, kept, self.finder(cell, base), frozen=frozen
         )
         if not (lock := found.lock):
             raise Refused(result(cell, assessment=found.assessment, resolved=found.version))
@@ -116,7 +109,7 @@ class Preparer:
         for pin in (pin for pin in lock.sources or () if pin.kind != "path"):
             from imgbuild.lock import sources  # slow to import
 
-            path = sources.fetch(cell.requirements, pin, self._finder(cell))
+            path = sources.fetch(cell.requirements, pin, self.finder(cell))
             found |= Chooser(path, set(), rules="").tree(place_of(pin), path)
         for pin in lock.sources or ():
             if place := stamped_place(pin):
@@ -165,36 +158,11 @@ class Preparer:
                 folder.write_fetched(fetched, place)
         return written
 
-    def writer(
-        self,
-        cell: Cell,
-        context: Context,
-        lease: Lease,
-        base: str | None,
-        *,
-        compression: Compression,
-        anew: bool = False,
-    ) -> "Writer":
-        from imgbuild.layers.contents import Records  # slow to import
-        from imgbuild.layers.wheels import Fetcher
-        from imgbuild.layers.writer import Writer
-
-        own = (f.path for n, f in context.user_files.items() if n.startswith("files/wheel/"))
-        named = (place_of(pin) for pin, step in context.plan.sources.items() if not step)
-        by_path = (context.user_files[name].path for name in named if name in context.user_files)
-        local = {path.name: path for path in (*own, *by_path)}
-        finder, python = self._finder(cell, base), context.plan.packages.place.python
-        fetcher = Fetcher(Records(lease), finder, python, local)
-        subdir = cell.targets.platform.conda_subdir
-        return Writer(
-            fetcher, context.lock, subdir, finder.announce, compression=compression, anew=anew
-        )
-
     @cached_property
     def _chooser(self) -> Chooser:
         return Chooser(self.workspace.state.parent, self.workspace.generated())
 
-    def _finder(self, cell: Cell, base: str | None = None) -> Finder:
+    def finder(self, cell: Cell, base: str | None = None) -> Finder:
         return Finder(
             platform=cell.targets.platform,
             manylinux=manylinux_of(base or cell.requirements.base),

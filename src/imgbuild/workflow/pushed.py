@@ -17,10 +17,12 @@ from imgbuild.workflow.workspace import Workspace
 def current_inputs(
     engine: Engine, workspace: Workspace, cell: Cell, base: str | None
 ) -> BuildInputs:
-    """The cell as its files stand now, with the base that it was last built on."""
+    """Return the cell's inputs as they are now, with the base that it was last built on."""
     latest = workspace.latest(cell)
     context = Preparer(workspace).context(cell)
-    return inputs_of(Bases(), engine, cell, context, base or (latest.base if latest else None))
+    return inputs_of(
+        Bases(), engine, cell, context, base or (latest.built.base if latest else None)
+    )
 
 
 def as_pushed(
@@ -35,4 +37,5 @@ def as_pushed(
     found = of_image(cell, sealed, image, base, TestRun())
     withdrawn = len(image.tags) == 1 and history.withdrawn(dated)
     size = tags.pull_bytes(registry, str(image.digest))
-    return replace(found, status="skipped", note=note, withdrawn=withdrawn, pull_bytes=size)
+    found = found.in_registry(withdrawn=withdrawn, pull_bytes=size)
+    return replace(found, status="skipped", note=note)

@@ -29,9 +29,9 @@ def merged(workspace: Workspace, cells: Sequence[Cell], others: Sequence[Path]) 
     records = sorted(map(read_record, paths), key=lambda record: record.finished or "")
     newest = {record.key: record for record in records}
     # The runner that joined the platforms is the one that knows their index.
-    joined = {(r.id, digest): r.index for r in records for digest in r.joined}
+    joined = {(r.id, digest): r.published.index for r in records for digest in r.published.joined}
     newest = {
-        k: replace(r, index=joined.get((r.id, r.image.digest or ""))) for k, r in newest.items()
+        k: r.in_registry(index=joined.get((r.id, r.image.digest or ""))) for k, r in newest.items()
     }
     return [
         _standing(workspace, cell, newest[cell.key])
@@ -47,11 +47,13 @@ def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResul
         return stale(record, "its row has changed")
     if record.status in ("failed", "error"):
         return record
-    if record.withdrawn:
+    if record.published.withdrawn:
         return stale(record, "withdrawn by a rollback")
     cell = replace(cell, release=cell.release or record.release)
     try:
-        if record.source and record.source != source_hash(cell, Preparer(workspace).context(cell)):
+        if record.built.source and record.built.source != source_hash(
+            cell, Preparer(workspace).context(cell)
+        ):
             return stale(record, "its lock or files have changed")
     except CellFailed:
         return stale(record, "its lock is not here")

@@ -70,17 +70,17 @@ class Release:
             return source_hash(cell, self.preparer.context(cell, self.preparer.locked(cell)[0]))
 
     def _offered(self, cell: Cell) -> str | None:
-        """The image that some runner has pushed for this platform, from the files as they are."""
+        """Return the digest that some runner has pushed for this platform and today's files."""
         with suppress(Refused):
             return tags.registry_of(cell).digest(decide.part_tag(cell.key, self._source(cell)))
         return None
 
     def _theirs(self, cell: Cell) -> str | None:
-        """The same, if this machine has not tried to make one. It then needs no engine."""
+        """Return another runner's digest for this platform, unless it was built or tried here."""
         latest = self.workspace.latest(cell)
         if not cell.is_part or (latest and latest.status in ("failed", "error")):
             return None
-        is_ours = latest and latest.image.id and latest.source == self._source(cell)
+        is_ours = latest and latest.image.id and latest.built.source == self._source(cell)
         return None if is_ours else self._offered(cell)
 
     def _image(self, cell: Cell) -> CellResult:
@@ -98,8 +98,8 @@ class Release:
     def _finish(self, cell: Cell) -> CellResult:
         """Compare an id's images with those that were live, and join them if there are several."""
         for each in self._here(cell):
-            if (changed := self._diff(cell, each)) != each.diff:
-                self._keep(replace(each, diff=changed))
+            if (changed := self._diff(cell, each)) != each.published.diff:
+                self._keep(each.in_registry(diff=changed))
         if cell.is_part:
             self._join(cell)
         return self._here(cell)[0]
@@ -114,7 +114,7 @@ class Release:
         return None
 
     def _keep(self, found: CellResult) -> None:
-        """A record says that its image passed, even where this run had nothing to do."""
+        """Save a result. Its record says that the image passed, even if nothing was pushed."""
         self.results[found.key] = found
         if not self.options.dry_run:
             status = "passed" if found.image.id else found.status
@@ -141,6 +141,6 @@ class Release:
             index = tags.pushed_image(cell.repository, history, decision.dated, names)
         joined = tuple(image.digest for image in images.values())
         for each in self._here(cell):
+            ended = replace(each, status=status, note=note, changes=staying_lines(decision))
             withdrawn = decision.state == "withdrawn"
-            ended = replace(each, status=status, note=note, withdrawn=withdrawn)
-            self._keep(replace(ended, index=index, joined=joined, changes=staying_lines(decision)))
+            self._keep(ended.in_registry(withdrawn=withdrawn, index=index, joined=joined))

@@ -11,6 +11,7 @@ from imgbuild.model import (
     NO_RELEASE,
     RELEASE,
     Assessment,
+    Built,
     Cell,
     CellResult,
     Finding,
@@ -28,9 +29,6 @@ _HASHED_KEYS = """
     sources from_source only_wheels overrides prereleases brought conda cuda_from build_env secrets
     run entrypoint expose volumes healthcheck
 """.split()  # noqa: SIM905
-
-
-_SPLIT = "Split the row:"
 
 
 class Refused(Exception):
@@ -65,11 +63,12 @@ def remarks(cell: Cell, own: OwnDockerfile | None = None) -> list[Finding]:
 
 
 def _named(cell: Cell, finding: Finding) -> Finding:
-    """Cells share their refusals, so the rows that one proposes get their names only here."""
-    if not isinstance(finding.remedy, Split) or _SPLIT in finding.fix:
+    """Add the rows that a finding proposes to its fix. Only here is the cell's name known."""
+    if not isinstance(finding.remedy, Split) or finding.remedy.is_in_fix:
         return finding
     rows = " ".join(map(as_yaml, finding.remedy.named(cell.name)))
-    return replace(finding, fix=f"{finding.fix} {_SPLIT} {rows}")
+    remedy = replace(finding.remedy, is_in_fix=True)
+    return replace(finding, fix=f"{finding.fix} Split the row: {rows}", remedy=remedy)
 
 
 def result(
@@ -82,7 +81,7 @@ def result(
     changes: Sequence[str] = (),
     findings: Sequence[Finding] = (),
 ) -> CellResult:
-    """Without a `status`, the cell has passed unless a finding is an error."""
+    """Make a cell's result. Without a `status`, it has passed unless a finding is an error."""
     wanted, assessment = cell.requirements, assessment or Assessment()
     found = tuple(dict.fromkeys(_named(cell, f) for f in (*findings, *assessment.findings)))
     release = cell.release or NO_RELEASE
@@ -118,10 +117,7 @@ def of_image(
     }
     findings = (*sealed.findings, *tested.findings)
     assessment = replace(sealed.assessment, archs=archs, findings=findings)
-    return replace(
-        result(cell, assessment=assessment, resolved=sealed.version),
-        image=image,
-        tests=tested.tests,
+    built = Built(
         base=base,
         source=sealed.source,
         recipe=sealed.recipe,
@@ -130,7 +126,9 @@ def of_image(
         components=sealed.components,
         sizes=sealed.sizes,
     )
+    found = result(cell, assessment=assessment, resolved=sealed.version)
+    return replace(found, image=image, tests=tested.tests, built=built)
 
 
 def stale(record: CellResult, why: str) -> CellResult:
-    return replace(record, status="skipped", note=f"stale: {why}")
+    return replace(record, status="skipped", note=f"stale: {why}", is_stale=True)

@@ -52,11 +52,12 @@ class Retester:
             network = engine.network(self.network)
             tested = tester.test(self.mode, network, record.test_run if record else TestRun())
         named = replace(known, id=image.id, size=engine.unpacked_size(image), digest=digest)
-        found = of_image(cell, sealed, named, record.base if record else self.base, tested)
-        found = replace(found, finished=now(), withdrawn=bool(record and record.withdrawn))
+        found = of_image(cell, sealed, named, record.built.base if record else self.base, tested)
+        found = found.in_registry(withdrawn=bool(record and record.published.withdrawn))
+        found = replace(found, finished=now())
         if current:
             self.run.workspace.save(found)
-        if found.status == "passed" and (found.withdrawn or not current):
+        if found.status == "passed" and (found.published.withdrawn or not current):
             return stale(found, "withdrawn by a rollback" if current else "made from other inputs")
         return found
 

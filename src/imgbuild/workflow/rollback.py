@@ -44,7 +44,11 @@ def roll_back(
 
 def _note_withdrawal(workspace: Workspace, cell: Cell, history: TagHistory, live: str) -> None:
     if latest := workspace.latest(cell):
-        inputs = str(latest.index.digest)[7:19] if latest.index else latest.inputs
+        inputs = (
+            str(latest.published.index.digest)[7:19]
+            if latest.published.index
+            else latest.built.inputs
+        )
         for dated in history.dated(inputs)[:1] if inputs else ():
             withdrawn = dated != live and history.withdrawn(dated)
-            workspace.save(replace(latest, withdrawn=withdrawn, finished=now()))
+            workspace.save(replace(latest.in_registry(withdrawn=withdrawn), finished=now()))

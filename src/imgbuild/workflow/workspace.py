@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
 
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.model import AMD64, Cell, CellResult
@@ -18,7 +17,6 @@ from imgbuild.support.text import clean
 from imgbuild.workflow import outputs
 
 RECORD_SCHEMA = 1
-RESULT = TypeAdapter(CellResult)
 
 
 def read_record(path: Path) -> CellResult:
@@ -26,9 +24,13 @@ def read_record(path: Path) -> CellResult:
         data = json.loads(path.read_bytes())
         if data["schema"] != RECORD_SCHEMA:
             raise BadInput(f"{path} is from a newer imgbuild", "Upgrade imgbuild.")
-        return RESULT.validate_python(data)
+        return CellResult.parse(data)
     except (ValueError, KeyError, TypeError) as error:
         raise BadInput(f"{path} is not a run record", "Delete it, and build again.") from error
+
+
+def _short(image_id: str) -> str:
+    return image_id.rpartition(":")[2][:12]
 
 
 class Workspace:
@@ -79,7 +81,7 @@ class Workspace:
 
     def save(self, record: CellResult) -> None:
         """Keep a result as the cell's latest, and under its image's ID if it has one."""
-        data = {"schema": RECORD_SCHEMA, **RESULT.dump_python(record, mode="json")}
+        data = {"schema": RECORD_SCHEMA, **record.flat()}
         paths = [self.state / "cells" / f"{record.key}.json"]
         if record.image.id:
             paths.append(self._run(record.image.id))
@@ -127,16 +129,14 @@ class Workspace:
     def note_instructions(self, cell: Cell, shown: list[str]) -> None:
         files.write(self._instructions(cell), json.dumps(shown))
 
-    def note_made(self, name: str) -> None:
-        """Remember an image or a step's key as ours. Labels cannot tell: images inherit them."""
-        (self.state / "made").mkdir(exist_ok=True)
-        (self.state / "made" / name.rpartition(":")[2][:12]).touch()
+    def note_made(self, image: str, built_from: str = "") -> None:
+        """Remember an image as ours. Labels cannot tell, since images inherit them.
 
-    def note_keys(self, image: str, keys: list[str]) -> None:
-        """Remember the steps and images in a builder's cache that an image was built from."""
-        files.write(self.state / "made" / image.rpartition(":")[2][:12], " ".join(keys))
+        A sealed image has no parent, so `built_from` names the builder's image that it came from.
+        """
+        files.write(self.state / "made" / _short(image), _short(built_from))
 
-    def keys_of(self, image: str) -> list[str]:
+    def built_from(self, image: str) -> list[str]:
         return (self.state / "made" / image).read_text(encoding="utf-8").split()
 
     def made(self) -> list[str]:

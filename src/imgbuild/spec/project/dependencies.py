@@ -46,7 +46,7 @@ def read(
 
             pylock.read(path, stated, extras, groups)
         elif path.suffix == ".toml":
-            project = Project(path)
+            project = Project(path, stated.platform)
             project_settings.read(project, stated, [*extras, *groups])
             project.read(stated, extras, groups)
         else:

@@ -24,7 +24,7 @@ def read(stated: Stated, own: Collection[Source]) -> None:
             if source in own:
                 project_settings.read_indexes(folder, stated)
             continue
-        project = Project(folder / "pyproject.toml")
+        project = Project(folder / "pyproject.toml", stated.platform)
         if project.path.resolve() in stated.locked_projects:
             continue
         if source in own and project.path.resolve() not in stated.projects:
@@ -45,7 +45,7 @@ def _located_by(project: Project, source: Source, stated: Stated) -> list[Source
         for name, entry in project.poetry_dependencies()
         if "path" in entry and (project.path.parent / entry["path"]).exists()
     )
-    found = Stated(stated.folder, stated.framework)
+    found = Stated(stated.folder, stated.framework, stated.platform)
     for line in lines:
         if " @ " in line:
             found.add(line, project.path.parent)

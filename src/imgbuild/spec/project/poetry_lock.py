@@ -5,7 +5,7 @@ project's own dependencies, as Poetry walks it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from imgbuild.reference import sonames
 from imgbuild.spec.project import project_settings
 from imgbuild.spec.project.indexes import PYPI
 from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, by_name, check_names, toml
-from imgbuild.spec.project.stated import PYTHONS, Stated, environment
+from imgbuild.spec.project.stated import PYTHONS, Stated
 
 Entry = dict[str, Any]  # one [[package]] of the lock
 
@@ -38,7 +38,7 @@ class _Need(NamedTuple):
 def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str]) -> None:
     if not path.with_name("pyproject.toml").is_file():
         raise BadInput("poetry.lock has no pyproject.toml beside it", "Keep the two together.")
-    project = Project(path.with_name("pyproject.toml"))
+    project = Project(path.with_name("pyproject.toml"), stated.platform)
     lock, package = toml(path, MAX_LOCK_BYTES), _package(project)
     check_names(project.path.name, "extra", extras, package.extras)
     check_names(project.path.name, "group", groups, package.dependency_group_names(True))
@@ -61,7 +61,7 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
 
     taken: dict[int, tuple[Entry, list[str]]] = {}
     for python in pythons:
-        for entry in _walk(entries, wanted, python, extras):
+        for entry in _walk(entries, wanted, environment(stated.platform, python), extras):
             taken.setdefault(id(entry), (entry, []))[1].append(python)
     direct = {dependency.name for dependency in wanted}
     for entry, used_by in taken.values():
@@ -118,18 +118,21 @@ def _fits(entry: Entry, constraint: str) -> bool:
     return parse_constraint(constraint).allows(Version.parse(entry["version"]))
 
 
-def _applies(marker: str, python: str, extras: Sequence[str] = ()) -> bool:
-    return parse_marker(marker).validate({**environment(python), "extra": {"", *extras}})
+def _applies(marker: str, env: Mapping[str, str], extras: Sequence[str] = ()) -> bool:
+    return parse_marker(marker).validate({**env, "extra": {"", *extras}})
 
 
 def _walk(
-    entries: dict[str, list[Entry]], wanted: list[Dependency], python: str, extras: Sequence[str]
+    entries: dict[str, list[Entry]],
+    wanted: list[Dependency],
+    env: Mapping[str, str],
+    extras: Sequence[str],
 ) -> Iterator[Entry]:
     """The entries that an install for this Python takes."""
     needs = [
         _Need(each.name, str(each.constraint), frozenset(each.extras))
         for each in wanted
-        if _applies(str(each.marker), python, extras)
+        if _applies(str(each.marker), env, extras)
     ]
     # A lock may have several versions of a package. Each pass applies all limits seen so far.
     limits: dict[str, set[str]] = defaultdict(set)
@@ -137,24 +140,24 @@ def _walk(
         queue, chosen, count = list(needs), {}, sum(map(len, limits.values()))
         for need in queue:
             limits[need.name].add(need.constraint)
-            if entry := _choose(entries[need.name], limits[need.name], python, extras):
+            if entry := _choose(entries[need.name], limits[need.name], env, extras):
                 chosen[need.name] = entry
-                queue += (each for each in _needs(entry, need.extras, python) if each not in queue)
+                queue += (each for each in _needs(entry, need.extras, env) if each not in queue)
         if count == sum(map(len, limits.values())):
             yield from chosen.values()
             return
 
 
 def _choose(
-    entries: list[Entry], constraints: set[str], python: str, extras: Sequence[str]
+    entries: list[Entry], constraints: set[str], env: Mapping[str, str], extras: Sequence[str]
 ) -> Entry | None:
     def rank(entry: Entry) -> tuple[object, ...]:
         markers = entry.get("markers", "")
         markers = markers.values() if isinstance(markers, dict) else [markers]
         pythons = parse_constraint(entry.get("python-versions", "*"))
         return (
-            any(_applies(marker, python, extras) for marker in markers),
-            pythons.allows(Version.parse(f"{python}.99")),
+            any(_applies(marker, env, extras) for marker in markers),
+            pythons.allows(Version.parse(env["python_full_version"])),
             all(_fits(entry, constraint) for constraint in constraints),
             Version.parse(entry["version"]),
         )
@@ -162,7 +165,7 @@ def _choose(
     return max(entries, key=rank, default=None)
 
 
-def _needs(entry: Entry, extras: frozenset[str], python: str) -> Iterator[_Need]:
+def _needs(entry: Entry, extras: frozenset[str], env: Mapping[str, str]) -> Iterator[_Need]:
     listed = by_name(entry.get("extras", {}))
     asked = [text.split(" ")[0].split("[")[0] for extra in extras for text in listed.get(extra, ())]
     if own := {
@@ -177,7 +180,7 @@ def _needs(entry: Entry, extras: frozenset[str], python: str) -> Iterator[_Need]
         for each in value if isinstance(value, list) else [value]:
             each = each if isinstance(each, dict) else {"version": each}
             is_asked = not each.get("optional") or name in {canonicalize_name(n) for n in asked}
-            if is_asked and _applies(each.get("markers", ""), python, list(extras)):
+            if is_asked and _applies(each.get("markers", ""), env, list(extras)):
                 more = frozenset(map(canonicalize_name, each.get("extras", ())))
                 yield _Need(name, each.get("version", "*"), more)
 

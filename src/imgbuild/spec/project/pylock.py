@@ -9,9 +9,10 @@ from packaging.markers import Marker
 from packaging.pylock import Package, Pylock, PylockValidationError
 
 from imgbuild.errors import BadInput
+from imgbuild.model import Platform
 from imgbuild.reference import facts
 from imgbuild.reference.pythons import pythons_of
-from imgbuild.scan.metadata import linux, platform_read_for
+from imgbuild.scan.metadata import linux
 from imgbuild.spec.project import project_settings
 from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, toml
 from imgbuild.spec.project.stated import Stated
@@ -24,7 +25,9 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     except PylockValidationError as error:
         raise BadInput(f"{path.name} is not a lock: {error}", "Export it again.") from None
     if lock.created_by == "uv" and path.with_name("pyproject.toml").is_file():
-        project_settings.read(Project(path.with_name("pyproject.toml")), stated, [])
+        project_settings.read(
+            Project(path.with_name("pyproject.toml"), stated.platform), stated, []
+        )
     else:
         project_settings.read_indexes(path.parent, stated)
     stated.origin = path.name
@@ -39,7 +42,9 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     needed = {each.get("name") for package in lock.packages for each in package.dependencies or ()}
     # pip locks for one Python, and says which only by the wheels that it lists.
     built = [p.wheels for p in lock.packages if p.wheels and not p.marker]
-    each = ({python for wheel in wheels for python in _pythons(wheel.filename)} for wheels in built)
+    each = (
+        {p for w in wheels for p in pythons_of(w.filename, stated.platform)} for wheels in built
+    )
     common = set.intersection(*each) if built and lock.created_by == "pip" else set()
     if len(common) == 1:
         stated.bound("python", f"=={common.pop()}.*")
@@ -47,12 +52,12 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     for package in lock.packages:
         marker = package.marker
         if marker and re.search("extras|dependency_groups", str(marker)):
-            if not marker.evaluate({**linux(), **chosen}, context="lock_file"):
+            if not marker.evaluate({**linux(stated.platform), **chosen}, context="lock_file"):
                 continue
             marker = None
         hashes = [wheel.hashes for wheel in package.wheels or ()]
         hashes += [package.sdist.hashes] if package.sdist else []
-        if not marker and _is_for_another_platform(package):
+        if not marker and _is_for_another_platform(package, stated.platform):
             hashes = []
             foreign.append(package.name)
         stated.add(
@@ -66,13 +71,9 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     stated.keep_locked_versions(stated.wanted[first:])
     if foreign:
         stated.note(
-            f"it lists no file for {platform_read_for()} of {', '.join(foreign)}, so the versions"
+            f"it lists no file for {stated.platform} of {', '.join(foreign)}, so the versions"
             " are kept and the hashes are the index's. To keep yours, make the lock there"
         )
-
-
-def _pythons(wheel: str) -> list[str]:
-    return pythons_of(wheel, platform_read_for())
 
 
 def _folder_of(package: Package, beside: Path) -> str | None:
@@ -81,11 +82,11 @@ def _folder_of(package: Package, beside: Path) -> str | None:
     return next((str(path.parent) for path in paths if path.is_file()), None)
 
 
-def _is_for_another_platform(package: Package) -> bool:
+def _is_for_another_platform(package: Package, platform: Platform) -> bool:
     """pip lists only the files that fit the machine it ran on."""
     if package.sdist or not package.wheels:
         return False
-    return not any(_pythons(wheel.filename) for wheel in package.wheels)
+    return not any(pythons_of(wheel.filename, platform) for wheel in package.wheels)
 
 
 def _line(package: Package, marker: Marker | None) -> str:

@@ -11,6 +11,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from imgbuild.errors import BadInput
+from imgbuild.model import AMD64, Platform
 from imgbuild.scan.metadata import linux
 from imgbuild.spec.document import read_limited
 from imgbuild.spec.project import requirements
@@ -28,8 +29,8 @@ def toml(path: Path, limit: int = 1 << 20) -> dict[str, Any]:
 
 
 class Project:
-    def __init__(self, path: Path) -> None:
-        self.path, self.document = path, toml(path)
+    def __init__(self, path: Path, platform: Platform = AMD64) -> None:
+        self.path, self.document, self.platform = path, toml(path), platform
         self.table: dict[str, Any] = self.document.get("project", {})
         self.tools: dict[str, Any] = self.document.get("tool", {})
         self.uv: dict[str, Any] = self.tools.get("uv", {})
@@ -49,7 +50,7 @@ class Project:
         if "workspace" not in self.uv:
             for folder in self.path.resolve().parent.parents:
                 if (file := folder / "pyproject.toml").is_file():
-                    above = Project(file)
+                    above = Project(file, self.platform)
                     return above if self.path.resolve() in above.members() else self
         return self
 
@@ -126,7 +127,7 @@ class Project:
         fitting = (
             each
             for each in (options if isinstance(options, list) else [options])
-            if "marker" not in each or Marker(each["marker"]).evaluate(linux())
+            if "marker" not in each or Marker(each["marker"]).evaluate(linux(self.platform))
             if not (only := each.get("extra") or each.get("group"))
             or canonicalize_name(only) in chosen
         )
@@ -165,12 +166,14 @@ class Project:
         for table in (self.poetry.get("dependencies", {}), *groups):
             for name, value in by_name(table).items():
                 for entry in value if isinstance(value, list) else [value]:
-                    if isinstance(entry, dict) and _is_for_linux(entry):
+                    if isinstance(entry, dict) and _applies(entry, self.platform):
                         yield name, entry
 
 
-def _is_for_linux(entry: dict[str, Any]) -> bool:
-    fits = "markers" not in entry or Marker(entry["markers"]).evaluate({**linux(), "extra": ""})
+def _applies(entry: dict[str, Any], platform: Platform) -> bool:
+    fits = "markers" not in entry or Marker(entry["markers"]).evaluate(
+        {**linux(platform), "extra": ""}
+    )
     return fits and entry.get("platform", "linux") == "linux"
 
 

@@ -17,7 +17,16 @@ from packaging.utils import canonicalize_name
 from imgbuild.errors import BadInput
 from imgbuild.frameworks.base import Framework
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.model import HOST_DEFAULT, Bound, Index, Packages, ProjectSettings, Source
+from imgbuild.model import (
+    AMD64,
+    HOST_DEFAULT,
+    Bound,
+    Index,
+    Packages,
+    Platform,
+    ProjectSettings,
+    Source,
+)
 from imgbuild.scan.metadata import linux
 from imgbuild.spec.project import indexes, places
 from imgbuild.spec.project.indexes import Declared, IndexList
@@ -35,6 +44,7 @@ _IS_PLACE = re.compile(
 TORCH_INDEX = re.compile(
     r"(?:/whl|pytorch-wheels)/(cu[0-9]+|cpu|rocm[0-9.]+|xpu)(/|/torch_stable\.html)?$"
 )
+_ROW = "`packages`"
 PYTHONS = [f"3.{minor}" for minor in range(8, 15)]
 
 
@@ -42,9 +52,10 @@ PYTHONS = [f"3.{minor}" for minor in range(8, 15)]
 class Stated:
     folder: Path  # the one that holds the matrix
     framework: Framework | None  # None while `init` is still finding it
+    platform: Platform = AMD64  # which markers are judged for
     has_own_build: bool = False  # the row has `index` or `wheel`, so a +cu118 means that one
     is_for_cpu: bool = False
-    origin: str = "`packages`"  # the file and line that is being read
+    origin: str = _ROW  # the file and line that is being read
     wanted: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
@@ -98,7 +109,7 @@ class Stated:
 
     def bound(self, key: str, specifier: str) -> None:
         if specifier:
-            self.bounds.append(Bound(key, specifier, self.origin))
+            self.bounds.append(Bound(key, specifier, self.origin, self.origin != _ROW))
 
     def is_framework(self, name: str) -> bool:
         framework = self.framework
@@ -120,7 +131,7 @@ class Stated:
             with _reading_address(text):
                 return self._add_source(text, beside, direct)
         wanted = parse(text)
-        name, applies = canonicalize_name(wanted.name), _applies(wanted.marker)
+        name, applies = canonicalize_name(wanted.name), self._applies(wanted.marker)
         if not self.has_own_build and name in OWN_PACKAGES and (plain := _without_build(wanted)):
             if any(applies):
                 self.torch_build(str(wanted.specifier).rpartition("+")[2])
@@ -178,7 +189,7 @@ class Stated:
     def bind_locked(self, pin: str, url: str, beside: Path) -> None:
         """Take a package of a project's lock from the index that the lock names for it."""
         wanted = parse(pin)
-        if TORCH_INDEX.search(url) or not any(_applies(wanted.marker)):
+        if TORCH_INDEX.search(url) or not any(self._applies(wanted.marker)):
             return
         name = canonicalize_name(wanted.name)
         is_flat = "://" not in url and url != indexes.PYPI and not (beside / url / name).is_dir()
@@ -195,6 +206,11 @@ class Stated:
         self.overrides = [text for text in self.overrides if name_of(text) not in locked]
         self.overrides += (pin for pin in pins if name_of(pin) in overridden)
 
+    def _applies(self, marker: Marker | None) -> list[bool]:
+        """Whether a marker holds in the image, for each Python that the image may have."""
+        every = ({**linux(self.platform, python), "extra": ""} for python in PYTHONS)
+        return [not marker or marker.evaluate(each) for each in every]
+
     def _add_source(self, text: str, beside: Path, direct: bool) -> None:
         parts = _LOCATED.fullmatch(text)
         assert parts, "any line matches"
@@ -202,7 +218,7 @@ class Stated:
         options = {key: values[0] for key, values in parse_qs(fragment).items()}
         egg, _, egg_extras = options.get("egg", "").rstrip("]").partition("[")
         marker = parse(f"x;{m}").marker if (m := parts["marker"] or parts["close"]) else None
-        if not any(_applies(marker)):
+        if not any(self._applies(marker)):
             return
         source = places.locate(place, beside, self.folder)
         name = parts["name"] or egg.partition("=")[0] or source.name
@@ -246,14 +262,9 @@ def allowed_pythons(specifier: str) -> list[str]:
     return [python for python in PYTHONS if f"{python}.99" in SpecifierSet(specifier)]
 
 
-def environment(python: str, extra: str = "") -> dict[str, str]:
+def environment(platform: Platform, python: str) -> dict[str, str]:
     """What markers see in an image, which has the newest patch of its Python."""
-    return {**linux(python), "python_full_version": f"{python}.99", "extra": extra}
-
-
-def _applies(marker: Marker | None) -> list[bool]:
-    """Whether a marker holds in an image, for each Python that the image may have."""
-    return [not marker or marker.evaluate({**linux(python), "extra": ""}) for python in PYTHONS]
+    return {**linux(platform, python), "python_full_version": f"{python}.99", "extra": ""}
 
 
 def _without_build(wanted: Requirement) -> Requirement | None:

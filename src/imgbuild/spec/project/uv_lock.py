@@ -21,7 +21,7 @@ _MAX_BYTES = 256 << 20
 def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str]) -> None:
     if not path.with_name("pyproject.toml").is_file():
         raise BadInput("uv.lock has no pyproject.toml beside it", "Keep the two together.")
-    project = Project(path.with_name("pyproject.toml"))
+    project = Project(path.with_name("pyproject.toml"), stated.platform)
     project.check_names(extras, groups)
     project_settings.read(project, stated, [*extras, *groups])
     lock = toml(path, _MAX_BYTES)

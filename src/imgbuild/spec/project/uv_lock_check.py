@@ -38,11 +38,12 @@ def local_projects(lock: Table, project: Project) -> Iterator[tuple[Project, Tab
         for key in package["source"].keys() & _FOLDER_KEYS:
             file = project.path.parent / package["source"][key] / "pyproject.toml"
             if file.is_file():
-                yield Project(file), package
+                yield Project(file, project.platform), package
 
 
 def differences(lock: Table, project: Project) -> Iterator[str]:
     pythons = allowed_pythons(lock.get("requires-python", ""))
+    images = {python: environment(project.platform, python) for python in pythons}
 
     def compare(
         owner: Project, stated: dict[str, Iterable[Any]], locked: list[Table], extra: str = ""
@@ -53,13 +54,13 @@ def differences(lock: Table, project: Project) -> Iterator[str]:
             for chosen, listed in stated.items()
             for text in listed
             if isinstance(text, str)
-            for need in _needs(parse(text), _stated_origin(owner, text, chosen), pythons, extra)
+            for need in _needs(parse(text), _stated_origin(owner, text, chosen), images, extra)
         }
         theirs = {
             need
             for entry in locked
             if "name" in entry
-            for need in _needs(_requirement(entry), _locked_origin(entry), pythons, extra)
+            for need in _needs(_requirement(entry), _locked_origin(entry), images, extra)
         }
         for name in sorted({need.name for need in ours ^ theirs} - {owner.name}):
             yield f"what it asks of {name} has changed"
@@ -98,12 +99,14 @@ def _from_replaced_default(lock: Table, project: Project) -> Iterator[str]:
                 yield f"it has {package['name']} from PyPI, which is no longer the default index"
 
 
-def _needs(wanted: Requirement, origin: str, pythons: list[str], extra: str) -> Iterator[_Need]:
+def _needs(
+    wanted: Requirement, origin: str, images: dict[str, dict[str, str]], extra: str
+) -> Iterator[_Need]:
     extras = frozenset(map(canonicalize_name, wanted.extras))
     has_versions = origin == "" or origin.startswith("index")
     versions = wanted.specifier if has_versions else SpecifierSet()
-    for python in pythons:
-        if not wanted.marker or wanted.marker.evaluate(environment(python, extra)):
+    for python, markers in images.items():
+        if not wanted.marker or wanted.marker.evaluate(markers | {"extra": extra}):
             yield _Need(canonicalize_name(wanted.name), extras, versions, origin, python)
 
 

@@ -1,0 +1,150 @@
+"""Making one cell's image: it is built, audited and sealed, and the engine gets the result."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+
+from imgbuild.audit.built import audit_built
+from imgbuild.audit.own_layers import check_secrets
+from imgbuild.build import unsealed
+from imgbuild.build.assembly import Assembly
+from imgbuild.build.backend import Backend, Job
+from imgbuild.build.inputs import BuildInputs, debian_hash
+from imgbuild.build.secrets import secrets_of
+from imgbuild.build.steps import StepRunner, unfinished_name
+from imgbuild.build.unsealed import Unsealed
+from imgbuild.engine.client import EngineImage
+from imgbuild.engine.containers import Containers
+from imgbuild.engine.load import load
+from imgbuild.engine.transfer import pull, whole
+from imgbuild.errors import BadInput
+from imgbuild.layers.cache import LayerCache
+from imgbuild.layers.wheels import Fetcher
+from imgbuild.layers.writer import Writer
+from imgbuild.manifest import Manifest
+from imgbuild.model import Cell, Component, Compression
+from imgbuild.release import tags
+from imgbuild.render import host
+from imgbuild.render.context import Context
+from imgbuild.render.dockerfile import RELEASE_ARGUMENT
+from imgbuild.render.plan import from_torch_index
+from imgbuild.seal import layer as seal
+from imgbuild.support.cache import Lease
+from imgbuild.verdict.installed.assess import Audit
+from imgbuild.workflow.prepare import Preparer
+from imgbuild.workflow.results import Refused, result
+from imgbuild.workflow.watch import watched
+from imgbuild.workflow.workspace import Workspace
+
+_RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELEASE}\n"]
+
+
+def untested_name(workspace: Workspace, cell: Cell) -> str:
+    """Return a sealed image's name until it has passed. One that fails keeps it until a prune."""
+    return unfinished_name(workspace.key, f"sealed {cell.key}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Maker:
+    preparer: Preparer
+    backend: Backend
+    containers: Containers
+    context: Context
+    inputs: BuildInputs
+    offered: list[Component]  # the Debian packages that apt would install today
+    compression: Compression
+    network: str | None
+    use_cache: bool
+    adopt: bool  # take the image that `docker buildx bake` made, and build none
+
+    def make(self, log: Callable[[str], object]) -> tuple[EngineImage, Manifest]:
+        """Return the sealed image as the engine has it, and its manifest."""
+        cell, engine, job = self.inputs.cell, self.containers.engine, self._job()
+        workspace, progress = self.preparer.workspace, self.preparer.progress
+        with Lease() as lease, watched(engine, workspace, cell, log, progress) as listen:
+            cache = LayerCache(lease, self.compression)
+            runner = StepRunner(self.backend, job, cache.blobs, listen, workspace.key)
+            assembly = Assembly(runner, self._writer(cache), partial(progress, cell.key))
+            with self._unsealed(assembly) as made:
+                progress(cell.key, "auditing")
+                self._check_secrets(made, cache)
+                audit = self._audit(made, cache)
+                progress(cell.key, "sealing")
+                last = seal.make(self.inputs, self.context.lock, made.image.described, audit)
+                image = last.put_on(made.image, cache.blobs)
+                sealed = load(engine, image, untested_name(workspace, cell))
+            cache.keep_sealed(sealed.id, image)
+            assembly.release()
+        workspace.note_made(sealed.id, built_from=made.in_engine.id)
+        return sealed, last.manifest
+
+    def _job(self) -> Job:
+        cell, context, arguments = self.inputs.cell, self.context, {}
+        if cell.release and RELEASE_ARGUMENT.encode() in context.generated["Dockerfile"]:
+            arguments[RELEASE_ARGUMENT] = cell.release
+        if not self.inputs.is_fully_locked:
+            # If apt cannot be reached, the last build's versions find its step in the cache.
+            latest = self.preparer.workspace.latest(cell)
+            versions = self.offered or (latest.built.components if latest else ())
+            arguments["DEBIAN_VERSIONS"] = debian_hash(versions)
+        secrets = {} if self.adopt else secrets_of(cell)
+        for_torch = any(from_torch_index(cell.requirements, pin) for pin in context.lock.pypi)
+        return Job(
+            cell=cell,
+            context=context,
+            parent=self.inputs.base,
+            fetched={} if self.adopt else self.preparer.fetched(cell, context.lock),
+            settings=host.packed_settings(context.plan.indexes, for_torch=for_torch),
+            secrets=secrets if cell.config.run else {},
+            cuda_from=self.inputs.cuda_from,
+            arguments=arguments,
+            network=self.network,
+            use_cache=self.use_cache,
+        )
+
+    def _writer(self, cache: LayerCache) -> Writer:
+        finder = self.preparer.finder(self.inputs.cell, self.inputs.override)
+        python = self.context.plan.packages.place.python
+        fetcher = Fetcher(cache.records, finder, python, self.context.own_wheels)
+        return Writer(cache, fetcher, self.context.lock, anew=not self.use_cache)
+
+    def _unsealed(self, assembly: Assembly) -> AbstractContextManager[Unsealed]:
+        cell, engine = self.inputs.cell, self.containers.engine
+        if self.adopt:
+            return unsealed.adopted(engine, assembly, self.inputs, self._baked())
+        has_misread = partial(self.preparer.has_misread, cell)
+        return unsealed.built(engine, assembly, self.inputs, has_misread)
+
+    def _baked(self) -> EngineImage:
+        cell, engine = self.inputs.cell, self.containers.engine
+        name = tags.unsealed(cell, self.inputs.recipe)
+        if image := whole(engine, name, cell.platform):
+            return image
+        if not tags.has_registry(cell.repository):
+            fix = "Run `imgbuild matrix bake`, then `docker buildx bake --load`."
+            raise BadInput(f"there is no image {name} for the current inputs", fix)
+        return pull(engine, name, cell.platform)
+
+    def _check_secrets(self, made: Unsealed, cache: LayerCache) -> None:
+        """Scan what a project's Dockerfile has added. If that fails, none of it is kept."""
+        added = made.image.layers[len(made.image.layers) - made.own_count :]
+        try:
+            if self.context.own:
+                check_secrets(self.inputs.cell, self.context.own, made.image, added)
+        except BaseException:
+            for layer in added:
+                cache.blobs.forget(layer)
+            raise
+
+    def _audit(self, made: Unsealed, cache: LayerCache) -> Audit:
+        cell, lock = self.inputs.cell, self.context.lock
+        layers = cache.records.contents_of(self.inputs.base.layers)
+        rpms = []
+        if not any("/var/lib/dpkg/status" in layer.sizes for layer in layers):
+            listed = self.containers.run(made.in_engine.id, _RPMS, user="0")  # only rpm reads it
+            rpms = listed.out.splitlines() if listed.status == 0 else []
+        audit = audit_built(cell, lock, made.image, cache.records, made.own_count, rpms)
+        if not audit.assessment.ok:
+            raise Refused(result(cell, assessment=audit.assessment, resolved=lock.resolved))
+        return audit

@@ -1,0 +1,79 @@
+"""Sending a tested image to its registry: from the cache, or else from the engine's copy."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from imgbuild import manifest
+from imgbuild.build import taken
+from imgbuild.build.steps import unfinished_name
+from imgbuild.engine.client import Engine
+from imgbuild.engine.load import load
+from imgbuild.errors import Halt, Unavailable
+from imgbuild.layers.cache import LayerCache
+from imgbuild.model import Cell, CellResult, Compression
+from imgbuild.oci.description import Description
+from imgbuild.oci.image import Image
+from imgbuild.oci.layer import Layer
+from imgbuild.oci.push import push
+from imgbuild.release import tags
+from imgbuild.support.cache import Lease
+
+
+class Upload:
+    """The image that one run record names."""
+
+    def __init__(self, cell: Cell, record: CellResult, compression: Compression) -> None:
+        self.cell, self.id, self.compression = cell, str(record.image.id), compression
+        self.registry = tags.registry_of(cell)
+
+    def is_possible(self) -> bool:
+        """Whether the cache or the engine still has the image."""
+        with Lease() as lease:
+            is_cached = self._from_cache(LayerCache(lease, self.compression))
+        return bool(is_cached or self._engine().image(self.id, self.cell.platform))
+
+    def send(self, owner: str, say: Callable[[str], object]) -> str:
+        """Push the image, and return its digest. `owner` is the workspace's key."""
+        with Lease() as lease:
+            cache = LayerCache(lease, self.compression)
+            image = self._from_cache(cache) or self._from_engine(cache)
+            digest, kept = push(self.registry, image, say).digest, cache.sealed(self.id)
+            if digest != self.id and not (kept and kept.compression == self.compression):
+                # The containerd store must get the new blobs too, or a pull would skip them.
+                with suppress(Halt):
+                    if (engine := Engine()).has_containerd:
+                        load(engine, image, unfinished_name(owner, f"published {self.cell.key}"))
+        return digest
+
+    def _known(self, cache: LayerCache, image: Description) -> dict[str, Layer]:
+        """Return those of an image's layers that the cache has."""
+        sealed = manifest.from_labels(image.labels)
+        base = sealed and cache.base(sealed.base.id, image.platform)
+        found = {each: cache.recall(each, self.registry.has_blob) for each in image.layers}
+        return {k: layer for k, layer in found.items() if layer} | (base.by_diff_id if base else {})
+
+    def _from_cache(self, cache: LayerCache) -> Image | None:
+        if not (kept := cache.sealed(self.id)):
+            return None
+        described = Image(config := kept.config.encode(), ()).described
+        known = self._known(cache, described)
+        is_whole = known.keys() >= set(described.layers)
+        return Image(config, tuple(known[each] for each in described.layers)) if is_whole else None
+
+    def _from_engine(self, cache: LayerCache) -> Image:
+        engine = self._engine()
+        if not (tested := engine.image(self.id, self.cell.platform)):
+            raise Unavailable(f"the image of {self.cell.id} has been removed", "Build it again.")
+        sealed = manifest.from_labels(tested.labels)
+        if sealed and (base := engine.image(sealed.base.id, tested.platform)):
+            taken.base_of(engine, base, cache)
+        return taken.sealed(engine, tested, self._known(cache, tested), cache.blobs)
+
+    def _engine(self) -> Engine:
+        try:
+            return Engine()
+        except Halt as error:
+            message = f"imgbuild's cache has lost a part of {self.cell.id}, and {error.message}"
+            raise Unavailable(
+                message, "Start the engine that built it, or build it again."
+            ) from error
