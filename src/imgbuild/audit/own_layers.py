@@ -56,7 +56,7 @@ def _members(layers: Sequence[Layer]) -> Iterator[tuple[tarfile.TarInfo, IO[byte
 
 
 def gpu_packages(tree: Tree, paths: set[str]) -> frozenset[str]:
-    """Name the packages with GPU code among these files. One that is compiled in place has no name."""
+    """Name the packages with GPU code among these files, and modules compiled in place."""
     return frozenset(
         entry.name
         for entry in entries(tree)

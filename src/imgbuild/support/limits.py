@@ -10,8 +10,15 @@ from typing import Literal
 
 from imgbuild.errors import BadInput
 
-Limit = Literal["CONNECT", "SILENCE", "BUILD", "TEST", "SEARCH"]
-_DEFAULTS = {"CONNECT": 10, "SILENCE": 15 * 60, "BUILD": 60 * 60, "TEST": 10 * 60, "SEARCH": 3 * 60}
+Limit = Literal["CONNECT", "SILENCE", "BUILD", "TEST", "START", "SEARCH"]
+_DEFAULTS = {
+    "CONNECT": 10,
+    "SILENCE": 15 * 60,
+    "BUILD": 60 * 60,
+    "TEST": 10 * 60,
+    "START": 20,
+    "SEARCH": 3 * 60,
+}
 
 
 def timeout(name: Limit, slowdown: int = 1) -> int:

@@ -7,9 +7,9 @@ from imgbuild.diagnose.startup import fault_of_start
 from imgbuild.engine.containers import Containers, Running
 from imgbuild.model import Cell, Finding, ImageConfig, Status, TestResult
 from imgbuild.support import cancel
+from imgbuild.support.limits import timeout
 from imgbuild.support.text import clean
 
-SECONDS = 20
 _MOST_STRETCH = 15  # how many times as long a program may get on a busy machine
 _IDLE_SHARE = 0.05  # of a core. A program that uses less is waiting, and has started.
 _CANNOT_RUN = (126, 127)
@@ -22,7 +22,7 @@ def is_wanted(config: ImageConfig) -> bool:
 def run(
     containers: Containers, cell: Cell, image: str, log: Callable[[str], object]
 ) -> tuple[TestResult, Finding | None]:
-    healthcheck, seconds = cell.config.healthcheck, SECONDS * containers.slowdown
+    healthcheck, seconds = cell.config.healthcheck, timeout("START", containers.slowdown)
     with containers.started(image, env={"IMGBUILD_DEVICE": "auto"}) as program:
         health = _watch(program, healthcheck, seconds)
         status, output = program.status(), program.output()

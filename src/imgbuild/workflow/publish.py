@@ -125,11 +125,8 @@ class Publisher:
             if latest and latest.status == "failed":  # a failed cell has no lock
                 raise Refused(replace(latest, note="not published")) from None
             raise
-        if (
-            latest
-            and latest.built.source == source
-            and self.options.base in (None, latest.built.base)
-        ):
+        is_on_base = latest and self.options.base in (None, latest.built.base)
+        if latest and latest.built.source == source and is_on_base:
             return _Standing(cell, latest.built, latest if latest.image.id else None)
         try:
             engine = Engine()

@@ -24,7 +24,7 @@ from imgbuild.reference import sonames
 from imgbuild.spec.project import project_settings
 from imgbuild.spec.project.indexes import PYPI
 from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, by_name, check_names, toml
-from imgbuild.spec.project.stated import PYTHONS, Stated
+from imgbuild.spec.project.stated import PYTHONS, Stated, environment
 
 Entry = dict[str, Any]  # one [[package]] of the lock
 
