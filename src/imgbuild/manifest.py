@@ -50,10 +50,11 @@ class Manifest(BaseModel):
     release: str | None = None
     sizes: tuple[Size, ...] = ()
     content: str = ""  # as `inputs`, but the same under any release's name; from imgbuild 0.5 on
+    makes_no_claim: bool = False  # its row has `archs: [none]`
 
     @property
     def is_cpu(self) -> bool:
-        return not self.targets
+        return not (self.targets or self.makes_no_claim)
 
     @property
     def assessment(self) -> Assessment:

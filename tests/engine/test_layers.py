@@ -101,10 +101,11 @@ def test_damaged_bytecode_and_a_damaged_python_are_made_again(client, project, t
     project.env["IMGBUILD_CACHE"] = ".cache/imgbuild"
     project.defaults |= {"copy": {".": "/app"}}
     project.rows({"packages": ["six==1.16.0"]}).run("build")
-    (entry,) = (
-        path for path in (cache / "bytecode").iterdir() if b"/six.cp" in path.read_bytes()[:200]
-    )
-    entry.write_bytes(entry.read_bytes()[:999] + b"oops" + entry.read_bytes()[1003:])
+    kept = {path: path.read_bytes() for path in (cache / "bytecode").iterdir()}
+    damaged = {path: data for path, data in kept.items() if b"/six.cp" in data[:200]}
+    assert damaged
+    for entry, data in damaged.items():
+        entry.write_bytes(data[:999] + b"oops" + data[1003:])
     for path in cache.glob("pythons/*/lib/python3*/struct.py"):
         path.unlink(missing_ok=True)
     image = project.rows({"packages": ["six==1.16.0", "mdurl"]}).run("build").cell["image"]["id"]

@@ -31,7 +31,7 @@ class Build(build_py):
         out = self.build_lib + "/kernels/libkernels.so"
         flags += ["--generate-dependencies-with-compile", "--dependency-output", "twice.d"]  # as torch does
         subprocess.check_call(["nvcc", "-c", "--compiler-options", "-fPIC", *flags, "twice.cu", "-o", "twice.o"])
-        subprocess.check_call(["nvcc", "-shared", "twice.o", "-o", out])
+        subprocess.check_call(["nvcc", "-shared", *flags[:-3], "twice.o", "-o", out])
 
 setup(name="kernels", version="1.0", packages=["kernels"], cmdclass={"build_py": Build})
 """
@@ -52,6 +52,7 @@ def log(project):
 
 def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project):
     files = {"setup.py": SETUP, "twice.cu": KERNEL, "kernels/__init__.py": "WORD = 'first'"}
+    files["kernels/new.py"] = f"# {uuid.uuid4()}"  # so that the builder has none of it cached
     folder = binaries.package_folder(project.folder / "my kernels", "kernels", files)
     project.rows({"packages": ["./my kernels"]})
     assert project.run("check").cell["archs"]["sm_50"]["verdict"] == "unknown"
@@ -80,7 +81,8 @@ def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project):
     assert "twice.cu(1): error" in finding["evidence"][0] and ".imgbuild/logs" in finding["fix"]
     (folder / "twice.cu").write_text(KERNEL)
     deaf = project.rows({"packages": ["./my kernels"], "build_env": {"ONLY": "8.6"}})
-    assert causes(deaf.run("build", expect=1).cell) == ["no-kernel-for-gpu"]
+    refused = deaf.run("build", expect=1).cell["findings"]
+    assert [(f["cause"], f["arch"]) for f in refused] == [("no-kernel-for-gpu", "sm_50")], refused
     assert (
         client.images.get(cell["image"]["tags"][0]).id == image and project.rendered() == rendered
     )

@@ -12,7 +12,7 @@ import pytest
 
 from imgbuild.engine.client import Engine
 from imgbuild.engine.export import export
-from imgbuild.oci.digest import copy
+from imgbuild.oci.digest import digest_of
 from imgbuild.scan.readers import unpacked
 from support.cli import ROOT, imgbuild
 from support.containers import derive, output
@@ -59,7 +59,7 @@ def test_an_engine_on_this_machine_gives_only_the_layers_that_are_asked_for(tiny
     image = engine.image(tiny_tag)
 
     def take(blob):
-        taken.append(copy(unpacked(blob), len))
+        taken.append(digest_of(unpacked(blob).read()))
         return taken[-1]
 
     with tarfile.open(fileobj=io.BytesIO(b"".join(engine.api.get_image(tiny_tag)))) as archive:

@@ -149,16 +149,16 @@ class Registry:
     def log(self):
         return (self.folder / "log").read_text()
 
-    def manifest(self, tag):
+    def manifest(self, tag, path="ml"):
         kinds = ("docker.distribution.manifest.v2", "oci.image.manifest.v1", "oci.image.index.v1")
         kinds += ("docker.distribution.manifest.list.v2",)
         accept = {"Accept": ", ".join(f"application/vnd.{kind}+json" for kind in kinds)}
         options = {**self.options, "headers": accept | self.options.get("headers", {})}
-        return requests.get(f"{self.url}/ml/manifests/{tag}", **options)
+        return requests.get(f"{self.url}/{path}/manifests/{tag}", **options)
 
-    def tags(self):
-        listed = requests.get(f"{self.url}/ml/tags/list", **self.options).json().get("tags")
-        return {tag: self.manifest(tag).headers["Docker-Content-Digest"] for tag in listed or ()}
+    def tags(self, path="ml"):
+        listed = requests.get(f"{self.url}/{path}/tags/list", **self.options).json().get("tags")
+        return {t: self.manifest(t, path).headers["Docker-Content-Digest"] for t in listed or ()}
 
 
 def need_root():

@@ -73,7 +73,7 @@ PROJECT = "[project]\nname = 'app'\nversion = '1'\n"
         (
             {
                 "pyproject.toml": PROJECT
-                + "optional-dependencies = {cpu = ['torch'], gpu = ['torch']}"
+                + "optional-dependencies = {dev = ['torch'], gpu = ['torch']}"
             },
             {"extras": ["gpu"]},
         ),
@@ -127,3 +127,13 @@ def test_init_keeps_a_schema_file_that_is_not_ours(tmp_path):
     imgbuild("init", cwd=tmp_path, env=OFFLINE)
     assert (tmp_path / "matrix.schema.json").read_text() == "{}"
     assert "$schema=imgbuild.schema.json" in (tmp_path / "matrix.yaml").read_text()
+
+
+def test_init_adds_a_row_for_the_cpu_where_the_project_offers_one(world):
+    extras = "optional-dependencies = {cpu = ['torch'], cu124 = ['torch']}"
+    init_in(world, {"pyproject.toml": PROJECT + extras}, expect=None)
+    rows = yaml.safe_load((world.project.folder / "matrix.yaml").read_text())["images"]
+    assert [(row["extras"], row.get("archs")) for row in rows] == [
+        (["cu124"], None),
+        (["cpu"], ["cpu"]),
+    ]

@@ -1,4 +1,4 @@
-"""Reading a project's Dockerfile: its inputs, and what `init` makes of it."""
+"""Reading a project's Dockerfile for its inputs."""
 
 import pytest
 

@@ -8,10 +8,10 @@ import pytest
 from packaging.version import Version
 
 from imgbuild.errors import BadInput
+from imgbuild.model.versions import stable_version_of, version_of
 from imgbuild.release import backward, decide, forward
 from imgbuild.release.forward import OwnTags
 from imgbuild.release.history import Create, Sealed, TagHistory
-from imgbuild.release.versions import stable_version_of, version_of
 
 MOVING = ("cell", "latest", "nightly")
 

@@ -88,10 +88,7 @@ def _uncompiled(lock: Lock, judged: list[JudgedPackage], asked: Demands) -> Iter
 
 
 def _components(cell: Cell, lock: Lock, tree: Tree, rpms: Sequence[str]) -> tuple[Component, ...]:
-    found, system = list(contents.components(tree)), contents.system(tree)
-    found += (
-        Component(kind="rpm", name=n, version=v, system=system) for n, v in map(str.split, rpms)
-    )
+    found = list(contents.components(tree, rpms))
     installers = host.components(cell.platform) if "/opt/imgbuild/tools/uv" in tree.files else ()
     every = (*locked_packages.with_hashes(lock, tree, found), *installers)
     unique = {(each.kind, each.name, each.version): each for each in every}

@@ -1,4 +1,4 @@
-"""An image in the engine to a tree. None of its code is run."""
+"""An image in the engine to a tree. None of its code is run, but for rpm."""
 
 import io
 
@@ -7,10 +7,13 @@ from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.export import export
 from imgbuild.layers.contents import Records
+from imgbuild.oci.description import Description
 from imgbuild.oci.layer import chunks_of
 from imgbuild.scan.layers import Contents
 from imgbuild.scan.readers import Budget, add_tar, undamaged, unpacked
 from imgbuild.scan.tree import Tree
+
+_RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELEASE}\n"]
 
 
 def read_image(containers: Containers, image: EngineImage) -> Tree:
@@ -34,3 +37,14 @@ def layers_of(engine: Engine, image: EngineImage, records: Records) -> list[Cont
     if unread := [layer for layer in image.layers if not records.contents(layer)]:
         export(engine, image, unread, take)
     return records.contents_of(image.layers)
+
+
+def rpms_in(
+    containers: Containers, image: EngineImage, records: Records, held: Description
+) -> list[str]:
+    """Return the name and version of each RPM, if the `held` layers are of such a system."""
+    paths = (path for layer in records.contents_of(held.layers) for path in layer.sizes)
+    if not any(path.endswith("/bin/rpm") for path in paths):
+        return []
+    listed = containers.run(image.id, _RPMS, user="0")  # only rpm itself reads its database
+    return listed.out.splitlines() if listed.status == 0 else []

@@ -44,7 +44,8 @@ def _must_stay(wanted: Requirements, lock: Lock) -> dict[str, str]:
 
 def versions(wanted: Requirements, lock: Lock, tree: Tree) -> dict[str, str]:
     """The framework and the named packages, with their versions in the image's own Python."""
-    names = {*_must_stay(wanted, lock), frameworks.ALL[wanted.framework].known_as}
+    framework = frameworks.ALL[wanted.framework]
+    names = {*_must_stay(wanted, lock), framework.wheel_names and framework.known_as}
     return {each.name: each.version for each in _installed(tree) if each.name in names}
 
 

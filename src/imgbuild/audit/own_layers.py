@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import IO
 
 from imgbuild.errors import CellFailed
+from imgbuild.layers.stored import Blobs
 from imgbuild.model import Cell, Finding
 from imgbuild.oci.image import Image
 from imgbuild.oci.layer import Layer, reading
 from imgbuild.render import leaks
 from imgbuild.render.layout import PREFIX
 from imgbuild.render.own_dockerfile import OwnDockerfile
+from imgbuild.render.user_files import UserFile
 from imgbuild.render.vendor.steps.leaks import Scanner
 from imgbuild.scan.tree import Tree
 from imgbuild.support import secrets
@@ -25,13 +27,26 @@ _OF_THE_STACK = ("cudnn-mismatch", "cuda-library-mismatch", "cpu-only-build", "p
 _WAS_THERE = "imgbuild's image had it right: take out the step that removes or replaces it."
 
 
-def check_secrets(cell: Cell, own: OwnDockerfile, image: Image, added: Sequence[Layer]) -> None:
+def refuse_secrets(cell: Cell, own: OwnDockerfile, image: Image, count: int, blobs: Blobs) -> None:
+    """Scan an image's last layers, which a Dockerfile has added. If that fails, none is kept."""
+    added = image.layers[len(image.layers) - count :]
+    try:
+        _check_secrets(cell, own, image, added)
+    except BaseException:
+        for layer in added:
+            blobs.forget(layer)
+        raise
+
+
+def _check_secrets(cell: Cell, own: OwnDockerfile, image: Image, added: Sequence[Layer]) -> None:
     """Refuse a known secret, or a file of the context that looks like one, in any added layer.
 
     Every layer counts, since one keeps what a later one deletes.
     """
     scanner = Scanner(secrets.known())
     suspects = [own.files[name] for name in leaks.untracked_secrets(cell.config.copy, own.files)]
+    if own.takes_git and leaks.holds_login(config := own.folder / ".git/config"):
+        suspects.append(UserFile.plain(config))
     found = [(scanner.in_bytes(image.config), "the image's settings or history")]
     sizes, shipped = {each.size for each in suspects}, set[str]()
     for member, content in _members(added if scanner.names or suspects else ()):

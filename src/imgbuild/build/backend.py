@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from imgbuild.build.events import Listener
@@ -33,11 +34,13 @@ class Request:
 
     kind: str  # BuildKit keeps one copy of the context for each kind
     entries: Entries
+    folder: Path | None = None  # the context, if `entries` has only the Dockerfile and its rules
     file: str = "Dockerfile"
     target: str | None = None
     platform: Platform
     images: Mapping[str, EngineImage]  # the arguments that name an image
     renamed: Mapping[str, EngineImage] = field(default_factory=dict)  # by the Dockerfile's names
+    bases: tuple[EngineImage, ...] = ()  # all that the Dockerfile names itself
     arguments: Mapping[str, str]
     settings: str = field(default="", repr=False)  # the host's, packed
     secrets: Mapping[str, str] = field(repr=False)  # by their ids

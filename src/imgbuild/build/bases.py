@@ -86,7 +86,9 @@ def _digest_for(name: str, platform: Platform) -> str | None:
 
 
 def check_runs(containers: Containers, base: EngineImage) -> None:
-    if containers.is_emulated and (done := containers.run(base.id, ["true"])).status != 0:
+    """Refuse an engine that cannot emulate the image's platform."""
+    done = containers.run(base.id, ["true"]) if containers.is_emulated else None
+    if done and done.status != 0 and "executable file" not in done.err:  # it may have no `true`
         engine, said = containers.engine, " ".join(clean(done.err or done.out).split())[-200:]
         raise Halt(
             f"the engine is {engine.platform}, and cannot run {base.platform}: {said}",

@@ -70,7 +70,8 @@ class BuildKit:
                 "--progress=rawjson",
                 f"--file={place / request.file}",
             ]
-            _solve(engine, [*command, *options, place], {**os.environ, **self.env, **env}, follower)
+            command += [*options, str(request.folder or place)]
+            _solve(engine, command, {**os.environ, **self.env, **env}, follower)
 
     def _name_of(self, engine: Engine, base: EngineImage) -> str:
         if names := (*base.tags, *base.digests):

@@ -53,8 +53,9 @@ class Classic:
             yield replace(image, tags=(name,))
             # The image is the builder's cache of its last step. Removing its name would delete it,
             # and moving the name does not.
-            if request.kind != "side":
-                engine.tag(next(iter(request.images.values())).id, *name.split(":"))
+            parents = [*request.images.values(), *request.bases]
+            if request.kind != "side" and parents:
+                engine.tag(parents[0].id, *name.split(":"))
 
 
 def _run(

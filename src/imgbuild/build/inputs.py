@@ -19,7 +19,7 @@ from imgbuild.errors import Unavailable
 from imgbuild.manifest import SHARED_DIGITS
 from imgbuild.model import Cell, Component
 from imgbuild.render import host
-from imgbuild.render.context import Context
+from imgbuild.render.context import Files
 from imgbuild.render.plan import RELEASE_SETTINGS, VENDOR
 from imgbuild.support.text import clean
 from imgbuild.verdict.required import required_names
@@ -41,17 +41,19 @@ def debian_hash(installed: Iterable[Component]) -> str:
     return _hash(sorted({(each.name, each.version) for each in installed if each.kind == "deb"}))
 
 
-def source_hash(cell: Cell, context: Context, *, with_release: bool = True) -> str:
+def source_hash(cell: Cell, context: Files, *, with_release: bool = True) -> str:
     """Hash the cell's row and files. Without its release, two releases of one commit agree."""
     targets, config, wanted = cell.targets, cell.config, cell.requirements
     # What decides whether an image passes, and is in none of the rendered files.
     gates: list[object] = [cell.id, targets.archs, targets.driver, targets.allow_jit, config.tests]
-    gates += [wanted.packages.optional, sorted(required_names(wanted))]
+    gates += [wanted.packages.optional, sorted(config.require or required_names(wanted))]
     if not config.start_test:
         gates.append("start_test: false")
     if config.dockerfile:  # with the settings that are applied after it
         gates += [config.dockerfile, config.target, config.build_args, config.secrets]
         gates += [config.user, config.env, config.labels]
+    if cell.is_as_written:
+        gates += [config.context, targets.cpu, targets.cards, cell.platform]
     digests = dict(context.digests)
     if not with_release:
         digests.pop(RELEASE_SETTINGS, None)
@@ -67,7 +69,7 @@ class BuildInputs:
     cell: Cell
     source: str
     unreleased_source: str  # the same, without the release's name
-    base: EngineImage
+    base: EngineImage | None  # None for a Dockerfile as it is, whose bases are among `others`
     override: str | None  # --base
     cuda_from: EngineImage | None = None
     others: Mapping[str, EngineImage] = field(default_factory=dict)  # of the project's Dockerfile
@@ -77,11 +79,18 @@ class BuildInputs:
         return self.override or self.cell.requirements.base
 
     @property
+    def our_base(self) -> EngineImage:
+        """The base of an image that imgbuild lays out."""
+        assert self.base, "the row has a framework"
+        return self.base
+
+    @property
     def base_content(self) -> str:
         """A hash of the base. Its ID would not do, since that differs between kinds of engine."""
         borrowed = [self.cuda_from.layers] if self.cuda_from else []
         others = ((name, each.layers, each.env) for name, each in self.others.items())
-        return _hash(self.base.layers, self.base.env, *borrowed, *others)
+        own = (self.base.layers, self.base.env) if self.base else ()
+        return _hash(*own, *borrowed, *others)
 
     @property
     def recipe(self) -> str:
@@ -107,14 +116,14 @@ class BuildInputs:
 
 
 def inputs_of(
-    bases: Bases, engine: Engine, cell: Cell, context: Context, override: str | None
+    bases: Bases, engine: Engine, cell: Cell, context: Files, override: str | None
 ) -> BuildInputs:
     wanted, platform = cell.requirements, cell.platform
     return BuildInputs(
         cell=cell,
         source=source_hash(cell, context),
         unreleased_source=source_hash(cell, context, with_release=False),
-        base=bases.image(engine, override or wanted.base, platform),
+        base=None if cell.is_as_written else bases.image(engine, override or wanted.base, platform),
         override=override,
         cuda_from=bases.image(engine, wanted.cuda_from, platform) if wanted.cuda_from else None,
         others={
@@ -130,7 +139,7 @@ def debian_on_offer(
     """The Debian packages that a build would install today."""
     script = (VENDOR / "settings.sh").read_text(encoding="utf-8")
     done = containers.run(
-        inputs.base.id,
+        inputs.our_base.id,
         ["bash", "-c", _SIMULATE, script, *inputs.cell.requirements.apt],
         env={host.SETTINGS_ARGUMENT: host.packed_settings(None)},
         user="0",

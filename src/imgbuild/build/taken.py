@@ -39,10 +39,10 @@ def _taken(
     return Image(config, tuple(found[each] for each in image.layers))
 
 
-def built_on(beneath: Image, engine: Engine, image: EngineImage, blobs: Blobs) -> Image:
+def built_on(beneath: Image | None, engine: Engine, image: EngineImage, blobs: Blobs) -> Image:
     """Take what a builder has added to an image, packed as it will be published."""
     known = {each: layer for each in image.layers if (layer := blobs.recall(each))}
-    known |= beneath.by_diff_id
+    known |= beneath.by_diff_id if beneath else {}
     return _taken(engine, image, known, lambda blob: blobs.pack(chunks_of(unpacked(blob))))
 
 

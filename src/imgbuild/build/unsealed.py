@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from imgbuild.build import own, taken
 from imgbuild.build.assembly import Assembly
+from imgbuild.build.backend import descends
 from imgbuild.build.inputs import BuildInputs
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.oci.image import Image
+from imgbuild.render.own_dockerfile import ARGUMENT, not_ours
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,16 @@ def built(
     has_misread: Callable[[list[str]], bool],
 ) -> Iterator[Unsealed]:
     """Build a cell's image, and take its new layers out of the engine."""
-    runner, of_runs = assembly.runner, _layers_of_runs(inputs)
-    with runner.built(engine, replace(runner.job, parent=assembly.run())) as start:
-        if not runner.job.context.own:
+    runner, job, of_runs = assembly.runner, assembly.job, _layers_of_runs(inputs)
+    with runner.built(engine, replace(job, parent=assembly.run())) as start:
+        if not (dockerfile := job.context.own):
             yield Unsealed(assembly.take(start), start, of_runs)
             return
-        with own.built_on(start, engine, runner, inputs, has_misread) as last:
+        asked = own.request(engine, inputs, dockerfile, job.network, use_cache=job.use_cache)
+        asked = replace(asked, images={ARGUMENT: start})
+        with own.built(partial(runner.run, engine), asked, has_misread) as last:
+            if not descends(last, start):
+                raise not_ours(inputs.cell, "lacks the layers of imgbuild's image")
             yield Unsealed(
                 assembly.take(last), last, of_runs + len(last.layers) - len(start.layers)
             )

@@ -12,6 +12,7 @@ from imgbuild.errors import BadInput
 from imgbuild.report import documents, terminal
 from imgbuild.spec.schema import json_schema
 from imgbuild.spec.values import gpu_or_cpu, repository_name
+from imgbuild.support.text import clean
 from imgbuild.workflow.schedule import Outcome
 
 
@@ -30,36 +31,47 @@ def init(
     ] = None,
     driver: Driver = None,
     repository: Annotated[str, typer.Option(help="Where to publish.")] = "imgbuild",
+    dockerfile: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="Take this Dockerfile, and no other."),
+    ] = None,
+    image: Annotated[
+        str | None, typer.Option("--from", help="Write a locked row with what this image holds.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write a matrix for the project here, or a starter, and its JSON Schema for editors."""
     from imgbuild.spec.starter import Fleet
+    from imgbuild.workflow import init_from
     from imgbuild.workflow.init import write
 
+    if image and dockerfile:
+        raise BadInput("--from reads an image, and no Dockerfile", "Leave --dockerfile out.")
+    before = file if image and file == MATRIX and file.exists() else None
+    file = file.with_name("matrix.locked.yaml") if before else file
     if file.exists():
         raise BadInput(f"{file} already exists", "Edit it, or name another file with -f.")
-    cards = (gpu_or_cpu(name.strip()) for value in arch or () for name in value.split(","))
+    cards = [gpu_or_cpu(name.strip()) for value in arch or () for name in value.split(",")]
     named = tuple(dict.fromkeys(platform_names(platforms)))
-    fleet = Fleet(archs=tuple(cards), platforms=named, driver=driver_version(driver))
-    row, outcome = write(file, fleet, repository_name(repository), _check)
-    made = f"wrote {file} for {row.framework}, from {row.file}" if row.file else f"wrote {file}"
-    then = "Run" if arch else "Name your GPUs in it, then run"
-    said = Text(f"{made}. {then} `imgbuild matrix build`.\n")
-    if outcome.status:
-        said = Text(f"{made}, but it does not pass `imgbuild matrix check` yet:\n")
-        said += terminal.cells(outcome.results)
-    diff = row.adopted.diff if row.adopted else ""
-    if diff:
-        said += Text(
-            f"\nBefore you build, make this change. Nothing of yours was edited.\n\n{diff}"
-        )
-    elif not row.adopted and (row.folder / "Dockerfile").is_file():
-        said += Text("Its Dockerfile starts from an unknown image. To keep it, set `dockerfile`.\n")
-    cells = documents.cells(outcome.results)
-    is_ok = outcome.status == 0
-    output.finish(
-        as_json, said, ok=is_ok, error=outcome.error, file=str(file), cells=cells, diff=diff
+    fleet = Fleet(
+        archs=tuple(cards), platforms=named, driver=driver_version(driver), is_stated=bool(cards)
     )
+    if image:
+        written = init_from.write(file, image, fleet, repository_name(repository), _check)
+    else:
+        written = write(file, fleet, repository_name(repository), dockerfile or (), _check)
+    outcome, made = written.outcome, f"wrote {file}{written.source}"
+    then = "Run" if arch or image else "Name your GPUs in it, then run"
+    command = "imgbuild matrix build" + ("" if file == MATRIX else f" -f {file}")
+    said = Text("".join(f"{clean(line)}\n" for line in written.notes))
+    if outcome.status:
+        said += Text(f"{made}, but it does not pass `imgbuild matrix check` yet:\n")
+        said += terminal.cells(outcome.results)
+    else:
+        said += Text(f"{made}. {then} `{command}`.\n")
+    content = {"file": str(file), "cells": documents.cells(outcome.results), "diff": ""}
+    content["notes"] = list(map(clean, written.notes))
+    output.finish(as_json, said, ok=outcome.status == 0, error=outcome.error, **content)
 
 
 def schema() -> None:

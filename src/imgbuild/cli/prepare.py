@@ -34,11 +34,12 @@ def list_cells(
     unjudged = Support(verdict="unknown", min_driver=None, basis="predicted")
     rows = []
     for cell in matrix.cells:
-        wanted, archs = cell.requirements, ", ".join(cell.targets.archs) or "cpu"
+        wanted, archs = cell.requirements, ", ".join(cell.targets.archs)
+        archs = archs or ("cpu" if cell.targets.cpu else "none")
         own = cell.own_tags(wanted.version if not wanted.floats else "{version}").values()
         names = ", ".join([f"{cell.repository}:{cell.id}", *own])
         platform = cell.platform if any(c.platform != AMD64 for c in matrix.every) else ""
-        rows.append([cell.id, platform, wanted.framework, wanted.version, archs, names])
+        rows.append([cell.id, platform, wanted.framework or "-", wanted.version, archs, names])
     results = (
         result(c, assessment=Assessment(archs=dict.fromkeys(c.targets.archs, unjudged)))
         for c in matrix.cells

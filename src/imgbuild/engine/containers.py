@@ -11,7 +11,7 @@ from docker.errors import APIError
 from docker.types import DeviceRequest
 
 from imgbuild.engine.client import Engine
-from imgbuild.errors import ImgbuildError
+from imgbuild.errors import ImgbuildError, Unavailable
 from imgbuild.model import Platform
 from imgbuild.support import cancel
 from imgbuild.support.limits import deadline, timeout
@@ -195,6 +195,18 @@ class Containers:
         with deadline("TEST", kill, self.slowdown) as expired, cancel.stopped_by(kill):
             result = self.engine.api.wait(container, timeout=seconds)
         return None if expired.is_set() else int(result["StatusCode"])
+
+    def folder(self, container: str, path: str) -> tarfile.TarInfo | None:
+        """Return the owner and permissions of a container's folder, or None if it has none."""
+        with (
+            suppress(Unavailable),
+            self.files(container, path) as stream,
+            tarfile.open(fileobj=stream, mode="r|") as tar,
+        ):
+            found = next(iter(tar))
+            found.name = path
+            return found
+        return None
 
     def head(self, container: str, path: str) -> bytes | None:
         """The first bytes of a container's file, behind any links. None if there is none."""

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from docker.errors import APIError
 from docker.utils import parse_repository_tag
@@ -14,7 +13,8 @@ from imgbuild.errors import Unavailable
 from imgbuild.model import Platform
 from imgbuild.oci import logins
 from imgbuild.oci.description import entry_for
-from imgbuild.oci.layer import Blob, chunks_of
+from imgbuild.oci.layer import Blob
+from imgbuild.oci.push import blob_in
 from imgbuild.oci.registry import OCI_MANIFEST, Registry
 
 
@@ -46,17 +46,8 @@ def _blobs_in(
         raw = registry.manifest(entry["digest"])
     if not raw:
         return None
-
-    def chunks(digest: str) -> Iterator[bytes]:
-        with registry.blob(digest) as stream:
-            yield from chunks_of(stream)
-
-    def blob(entry: dict[str, Any]) -> Blob:
-        digest, size, kind = entry["digest"], entry["size"], entry["mediaType"]
-        return Blob(digest=digest, size=size, media_type=kind, chunks=partial(chunks, digest))
-
     manifest = Blob.of(raw.content, raw.data.get("mediaType", OCI_MANIFEST))
-    return manifest, [blob(entry) for entry in raw.data["layers"]]
+    return manifest, [blob_in(registry, entry) for entry in raw.data["layers"]]
 
 
 def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:

@@ -49,6 +49,12 @@ def _canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def site_of(name: str) -> str:
+    """Return the folder that a package is installed in."""
+    own = sysconfig.get_path("purelib")
+    return next((folder for folder in (own, *sys.path) if files_of(folder, name)), own)
+
+
 def files_of(site: str, name: str) -> List[str]:
     for record in glob.glob(site + "/*.dist-info/RECORD"):
         if _canonical(os.path.basename(os.path.dirname(record)).split("-")[0]) == name:
@@ -118,7 +124,7 @@ def _scratch() -> IO[str]:
 
 
 def _python_package(package: Json) -> Json:
-    site = sysconfig.get_path("purelib")
+    site = site_of(package["name"])
     files = files_of(site, package["name"])
     modules = modules_of(package["name"], files, is_own=package["is_own"])
     # A framework's extension that is a module by itself finds the framework's libraries loaded.

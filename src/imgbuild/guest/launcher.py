@@ -136,7 +136,7 @@ def _foreign(known: Json, origin: Optional[str]) -> Optional[str]:
 
 
 def _warn_of(package: Json, decision: Decision) -> None:
-    """Once for a program and its children."""
+    """Say that a package lacks kernels for a GPU in use, unless a parent process has said so."""
     told = os.environ.get(_TOLD, "").split()
     unserved = package["unserved"].split()
     gpus = [gpu for gpu in decision.gpus if not gpu.get("refusal") and gpu["arch"] in unserved]

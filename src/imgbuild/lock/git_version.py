@@ -41,6 +41,11 @@ def state_of(folder: Path) -> str | None:
         _TOOLS.search(p.read_text("utf-8", "replace")) for p in paths
     ):
         return None
+    return commit_and_tag(folder)
+
+
+def commit_and_tag(folder: Path) -> str | None:
+    """Return a checkout's commit, with the last tag before it."""
     described = _git(folder, "describe", "--tags", "--long", "--abbrev=40")
     return described or _git(folder, "rev-parse", "--verify", "--quiet", "HEAD") or None
 

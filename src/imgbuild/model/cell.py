@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from imgbuild.model.indexes import Index, Indexes
 from imgbuild.model.platform import AMD64, Platform
+from imgbuild.model.versions import stable_version_of
 
 Compression = Literal["gzip", "zstd", "single-gzip"]
 
@@ -26,6 +27,11 @@ class Targets:
     driver: str | None = None
     allow_jit: bool = False
     cpu: bool = False  # no GPU at all, so the image has the framework's CPU build
+
+    @property
+    def makes_no_claim(self) -> bool:
+        """Whether the row has `archs: [none]`, so that its image is not judged for any GPU."""
+        return not (self.archs or self.cpu)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +103,7 @@ class ProjectSettings:
 class Requirements:
     """The software that an image must hold. imgbuild chooses a version that is None."""
 
-    framework: str
+    framework: str  # empty for a Dockerfile that is built as it is
     version: str  # a release, `latest`, or a prefix such as 2.7.*
     cuda: str | None = None
     cudnn: str | None = None
@@ -158,8 +164,10 @@ class ImageConfig:
     tests: tuple[str, ...] = ()
     start_test: bool = True
     dockerfile: str | None = None  # its path from the matrix
+    context: str | None = None  # the same for its context, if that is not the matrix's folder
     target: str | None = None
     build_args: tuple[tuple[str, str], ...] = ()
+    require: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +178,7 @@ class Cell:
     config: ImageConfig
     name: str = ""  # the start of its id
     repository: str = "imgbuild"
+    mirrors: tuple[str, ...] = ()  # more repositories, which get the same digests and tags
     tags: tuple[str, ...] = ()  # the project's own, as the row has them
     nightly_tags: tuple[str, ...] = ()  # those that only a run with no release moves
     platforms: tuple[Platform, ...] = (AMD64,)  # of all the cells with this id
@@ -179,6 +188,11 @@ class Cell:
     @property
     def platform(self) -> Platform:
         return self.targets.platform
+
+    @property
+    def is_as_written(self) -> bool:
+        """Whether the project's Dockerfile is built as it is, with no lock and no layer of ours."""
+        return not self.requirements.framework
 
     @property
     def is_part(self) -> bool:
@@ -202,6 +216,10 @@ class Cell:
         """Each of these tags that has all that it needs, with what it reads now."""
         values = {"id": self.id, "version": version, "release": self.release}
         values["commit"] = self.commit and self.commit[:12]
+        stable = stable_version_of(self.release)
+        values["major"], values["minor"] = (
+            (str(stable.major), str(stable.minor)) if stable else ("", "")
+        )
         found = {}
         for tag in tags:
             if all(values[name] for name in re.findall(r"\{(\w+)\}", tag)):

@@ -6,11 +6,13 @@ An engine's own push can only write a tag, and the older store would pack every 
 import io
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
+from imgbuild.errors import Unavailable
 from imgbuild.oci.image import Image
-from imgbuild.oci.layer import Blob, Chunks
+from imgbuild.oci.layer import Blob, Chunks, chunks_of
 from imgbuild.oci.registry import RawManifest, Registry
 from imgbuild.support import cancel, files
 
@@ -50,6 +52,37 @@ def push(registry: Registry, image: Image, say: Callable[[str], object]) -> RawM
     raw = RawManifest(b"".join(manifest.chunks()))
     registry.put(raw.digest, raw)
     return raw
+
+
+def copy(source: Registry, target: Registry, digest: str) -> RawManifest:
+    """Copy an image, an index or a signature to another repository. No tag is written."""
+    if not (raw := source.manifest(digest)):
+        raise Unavailable(f"{source.name}@{digest} has gone", "Run again.")
+    for entry in raw.data.get("manifests", ()):
+        copy(source, target, entry["digest"])
+    entries = [*raw.data.get("layers", ()), *filter(None, [raw.data.get("config")])]
+    is_beside = source.host == target.host
+
+    def send(blob: Blob) -> None:
+        is_there = target.has_blob(blob.digest)
+        if not (is_there or (is_beside and target.mount(blob.digest, source.path))):
+            _send(target, blob)
+
+    with ThreadPoolExecutor(_WORKERS) as pool:
+        list(pool.map(send, [blob_in(source, entry) for entry in entries]))
+    target.put(digest, raw)
+    return raw
+
+
+def blob_in(registry: Registry, entry: Mapping[str, Any]) -> Blob:
+    """Return the blob that a manifest's entry names. It is downloaded whenever it is read."""
+
+    def chunks() -> Iterator[bytes]:
+        with registry.blob(entry["digest"]) as stream:
+            yield from chunks_of(stream)
+
+    digest, size, kind = entry["digest"], entry["size"], entry["mediaType"]
+    return Blob(digest=digest, size=size, media_type=kind, chunks=chunks)
 
 
 def _send(registry: Registry, blob: Blob) -> None:

@@ -23,6 +23,11 @@ _NOISE = re.compile(
 _SLICE = re.compile(
     r"\s+mig\b.*|((?<=[0-9])[dlmpx]{1,2}|\s+dc)?(-[0-9])?-[0-9]+([abcq]|cme)[0-9]?$"
 )
+_NOT_NVIDIA = re.compile(
+    r"^gfx\w+|\b(amd|radeon|instinct|rocm|mi ?[0-9]{2,3}[ax]?|rx ?[0-9]{3,4})\b"
+    r"|\b(intel|arc|xpu|gaudi)\b",
+    re.I,
+)
 _ON_ARM = ("gh200", "gb200", "gb300", "vr200", "t4g")  # other cards have the same chips
 _AMBIGUOUS = {
     "titanx": ["GTX TITAN X", "TITAN X Pascal"],
@@ -47,6 +52,12 @@ def parse_arch(text: str) -> str:
     capability = _CAPABILITY.fullmatch(text)
     if capability and (arch := f"sm_{capability[1]}{capability[2]}") in (*ARCHS, *LATER_ARCHS):
         return arch
+    if _NOT_NVIDIA.search(text):
+        maker = "Intel" if re.search("intel|arc|xpu|gaudi", text, re.I) else "AMD"
+        raise BadInput(
+            f"'{text}' is {maker}'s, and imgbuild does not judge {maker}'s GPUs",
+            "To release such an image, give it a row with your `dockerfile` and `archs: [none]`.",
+        )
     if text.endswith(("...", "…")):
         raise BadInput(
             f"the card name '{text}' is cut off",

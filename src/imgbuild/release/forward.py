@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from imgbuild.model import RELEASE
+from imgbuild.model.versions import stable_version_of, version_of
 from imgbuild.release.history import NEWEST_RELEASE, Point, TagHistory, mark
-from imgbuild.release.versions import stable_version_of, version_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,7 +49,7 @@ def _published(registry: Registry, platform: Platform) -> dict[str, _Published]:
     if not found:
         fix = "Check the name, and that `imgbuild matrix publish` has run."
         raise BadInput(f"{registry.name} has no tag that imgbuild published", fix)
-    return found
+    return {tag: each for tag, each in found.items() if not each.sealed.makes_no_claim}
 
 
 def judge(tag: str, sealed: Manifest, archs: Sequence[str], driver: str | None) -> Choice:
@@ -80,7 +80,7 @@ def choices(
 ) -> list[Choice]:
     """Best first: native before JIT, a framework's newer version before its older, and CPU last.
 
-    A project's own tags come after the cell's that names the same image, and old releases later.
+    A project's own tags come before the cell's that names the same image, and old releases later.
     """
     found = _published(registry, platform)
     verifies = cache(cosign.verifies) if cosign else None
@@ -101,7 +101,7 @@ def choices(
         sealed, is_jit = each.sealed, choice.verdict == "jit"
         is_old = found.get(sealed.id, each).digest != each.digest
         newest_first = [-number for number in numbers(sealed.version)]
-        order = (sealed.framework, newest_first, sealed.id, choice.tag != sealed.id, choice.tag)
+        order = (sealed.framework, newest_first, sealed.id, choice.tag == sealed.id, choice.tag)
         return choice.is_cpu, is_old, is_jit, *order
 
     return sorted(map(choose, found), key=rank)

@@ -2,6 +2,7 @@
 
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 
 from imgbuild import manifest as manifests
@@ -101,10 +102,20 @@ def own_tags(cell: Cell, digest: str) -> OwnTags:
     )
 
 
-def taken(cell: Cell, tag: str) -> CellFailed:
+def moving_tags(cell: Cell, digest: str) -> OwnTags:
+    """Return the tags that a rollback may move, as they read for the image's own release."""
+    sealed = _manifests(registry_of(cell), digest)
+    moving = tuple(tag for tag in cell.tags if RELEASE not in tag)
+    release = sealed[0].release if sealed else None
+    found = own_tags(replace(cell, release=release, commit=None, tags=moving), digest)
+    return replace(found, release=None, of_releases=[t for t in cell.tags if RELEASE in t])
+
+
+def taken(cell: Cell, tag: str, repository: str | None = None) -> CellFailed:
     return CellFailed(
         "release-exists",
-        f"{cell.repository}:{tag} names another image, and a release's tag is never moved",
+        f"{repository or cell.repository}:{tag} names another image, and a release's tag is "
+        "never moved",
         "Give this one a new --release. If that release was a mistake, delete its tags first.",
     )
 

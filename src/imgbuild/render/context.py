@@ -20,18 +20,30 @@ from imgbuild.render.user_files import UserFile
 _GUEST = Path(__file__).parents[1] / "guest"
 
 
-@dataclass(frozen=True)
-class Context:
-    """The files of one build, with the lock and the plan that they were rendered from."""
+@dataclass(frozen=True, kw_only=True)
+class Files:
+    """All the files that one image is made from."""
+
+    generated: dict[str, bytes]
+    user_files: dict[str, UserFile] = field(default_factory=dict)  # they are not committed
+    own: OwnDockerfile | None = None
+    git_states: Mapping[str, str] = field(default_factory=dict)  # of what depends on git's history
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        ours = {name: hashlib.sha256(data).hexdigest() for name, data in self.generated.items()}
+        read = {f"own/{name}": f for name, f in self.own.files.items()} if self.own else {}
+        return ours | {n: f"{f.mode:o} {f.digest}" for n, f in (self.user_files | read).items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context(Files):
+    """The files of an image that imgbuild lays out, with the lock and plan that gave them."""
 
     lock: Lock
     plan: ImagePlan
-    generated: dict[str, bytes]
-    user_files: dict[str, UserFile]  # they are not committed
-    own: OwnDockerfile | None = None  # which is built on the image that these files make
     # Packages' files that look like secrets, by their places. No builder gets them.
     left_out: Mapping[str, Path] = field(default_factory=dict)
-    git_states: Mapping[str, str] = field(default_factory=dict)  # of packages with git's version
 
     @property
     def own_wheels(self) -> dict[str, Path]:
@@ -41,27 +53,26 @@ class Context:
         places = (*(n for n in given if n.startswith("files/wheel/")), *given.keys() & named)
         return {given[name].path.name: given[name].path for name in places}
 
-    @cached_property
-    def digests(self) -> dict[str, str]:
-        ours = {name: hashlib.sha256(data).hexdigest() for name, data in self.generated.items()}
-        read = {f"own/{name}": f for name, f in self.own.files.items()} if self.own else {}
-        return ours | {n: f"{f.mode:o} {f.digest}" for n, f in (self.user_files | read).items()}
+
+@cache
+def guest_files(framework: Framework | None = None) -> dict[str, bytes]:
+    """Return the code that runs inside an image, with the tests of one framework or of all."""
+    others = {
+        name.replace("-", "_") for name in frameworks.ALL if framework and name != framework.name
+    }
+    paths = (p for p in sorted(_GUEST.rglob("*.*")) if p.suffix in (".py", ".sh", ".c", ".js"))
+    return {p.relative_to(_GUEST).as_posix(): p.read_bytes() for p in paths if p.stem not in others}
 
 
 @cache
 def _vendored(framework: Framework) -> dict[str, bytes]:
-    scripts = (VENDOR / "tools.lock", *VENDOR.rglob("*.sh"), *VENDOR.rglob("*.py"))
-    sources = {f"tools/{path.relative_to(VENDOR).as_posix()}": path for path in scripts}
-    others = {name.replace("-", "_") for name in frameworks.ALL if name != framework.name}
-    for path in _GUEST.rglob("*.*"):
-        if path.suffix in (".py", ".sh", ".c", ".js") and path.stem not in others:
-            sources[f"guest/{path.relative_to(_GUEST).as_posix()}"] = path
-    return {f"vendor/{name}": path.read_bytes() for name, path in sorted(sources.items())}
+    scripts = sorted((VENDOR / "tools.lock", *VENDOR.rglob("*.sh"), *VENDOR.rglob("*.py")))
+    tools = {f"vendor/tools/{p.relative_to(VENDOR).as_posix()}": p.read_bytes() for p in scripts}
+    return tools | {f"vendor/guest/{name}": data for name, data in guest_files(framework).items()}
 
 
-def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
-    framework, plan = frameworks.ALL[cell.requirements.framework], make_plan(cell, lock)
-    # What the launcher knows even in an image that was never sealed.
+def stack_file(framework: Framework, cell: Cell) -> str:
+    """Return what the launcher knows even in an image that was never sealed."""
     stack = {
         "framework": framework.name,
         "language": framework.language,
@@ -70,14 +81,20 @@ def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
         "targets": cell.targets.archs,
         "modules": framework.modules,
     }
+    return json.dumps(stack, indent=2) + "\n"
+
+
+def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
+    framework, plan = frameworks.ALL[cell.requirements.framework], make_plan(cell, lock)
     texts = {
         "Dockerfile": dockerfile(cell, plan, "whole", buildkit=False),
         lockfile.FILE: lock.text(),
-        "vendor/guest/stack.json": json.dumps(stack, indent=2) + "\n",
+        "vendor/guest/stack.json": stack_file(framework, cell),
         **plan.lists,
     }
     user_files = dict(copied)
     if user_files or lock.sources:
         texts[".gitignore"] = "/files/\n/fetched/\n" if lock.sources else "/files/\n"
     generated = {name: text.encode() for name, text in texts.items()}
-    return Context(lock, plan, generated | _vendored(framework), user_files)
+    generated |= _vendored(framework)
+    return Context(lock=lock, plan=plan, generated=generated, user_files=user_files)

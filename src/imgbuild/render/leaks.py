@@ -38,6 +38,12 @@ def _looks_secret(path: Path) -> bool:
     return bool(is_named and text.strip() and not _PUBLIC.search(text))
 
 
+def holds_login(git_config: Path) -> bool:
+    """Whether git's settings hold a token, as a CI service's checkout leaves them."""
+    text = git_config.read_bytes() if git_config.is_file() else b""
+    return bool(_LOGIN.search(text) or re.search(rb"(?i)extraheader *= *authorization", text))
+
+
 def _is_tracked(path: Path) -> bool:
     # CI often checks out as another user, and a repository's own settings must run nothing.
     git = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=false", "--literal-pathspecs"]

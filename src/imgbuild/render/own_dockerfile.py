@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from imgbuild.errors import BadInput
 from imgbuild.model import NO_RELEASE, PLATFORMS, RELEASE, Cell, Platform
@@ -19,27 +19,34 @@ ARGUMENT = "IMGBUILD_IMAGE"
 HOW_TO_START = f"Put `ARG {ARGUMENT}` before the first FROM, and start it `FROM ${{{ARGUMENT}}}`."
 _LOOKED_UP = re.compile(r"\[(?:\S+ )?internal\] load metadata for (\S+)")
 _OURS = "imgbuild.invalid/row"
+_FROM_OUTSIDE = ".imgbuild.Dockerfile"  # the name of a Dockerfile that lies outside its context
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnDockerfile:
     name: str  # its place in the context
+    folder: Path  # the context
+    rules: Path | None  # its .dockerignore
     arguments: dict[str, str]
-    files: dict[str, UserFile]  # all that the builder is given
+    files: dict[str, UserFile]  # all that it reads
     # Its other images, each with its platform, by the platform of the engine that builds it.
     bases: dict[Platform, tuple[tuple[str, Platform], ...]]
     downloads: tuple[str, ...]
+    takes_git: bool  # whether it reads the context's .git, which `files` leaves out
 
 
 def not_ours(cell: Cell, why: str) -> BadInput:
     stage = f"the stage {cell.config.target}" if cell.config.target else "the last stage"
-    return BadInput(f"{stage} of {cell.config.dockerfile} {why}", HOW_TO_START)
+    fix = f"{HOW_TO_START} Or build it as it is, in a row with a `name` and no `framework`."
+    return BadInput(f"{stage} of {cell.config.dockerfile} {why}", fix)
 
 
 def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDockerfile:
     """Find what a cell's Dockerfile uses, from its text and from what a builder has `shown`."""
-    folder, name = cell.requirements.project.folder.resolve(), str(cell.config.dockerfile)
-    release, text = cell.release or NO_RELEASE, dockerfile.text_of(folder / name)
+    home, name = cell.requirements.project.folder.resolve(), str(cell.config.dockerfile)
+    folder, file = (home / (cell.config.context or "")).resolve(), home / name
+    name = os.path.relpath(file, folder) if file.is_relative_to(folder) else _FROM_OUTSIDE
+    release, text = cell.release or NO_RELEASE, dockerfile.text_of(file)
     arguments = {key: value.replace(RELEASE, release) for key, value in cell.config.build_args}
     patterns, bases, starts, downloads = _patterns_in(shown), {}, [], list[str]()
     for builder in PLATFORMS:
@@ -52,17 +59,38 @@ def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDock
             patterns.update(stage.reads)
             downloads += map(without_credentials, stage.downloads)
         bases[builder] = _bases(cell, _images(every, target), shown)
-    if not any(start == _OURS or UNKNOWN in start for start in starts):
+    if cell.is_as_written and _OURS in starts:
+        fix = "Give the row the `framework` and `version` to make that image from."
+        raise BadInput(f"{cell.config.dockerfile} starts from imgbuild's image", fix)
+    if not cell.is_as_written and not any(start == _OURS or UNKNOWN in start for start in starts):
         raise not_ours(cell, f"starts from {starts[0] or 'no image'}, and not from imgbuild's")
-    rules = next(
-        (n for n in (f"{name}.dockerignore", ".dockerignore") if (folder / n).is_file()), ""
+    places = (Path(f"{file}.dockerignore"), folder / ".dockerignore", folder / ".containerignore")
+    rules = next((path for path in places if path.is_file()), None)
+    # Each checkout of one commit has other files in .git, so the commit stands for them.
+    chooser = Chooser(
+        folder, generated | {folder / ".git"}, rules=str(rules or ""), as_docker=cell.is_as_written
     )
-    chooser = Chooser(folder, generated, rules=rules)
-    files = {each: UserFile.at((folder / each).resolve()) for each in (name, rules) if each}
-    for path in (path for pattern in patterns for path in _matches(folder, pattern)):
+    files = {name: UserFile.at(file.resolve())}
+    if rules:
+        files[f"{name}.dockerignore" if rules == places[0] else rules.name] = UserFile.at(
+            rules.resolve()
+        )
+    paths = {path for pattern in patterns for path in _matches(folder, pattern)}
+    in_git = {path for path in paths if cell.is_as_written and path.is_relative_to(folder / ".git")}
+    for path in paths - in_git:
         files |= chooser.in_place(path)
-    unique = tuple(dict.fromkeys(each.partition("?")[0] for each in downloads))
-    return OwnDockerfile(name=name, arguments=arguments, files=files, bases=bases, downloads=unique)
+    is_ignored = chooser.ignored and chooser.ignored(PurePosixPath(".git/HEAD"))
+    has_git = cell.is_as_written and (folder / ".git").is_dir() and not is_ignored
+    return OwnDockerfile(
+        name=name,
+        folder=folder,
+        rules=rules,
+        arguments=arguments,
+        files=files,
+        bases=bases,
+        downloads=tuple(dict.fromkeys(each.partition("?")[0] for each in downloads)),
+        takes_git=has_git and bool(in_git or folder in paths),
+    )
 
 
 def _defined(prefix: str, platform: Platform) -> dict[str, str]:
@@ -104,7 +132,7 @@ def _spelt_out(image: str) -> str:
 
 def _target(cell: Cell, every: list[Stage]) -> Stage:
     if not every:
-        raise BadInput(f"{cell.config.dockerfile} has no FROM line", HOW_TO_START)
+        raise BadInput(f"{cell.config.dockerfile} has no FROM line", "Name a Dockerfile.")
     if not (stage := dockerfile.named(every, cell.config.target or every[-1].name)):
         fix = did_you_mean(str(cell.config.target), (each.name for each in every))
         raise BadInput(f"{cell.config.dockerfile} has no stage {cell.config.target}", fix)

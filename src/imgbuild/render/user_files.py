@@ -14,7 +14,6 @@ from imgbuild.model import Copy
 from imgbuild.render.dockerignore import Ignored
 from imgbuild.support import cancel, files
 
-_NEVER = (".git", ".imgbuild", "__pycache__")
 _OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")  # which works only where it was made
 
 
@@ -80,7 +79,16 @@ class UserFile:
 class Chooser:
     """Lists the files that `copy` takes, for the matrix in one folder."""
 
-    def __init__(self, folder: Path, generated: set[Path], *, rules: str = ".dockerignore") -> None:
+    def __init__(
+        self,
+        folder: Path,
+        generated: set[Path],
+        *,
+        rules: str = ".dockerignore",
+        as_docker: bool = False,
+    ) -> None:
+        """`as_docker` keeps .git, bytecode and virtual environments, as `docker build` does."""
+        self.as_docker = as_docker
         self.folder, self.generated = folder.resolve(), generated
         self._above_generated = {parent for path in generated for parent in path.parents}
         self.ignored = None
@@ -112,8 +120,10 @@ class Chooser:
             yield from inside
 
     def _is_left_out(self, path: Path) -> bool:
-        if path.name in _NEVER or path in self.generated:
+        if path.name == ".imgbuild" or path in self.generated:
             return True
+        if self.as_docker or path.name in (".git", "__pycache__"):
+            return not self.as_docker
         return not path.is_symlink() and any(os.path.exists(path / n) for n in _OF_AN_ENVIRONMENT)
 
     def tree(self, name: str, source: Path) -> dict[str, UserFile]:

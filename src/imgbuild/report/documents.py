@@ -65,6 +65,7 @@ def _plain(result: CellResult) -> dict[str, Any]:
     for test in (test for test in data["tests"] if not test["emulated"]):
         del test["emulated"]
     data = {key: value for key, value in data.items() if value or key not in _IF_KNOWN}
+    data |= {key: data[key] or None for key in ("framework", "version")}
     return data | {key: _cleaned(data[key]) for key in ("findings", "tests")}
 
 

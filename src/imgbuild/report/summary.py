@@ -15,15 +15,15 @@ def tests(result: CellResult, device: Device) -> str:
     if "failed" in statuses:
         return f"{statuses.count('failed')} failed{how}"
     if "passed" not in statuses:
-        return "-" if device == "gpu" and result.is_cpu else "not run"
+        return "-" if device == "gpu" and not result.targets else "not run"
     skipped = f", {statuses.count('skipped')} skipped" if "skipped" in statuses else ""
     return f"passed{how}{skipped}"
 
 
 def targets(result: CellResult) -> str:
     """Such as `sm_50, sm_86 native (measured)`."""
-    if result.is_cpu:
-        return "cpu"
+    if not result.targets:
+        return "cpu" if result.is_cpu else "none (not judged)"
     groups: dict[str, list[str]] = {}
     for arch in result.targets:
         support = result.archs.get(arch)

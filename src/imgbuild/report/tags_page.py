@@ -52,10 +52,10 @@ def _row(result: CellResult) -> str:
     values = (
         ", ".join(f"`{name.rpartition(':')[2]}`" for name in names),
         result.platform,
-        "CPU only" if result.is_cpu else escape(hardware),
+        escape(hardware) if result.targets else "CPU only" if result.is_cpu else "not judged",
         "; ".join([oldest, *later]),
         size or f"{summary.size(result)} unpacked",
-        f"`docker run {'' if result.is_cpu else '--gpus all '}{names[0]}`",
+        f"`docker run {'--gpus all ' if result.targets else ''}{names[0]}`",
     )
     return f"| {' | '.join(values)} |"
 
@@ -84,7 +84,7 @@ def _terms(result: CellResult) -> Iterator[dict[str, Any]]:
 
 
 def tags_page(results: Sequence[CellResult]) -> str:
-    usable = [r for r in results if r.status in ("passed", "skipped") and r.archs and _names(r)]
+    usable = [r for r in results if r.status in ("passed", "skipped") and _names(r)]
     usable = [r for r in usable if not r.is_stale]
     lines = ["<!-- Written by `imgbuild matrix report`. -->", "## Which tag do I pull?", ""]
     lines += [f"| {' | '.join(_HEADER)} |", "|---" * len(_HEADER) + "|"]

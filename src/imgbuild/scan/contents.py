@@ -1,7 +1,7 @@
 """Every package that a tree holds, by its package manager's own records."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from email.parser import HeaderParser
 
 from imgbuild.model import Component
@@ -15,8 +15,11 @@ def system(tree: Tree) -> str:
     return f"{release.get('ID', 'linux')}-{release.get('VERSION_ID', '')}".rstrip("-")
 
 
-def components(tree: Tree) -> Iterator[Component]:
+def components(tree: Tree, rpms: Sequence[str] = ()) -> Iterator[Component]:
+    """Yield each package. `rpms` has a name and a version for each that rpm knows of."""
     ours = system(tree)
+    for name, version in map(str.split, rpms):
+        yield Component(kind="rpm", name=name, version=version, system=ours)
     for _, text in tree.texts("^/var/lib/dpkg/status$"):
         for entry in map(HeaderParser().parsestr, text.split("\n\n")):
             if entry.get("Status", "").endswith(" installed"):

@@ -4,14 +4,13 @@ import re
 from typing import Any
 
 from imgbuild import frameworks
-from imgbuild.audit import locked_packages
-from imgbuild.lock.lockfile import Lock, with_source_names
-from imgbuild.model import Cell, Requirements, Support
+from imgbuild.model import Cell, Support
 from imgbuild.reference import sonames, tables
 from imgbuild.scan.elf import DRIVER
 from imgbuild.seal.decision_table import decision_table
 from imgbuild.verdict.code import assemblers
 from imgbuild.verdict.installed.assess import Audit
+from imgbuild.verdict.installed.stack import FoundStack
 from imgbuild.verdict.installed.stack_checks import find_ptxas
 from imgbuild.verdict.needs import extends
 from imgbuild.verdict.per_gpu import worst
@@ -27,11 +26,13 @@ def required_archs(audit: Audit) -> dict[str, Support]:
     return worst([code.supports("measured", _EVERY_ARCH) for code in codes]) if codes else {}
 
 
-def launcher(cell: Cell, lock: Lock, audit: Audit) -> dict[str, Any]:
-    """The launcher uses any GPU that the framework serves, or else that the packages serve."""
-    wanted = with_source_names(cell.requirements, lock.sources)
-    framework = frameworks.ALL[wanted.framework]
-    stack = audit.stack_of(framework.runtime)
+def launcher(
+    cell: Cell, audit: Audit, stack: FoundStack | None, named: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """Return the launcher's settings. It uses any GPU that the `stack`, or else all, serve.
+
+    `named` has the packages that the import test tries.
+    """
     libraries = {lib.soname or lib.name for lib in (stack.vendor_libraries if stack else ())}
     libraries |= {
         lib.soname or lib.name
@@ -51,9 +52,9 @@ def launcher(cell: Cell, lock: Lock, audit: Audit) -> dict[str, Any]:
         else list(filter(None, folders)),
         "links_driver": bool(stack and stack.linking_driver),
         "libraries": sorted(libraries),
-        "named": _named(wanted, lock),
+        "named": named,
         "packages": [
-            _package(each, wanted.packages.optional)
+            _package(each, cell.requirements.packages.optional)
             for each in audit.packages
             if each.entry.source == "pypi"
             and not (stack and each.entry.framework == stack.framework.name)
@@ -63,32 +64,10 @@ def launcher(cell: Cell, lock: Lock, audit: Audit) -> dict[str, Any]:
     extended = {package["name"]: package["after"] for package in found["packages"]}
     for package in (each for each in found["named"] if extended.get(each["name"])):
         package["after"] = extended[package["name"]]
-    if framework.language == "python":
-        found["locked"] = locked_packages.versions(wanted, lock, audit.tree)
-    if stack and framework.xla and not cell.targets.cpu:
+    if stack and stack.framework.xla and not cell.targets.cpu:
         ptxas = find_ptxas(stack)
         found["ptxas"] = ptxas.path if ptxas else None
     return found
-
-
-def _named(wanted: Requirements, lock: Lock) -> list[dict[str, Any]]:
-    """The packages that the import test tries."""
-    if lock.npm:
-        names = sorted(
-            {text.rpartition("@")[0] for text in wanted.packages.named}
-            - {*wanted.packages.optional}
-        )
-        versions = (lock.npm["packages"][f"node_modules/{name}"]["version"] for name in names)
-        return [{"name": n, "version": v} for n, v in zip(names, versions, strict=True)]
-    from_conda = sorted(
-        {spec.split()[0] for spec in wanted.packages.conda} - {*wanted.packages.optional}
-    )
-    own = {pin.name for pin in lock.sources or () if pin.kind == "path" and not pin.file}
-    return [
-        {"name": name, "is_own": name in own}
-        for name in dict.fromkeys([*locked_packages.named(wanted, lock), *from_conda])
-        if not sonames.is_toolkit_wheel(name)
-    ]
 
 
 def _uses_cuda(package: JudgedPackage) -> bool:

@@ -1,10 +1,12 @@
 """The last layer: the manifest with the launcher's decision table, the null driver, and labels."""
 
 import hashlib
+import io
 import json
-import os
+import tarfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 from imgbuild import __version__, manifest
@@ -13,34 +15,62 @@ from imgbuild.engine.client import EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
 from imgbuild.layers.stored import Blobs
-from imgbuild.lock.lockfile import Lock
 from imgbuild.manifest import Manifest
-from imgbuild.model import Cell, now
+from imgbuild.model import Platform, now
 from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
 from imgbuild.reference import tables
-from imgbuild.render.archive import tar_bytes
+from imgbuild.render.archive import EPOCH
 from imgbuild.scan.sizes import by_package
-from imgbuild.scan.tree import NULL_DRIVER
-from imgbuild.seal import launcher_config, settings
+from imgbuild.seal import launcher_config
+from imgbuild.seal.labels import oci_labels
 from imgbuild.seal.null_driver import null_driver
-from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.installed.assess import Audit
 
 _LARGEST = 20  # of the packages, whose sizes the manifest keeps
-_OCI = "org.opencontainers.image."
 
 
 @dataclass(frozen=True)
 class Seal:
     manifest: Manifest
-    files: dict[str, bytes]
+    files: Mapping[str, bytes]  # by their paths; one that starts with #! can be run
     settings: Mapping[str, Any]  # the sealed image's entrypoint, variables, labels and so on
 
-    def put_on(self, image: Image, blobs: Blobs) -> Image:
-        tar = tar_bytes({path.lstrip("/"): data for path, data in self.files.items()})
-        created = now()
-        return image.append(blobs.pack([tar]), "seal", created).with_config(self.settings, created)
+    @property
+    def folders(self) -> list[str]:
+        """Every folder above its files."""
+        above = (each for path in self.files for each in PurePosixPath(path).parents[:-1])
+        return sorted(set(map(str, above)))
+
+    def put_on(self, image: Image, blobs: Blobs, existing: Sequence[tarfile.TarInfo] = ()) -> Image:
+        """Append the seal. The `existing` folders keep their owners and permissions."""
+        output, kept = io.BytesIO(), {each.name: each for each in existing}
+        with tarfile.open(fileobj=output, mode="w") as tar:
+            for path in (*self.folders, *self.files):
+                data, member = self.files.get(path), tarfile.TarInfo(path[1:])
+                member.mode, member.mtime = 0o755, EPOCH
+                if data is None:
+                    member.type = tarfile.DIRTYPE
+                elif not data.startswith(b"#!"):
+                    member.mode = 0o644
+                if before := kept.get(path):
+                    member.uid, member.gid, member.mode = before.uid, before.gid, before.mode
+                member.size = len(data or b"")
+                tar.addfile(member, io.BytesIO(data or b""))
+        created, layer = now(), blobs.pack([output.getvalue()])
+        return image.append(layer, "seal", created).with_config(self.settings, created)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    """What a seal says of the image beneath it, and the files that it adds."""
+
+    framework: str
+    version: str
+    base_name: str
+    base: EngineImage | None
+    launcher: dict[str, Any]
+    files: Mapping[str, bytes]
 
 
 def _fingerprint(layers: Sequence[str], image: Description, labels: Mapping[str, str]) -> str:
@@ -77,27 +107,32 @@ def read(containers: Containers, image: EngineImage, cell_id: str) -> Manifest:
         return (file and manifest.parse(file.read())) or sealed
 
 
-def make(inputs: BuildInputs, lock: Lock, image: Description, audit: Audit) -> Seal:
-    cell, version = inputs.cell, lock.resolved or inputs.cell.requirements.version
+def make(inputs: BuildInputs, image: Description, audit: Audit, about: Contents) -> Seal:
+    """Make the seal for an image that has passed its audit."""
+    cell, beneath = inputs.cell, about.base
     assessment, components = audit.assessment, audit.components
-    launcher = launcher_config.launcher(cell, lock, audit)
-    digest = next((each.rpartition("@")[2] for each in inputs.base.digests), None)
-    base = manifest.Base(name=inputs.base_name, id=inputs.base.id, digest=digest)
-    image = settings.finished(cell, image)
-    own = {name for name, text in image.labels.items() if inputs.base.labels.get(name) != text}
-    labels = _oci_labels(cell, version, base, own | {name for name, _ in cell.config.labels})
+    digests = (each.rpartition("@")[2] for each in (beneath.digests if beneath else ()))
+    base_id, inherited = (beneath.id, beneath.labels) if beneath else ("", {})
+    base = manifest.Base(name=about.base_name, id=base_id, digest=next(digests, None))
+    own = {name for name, text in image.labels.items() if inherited.get(name) != text}
+    labels = oci_labels(cell, f"{about.framework} {about.version}".strip(), about.version, base)
+    labels = {k: v for k, v in labels.items() if k not in own | dict(cell.config.labels).keys()}
     labels |= manifest.component_labels(components)
     later = {
         arch: support.verdict
         for arch, support in launcher_config.required_archs(audit).items()
         if arch not in tables.ARCHS and support.verdict in ("native", "jit")
     }
+    optional: dict[str, Any] = {
+        "release": cell.release,
+        "makes_no_claim": cell.targets.makes_no_claim,
+    }
     sealed = Manifest(
         schema=1,
         imgbuild=__version__,
         id=cell.id,
-        framework=cell.requirements.framework,
-        version=version,
+        framework=about.framework,
+        version=about.version,
         source=inputs.source,
         recipe=inputs.recipe,
         inputs=inputs.full_hash(components),
@@ -106,40 +141,22 @@ def make(inputs: BuildInputs, lock: Lock, image: Description, audit: Audit) -> S
         base=base,
         targets=cell.targets.archs,
         allow_jit=cell.targets.allow_jit,
-        **({"release": cell.release} if cell.release else {}),
+        **{key: value for key, value in optional.items() if value},
         stacks=assessment.stacks,
         archs=assessment.archs,
         later_archs=" ".join(f"{arch[3:]}:{verdict[0]}" for arch, verdict in later.items()),
         findings=assessment.findings,
         packages=assessment.packages,
-        launcher=launcher,
+        launcher=about.launcher,
         components=components,
         sizes=tuple(by_package(audit.tree)[:_LARGEST]),
     )
-    calls = (call for library in audit.tree.libraries() for call in library.driver_calls)
-    files = {manifest.PATH: sealed.text().encode(), NULL_DRIVER: null_driver(calls, cell.platform)}
-    if modules := [module for each in launcher["packages"] for module in each["modules"]]:
-        python = "{}.{}".format(*numbers(lock.versions()["python"]))
-        line = f"import imgbuild_guest.hook as hook; hook.install({modules!a})\n"
-        files[f"/opt/conda/lib/python{python}/site-packages/imgbuild_packages.pth"] = line.encode()
+    files = {audit.tree.resolve(manifest.PATH): sealed.text().encode(), **about.files}
     labels = image.labels | labels | {manifest.LABEL: sealed.label()}
     return Seal(sealed, files, {**image.config, "Labels": labels})
 
 
-def _oci_labels(cell: Cell, version: str, base: manifest.Base, own: set[str]) -> dict[str, str]:
-    env = os.environ
-    hosts = "the CPU" if cell.targets.cpu else f"{listing(cell.targets.archs)}, or the CPU"
-    on_github = (
-        "GITHUB_REPOSITORY" in env and f"{env.get('GITHUB_SERVER_URL')}/{env['GITHUB_REPOSITORY']}"
-    )
-    values = {
-        "title": cell.id,
-        "description": f"{cell.requirements.framework} {version} for {hosts}",
-        "version": cell.release or version,
-        "created": now(),
-        "base.name": base.name,
-        "base.digest": base.digest or base.id,
-        "source": on_github or env.get("CI_PROJECT_URL"),
-        "revision": cell.commit or env.get("GITHUB_SHA") or env.get("CI_COMMIT_SHA"),
-    }
-    return {_OCI + key: value for key, value in values.items() if value and _OCI + key not in own}
+def null_driver_for(audit: Audit, platform: Platform) -> bytes:
+    """Return a null driver with every function that the image's libraries call."""
+    calls = (call for library in audit.tree.libraries() for call in library.driver_calls)
+    return null_driver(calls, platform)

@@ -10,41 +10,39 @@ from imgbuild.render.dockerfile import DEFAULT_COMMAND, LAUNCHER, by_use_of_rele
 
 
 def finished(cell: Cell, image: Description) -> Description:
-    """The image with the launcher in front, and with what the row had to leave until now."""
+    """Put the launcher in front, and apply the settings that the row had to leave until now."""
     if not cell.config.dockerfile:
         return image
     config: dict[str, Any] = dict(image.config)
     release = cell.release or NO_RELEASE
-    if tuple(own := config.get("Entrypoint") or ())[: len(LAUNCHER)] != LAUNCHER:
+    own = tuple(config.get("Entrypoint") or ())
+    if not cell.is_as_written and own[: len(LAUNCHER)] != LAUNCHER:
         config["Entrypoint"] = [*LAUNCHER, *own]
     if cell.config.user and (config.get("User") or "0").partition(":")[0] in ("root", "0"):
         config["User"] = cell.config.user
-    env = {
-        name: text.replace(RELEASE, release) for name, text in by_use_of_release(cell)[1].items()
-    }
-    config["Env"] = [f"{name}={text}" for name, text in (image.env | env).items()]
-    labels = {
-        n: text.replace(RELEASE, release) for n, text in cell.config.labels if RELEASE in text
-    }
+    if not cell.is_as_written:
+        late = {n: text.replace(RELEASE, release) for n, text in by_use_of_release(cell)[1].items()}
+        config["Env"] = [f"{name}={text}" for name, text in (image.env | late).items()]
+    stated = (label for label in cell.config.labels if cell.is_as_written or RELEASE in label[1])
+    labels = {name: text.replace(RELEASE, release) for name, text in stated}
     config["Labels"] = image.labels | labels
     return replace(image, config=config)
 
 
 def as_shipped(cell: Cell, image: Description) -> Cell:
-    """The cell, with the way that its sealed image starts in place of the row's."""
+    """Return the cell, with the way that its sealed image starts in place of the row's."""
     if not cell.config.dockerfile:
         return cell
-    config, language = image.config, frameworks.ALL[cell.requirements.framework].language
-    entrypoint, command = (
-        tuple(config["Entrypoint"][len(LAUNCHER) :]),
-        tuple(config.get("Cmd") or ()),
-    )
+    config, framework = image.config, frameworks.ALL.get(cell.requirements.framework)
+    entrypoint = tuple(config.get("Entrypoint") or ())[len(LAUNCHER) if framework else 0 :]
+    command = tuple(config.get("Cmd") or ())
+    is_default = framework and command == (DEFAULT_COMMAND[framework.language],)
     kind, *check = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
     shell = (config.get("Shell") or ["/bin/sh", "-c"]) if kind == "CMD-SHELL" else []
     shipped = replace(
         cell.config,
         entrypoint=entrypoint,
-        command=() if command == (DEFAULT_COMMAND[language],) else command,
+        command=() if is_default else command,
         healthcheck=(*shell, *check),
         workdir=config.get("WorkingDir") or None,
     )

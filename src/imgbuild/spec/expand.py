@@ -94,7 +94,7 @@ def load(path: Path, release: str | None = None) -> Matrix:
         warnings.append("tags with {commit} are left out, since this is no git checkout")
     try:  # for any release, so that a clash shows before the day of one
         versions = {cell.id: cell.requirements.version.replace("*", "x") for cell in every}
-        standing_in = {"release": release or "RELEASE", "commit": commit or "COMMIT"}
+        standing_in = {"release": release or "98.76.54", "commit": commit or "COMMIT"}
         own_tags.check((replace(cell, **standing_in) for cell in every), versions)  # type: ignore[arg-type]
     except BadInput as error:
         raise document.error(("images",), error.message, error.fix) from None

@@ -6,7 +6,7 @@ from imgbuild.errors import BadInput
 from imgbuild.model import AMD64, ARM64, PLATFORMS, Platform, Targets
 from imgbuild.reference.cards import needs_arm, parse_arch, with_faults
 from imgbuild.reference.tables import number
-from imgbuild.spec.values import CPU
+from imgbuild.spec.values import CPU, NONE
 
 
 def platform_of(card: str) -> Platform:
@@ -21,6 +21,10 @@ def fleet(
     allow_jit: bool = False,
 ) -> list[Targets]:
     """`archs` has each platform's cards, or all of them under an empty name."""
+    if any(NONE in cards and cards[1:] for cards in archs.values()):
+        raise BadInput(f"{NONE} makes no claim, and the list names more", "Keep one of them.")
+    if archs.get("") == [NONE]:
+        return [Targets(platform=Platform(each)) for each in platforms or [AMD64]]
     if "" in archs:
         gpus = [card for card in archs[""] if card != CPU]
         platforms = platforms or [p for p in PLATFORMS if p in map(platform_of, gpus or [CPU])]
@@ -31,6 +35,8 @@ def fleet(
         raise BadInput(f"{extra[0]} is not among `platforms`", "Add it, or leave `platforms` out.")
 
     def targets(platform: str) -> Targets:
+        if NONE in archs.get(platform, ()):
+            return Targets(platform=Platform(platform))
         if not (cards := [card for card in archs.get(platform, ()) if card != CPU]):
             return Targets(platform=Platform(platform), cpu=True)
         return Targets(

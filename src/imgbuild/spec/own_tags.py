@@ -4,10 +4,11 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping
+from itertools import product
 from pathlib import Path
 
 from imgbuild.errors import BadInput
-from imgbuild.model import RELEASE, Cell
+from imgbuild.model import Cell
 from imgbuild.spec.values import is_tag
 from imgbuild.support import cancel
 
@@ -39,7 +40,7 @@ def check(cells: Iterable[Cell], versions: Mapping[str, str]) -> None:
     owners: dict[tuple[str, str], str] = {}
     for cell in cells:
         for tag in cell.nightly_tags:
-            if RELEASE in tag:
+            if re.search(r"\{(release|major|minor)\}", tag):
                 raise BadInput(f"nightly_tags: {tag} needs a release", "Move it to `tags`.")
             if tag in cell.tags:
                 raise BadInput(f"{tag} is in both `tags` and `nightly_tags`", "Keep it in one.")
@@ -48,8 +49,9 @@ def check(cells: Iterable[Cell], versions: Mapping[str, str]) -> None:
             if not is_tag(tag) or KEPT_TAG.search(tag):
                 fix = "Use letters, digits, dots, _ and -, in a form unlike imgbuild's dated tags."
                 raise BadInput(f"tags: {written} gives '{tag}', which cannot be a tag", fix)
-        for tag in (cell.id, cell.key, *own.values()):
-            if (other := owners.setdefault((cell.repository, tag), cell.id)) != cell.id:
+        names = (cell.id, cell.key, *own.values())
+        for repository, tag in product((cell.repository, *cell.mirrors), names):
+            if (other := owners.setdefault((repository, tag), cell.id)) != cell.id:
                 fix = (
                     "Give one of them other `tags`, such as one with {id}, or its own `repository`."
                 )

@@ -16,18 +16,34 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
-from imgbuild.model import Cell, Copy, ImageConfig, Index, Requirements, Targets
+from imgbuild.model import (
+    Cell,
+    Copy,
+    ImageConfig,
+    Index,
+    Packages,
+    ProjectSettings,
+    Requirements,
+    Targets,
+)
 from imgbuild.spec import schema
 from imgbuild.spec.cpu import for_cpu
 from imgbuild.spec.document import Document, Location
 from imgbuild.spec.fleet import fleet
 from imgbuild.spec.project import dependencies, folders, indexes, project_settings
 from imgbuild.spec.project.environment import conda_spec
-from imgbuild.spec.project.stated import Stated, npm_requirement
+from imgbuild.spec.project.stated import Stated, npm_requirement, parse
 from imgbuild.support import secrets
 from imgbuild.verdict.glibc import stack_is_allowed
 
 MAX_ID = 128 - len("-YYYYMMDD-123456789abc-withdrawn")  # the longest tag that publishing makes
+_EXAMPLES = {"framework": "torch", "version": "2.6.0", "name": "asr", "archs": "[sm_75, RTX 3090]"}
+# The keys of a row whose Dockerfile is built as it is. No other kind of row has the first two.
+_AS_WRITTEN = (
+    *("context", "require", "name", "archs", "platforms", "driver", "allow_jit", "repository"),
+    *("tags", "nightly_tags", "dockerfile", "target", "build_args", "secrets", "labels"),
+    *("optional", "tests", "start_test"),
+)
 
 
 def _sorted(names: Iterable[str]) -> tuple[str, ...]:
@@ -50,18 +66,37 @@ class Row:
         self.keys = file.defaults.model_copy(
             update={k: getattr(own, k) for k in own.model_fields_set}
         )
-        examples = {"framework": "torch", "version": "2.6.0", "archs": "[sm_75, RTX 3090]"}
-        for key, example in examples.items():
-            if not getattr(self.keys, key):
-                fix = f"Add it here or under `defaults`, such as `{key}: {example}`."
-                raise document.error(self.location, f"this image has no '{key}'", fix)
-        self.axes = (self.keys.version, self.keys.cuda, self.keys.cudnn, self.keys.python)
+        self.is_as_written = bool(self.keys.dockerfile and not self.keys.framework)
+        needed = ("name", "archs") if self.is_as_written else ("framework", "version", "archs")
+        for key in (key for key in needed if not getattr(self.keys, key)):
+            fix = f"Add it here or under `defaults`, such as `{key}: {_EXAMPLES[key]}`."
+            raise document.error(self.location, f"this image has no '{key}'", fix)
+        self.check_keys()
+        self.axes = (self.keys.version or [""], self.keys.cuda, self.keys.cudnn, self.keys.python)
         self.count = math.prod(map(len, self.axes))
 
     def fail(self, key: str, message: str, fix: str, *item: int | str) -> BadInput:
         stated = ("copies" if key == "copy" else key) in self.own.model_fields_set
         location = (*(self.location if stated else ("defaults",)), key, *item)
         return self.document.error(location, f"{key}: {message}", fix)
+
+    def check_keys(self) -> None:
+        """Refuse what belongs to the other kind of row."""
+        keys = self.keys
+        if self.is_as_written:
+            for name in sorted(keys.model_fields_set - {*_AS_WRITTEN}):
+                problem = f"with no `framework`, {keys.dockerfile} is built as it is"
+                fix = "Do that in the Dockerfile, or give the row a `framework`."
+                raise self.fail("copy" if name == "copies" else name, problem, fix)
+            for key in ("tags", "nightly_tags"):
+                if any("{version}" in tag for tag in getattr(keys, key)):
+                    raise self.fail(key, "with no `framework` there is no {version}", "Remove it.")
+            return
+        fix = "It is for a row with a `dockerfile` and no `framework`."
+        for key in (key for key in _AS_WRITTEN[:2] if getattr(keys, key)):
+            raise self.fail(key, "this row has a `framework`", fix)
+        if any(targets.makes_no_claim for targets in self.fleet()):
+            raise self.fail("archs", "imgbuild's own images cannot have `none`", fix)
 
     def cells(self) -> Iterator[tuple[Cell, ...]]:
         """For each id, its cell for each platform."""
@@ -84,16 +119,23 @@ class Row:
                 if not targets.cpu:
                     bound = next((each.specifier for each in wanted.bounds_on("cuda")), None)
                     wanted = replace(wanted, cuda=cuda or bound, cudnn=cudnn)
-                self.check_framework(wanted)
+                if not self.is_as_written:
+                    self.check_framework(wanted)
                 cell = Cell(id=id_, targets=targets, requirements=wanted, config=config, name=name)
-                own = {"repository": keys.repository or self.repository, "tags": tuple(keys.tags)}
-                own["nightly_tags"] = tuple(keys.nightly_tags)
-                cells.append(replace(cell, platforms=platforms, **own))  # type: ignore[arg-type]
+                repository, *mirrors = keys.repository or self.repository
+                own = {"repository": repository, "mirrors": tuple(mirrors)}
+                own |= {"tags": tuple(keys.tags), "nightly_tags": tuple(keys.nightly_tags)}
+                cells.append(replace(cell, platforms=platforms, **own))
             yield tuple(cells)
 
     def shared(self, targets: Targets) -> tuple[Requirements, ImageConfig]:
         """What the row's cells for one platform have in common."""
         keys = self.keys
+        if self.is_as_written:
+            project = ProjectSettings(folder=self.document.path.absolute().parent)
+            packages = Packages(optional=_sorted(keys.optional))
+            wanted = Requirements(framework="", version="", packages=packages, project=project)
+            return wanted, self.config({})
         stated = self.stated(targets)
         wanted = Requirements(
             framework=str(keys.framework),
@@ -118,18 +160,19 @@ class Row:
         )
         if targets.cpu:
             wanted = for_cpu(wanted, {re.split(r"[^\w.-]", text)[0] for text in keys.packages})
-        return wanted, self.config(stated)
+        return wanted, self.config(stated.env)
 
     def fleet(self) -> list[Targets]:
         keys = self.keys
         with self.blaming("archs"):
             return fleet(keys.archs, keys.platforms, keys.driver, allow_jit=keys.allow_jit)
 
-    def config(self, stated: Stated) -> ImageConfig:
+    def config(self, env_of_files: dict[str, str]) -> ImageConfig:
         values = dict(self.keys)
         values["copy"] = [self.copy(*pair) for pair in self.keys.copies.items()]
-        values["env"] = stated.env | self.keys.env
+        values["env"] = env_of_files | self.keys.env
         values["dockerfile"] = self.dockerfile()
+        values["context"] = self.context()
         values["secrets"] = _sorted(self.keys.secrets)
         return ImageConfig(
             **{each.name: _frozen(values[each.name]) for each in fields(ImageConfig)}
@@ -145,10 +188,17 @@ class Row:
             raise self.fail("build_args", "imgbuild sets IMGBUILD_IMAGE", "Remove it.")
         path = self.path("dockerfile", keys.dockerfile)
         name = os.path.relpath(path, folder)
-        if name.startswith("../") or not path.is_file():
+        if (name.startswith("../") and not self.is_as_written) or not path.is_file():
             fix = "Name a file in the matrix's folder, which is the build's context, or below it."
             raise self.fail("dockerfile", f"'{keys.dockerfile}' cannot be built from here", fix)
         return name
+
+    def context(self) -> str | None:
+        if not (text := self.keys.context):
+            return None
+        if not (path := self.path("context", text)).is_dir():
+            raise self.fail("context", f"'{text}' is no folder", "Name the one to build in.")
+        return os.path.relpath(path, self.document.path.absolute().parent)
 
     def check_framework(self, wanted: Requirements) -> None:
         framework = frameworks.ALL[wanted.framework]
@@ -215,6 +265,9 @@ class Row:
                     stated.wanted.append(npm_requirement(text))
                 else:
                     stated.add(text, folder)
+        for index, text in enumerate(keys.constraints):
+            with self.blaming("constraints", index):
+                stated.add(str(parse(text)), folder, constrains=True)
         own_sources = list(stated.sources)
         for index, text in enumerate(keys.conda):
             with self.blaming("conda", index):

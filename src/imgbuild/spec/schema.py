@@ -63,9 +63,9 @@ class Row(_Strict):
     cuda: v.Cudas = Field(["auto"], description="Selects the build made for this CUDA.")
     cudnn: v.Cudnns = Field(["auto"], description="Selects the installed cuDNN, by prefix.")
     python: v.Pythons = Field(["auto"], description="The Python version.")
-    archs: v.Archs = Field({}, description="GPUs that must be served, such as RTX 3090; or cpu.")
+    archs: v.Archs = Field({}, description="GPUs that must be served, such as T4; or cpu, or none.")
     platforms: v.Platforms = Field([], description="linux/amd64, linux/arm64, or both.")
-    repository: v.Repository | None = Field(None, description="In place of the matrix's.")
+    repository: v.Repositories = Field([], description="In place of the matrix's.")
     tags: v.Tags = Field([], description="Your own tags, such as latest or '{release}-cpu'.")
     nightly_tags: v.Tags = Field([], description="Tags that only a run with no release moves.")
     driver: v.Driver | None = Field(None, description="The oldest driver in the fleet.")
@@ -74,6 +74,7 @@ class Row(_Strict):
     packages: v.Words = Field(
         [], description="Requirements, paths and git addresses; or npm packages."
     )
+    constraints: v.Words = Field([], description="Versions for whatever else is installed.")
     requirements: v.Words = Field([], description="Dependency files, told apart by their names.")
     extras: v.PackageNames = Field([], description="Extras of a pyproject.toml or a lock.")
     groups: v.PackageNames = Field([], description="Dependency groups of one of those.")
@@ -81,7 +82,8 @@ class Row(_Strict):
     conda: v.Words = Field([], description="Packages from conda-forge.")
     build_env: dict[v.Variable, v.Line] = Field({}, description="Variables while compiling.")
     cuda_from: v.ImageName | None = Field(None, description="An image to take CUDA out of.")
-    dockerfile: v.Word | None = Field(None, description="Yours, FROM ${IMGBUILD_IMAGE}.")
+    dockerfile: v.Word | None = Field(None, description="Yours. With no framework, as it is.")
+    context: v.Word | None = Field(None, description="Its context, in a row with no framework.")
     target: v.Name | None = Field(None, description="The stage of it to build.")
     build_args: dict[v.Variable, v.Line] = Field({}, description="Its build arguments.")
     secrets: v.Variables = Field([], description="Variables of the host, for your steps alone.")
@@ -91,6 +93,7 @@ class Row(_Strict):
     volumes: v.Volumes = Field([], description="Folders that are volumes.")
     healthcheck: Command = Field([], description="A command that passes while it is healthy.")
     start_test: bool = Field(True, description="Start `entrypoint` or `command` as a test.")
+    require: v.PackageNames = Field([], description="More packages that must serve the targets.")
     optional: v.PackageNames = Field([], description="Packages that need not serve the targets.")
     without: v.PackageNames = Field([], description="Dependencies to leave out.")
     compiler: bool | None = Field(None, description="Keep a C and C++ compiler in the image.")
@@ -123,7 +126,7 @@ class MatrixFile(_Strict):
     """An imgbuild matrix."""
 
     format: Annotated[Literal["1"], WithJsonSchema({"enum": [1, "1"]})] = Field("1", alias="schema")
-    repository: v.Repository = Field("imgbuild", description="The repository of every tag.")
+    repository: v.Repositories = Field(["imgbuild"], description="Where every tag goes.")
     compression: Compression = Field("gzip", description="How published layers are packed.")
     defaults: Row = Field(Row.model_construct(), description="Keys that every image starts with.")
     images: list[Row]

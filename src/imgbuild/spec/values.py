@@ -14,7 +14,7 @@ from imgbuild.model import PLATFORMS, Platform
 from imgbuild.reference.cards import parse_arch
 from imgbuild.support.text import did_you_mean, listing
 
-CPU = "cpu"  # among `archs`
+CPU, NONE = "cpu", "none"  # among `archs`
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REPOSITORY = (
     rf"(?=.{{1,255}}(?:$|[:@]))(?:[A-Za-z0-9.-]+(?::[0-9]+)?/(?<=[^A-Z]/))?{_PART}(?:/{_PART})*"
@@ -82,8 +82,8 @@ def version_choice(value: str) -> str:
 
 def gpu_or_cpu(value: str) -> str:
     """A card's name is kept as it was typed, since it can also imply an Arm host."""
-    if value.lower() == CPU:
-        return CPU
+    if value.lower() in (CPU, NONE):
+        return value.lower()
     parse_arch(value)
     return value
 
@@ -104,8 +104,11 @@ def repository_name(value: str) -> str:
 
 
 def _tag(value: str) -> str:
-    if not is_tag(re.sub(r"\{(release|id|version|commit)\}", "x", value)):
-        fix = "Use letters, digits, dots, _ and -, and {release}, {id}, {version} or {commit}."
+    if not is_tag(re.sub(r"\{(release|major|minor|id|version|commit)\}", "x", value)):
+        fix = (
+            "Use letters, digits, dots, _ and -, and {release}, {major}, {minor}, {id}, {version} "
+            "or {commit}."
+        )
         raise BadInput(f"{value!r} is not a tag", fix)
     return value
 
@@ -192,7 +195,7 @@ Driver = Annotated[Word, _shaped(r"\d{3,4}(\.\d+){0,2}", "a driver version", "Wr
 Name = Annotated[
     Word, _shaped(r"\w[\w.-]*", "usable in a tag", "Use letters, digits, dots, _ and - only.")
 ]
-Repository = Annotated[Word, _check(repository_name)]
+Repositories: Any = _several(Annotated[Word, _check(repository_name)])
 ImageName = Annotated[
     Word,
     _shaped(

@@ -20,6 +20,8 @@ def repository() -> str:
     with suppress(BadInput, AttributeError):
         data = Document(_path).data
         holders = (data, data.get("defaults", {}), *data.get("images", ()))
-        named = (str(each.get("repository", "")).strip() for each in holders)
+        stated = (each.get("repository") or "" for each in holders)
+        firsts = (each[0] if isinstance(each, list) else each for each in stated)
+        named = (str(each).partition(",")[0].strip() for each in firsts)
         return next((name for name in named if "/" in name), "")
     return ""

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from imgbuild.errors import BadInput
 from imgbuild.support.text import keep_secret, without_credentials
 
-_SECRET_NAME = re.compile("token|key|secret|pass|auth|cred|sig", re.I)
+SECRET_NAME = re.compile("token|key|secret|pass|auth|cred|sig", re.I)
 _SHORTEST = 6  # a shorter value would be found in any file by chance
 _TOKEN_LENGTH = 12
 
@@ -45,7 +45,7 @@ def add_login(url: str) -> None:
 def add_query(url: str) -> None:
     parts = urlsplit(url)
     for key, value in parse_qsl(parts.query):
-        if _SECRET_NAME.search(key):
+        if SECRET_NAME.search(key):
             add(value, f"the {key} for {parts.hostname}")
 
 
@@ -59,7 +59,7 @@ def expand(text: str) -> str:
         _variables[found] = name
         # A host's name, a branch or a word such as "stable" is in innocent files too.
         in_path = re.search(r"://[^/\s]*/[^@\s]*$", before)
-        if _SECRET_NAME.search(name) or (in_path and len(found) >= _TOKEN_LENGTH):
+        if SECRET_NAME.search(name) or (in_path and len(found) >= _TOKEN_LENGTH):
             add(found, name)
         return found
 

@@ -8,8 +8,6 @@ from imgbuild.diagnose.startup import fault_of_import
 from imgbuild.model import Cell, Finding, Status, TestResult
 from imgbuild.support.text import clean, some_of
 
-COMMAND = ["/opt/conda/bin/python", "-I", "-m", "imgbuild_guest.imports"]
-
 
 def results(cell: Cell, report: dict[str, Any]) -> Iterator[tuple[TestResult, Finding | None]]:
     """`report` is what guest/imports.py printed."""
@@ -58,7 +56,9 @@ def _together(
 def _fault(cell: Cell, package: dict[str, Any]) -> Finding | None:
     name, line = package["name"], fault_of_import(package["status"], package["output"])
     fix = f"Add what it lacks to `packages` or `apt`. If it is unused, add `optional: [{name}]`."
-    if package.get("hidden"):
+    if cell.is_as_written:
+        fix = f"Install what it lacks in {cell.config.dockerfile}, or take it out of `require`."
+    elif package.get("hidden"):
         line = f"its sources in {cell.config.workdir or '/'} hide the installed {package['hidden']}"
         fix = "Leave the package's own folder out of `copy`: `packages` has installed it."
     elif line and "Permission" in line:

@@ -18,6 +18,8 @@ _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 # These run the program that follows their own options and variables.
 _WRAPPERS = ("tini", "dumb-init", "imgbuild-exec", "env", "exec", "nohup")
+# These choose an environment for the program, whichever Python they run on themselves.
+_CHOOSERS = ("conda", "mamba", "poetry", "pdm", "pipenv", "hatch")
 # The distribution's own tools, such as supervisord, run on its Python and are not the program.
 _SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 # Where a path is too long for a first line, pip and uv start a script with sh, which runs Python.
@@ -25,24 +27,29 @@ _BY_SHELL = re.compile(r"""#!/bin/sh\n'''exec' ["']?([^"'\n]+?)["']? "\$0\"""")
 
 
 def programs_python(image: Description, head: Head) -> str | None:
-    """The path of the program's Python in an image, or None if it has none."""
+    """Return the path of the program's Python in an image, or None if it has none."""
+    on_path = (_located(image, head, name) for name in ("python", "python3"))
+    return named_python(image, head) or next(filter(None, on_path), None)
 
-    def located(name: str) -> str | None:
-        if "/" in name:
-            return posixpath.normpath(posixpath.join(image.config.get("WorkingDir") or "/", name))
-        paths = (posixpath.join(folder, name) for folder in image.env.get("PATH", "").split(":"))
-        return next(
-            (path for path in paths if path.startswith("/") and head(path) is not None), None
-        )
 
+def named_python(image: Description, head: Head) -> str | None:
+    """Return the Python that an image's command names, directly or in a script's first line."""
     words = [*(image.config.get("Entrypoint") or ()), *(image.config.get("Cmd") or ())]
     name = _program_in(words)
+    if name and posixpath.basename(name) in _CHOOSERS:
+        return None
     if name and not _is_python(name):
-        script = located(name)
+        script = _located(image, head, name)
         is_own = script and posixpath.dirname(script) not in _SYSTEM_FOLDERS
         name = _interpreter_of(head(script) or b"") if script and is_own else None
-    named = [name] if name and _is_python(name) else []
-    return next(filter(None, map(located, [*named, "python", "python3"])), None)
+    return _located(image, head, name) if name and _is_python(name) else None
+
+
+def _located(image: Description, head: Head, name: str) -> str | None:
+    if "/" in name:
+        return posixpath.normpath(posixpath.join(image.config.get("WorkingDir") or "/", name))
+    paths = (posixpath.join(folder, name) for folder in image.env.get("PATH", "").split(":"))
+    return next((path for path in paths if path.startswith("/") and head(path) is not None), None)
 
 
 def _is_python(name: str) -> bool:

@@ -24,7 +24,11 @@ def run(
 ) -> tuple[TestResult, Finding | None]:
     healthcheck, seconds = cell.config.healthcheck, timeout("START", containers.slowdown)
     with containers.started(image, env={"IMGBUILD_DEVICE": "auto"}) as program:
-        health = _watch(program, healthcheck, seconds)
+        # Through a shell, a missing program has its usual status. A Dockerfile's may have none.
+        shell = (
+            () if cell.is_as_written or not healthcheck else ("/bin/sh", "-c", 'exec "$@"', "sh")
+        )
+        health = _watch(program, (*shell, *healthcheck), seconds)
         status, output = program.status(), program.output()
     log(f"$ {' '.join((*cell.config.entrypoint, *cell.config.command))}\n{output}")
     last = clean(output).strip().rpartition("\n")[2][:300]
@@ -43,13 +47,15 @@ def run(
         detail += ", and not healthy" if healthcheck and health != 0 else ""
     if fault:
         detail = fault[:400]
+        where = "under `packages`, `apt` or `copy` and let `user` read it"
+        where = f"to {cell.config.dockerfile}" if cell.is_as_written else where
         finding = Finding(
             cause="start-failed",
             severity="error",
             message=f"{cell.id} does not start",
             evidence=(detail,),
-            fix="Correct that error, or add what it lacks under `packages`, `apt` or `copy` and "
-            "let `user` read it. If that is mounted at run time, set `start_test: false`.",
+            fix=f"Correct that error, or add what it lacks {where}. If that is mounted at run "
+            "time, set `start_test: false`.",
         )
     elif status:
         finding = Finding(
@@ -73,7 +79,7 @@ def _watch(program: Running, healthcheck: tuple[str, ...], seconds: int) -> int 
             if health == 0 or (health in _CANNOT_RUN and program.status() is None):
                 return health
         elif healthcheck and not probe:
-            probe = program.execute(["/bin/sh", "-c", 'exec "$@"', "sh", *healthcheck])
+            probe = program.execute(healthcheck)
         time.sleep(0.25)
         cancel.checkpoint()
     return None if health in _CANNOT_RUN else health

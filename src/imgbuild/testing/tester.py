@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Literal
 
 from imgbuild import frameworks
+from imgbuild.diagnose.for_dockerfile import reworded
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.containers import Containers, GpuRequest, Outcome
 from imgbuild.engine.gpus import GpuOffer, gpu_offer
@@ -29,6 +30,7 @@ sys.path[0] = home = "/opt/imgbuild/python"
 os.environ["PYTHONPATH"] = ":".join(filter(None, [os.environ.get("PYTHONPATH"), home]))
 from imgbuild_guest.__main__ import main
 sys.exit(main("smoke", *sys.argv[1:]))"""
+_OUR_PYTHON = "/opt/conda/bin/python"
 _NOBODY = "12345:12345"  # images promise to work as any user on a read-only root
 
 
@@ -67,8 +69,10 @@ class Tester:
         log: Callable[[str], object],
     ) -> None:
         self.containers, self.cell, self.image, self.log = containers, cell, image, log
-        self.framework = cell.requirements.framework
-        self.names = frameworks.ALL[self.framework].tests or ("packages",)
+        self.framework, known = sealed.framework, frameworks.ALL.get(sealed.framework)
+        self.names = (known and known.tests) or ("packages",)
+        # The Python that has imgbuild's own code. A Dockerfile's image may have none.
+        self.python = sealed.launcher.get("python") if cell.is_as_written else _OUR_PYTHON
         self.has_named_packages = bool(sealed.launcher.get("named"))
         self.locked: dict[str, str] = sealed.launcher.get("locked", {})  # none before imgbuild 0.5
         self.other_python: str | None = None  # the program's, if it is not as imgbuild made it
@@ -78,12 +82,13 @@ class Tester:
 
     def test(self, mode: Mode, network: str | None, before: TestRun) -> TestRun:
         """Run the tests. Results from `before` are kept for GPUs that this host does not have."""
-        is_cpu, is_emulated = self.cell.targets.cpu, self.containers.is_emulated
+        is_cpu, is_emulated = not self.cell.targets.archs, self.containers.is_emulated
         offer = GpuOffer() if mode == "cpu" or is_cpu else gpu_offer(self.containers, self.image)
         require_gpus(offer, "auto" if is_cpu else mode)
         with ThreadPoolExecutor(1) as pool:
             beside = pool.submit(lambda: [*self._programs_python(), *self._imports()])
-            smoke, users = self._smoke("cpu"), list(self._own(network))
+            smoke = self._smoke("cpu") if self.python else []
+            users = list(self._own(network))
             imports = beside.result()
         if self.other_python and all(test.status != "failed" for test in (*smoke, *imports)):
             failed_there = {
@@ -96,7 +101,9 @@ class Tester:
         if is_emulated:
             self.explained = {replace(t, emulated=True): f for t, f in self.explained.items()}
             tests = [replace(test, emulated=True) for test in tests]
-        if offer.request:
+        if offer.request and not self.python:
+            tests += self._every("gpu", "skipped", "an image with no Python has no smoke tests")
+        elif offer.request:
             tests += self._on_gpus(offer.request, mode)
         elif not is_cpu:
             why = "no GPU can be used under emulation" if is_emulated else why_no_gpus(offer)
@@ -122,7 +129,9 @@ class Tester:
         )
 
     def _run(self, command: list[str], shown: str = "", **options: Any) -> Outcome:
-        if self.cell.config.entrypoint:  # the launcher is kept, and the user's program left out
+        if self.cell.is_as_written:
+            outcome = self.containers.run(self.image, command, **options)
+        elif self.cell.config.entrypoint:  # the launcher is kept, and the user's program left out
             outcome = self.containers.run(self.image, [*LAUNCHER, *command], **options)
         else:
             outcome = self.containers.run(self.image, command, as_user_would=True, **options)
@@ -153,7 +162,8 @@ class Tester:
             outcome = self._run([python, "-c", _SMOKE, *options], env=env, gpus=request)
         else:
             command = ["/usr/local/bin/imgbuild-smoke", *options]
-            outcome = self._run(command, env=env, user=_NOBODY, read_only=True, gpus=request)
+            user = None if self.cell.is_as_written else _NOBODY  # a Dockerfile promises less
+            outcome = self._run(command, env=env, user=user, read_only=bool(user), gpus=request)
         report = _document(outcome)
         if not report or (report["ok"] and outcome.status != 0):
             named = {"gpu": gpu["name"], "arch": gpu["arch"]} if gpu else {}
@@ -196,11 +206,12 @@ class Tester:
         return []
 
     def _imports(self) -> list[TestResult]:
-        if not self.has_named_packages:
+        if not self.has_named_packages or not self.python:
             return []
         env = {"IMGBUILD_DEVICE": "auto", "IMGBUILD_SLOWDOWN": str(self.containers.slowdown)}
         env |= {"IMGBUILD_PYTHON": self.other_python} if self.other_python else {}
-        outcome = self._run(import_test.COMMAND, env=env)
+        alone = () if self.cell.is_as_written else ("-I",)
+        outcome = self._run([self.python, *alone, "-m", "imgbuild_guest.imports"], env=env)
         if not (report := _document(outcome)):
             return [replace(self._every("cpu", "failed", _ending(outcome))[0], name="imports")]
         results = dict(import_test.results(self.cell, report))
@@ -245,9 +256,10 @@ class Tester:
         options = [f"--network={network}"] if network else []
         if test.name not in self.cell.config.tests:
             options = ["--network=none"]
-            if test not in self.explained:
+            if test not in self.explained and not self.cell.is_as_written:
                 options += [f"--user={_NOBODY}", "--read-only", "--tmpfs=/tmp:exec"]
-        options += ["--entrypoint=bash", self.image.rpartition(":")[2][:12]]
+        shell = "sh" if self.cell.is_as_written else "bash"
+        options += [f"--entrypoint={shell}", self.image.rpartition(":")[2][:12]]
         return f"For a shell in it, run: imgbuild run {' '.join(options)}"
 
     def _findings(self, failed: list[TestResult], network: str | None) -> Iterator[Finding]:
@@ -264,5 +276,7 @@ class Tester:
             explained = explain_text("\n".join(self.failed_output))
             # With no GPU request the driver is absent on purpose.
             yield from (
-                f for f in explained if f.severity == "error" and f.cause != "driver-not-mounted"
+                reworded(self.cell, f)
+                for f in explained
+                if f.severity == "error" and f.cause != "driver-not-mounted"
             )

@@ -16,7 +16,7 @@ requirement = cache(Requirement)
 
 
 def _named(wanted: Requirements) -> list[Requirement]:
-    is_npm = FRAMEWORKS[wanted.framework].language == "node"
+    is_npm = wanted.framework and FRAMEWORKS[wanted.framework].language == "node"
     return [] if is_npm else list(map(requirement, wanted.packages.named))
 
 

@@ -45,10 +45,12 @@ class Baker:
         inputs = inputs_of(self.bases, engine, cell, context, self.base)
         # The containerd store gives a digest even to an image that was never in a registry.
         pinned = (
-            d for d in inputs.base.digests if not engine.has_containerd or engine.registry_has(d)
+            d
+            for d in inputs.our_base.digests
+            if not engine.has_containerd or engine.registry_has(d)
         )
-        is_foreign = cell.platform != engine.platform and inputs.base.tags
-        base_name = inputs.base.tags[0] if is_foreign else inputs.base_name
+        is_foreign = cell.platform != engine.platform and inputs.our_base.tags
+        base_name = inputs.our_base.tags[0] if is_foreign else inputs.base_name
         release = {RELEASE_ARGUMENT: cell.release} if cell.release else {}
         network = engine.network(self.network)
         name = re.sub(r"[^\w-]", "_", cell.key)

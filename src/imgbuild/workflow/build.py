@@ -1,5 +1,6 @@
 """`matrix build` for one cell: from its lock to its tag."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -17,13 +18,14 @@ from imgbuild.manifest import Manifest
 from imgbuild.model import Cell, CellResult, Component, Finding, ImageRef, TestRun, now
 from imgbuild.release import tags
 from imgbuild.render import folder
-from imgbuild.render.context import Context
+from imgbuild.render.context import Context, Files
 from imgbuild.seal.settings import as_shipped
 from imgbuild.support import cancel
 from imgbuild.support.once import Once
 from imgbuild.testing.same import tests_agree
 from imgbuild.testing.tester import Mode, Tester, require_gpus
-from imgbuild.workflow.make import Maker, untested_name
+from imgbuild.workflow.as_written import AsWritten
+from imgbuild.workflow.make import LaidOut, Making, untested_name
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.pushed import as_pushed
 from imgbuild.workflow.results import of_image, remarks
@@ -61,8 +63,10 @@ class Builder:
         except Halt:
             return
         for platform, cell in foreign.items():
-            base = self.bases.image(engine, self.options.base or cell.requirements.base, platform)
-            check_runs(Containers(engine, self.workspace.key, platform), base)
+            if not cell.is_as_written:
+                name = self.options.base or cell.requirements.base
+                containers = Containers(engine, self.workspace.key, platform)
+                check_runs(containers, self.bases.image(engine, name, platform))
             if engine.has_containerd and self._backend(engine).name == "classic":
                 message = f"on this engine the classic builder cannot build for {platform}"
                 raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
@@ -74,21 +78,22 @@ class Builder:
                 found = self._attempt(cell)
                 break
             self.progress(cell.key, "building again, with all that its Dockerfile uses")
-        if (base := self.options.base or cell.requirements.base) in self.bases.unchecked:
-            fix = (
-                "Log in to its registry, or check the network. A base that you built needs nothing."
-            )
-            found = _warned(found, f"{base} could not be checked for a newer image", fix)
         return found
 
-    def _attempt(self, cell: Cell) -> CellResult:
-        options, place = self.options, self.workspace.folder(cell)
-        folder.check_is_ours(place)
+    def _files(self, cell: Cell) -> tuple[Files, Callable[[], tuple[str, ...]]]:
+        """Return a cell's files, and a function that judges its lock and lists the changes."""
+        if cell.is_as_written:
+            return self.preparer.files(cell), tuple
+        options = self.options
+        folder.check_is_ours(self.workspace.folder(cell))
         frozen = options.locked or options.adopt
         locked = cache(partial(self.preparer.locked, cell, frozen=frozen, base=options.base))
         # Judging a lock can take downloads, which a cell that is published already does not need.
-        may_skip = frozen and options.skip_published
-        context = self.preparer.context(cell, None if may_skip else locked()[0])
+        lock = None if frozen and options.skip_published else locked()[0]
+        return self.preparer.context(cell, lock), lambda: locked()[1].changes
+
+    def _attempt(self, cell: Cell) -> CellResult:
+        options, (context, judge_lock) = self.options, self._files(cell)
         engine = Engine()
         containers = Containers(engine, self.workspace.key, cell.platform)
         inputs = inputs_of(self.bases, engine, cell, context, options.base)
@@ -101,16 +106,31 @@ class Builder:
             outage = error
         if options.skip_published and (published := self._published(inputs, offered)):
             with committing:
-                folder.write(context, place, whole=folder.is_rendered(place), exact=False)
-            return published
-        changes = locked()[1].changes
-        if options.device == "gpu" and not cell.targets.cpu:  # fail before the build, not after it
-            require_gpus(gpu_offer(containers, inputs.base.id), "gpu")
+                self._write_lock(cell, context)
+            return self._with_unchecked_bases(inputs, published)
+        changes = judge_lock()
+        for base in [inputs.base] if inputs.base else list(inputs.others.values())[:1]:
+            if not inputs.base and base.platform == cell.platform:
+                check_runs(containers, base)
+            if options.device == "gpu" and cell.targets.archs:  # before the build, not after it
+                require_gpus(gpu_offer(containers, base.id), "gpu")
         found = replace(self._build(containers, context, inputs, offered), changes=changes)
         if found.status != "passed":
             return found
-        found = self._commit(engine, cell, context, found)
+        found = self._with_unchecked_bases(inputs, self._commit(engine, cell, context, found))
         return _warned(found, outage.message, outage.fix) if outage else found
+
+    def _with_unchecked_bases(self, inputs: BuildInputs, found: CellResult) -> CellResult:
+        fix = "Log in to its registry, or check the network. A base that you built needs nothing."
+        names = [*([inputs.base_name] if inputs.base else []), *inputs.others]
+        for name in self.bases.unchecked.intersection(names):
+            found = _warned(found, f"{name} could not be checked for a newer image", fix)
+        return found
+
+    def _write_lock(self, cell: Cell, context: Files) -> None:
+        if isinstance(context, Context):
+            place = self.workspace.folder(cell)
+            folder.write(context, place, whole=folder.is_rendered(place), exact=False)
 
     def _debian(self, containers: Containers, inputs: BuildInputs) -> list[Component]:
         if inputs.is_fully_locked:
@@ -134,13 +154,13 @@ class Builder:
         if not (self.options.use_cache and record and record.status == "passed"):
             return None
         on_gpu = any(test.device == "gpu" and test.status == "passed" for test in record.tests)
-        wanted = self.options.device != "cpu" and not on_gpu and not record.is_cpu
+        wanted = self.options.device != "cpu" and not on_gpu and record.targets
         return None if wanted and gpu_offer(containers, str(record.image.id)).request else record
 
     def _build(
         self,
         containers: Containers,
-        context: Context,
+        context: Files,
         inputs: BuildInputs,
         offered: list[Component],
     ) -> CellResult:
@@ -150,18 +170,7 @@ class Builder:
         has_todays_debs = not offered or (last and last.built.inputs == inputs.full_hash(offered))
         if last and last.built.recipe == inputs.recipe and has_todays_debs:
             return replace(last.in_registry(diff=None), note="up to date")
-        maker = Maker(
-            preparer=self.preparer,
-            backend=self._backend(engine),
-            containers=containers,
-            context=context,
-            inputs=inputs,
-            offered=offered,
-            compression=self.matrix.compression,
-            network=engine.network(self.options.network),
-            use_cache=self.options.use_cache,
-            adopt=self.options.adopt,
-        )
+        maker = self._maker(containers, context, inputs, offered)
         with self.workspace.log(cell, "w") as log:
             image, sealed = maker.make(log)
             if last and (tested := _tests_of(last, engine, cell, image, sealed)):
@@ -176,13 +185,27 @@ class Builder:
         findings = tuple(dict.fromkeys((*remarks(cell, context.own), *found.findings)))
         return replace(found, note=note, findings=findings)
 
+    def _maker(
+        self, containers: Containers, context: Files, inputs: BuildInputs, offered: list[Component]
+    ) -> Making:
+        kind: Callable[..., Making] = partial(AsWritten, files=context)
+        if isinstance(context, Context):
+            kind = partial(LaidOut, context=context, offered=offered, adopt=self.options.adopt)
+        return kind(
+            preparer=self.preparer,
+            backend=self._backend(containers.engine),
+            containers=containers,
+            inputs=inputs,
+            compression=self.matrix.compression,
+            network=containers.engine.network(self.options.network),
+            use_cache=self.options.use_cache,
+        )
+
     def _backend(self, engine: Engine) -> Backend:
         builder, network = self.options.builder, self.options.network
         return self._once("backend", lambda: choose(builder, engine, network, self.workspace.key))
 
-    def _commit(
-        self, engine: Engine, cell: Cell, context: Context, found: CellResult
-    ) -> CellResult:
+    def _commit(self, engine: Engine, cell: Cell, context: Files, found: CellResult) -> CellResult:
         """Write the lock and the Dockerfile of an image that has passed, and tag it."""
         ours = [cell.key]
         if not cell.is_part or cell.platform == engine.platform:
@@ -192,8 +215,7 @@ class Builder:
         with committing:
             cancel.checkpoint()
             self.workspace.save(found)
-            place = self.workspace.folder(cell)
-            folder.write(context, place, whole=folder.is_rendered(place), exact=False)
+            self._write_lock(cell, context)
             for tag in dict.fromkeys(ours):
                 engine.tag(str(found.image.id), cell.repository, tag)
         engine.remove(untested_name(self.workspace, cell))

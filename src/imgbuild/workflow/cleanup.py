@@ -29,7 +29,8 @@ def space_warning(matrix: Matrix) -> str | None:
     sizes: dict[str, int] = {}
     for cell in matrix.cells:
         wanted = cell.requirements
-        if free is None or wanted.index or wanted.floats or engine.image(cell.tag):
+        is_unknown = cell.is_as_written or wanted.index or wanted.floats
+        if free is None or is_unknown or engine.image(cell.tag):
             continue
         with suppress(ImgbuildError):
             finder = Finder(online=False, platform=cell.platform)

@@ -51,8 +51,8 @@ def publish_index(
 
 
 def _passed_on_gpu(cell: Cell, digest: str) -> bool:
-    """An image for the CPU has nothing to wait for."""
-    if cell.targets.cpu:
+    """Whether an image has passed on a GPU, or has no target to wait for."""
+    if not cell.targets.archs:
         return True
     registry = tags.registry_of(cell)
     dated = tags.history(registry, cell.key).naming(digest)

@@ -1,8 +1,9 @@
 """`imgbuild init`: a matrix for a project, checked, and given what its packages need."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -15,13 +16,14 @@ from imgbuild.reference.cards import needs_arm, parse_arch
 from imgbuild.reference.tables import number
 from imgbuild.render import leaks
 from imgbuild.render.user_files import Chooser
-from imgbuild.spec import starter
+from imgbuild.spec import starter, yaml_text
 from imgbuild.spec.expand import load
 from imgbuild.spec.schema import json_schema
+from imgbuild.spec.shipping import find, rows
 from imgbuild.spec.starter import Fleet, Starter
 from imgbuild.spec.values import CPU
 from imgbuild.support import files
-from imgbuild.support.text import agree
+from imgbuild.support.text import agree, listing
 from imgbuild.workflow import outputs
 from imgbuild.workflow.schedule import Outcome
 from imgbuild.workflow.workspace import Workspace
@@ -31,27 +33,70 @@ _OWN_ARCHS = "this host's GPUs; add all that the image must serve"
 _NOT_INSTALLED = ("tests", "test", "scripts", "tools", "examples", "configs", "benchmarks")
 
 
+@dataclass(frozen=True)
+class Written:
+    source: str  # what the matrix was made from, in words
+    outcome: Outcome  # of its check
+    notes: Sequence[str] = ()  # what was taken, and what was left
+
+
 def write(
-    file: Path, fleet: Fleet, repository: str, check: Callable[[Path], Outcome]
-) -> tuple[Starter, Outcome]:
-    row = starter.for_folder(file.absolute().parent, lambda each: _installed_by(each, file))
-    row = replace(row, repository=repository)
-    if row.is_package and not row.adopted:
-        row = replace(row, copy=_without_sources(row.folder))
+    file: Path,
+    fleet: Fleet,
+    repository: str,
+    chosen: Sequence[Path],
+    check: Callable[[Path], Outcome],
+) -> Written:
+    """Write a row for each Dockerfile that ships, or else one from the dependency files."""
+    folder = file.resolve().parent
+    generated = Workspace(folder).generated()
+    builds, left = find.builds(folder, chosen, lambda p: bool(generated & {p, *p.parents}))
+    notes = [f"left out {line}" for line in left]
+    on_ours = [build for build in builds if find.starts_from_ours(build.file)]
+    if on_ours or not builds:
+        dockerfile = os.path.relpath(on_ours[0].file, folder) if on_ours else None
+        others = (os.path.relpath(b.file, folder) for b in builds if b not in on_ours[:1])
+        notes += (f"left out {name}; --dockerfile takes it" for name in others)
+        return replace(_laid_out(file, fleet, repository, dockerfile, check), notes=notes)
+    if not fleet.archs and (own := _own_gpus()):
+        fleet = replace(fleet, archs=own, why=_OWN_ARCHS)
+    lines = [*yaml_text.head(write_schema(file), repository), *rows.text(builds, folder, fleet)]
+    files.write(file, "\n".join(lines) + "\n")
+    names = list(dict.fromkeys(os.path.relpath(build.file, folder) for build in builds))
+    return Written(f" from {listing(names)}", check(file), notes)
+
+
+def write_schema(file: Path) -> str | None:
+    """Write the JSON Schema beside a matrix, and return its name. A user's own file is kept."""
     schemas = (file.with_name(name) for name in _SCHEMA_FILES)
     schema = next((path for path in schemas if not path.exists() or outputs.is_ours(path)), None)
     if schema:
         files.write(schema, json_schema())
-    if row.adopted and row.adopted.is_cpu and not fleet.archs:
-        fleet = replace(fleet, archs=(CPU,), why="its Dockerfile has no CUDA; or name GPUs")
-    is_stated = bool(fleet.archs)
+    return schema.name if schema else None
+
+
+def _laid_out(
+    file: Path,
+    fleet: Fleet,
+    repository: str,
+    dockerfile: str | None,
+    check: Callable[[Path], Outcome],
+) -> Written:
+    row = starter.for_folder(file.absolute().parent, lambda each: _installed_by(each, file))
+    copy = _without_sources(row.folder) if row.is_package else row.copy
+    row = replace(row, repository=repository, dockerfile=dockerfile, copy=copy)
+    for_cpu = row.for_cpu and replace(row.for_cpu, dockerfile=dockerfile, copy=copy)
+    row = replace(row, for_cpu=for_cpu)
+    if for_cpu and fleet.archs == (CPU,):
+        row = replace(for_cpu, repository=repository)
+    schema, is_stated = write_schema(file), fleet.is_stated
     if not is_stated:
         archs, is_stated = _archs(row)
         fleet = replace(fleet, archs=tuple(archs), why=_OWN_ARCHS if is_stated else fleet.why)
     added: dict[str, list[str]] = {}
     written, outcome = "", Outcome([])
-    checks = row.adopted or row.file or row.is_package or (fleet.why != _OWN_ARCHS and is_stated)
-    while (text := row.text(schema.name if schema else None, fleet, added)) != written:
+    checks = row.file or row.is_package or fleet.is_stated
+    while (text := row.text(schema, fleet, added)) != written:
         written = text
         files.write(file, text)
         outcome = check(file) if checks else Outcome([])
@@ -65,10 +110,7 @@ def write(
             fleet = replace(
                 fleet, rows=fleet.rows or tuple(_rows(split, row.framework, fleet.archs))
             )
-    if row.adopted:
-        row = replace(row, names_dockerfile=True)
-        files.write(file, row.text(schema.name if schema else None, fleet, added))
-    return row, outcome
+    return Written(f" for {row.framework}, from {row.file}" if row.file else "", outcome)
 
 
 def _rows(split: Split, name: str, cards: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -108,20 +150,23 @@ def _without_sources(folder: Path) -> tuple[str, ...]:
     return tuple(name for name in names if name not in sources and not name.startswith("."))
 
 
+def _own_gpus() -> tuple[str, ...]:
+    return tuple(sorted({gpu.arch for gpu in local_gpus().gpus if gpu.arch}, key=number))
+
+
 def _archs(row: Starter) -> tuple[list[str], bool]:
-    """This host's GPUs, or else two common ones that the project's framework can serve."""
-    if own := sorted({gpu.arch for gpu in local_gpus().gpus if gpu.arch}, key=number):
-        return own, True
+    """Return this host's GPUs, or else two common ones that the project's framework can serve."""
+    if own := _own_gpus():
+        return list(own), True
     bounds = row.stated().bounds
-    stated = [f"=={row.adopted.version}"] if row.adopted and row.adopted.version else []
-    wanted = SpecifierSet(
-        ",".join([*stated, *(b.specifier for b in bounds if b.key == "framework")])
-    )
+    wanted = SpecifierSet(",".join(b.specifier for b in bounds if b.key == "framework"))
     known = releases(row.framework)
     series = re.findall(r"==([0-9]+\.[0-9]+)", str(wanted))
     near = [each for each in known if each in wanted or any(agree(each, s) for s in series)]
     for archs in (("sm_75", "sm_86"), ("sm_75",), ("sm_70",), ("sm_61",)):
-        rows = (BareRow(row.framework, version, Targets(archs=archs)) for version in reversed(near))
-        if not near or any(map(passes, rows)):
+        tried = (
+            BareRow(row.framework, version, Targets(archs=archs)) for version in reversed(near)
+        )
+        if not near or any(map(passes, tried)):
             break
     return list(archs), False

@@ -1,12 +1,14 @@
 """Making one cell's image: it is built, audited and sealed, and the engine gets the result."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
 from imgbuild.audit.built import audit_built
-from imgbuild.audit.own_layers import check_secrets
+from imgbuild.audit.in_engine import rpms_in
+from imgbuild.audit.own_layers import refuse_secrets
 from imgbuild.build import unsealed
 from imgbuild.build.assembly import Assembly
 from imgbuild.build.backend import Backend, Job
@@ -29,15 +31,13 @@ from imgbuild.render import host
 from imgbuild.render.context import Context
 from imgbuild.render.dockerfile import RELEASE_ARGUMENT
 from imgbuild.render.plan import from_torch_index
-from imgbuild.seal import layer as seal
+from imgbuild.seal import laid_out
 from imgbuild.support.cache import Lease
 from imgbuild.verdict.installed.assess import Audit
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.results import Refused, result
 from imgbuild.workflow.watch import watched
 from imgbuild.workflow.workspace import Workspace
-
-_RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELEASE}\n"]
 
 
 def untested_name(workspace: Workspace, cell: Cell) -> str:
@@ -46,20 +46,31 @@ def untested_name(workspace: Workspace, cell: Cell) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Maker:
+class Making(ABC):
+    """What it takes to make either kind of image."""
+
     preparer: Preparer
     backend: Backend
     containers: Containers
-    context: Context
     inputs: BuildInputs
-    offered: list[Component]  # the Debian packages that apt would install today
     compression: Compression
     network: str | None
     use_cache: bool
+
+    @abstractmethod
+    def make(self, log: Callable[[str], object]) -> tuple[EngineImage, Manifest]:
+        """Return the sealed image as the engine has it, and its manifest."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaidOut(Making):
+    """Makes the image of a row with a framework, from its lock."""
+
+    context: Context
+    offered: list[Component]  # the Debian packages that apt would install today
     adopt: bool  # take the image that `docker buildx bake` made, and build none
 
     def make(self, log: Callable[[str], object]) -> tuple[EngineImage, Manifest]:
-        """Return the sealed image as the engine has it, and its manifest."""
         cell, engine, job = self.inputs.cell, self.containers.engine, self._job()
         workspace, progress = self.preparer.workspace, self.preparer.progress
         with Lease() as lease, watched(engine, workspace, cell, log, progress) as listen:
@@ -68,10 +79,11 @@ class Maker:
             assembly = Assembly(runner, self._writer(cache), partial(progress, cell.key))
             with self._unsealed(assembly) as made:
                 progress(cell.key, "auditing")
-                self._check_secrets(made, cache)
+                if own := self.context.own:
+                    refuse_secrets(cell, own, made.image, made.own_count, cache.blobs)
                 audit = self._audit(made, cache)
                 progress(cell.key, "sealing")
-                last = seal.make(self.inputs, self.context.lock, made.image.described, audit)
+                last = laid_out.seal(self.inputs, self.context.lock, made.image.described, audit)
                 image = last.put_on(made.image, cache.blobs)
                 sealed = load(engine, image, untested_name(workspace, cell))
             cache.keep_sealed(sealed.id, image)
@@ -93,7 +105,7 @@ class Maker:
         return Job(
             cell=cell,
             context=context,
-            parent=self.inputs.base,
+            parent=self.inputs.our_base,
             fetched={} if self.adopt else self.preparer.fetched(cell, context.lock),
             settings=host.packed_settings(context.plan.indexes, for_torch=for_torch),
             secrets=secrets if cell.config.run else {},
@@ -126,24 +138,9 @@ class Maker:
             raise BadInput(f"there is no image {name} for the current inputs", fix)
         return pull(engine, name, cell.platform)
 
-    def _check_secrets(self, made: Unsealed, cache: LayerCache) -> None:
-        """Scan what a project's Dockerfile has added. If that fails, none of it is kept."""
-        added = made.image.layers[len(made.image.layers) - made.own_count :]
-        try:
-            if self.context.own:
-                check_secrets(self.inputs.cell, self.context.own, made.image, added)
-        except BaseException:
-            for layer in added:
-                cache.blobs.forget(layer)
-            raise
-
     def _audit(self, made: Unsealed, cache: LayerCache) -> Audit:
         cell, lock = self.inputs.cell, self.context.lock
-        layers = cache.records.contents_of(self.inputs.base.layers)
-        rpms = []
-        if not any("/var/lib/dpkg/status" in layer.sizes for layer in layers):
-            listed = self.containers.run(made.in_engine.id, _RPMS, user="0")  # only rpm reads it
-            rpms = listed.out.splitlines() if listed.status == 0 else []
+        rpms = rpms_in(self.containers, made.in_engine, cache.records, self.inputs.our_base)
         audit = audit_built(cell, lock, made.image, cache.records, made.own_count, rpms)
         if not audit.assessment.ok:
             raise Refused(result(cell, assessment=audit.assessment, resolved=lock.resolved))

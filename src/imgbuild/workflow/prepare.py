@@ -14,7 +14,7 @@ from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Requirements
 from imgbuild.reference.pythons import manylinux_of
 from imgbuild.render import folder, leaks, own_dockerfile
-from imgbuild.render.context import Context, render
+from imgbuild.render.context import Context, Files, guest_files, render
 from imgbuild.render.own_dockerfile import OwnDockerfile
 from imgbuild.render.plan import place_of, stamped_place
 from imgbuild.render.user_files import Chooser, UserFile
@@ -32,6 +32,8 @@ class Preparer:
         self._dockerfiles: dict[str, OwnDockerfile] = {}
 
     def check(self, cell: Cell) -> CellResult:
+        if cell.is_as_written:
+            return self._nothing_to_do(cell)
         lock = self._read_lock(cell)
         found = self._locker.check(cell.requirements, cell.targets, lock, self.finder(cell))
         own = self._own(cell)
@@ -46,21 +48,42 @@ class Preparer:
         )
 
     def lock(self, cell: Cell, *, upgrade: bool) -> CellResult:
+        if cell.is_as_written:
+            return self._nothing_to_do(cell)
         lock, report = self.locked(cell, upgrade=upgrade)
         self.write(cell, self.context(cell, lock), whole=False)
         return report
 
     def render(self, cell: Cell) -> CellResult:
+        if cell.is_as_written:
+            return self._nothing_to_do(cell)
         lock, report = self.locked(cell)
         changed = self.write(cell, self.context(cell, lock), whole=True)
         return replace(report, note="rendered" if changed else "unchanged")
 
     def drift(self, cell: Cell) -> CellResult:
+        if cell.is_as_written:
+            return self._nothing_to_do(cell)
         if not (differing := folder.drift(self.context(cell), self.workspace.folder(cell))):
             return result(cell, "passed", "up to date")
         message = f"images/{cell.id} differs from what the matrix renders"
         fix = "Run `imgbuild matrix render`, and commit images/."
         raise CellFailed("lock-stale", message, fix, tuple(differing[:10]))
+
+    def _nothing_to_do(self, cell: Cell) -> CellResult:
+        note = "its Dockerfile is built as it is, so only `build` can judge it"
+        return result(cell, "skipped", note, findings=remarks(cell, self._own(cell)))
+
+    def files(self, cell: Cell) -> Files:
+        """Return all that a cell's image is made from. One that has a lock needs it current."""
+        if not cell.is_as_written:
+            return self.context(cell)
+        own, states = self._own(cell), {}
+        if own and own.takes_git:
+            from imgbuild.lock import git_version  # slow to import
+
+            states[".git"] = git_version.commit_and_tag(own.folder) or ""
+        return Files(generated=guest_files(), own=own, git_states=states)
 
     def locked(
         self, cell: Cell, *, frozen: bool = False, upgrade: bool = False, base: str | None = None

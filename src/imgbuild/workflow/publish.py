@@ -98,7 +98,7 @@ class Publisher:
             if self.dry_run and decision.dated in history.tags and decision.state == "uploading":
                 decision = replace(decision, state="published")  # only its release's tag is new
             if self.dry_run and record and decision.state == "uploading":
-                held = self.options.require_gpu and not (candidate.gpu_tested or cell.targets.cpu)
+                held = self.options.require_gpu and cell.targets.archs and not candidate.gpu_tested
                 then = "wait for a GPU test" if held else "move its tag"
                 return replace(record, note=f"would push {decision.dated} and {then}")
             for action in () if self.dry_run else decision.actions:
@@ -120,7 +120,7 @@ class Publisher:
         """Find the cell's record. The engine is asked only if the latest is of other files."""
         latest = self.workspace.latest(cell)
         try:
-            source = source_hash(cell, Preparer(self.workspace).context(cell))
+            source = source_hash(cell, Preparer(self.workspace).files(cell))
         except CellFailed:
             if latest and latest.status == "failed":  # a failed cell has no lock
                 raise Refused(replace(latest, note="not published")) from None
@@ -144,7 +144,7 @@ class Publisher:
         if cell.is_part:
             source = str(standing.built.source)
             return decide.offer(history, candidate, source, today=today(), is_signed=is_signed)
-        gate = self.options.require_gpu and not cell.targets.cpu
+        gate = self.options.require_gpu and bool(cell.targets.archs)
         return decide.publish(
             history,
             candidate,

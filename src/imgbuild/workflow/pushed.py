@@ -19,7 +19,7 @@ def current_inputs(
 ) -> BuildInputs:
     """Return the cell's inputs as they are now, with the base that it was last built on."""
     latest = workspace.latest(cell)
-    context = Preparer(workspace).context(cell)
+    context = Preparer(workspace).files(cell)
     return inputs_of(
         Bases(), engine, cell, context, base or (latest.built.base if latest else None)
     )

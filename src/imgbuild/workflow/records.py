@@ -52,7 +52,7 @@ def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResul
     cell = replace(cell, release=cell.release or record.release)
     try:
         if record.built.source and record.built.source != source_hash(
-            cell, Preparer(workspace).context(cell)
+            cell, Preparer(workspace).files(cell)
         ):
             return stale(record, "its lock or files have changed")
     except CellFailed:

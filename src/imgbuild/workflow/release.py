@@ -7,7 +7,8 @@ from imgbuild.build.inputs import source_hash
 from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.lock import lockfile
 from imgbuild.model import RELEASE, Cell, CellResult, Diff, now
-from imgbuild.release import decide, diff, tags
+from imgbuild.release import decide, diff, mirror, tags
+from imgbuild.release.forward import OwnTags
 from imgbuild.spec import own_tags
 from imgbuild.support.text import listing
 from imgbuild.workflow.index import publish_index
@@ -65,7 +66,7 @@ class Release:
 
     def _source(self, cell: Cell) -> str:
         try:
-            return source_hash(cell, self.preparer.context(cell))
+            return source_hash(cell, self.preparer.files(cell))
         except CellFailed:  # the runner for that platform has its lock, and has not shared it
             return source_hash(cell, self.preparer.context(cell, self.preparer.locked(cell)[0]))
 
@@ -102,7 +103,20 @@ class Release:
                 self._keep(each.in_registry(diff=changed))
         if cell.is_part:
             self._join(cell)
+        if cell.mirrors and not self.options.dry_run:
+            self._mirror(cell, self._here(cell)[0])
         return self._here(cell)[0]
+
+    def _mirror(self, cell: Cell, found: CellResult) -> None:
+        """Update the other repositories. An image that is held stays in the first alone."""
+        image = found.published.index if cell.is_part else found.image
+        own = tags.own_tags(cell, str(image.digest)) if image else OwnTags()
+        named = [name.rpartition(":")[2] for name in (image.tags if image else ())]
+        is_let_through = bool(named[1:])
+        fixed = [tag for tag in own.fixed if tag in named]
+        mirror.update(
+            cell, [*(named if is_let_through else ()), *own.moving(cell.id).values()], fixed
+        )
 
     def _diff(self, cell: Cell, found: CellResult) -> Diff | None:
         registry, live = tags.registry_of(cell), self.was_live[cell.id]

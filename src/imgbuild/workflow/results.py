@@ -55,7 +55,11 @@ def row_key(cell: Cell) -> str:
 def remarks(cell: Cell, own: OwnDockerfile | None = None) -> list[Finding]:
     """Notes on the row's files, and on what its Dockerfile fetches that no hash follows."""
     found = [Finding("harmless", "info", n, "Nothing.") for n in cell.requirements.project.notes]
-    if own and own.downloads:
+    if cell.is_as_written:
+        message = f"{cell.config.dockerfile} is not locked, so what it downloads causes no rebuild"
+        fix = "Pin what it installs. `imgbuild init --from IMAGE` writes a row that is locked."
+        found.append(Finding("harmless", "info", message, fix, own.downloads if own else ()))
+    elif own and own.downloads:
         message = f"a change in what {own.name} downloads with ADD causes no rebuild"
         fix = "Give each a `--checksum`, or an address that names one version."
         found.append(Finding("harmless", "info", message, fix, own.downloads))
@@ -89,7 +93,7 @@ def result(
         id=cell.id,
         framework=wanted.framework,
         version=wanted.version,
-        resolved=resolved or (None if wanted.floats else wanted.version),
+        resolved=resolved or (None if wanted.floats else wanted.version) or None,
         packages=assessment.packages,
         status=status or ("passed" if Assessment(findings=found).ok else "failed"),
         note=note,
@@ -127,7 +131,7 @@ def of_image(
         sizes=sealed.sizes,
     )
     found = result(cell, assessment=assessment, resolved=sealed.version)
-    return replace(found, image=image, tests=tested.tests, built=built)
+    return replace(found, framework=sealed.framework, image=image, tests=tested.tests, built=built)
 
 
 def stale(record: CellResult, why: str) -> CellResult:

@@ -63,7 +63,7 @@ class Retester:
 
     def _source(self, cell: Cell) -> str | None:
         try:
-            return source_hash(cell, Preparer(self.run.workspace).context(cell))
+            return source_hash(cell, Preparer(self.run.workspace).files(cell))
         except CellFailed:
             return None
 

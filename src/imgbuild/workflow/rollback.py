@@ -4,11 +4,10 @@ from dataclasses import replace
 from functools import partial
 
 from imgbuild.model import Cell, CellResult, now
-from imgbuild.release import backward, tags
+from imgbuild.release import backward, mirror, tags
 from imgbuild.release.history import Point, TagHistory
 from imgbuild.spec.expand import Matrix
 from imgbuild.spec.own_tags import KEPT_TAG
-from imgbuild.workflow.publish import naming_tags
 from imgbuild.workflow.results import result
 from imgbuild.workflow.workspace import Workspace
 
@@ -18,9 +17,7 @@ def roll_back(
 ) -> CellResult:
     registry = tags.registry_of(cell)
     history = tags.history(registry, cell.id)
-    # A tag of a release or a commit says which image it is, and stays with it.
-    moving = replace(cell, release=None, commit=None)
-    decision = backward.roll_back(history, to, partial(tags.own_tags, moving))
+    decision = backward.roll_back(history, to, partial(tags.moving_tags, cell))
     sealed = tags.sealed_in(registry, history.tags[decision.dated], cell.platform)
     moves = [action for action in decision.actions if isinstance(action, Point)]
     elsewhere = [
@@ -28,13 +25,16 @@ def roll_back(
         for move in moves
         if not KEPT_TAG.search(move.tag) and move.digest != history.tags[decision.dated]
     ]
-    own = naming_tags(moving, history, decision)
+    moving = tags.moving_tags(cell, history.tags[decision.dated])
+    own = [*moving.tags.values(), *moving.nightly.values()]
     if not dry_run:
         for move in moves:
             tags.write(registry, move)
         history = tags.history(registry, cell.id, *(move.tag for move in moves))
         for each in matrix.platforms_of(cell):
             _note_withdrawal(workspace, each, history, decision.dated)
+        moved = (move.tag for move in moves if not KEPT_TAG.search(move.tag))
+        mirror.update(cell, [*moved, *own, cell.id])
     image = tags.pushed_image(cell.repository, history, decision.dated, own)
     note = f"{'would move' if dry_run else 'moved'} to {decision.dated}"
     assessment, version = (sealed.assessment, sealed.version) if sealed else (None, None)

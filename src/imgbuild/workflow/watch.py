@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from imgbuild.build.events import BuildError, Created, Listener, Output, StepStarted
+from imgbuild.diagnose.for_dockerfile import reworded
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.client import Engine
 from imgbuild.errors import CellFailed, Unavailable
@@ -68,5 +69,5 @@ def _failure(cell: Cell, error: BuildError) -> Exception:
     step = f"the step `{error.step}` failed" if error.step else error.message
     evidence, fix = tuple(dict.fromkeys([step, *said[-6:]])), f"Correct that step. {place}"
     finding = Finding("build-failed", "error", f"{cell.id} did not build", fix, evidence)
-    explained = [f for f in explain_text("\n".join(said)) if f.severity == "error"]
+    explained = [reworded(cell, f) for f in explain_text("\n".join(said)) if f.severity == "error"]
     return Refused(result(cell, findings=(finding, *explained)))

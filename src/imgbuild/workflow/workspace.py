@@ -36,7 +36,7 @@ def _short(image_id: str) -> str:
 class Workspace:
     def __init__(self, folder: Path, cells: Iterable[Cell] = ()) -> None:
         self.images = folder / "images"
-        self._ids = [cell.id for cell in cells]
+        self._ids = [cell.id for cell in cells if not cell.is_as_written]
         self.state = folder / ".imgbuild"
         place = f"{socket.gethostname()}:{folder.resolve()}"
         self.key = hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
@@ -118,7 +118,7 @@ class Workspace:
 
     def _instructions(self, cell: Cell) -> Path:
         config, text = cell.config, (self.state.parent / str(cell.config.dockerfile)).read_bytes()
-        key = repr((text, config.target, config.build_args, cell.platform))
+        key = repr((text, config.target, config.build_args, config.context, cell.platform))
         return self.state / "dockerfiles" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
 
     def instructions_of(self, cell: Cell) -> list[str]:

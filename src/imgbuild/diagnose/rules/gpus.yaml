@@ -1,5 +1,18 @@
 # The GPU against the build: its kernels and its memory. `Rule` in ../logs.py explains the keys.
 
+- id: amd
+  cause: not-nvidia
+  weight: 110
+  match:
+    - 'hip error:|hiperror[a-z]{3,}|hip_error_[a-z]{3,}|no hip gpus are available'
+    - rocblas error|miopen(\(hip\))?:? error|miopenstatus[a-z]{3,}|hsa_status_error|hipblas(lt)?_status_
+    - 'lib(amdhip64|hsa-runtime64|rocblas|miopen|hipblas)\.so[.0-9]{0,8}: cannot open'
+    - unable to find code object for all current devices
+  message: this error is from ROCm, for AMD's GPUs, which imgbuild does not judge
+  fix: >-
+    See AMD's list of supported GPUs for your ROCm. To release such an image, give its Dockerfile a
+    row with `archs: [none]`. On an NVIDIA GPU, install a CUDA build in its place.
+
 - id: torch-arch
   cause: no-kernel-for-gpu
   weight: 100
@@ -20,7 +33,7 @@
   cause: no-kernel-for-gpu
   weight: 85
   row: true
-  unless: [arch-list]
+  unless: [arch-list, amd]
   match:
     - no kernel image (is )?available
     - cuda_error_no_binary_for_gpu

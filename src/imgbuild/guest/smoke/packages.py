@@ -8,7 +8,6 @@ import importlib
 import os
 import re
 import sys
-import sysconfig
 import traceback
 from contextlib import suppress
 from typing import List
@@ -86,7 +85,7 @@ def main(name: str) -> int:
     stem = re.sub(r"\W", "_", name)
     named = [each for each in package["modules"] if stem.startswith(each.lower().lstrip("_"))]
     if package["modules"] and not named:
-        files = imports.files_of(sysconfig.get_path("purelib"), name)
+        files = imports.files_of(imports.site_of(name), name)
         named = imports.modules_of(name, files, is_own=False)
     for module in named:
         try:

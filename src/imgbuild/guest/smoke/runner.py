@@ -78,7 +78,9 @@ def main(as_json: bool, skip: List[str]) -> int:
     tests: Dict[str, Callable[[], Optional[str]]] = {
         name: partial(_check, known, name, decision.device) for name in known["tests"]
     }
-    tests.update(toolchain.on_gpu(known, gpu["arch"]) if gpu else {})
+    skip = [*skip, *known.get("untested", ())]
+    compiling = toolchain.on_gpu(known, gpu["arch"]) if gpu else {}
+    tests.update(item for item in compiling.items() if item[0] not in known.get("untested", ()))
     results = [dict(on_device, name=name, **_attempt(test)) for name, test in tests.items()]
     for name, test in (item for item in toolchain.tests(known).items() if item[0] not in skip):
         results.append({"device": "cpu", "gpu": None, "arch": None, "name": name, **_attempt(test)})

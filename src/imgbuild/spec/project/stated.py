@@ -155,7 +155,8 @@ class Stated:
             maker = "AMD" if tag.startswith("rocm") else "Intel"
             raise BadInput(
                 f"PyTorch's {tag} build is for {maker}'s GPUs, which imgbuild does not serve",
-                "Name a file, extra or group that has a CUDA or a CPU build.",
+                "Name a file, extra or group that has a CUDA or a CPU build. For that image, use "
+                "your `dockerfile` with no `framework`, and `archs: [none]`.",
             )
         if not self.framework or self.framework.name != "torch":
             self.note(f"PyTorch's {tag} build is ignored, since the row is not torch's")

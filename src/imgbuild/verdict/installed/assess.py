@@ -1,5 +1,6 @@
 """A tree to verdicts and findings."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,8 @@ from imgbuild.verdict.installed.stack_checks import check_stack
 from imgbuild.verdict.installed.system_checks import check_system
 from imgbuild.verdict.per_gpu import Demands, platform_findings
 from imgbuild.verdict.per_package import JudgedPackage
+
+_ROCM = re.compile(r"lib(amdhip64|hsa-runtime64|torch_hip|onnxruntime_providers_rocm)\b")
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,8 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         findings += check_system(loader, drivers, demands.driver)
     if tree.kind == "image" and not intent:
         findings += _compiler(loader, packages)
+    if not intent and (amd := _for_amd(tree, subject)):
+        findings = [amd, *(f for f in findings if f.cause == "platform-mismatch")]
     shown = [
         s for s in stacks if not intent or s.framework.name == intent.framework or s.code.deciders
     ]
@@ -126,6 +131,22 @@ def _for_cpu(
     listed = tuple(stack.stack() for stack in stacks)
     assessment = replace(assessment, stacks=listed, findings=tuple(findings))
     return Audit(assessment, loader.tree, stacks, packages)
+
+
+def _for_amd(tree: Tree, subject: str) -> Finding | None:
+    """Return the finding for a tree that links ROCm, and holds no code for NVIDIA's GPUs."""
+    libraries = tree.libraries()
+    linking = [lib.path for lib in libraries if any(map(_ROCM.match, (lib.name, *lib.needed)))]
+    if not linking or any(library.main for library in libraries):
+        return None
+    return Finding(
+        cause="not-nvidia",
+        severity="error",
+        message=f"{subject} is built with ROCm, for AMD's GPUs, which imgbuild does not judge",
+        evidence=tuple(linking[:3]),
+        fix="To release it, give its Dockerfile a row with `archs: [none]`. For NVIDIA's GPUs, "
+        "use a CUDA build.",
+    )
 
 
 def _refuse_absent(demands: Demands, every: list[Artifact], subject: str) -> None:

@@ -1,0 +1,85 @@
+"""The audit of an image that a project's Dockerfile made alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from imgbuild import frameworks
+from imgbuild.diagnose.for_dockerfile import reworded
+from imgbuild.errors import BadInput, CellFailed
+from imgbuild.model import Assessment, Cell, Finding
+from imgbuild.reference import sonames
+from imgbuild.scan import contents
+from imgbuild.scan.environment import Environment
+from imgbuild.scan.tree import NULL_DRIVER, Tree
+from imgbuild.verdict.entries import LOOSE, entries
+from imgbuild.verdict.installed.assess import Audit, assess
+from imgbuild.verdict.per_gpu import Demands
+
+_OF_CUDA = ("cuda-library-mismatch", "cudnn-mismatch")
+
+
+def audit_as_written(
+    cell: Cell, tree: Tree, python: Environment | None, rpms: Sequence[str]
+) -> Audit:
+    """Judge what the program's Python finds in an image, and the libraries that no Python owns."""
+    listed = {(c.kind, c.name, c.version): c for c in contents.components(tree, rpms)}
+    components = tuple(listed[key] for key in sorted(listed))
+    if cell.targets.makes_no_claim:
+        return Audit(Assessment(), tree, [], [], components)
+    optional = frozenset(cell.requirements.packages.optional)
+    asked = Demands(
+        **vars(cell.targets), required=frozenset(cell.config.require), optional=optional
+    )
+    seen = _as_the_program_sees_it(tree, python, optional)
+    if python:
+        seen.files[NULL_DRIVER] = ""  # the seal will add it
+    try:
+        audit = assess(seen, cell.id, asked)
+    except BadInput as error:  # `require` names a package that the program does not find
+        raise CellFailed("python-dependency", error.message, error.fix) from None
+    required: set[str | None] = {each.entry.name for each in audit.packages if each.required}
+    required |= {name for s in audit.stacks for name in (s.entry.name, s.framework.cpu_wheel)}
+    findings = (reworded(cell, _weighed(cell, f, required)) for f in audit.assessment.findings)
+    assessment = replace(audit.assessment, findings=tuple(findings))
+    assessment = assessment.with_python(python.version) if python else assessment
+    return replace(audit, assessment=assessment, components=components)
+
+
+def _as_the_program_sees_it(
+    tree: Tree, python: Environment | None, optional: frozenset[str]
+) -> Tree:
+    """Leave out the packages of other environments, hidden copies, and optional frameworks."""
+    folders, hidden = python.folders if python else (), set[str]()
+
+    def rank(root: str) -> int:
+        return folders.index(root) if root in folders else len(folders)
+
+    met = set[str]()
+    for framework, install in sorted(frameworks.find_installs(tree), key=lambda p: rank(p[1].root)):
+        names = {framework.name, *(each.name for each in install.distributions)}
+        is_pythons = bool(install.distributions) or install.root.endswith("-packages")
+        is_elsewhere = is_pythons and install.root not in folders
+        if names & optional or is_elsewhere or (install.root in folders and framework.name in met):
+            hidden.update(library.path for library in install.libraries)
+            hidden.update(each.folder for each in install.distributions)
+        met.add(framework.name)
+    for entry in entries(tree):
+        is_elsewhere = bool(entry.file) and entry.file.rpartition("/")[0] not in folders
+        # Any program may load NVIDIA's libraries, through LD_LIBRARY_PATH.
+        if entry.source == "pypi" and is_elsewhere and not sonames.is_toolkit_wheel(entry.name):
+            hidden.update((entry.file, *(library.path for library in entry.libraries)))
+    seen = replace(tree, files=dict(tree.files), links=dict(tree.links), sizes={})
+    seen.remove(hidden)
+    return replace(seen, sizes=tree.sizes)
+
+
+def _weighed(cell: Cell, finding: Finding, required: set[str | None]) -> Finding:
+    """Lower an error that need not stop the program to a warning. The tests will tell."""
+    if cell.targets.cpu:  # a CUDA build runs on the CPU too
+        is_fatal = finding.package in cell.config.require or finding.cause == "platform-mismatch"
+    elif finding.package == LOOSE and finding.cause == "system-library-missing":
+        is_fatal = False  # most of the files that no package owns are never loaded
+    else:
+        is_fatal = finding.package in (None, *required) or finding.cause in _OF_CUDA
+    is_lowered = finding.severity == "error" and not is_fatal
+    return replace(finding, severity="warning") if is_lowered else finding

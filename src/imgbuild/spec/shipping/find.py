@@ -1,0 +1,98 @@
+"""Looking through a repository for the Dockerfiles that it ships."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from imgbuild.spec import dockerfile
+from imgbuild.spec.dockerfile import UNKNOWN, Stage
+from imgbuild.spec.shipping import declared
+from imgbuild.spec.shipping.build import Build, why_not_shipped
+from imgbuild.spec.shipping.rows import HARDWARE
+from imgbuild.support import cancel
+
+_NAME = re.compile(r"(docker|container)file([._-].+)?|.+\.(docker|container)file", re.I)
+_NO_DOCKERFILE = re.compile(r"\.(dockerignore|j2|jinja2?|te?mpl(ate)?|in|md|py|sh|bak|old|orig)$")
+_PROJECT_FILES = ("pyproject.toml", "requirements.txt", "setup.py", "package.json", ".dockerignore")
+
+
+def builds(
+    folder: Path, chosen: Sequence[Path], is_ours: Callable[[Path], bool]
+) -> tuple[list[Build], list[str]]:
+    """Return the builds that ship, and a line for each thing that is left out.
+
+    If any Dockerfiles are `chosen`, only those count. `is_ours` tells what imgbuild has written.
+    """
+    paths, left = [path for path in _files(folder) if not is_ours(path)], list[str]()
+    found = [p for p in paths if _NAME.fullmatch(p.name) and not _NO_DOCKERFILE.search(p.name)]
+
+    def ships(path: Path) -> bool:
+        name = path.relative_to(folder).as_posix()
+        if (word := why_not_shipped(name)) and not chosen:
+            left.append(f"{name}, for the '{word}' in its path")
+        return not word
+
+    files = [path.resolve() for path in chosen] or list(filter(ships, found))
+    lists = [p for p in paths if files and declared.FILE.fullmatch(p.name) and ships(p)]
+    named = [build for path in lists for build in declared.builds_in(path, left)]
+    taken = [build for build in named if build.file in files]
+    unique = {(b.file, b.context, b.target, *b.arguments.items()): b for b in reversed(taken)}
+    plain = (path for path in files if all(build.file != path for build in taken))
+    guessed = [build for path in plain for build in _guessed(path, folder, left)]
+    return [*reversed(unique.values()), *guessed], left
+
+
+def starts_from_ours(file: Path) -> bool:
+    """Whether a Dockerfile is written for imgbuild's own image."""
+    stages = dockerfile.stages(dockerfile.text_of(file), {"IMGBUILD_IMAGE": "imgbuild/ours"})
+    return any(stage.parent == "imgbuild/ours" for stage in stages)
+
+
+def _files(folder: Path) -> list[Path]:
+    """List what git tracks or could, or outside a checkout all but environments and caches."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    git = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=false", "ls-files", "-z"]
+    done = shutil.which("git") and cancel.run([*git, "-co", "--exclude-standard"], env, folder)
+    paths = [folder / name for name in done.stdout.split("\0") if name] if done else []
+    for home, folders, names in () if paths else os.walk(folder):
+        folders[:] = (name for name in folders if not name.startswith("."))
+        paths += (Path(home, name) for name in names)
+    foreign = re.compile("/(node_modules|site-packages)/")
+    own = (path for path in paths if not foreign.search(f"/{path.relative_to(folder)}"))
+    return sorted(
+        filter(Path.is_file, own), key=lambda path: (len(path.parts), len(path.name), path)
+    )
+
+
+def _guessed(file: Path, folder: Path, left: list[str]) -> Iterator[Build]:
+    """Yield the builds of a Dockerfile that no other file says how to build."""
+    stages = dockerfile.stages(dockerfile.text_of(file), {})
+    if not (shipped := [stage for stage in stages if not why_not_shipped(stage.name)] or stages):
+        left.append(f"{file.name}, which has no FROM line")
+        return
+    used = {name.lower() for stage in shipped for name in (stage.parent, *stage.uses)}
+    is_chosen_by_argument = any(
+        "$" in s.start.words[0] and s.parent.lower() in (e.name for e in stages) for s in shipped
+    )
+    ends = [s for s in shipped if s.name not in used and HARDWARE.search(s.name)]
+    context = _context(file, folder, stages)
+    for stage in ends if ends[1:] and not is_chosen_by_argument else shipped[-1:]:
+        is_default = stage is stages[-1] and not ends[1:]
+        target = None if is_default or stage.name.isdecimal() else stage.name
+        yield Build(file=file, context=context, target=target)
+
+
+def _context(file: Path, folder: Path, stages: list[Stage]) -> Path:
+    """Return the folder that holds most of what a Dockerfile copies: its own, or one above."""
+    patterns = {p.lstrip("/") for s in stages for p in s.reads if UNKNOWN not in p}
+    places = [each for each in file.parents if each.is_relative_to(folder)] or [file.parent]
+
+    def fit(place: Path) -> tuple[int, bool, bool]:
+        found = sum(bool(glob.glob(each, root_dir=place, include_hidden=True)) for each in patterns)
+        is_project = any((place / name).is_file() for name in _PROJECT_FILES)
+        return found, is_project, place == folder and not is_project
+
+    return max(places, key=fit)

@@ -1,0 +1,76 @@
+"""`imgbuild init --from IMAGE`: the row that imgbuild would build for what an image holds."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from imgbuild import manifest
+from imgbuild.audit.in_engine import layers_of
+from imgbuild.audit.layers import tree_of
+from imgbuild.engine import transfer
+from imgbuild.engine.client import Engine
+from imgbuild.engine.containers import Containers
+from imgbuild.errors import BadInput
+from imgbuild.layers.contents import Records
+from imgbuild.model import AddApt, Cell, LeaveOut, Platform
+from imgbuild.spec import working, yaml_text
+from imgbuild.spec.expand import load
+from imgbuild.spec.starter import Fleet
+from imgbuild.support import files
+from imgbuild.support.cache import Lease
+from imgbuild.support.text import listing
+from imgbuild.testing.environment import environment_of
+from imgbuild.workflow.holdings import Holdings
+from imgbuild.workflow.init import Written, write_schema
+from imgbuild.workflow.schedule import Outcome
+
+
+def write(
+    file: Path, name: str, fleet: Fleet, repository: str, check: Callable[[Path], Outcome]
+) -> Written:
+    """Write and check the row. Only the image's Python and apt-mark are run, with no network."""
+    engine, platform = Engine(), Platform(fleet.platforms[0]) if fleet.platforms else None
+    image = transfer.whole(engine, name, platform) or transfer.pull(
+        engine, name, platform or engine.platform
+    )
+    containers, sealed = (
+        Containers(engine, platform=image.platform),
+        manifest.from_labels(image.labels),
+    )
+    with Lease() as lease:
+        layers = layers_of(engine, image, Records(lease))
+    tree = tree_of(image, layers)
+    if not (python := environment_of(containers, image, tree)):
+        raise BadInput(f"{name} has no Python to take packages from", "Keep its Dockerfile.")
+    asked_for = containers.run(image.id, ["apt-mark", "showmanual"], user="0").out.split()
+    held = Holdings(image, layers, tree, python, asked_for, file.resolve().parent)
+    before = _row_of(sealed.id, file.with_name(working.DEFAULT.name)) if sealed else None
+    archs = fleet.archs or (sealed and (sealed.targets or ("cpu",))) or held.usual_archs()
+    keys = [f"name: {yaml_text.quoted(sealed.id)}"] if sealed else []
+    keys += [f"archs: {yaml_text.listed(archs)}", f"platforms: [{image.platform}]"]
+    keys += [f"driver: {fleet.driver}"] if fleet.driver else []
+    if before and before.config.tests:
+        keys.append(f"tests: {yaml_text.listed(before.config.tests)}")
+    repository = before.repository if before and repository == "imgbuild" else repository
+    head = [*yaml_text.head(write_schema(file), repository), "", "images:"]
+
+    def checked(added: dict[str, list[str]]) -> Outcome:
+        lines = [*head, *yaml_text.item([*keys, *held.keys(added)])]
+        files.write(file, "\n".join(lines) + "\n")
+        return check(file)
+
+    outcome, added = checked({}), dict[str, list[str]]()
+    errors = (f for cell in outcome.results for f in cell.findings if f.severity == "error")
+    for remedy in (f.remedy for f in errors if isinstance(f.remedy, AddApt | LeaveOut)):
+        added.setdefault(remedy.key, []).extend(remedy.names)
+    notes = [f"not carried over: {line}" for line in held.left_behind()]
+    notes += (
+        f"added {listing(names)} to `{key}`, as `check` proposed" for key, names in added.items()
+    )
+    return Written(f" from {name}", checked(added) if added else outcome, [*notes, held.saving()])
+
+
+def _row_of(cell_id: str, matrix: Path) -> Cell | None:
+    with suppress(BadInput):
+        return next((cell for cell in load(matrix).cells if cell.id == cell_id), None)
+    return None

@@ -1,0 +1,215 @@
+"""A project's Dockerfile as it is, on tiny images. The driver is a stand-in."""
+
+import json
+import os
+import subprocess
+
+import pytest
+import yaml
+
+from support import binaries
+from support.binaries import fatbin, library
+from support.cli import Project, causes, imgbuild
+from support.containers import derive, output, said, shell
+
+SEEN = "import os, torch; print(os.environ.get('CUDA_VISIBLE_DEVICES'), torch.cuda.device_count())"
+VENV = """ARG BASE
+FROM ${BASE} AS deps
+RUN python3 -m venv --without-pip --system-site-packages /app/.venv
+COPY site/ /app/.venv/lib/python3.11/site-packages/
+FROM ${BASE}
+RUN useradd app
+COPY --from=deps --chown=app /app /app
+RUN chmod 700 /app/.venv
+COPY --chown=app . /app/src
+USER app
+WORKDIR /app/src
+ENV PATH=/app/.venv/bin:$PATH GREETING=hello
+CMD ["python", "app.py"]
+"""
+SYSTEM = "ARG BASE\nFROM ${BASE}\nCOPY site/ /usr/local/lib/python3.11/dist-packages/\n"
+
+
+@pytest.fixture(scope="session")
+def python_base(client, base):
+    """Debian with its own Python and NumPy."""
+    apt = "apt-get update && apt-get install -y --no-install-recommends python3-numpy python3-venv"
+    image = derive(client, base, f"RUN {apt}")
+    image.tag(name := f"imgbuild-test-python:{image.short_id[7:]}")
+    return name
+
+
+@pytest.fixture
+def app(tmp_path, registry, python_base):
+    """A project with a stand-in torch unpacked in `site/`, which its Dockerfile copies."""
+    row = {"name": "app", "dockerfile": "Dockerfile", "archs": [50, 86]}
+    row["build_args"] = {"BASE": python_base}
+    project = Project(tmp_path / "app", f"{registry.host}/ml", row, {"IMGBUILD_NETWORK": "host"})
+    install(project, binaries.torch_wheel(tmp_path))
+    return project.write({"Dockerfile": VENV, "app.py": "import torch; print('ready')"})
+
+
+def install(project, wheel):
+    subprocess.run(["python3", "-m", "zipfile", "-e", wheel, project.folder / "site"], check=True)
+
+
+@pytest.mark.on_each_engine
+def test_it_is_built_judged_sealed_and_published(client, app, registry, driver, builder):
+    app.write({".dockerignore": "site/**/*.txt\nbig", "big": "", "__pycache__/kept": ""})
+    checked = app.rows({"tags": ["{release}", "{major}.{minor}"]}).run("check").cell
+    assert (checked["id"], checked["status"], checked["framework"]) == ("app", "skipped", None)
+    cell = app.run("build", "--release=1.2.3").cell
+    assert cell["archs"]["sm_86"] == {
+        "verdict": "native",
+        "min_driver": "525.60.13",
+        "basis": "measured",
+    }
+    passed = {test["name"] for test in cell["tests"] if test["status"] == "passed"}
+    assert cell["framework"] == "torch" and passed == {"conv2d", "embedding", "train-step", "start"}
+    image = cell["image"]["id"]
+    config = client.images.get(image).attrs["Config"]
+    assert (config["User"], config["Cmd"]) == ("app", ["python", "app.py"])
+    assert not config.get("Entrypoint") and "NVIDIA" not in str(config["Env"])
+    listed = output(client, image, ["sh", "-c", "stat -c '%U %a' /app/.venv; ls -A"]).split()
+    assert listed[:2] == ["app", "700"] and "__pycache__" in listed
+    assert not {"big", ".imgbuild"} & {*listed}
+    assert app.run("build", "--release=1.2.3").cell["note"] == "up to date"
+    assert app.run("publish", "--release=1.2.3").cell["note"] == "published"
+    assert {"app", "1.2.3", "1.2"} <= registry.tags().keys()
+    assert app.run("build", "--release=1.2.3", "--skip-published").cell["status"] == "skipped"
+    assert app.run("test", "--release=1.2.3", "--candidate").cell["status"] == "passed"
+    assert app.run("report").json["ok"]
+    picked = imgbuild("pick", app.repository, "--gpu=T4", "--json").json["tags"]
+    assert [each["tag"] for each in picked] == ["1.2", "1.2.3", "app"]
+    app.write({"app.py": "import torch; torch.absent"})
+    assert causes(app.run("build", expect=1).cell) == ["start-failed"]
+
+
+def test_debians_python_falls_back_to_the_cpu_and_says_why(app, driver):
+    image = app.write({"Dockerfile": SYSTEM}).rows({}).run("build").cell["image"]["id"]
+    with shell(image, driver) as run:
+        assert run(f'python3 -c "{SEEN}"', gpus="86").out == "None 1"
+        done = run(f'python3 -c "{SEEN}"', gpus="120")
+        assert done.out == "0" and "too new" in said(done)[0]
+        assert json.loads(run("imgbuild-doctor --json", gpus="35").out)["case"] == "gpu-too-old"
+
+
+def test_a_refusal_has_its_fix_in_a_dockerfiles_terms(app, tmp_path):
+    app.write({"Dockerfile": SYSTEM})
+    (finding,) = (f for f in app.rows({"archs": [120]}).run("build", expect=1).cell["findings"])
+    assert finding["cause"] == "no-kernel-for-gpu" and finding["fix"].startswith("In Dockerfile")
+    app.write(
+        {"site/torch/lib/libtorch_cuda.so": library(fatbin((50, 80)) * 3, needed=["libcudnn.so.9"])}
+    )
+    (finding,) = app.rows({}).run("build", expect=1).cell["findings"]
+    assert finding["cause"] == "cudnn-mismatch"
+    assert "`RUN pip install nvidia-cudnn-cu12`" in finding["fix"]
+
+
+def test_require_and_optional(app, tmp_path):
+    install(app, binaries.wheel(tmp_path, "kit", "1", {"kit/_C.so": library(fatbin((90,)))}))
+    cell = app.write({"Dockerfile": SYSTEM}).rows({}).run("build").cell
+    assert causes(cell, "warning") == ["no-kernel-for-gpu"]
+    assert {*causes(app.rows({"require": ["kit"]}).run("build", expect=1).cell)} == {
+        "no-kernel-for-gpu"
+    }
+    only_kit = {"archs": [90], "optional": ["torch"]}
+    assert app.rows(only_kit).run("build").cell["archs"]["sm_90"]["verdict"] == "native"
+
+
+def test_the_environment_that_a_script_chooses_is_judged_and_an_empty_one_is_not_passed(app):
+    hidden = VENV.replace("PATH=/app/.venv/bin:$PATH ", "")
+    start = "#!/bin/sh\n. /app/.venv/bin/activate\nexec python app.py"
+    app.write({"Dockerfile": hidden.replace('"python", "app.py"', '"sh", "start"'), "start": start})
+    assert app.rows({}).run("build").cell["framework"] == "torch"
+    app.write({"Dockerfile": hidden.replace('"python"', '"python3"')})
+    assert causes(app.run("build", expect=1).cell) == ["cpu-only-build"]
+
+
+def test_no_shell_and_no_python(client, app, tmp_path):
+    no_shell = SYSTEM + 'RUN ["rm", "/bin/sh", "/bin/bash", "/bin/dash"]\nUSER 1000\n'
+    no_shell += 'HEALTHCHECK CMD ["python3", "-V"]\nCMD ["python3", "-m", "http.server"]'
+    image = app.write({"Dockerfile": no_shell}).rows({}).run("build").cell["image"]["id"]
+    assert output(client, image, ["imgbuild-smoke"]).count("passed") == 3
+
+    (tmp_path / "main.c").write_text("int main(void) { return 0; }")
+    subprocess.run(["gcc", "-static", tmp_path / "main.c", "-o", app.folder / "serve"], check=True)
+    app.write({"Dockerfile": 'FROM scratch\nCOPY serve libkernels.so /\nCMD ["/serve"]'})
+    cell = app.write({"libkernels.so": library(fatbin((50, 80)))}).run("build").cell
+    assert cell["archs"]["sm_86"]["verdict"] == "native"
+    assert [test["name"] for test in cell["tests"] if test["status"] == "passed"] == ["start"]
+
+
+def test_an_image_for_amd_is_released_and_never_offered(app, base, registry):
+    app.write({"libtorch_hip.so": library(needed=["libamdhip64.so.6"])})
+    app.write({"amd/Dockerfile": f"FROM {base}\nCOPY libtorch_hip.so /\n", "Dockerfile": SYSTEM})
+    amd = {
+        "name": "amd",
+        "dockerfile": "amd/Dockerfile",
+        "tests": ["test ! -e /opt/imgbuild/python"],
+    }
+    assert causes(app.rows(amd).run("build", expect=1).cell) == ["not-nvidia"]
+    app.rows(amd | {"archs": ["none"]}, {"archs": ["cpu"]}).run("build")
+    app.run("publish", "--require-gpu")
+    assert {"amd", "app"} <= registry.tags().keys() and app.run("report").json["ok"]
+    picked = imgbuild("pick", app.repository, "--gpu=T4", "--json", expect=None).out
+    assert '"app"' in picked and '"amd"' not in picked
+
+
+def test_a_secret_in_a_layer_or_in_gits_settings_is_refused(app):
+    binaries.commit(app.rows({}).folder)
+    app.write({".env": "TOKEN=abcdefgh"})
+    assert causes(app.run("build", expect=1).cell) == ["secret-copied"]
+    (app.folder / ".env").unlink()
+    with (app.folder / ".git/config").open("a") as config:
+        config.write("[http]\n\textraheader = AUTHORIZATION: basic dG9rZW4=\n")
+    assert ".git/config" in str(app.run("build", expect=1).cell["findings"])
+    assert app.write({".dockerignore": ".git"}).run("build").cell["status"] == "passed"
+
+
+def test_a_second_repository_follows_the_first(app, base, registry, tmp_path):
+    def tags_of(name):
+        return {tag: digest for tag, digest in registry.tags(name).items() if "-20" not in tag}
+
+    def release(name, expect=0):
+        app.write({"Dockerfile": f"FROM {base}\nENV V={name}"}).run("build", f"--release={name}")
+        return app.run("publish", f"--release={name}", expect=expect)
+
+    row = {"archs": ["cpu"], "tags": ["{release}", "{major}", "latest"]}
+    app.rows(row | {"repository": [app.repository, "127.0.0.1:9/down"]})
+    release("1.0.0", expect=3)
+    app.rows(row | {"repository": [app.repository, f"{registry.host}/second"]})
+    for name in ("1.0.0", "1.1.0", "2.0.0rc1"):
+        release(name)
+    first = tags_of("ml")
+    assert tags_of("second") == first and first["1"] == first["latest"] == first["1.1.0"]
+    assert "2" not in first
+    app.run("rollback", "--only=app")
+    second = tags_of("second")
+    assert second["1"] == second["latest"] == second["app"] == first["1.0.0"]
+
+
+def test_init_from_an_image_gives_a_row_that_builds_the_same(app, base, python_base, tmp_path):
+    pip = "RUN /venv/bin/pip install --cert /ca.pem requests==2.32.3 idna==3.7"
+    lines = [f"FROM {python_base}", "RUN python3 -m venv /venv", "COPY ca.pem /", pip]
+    lines += ["RUN apt-get install -y hello", "WORKDIR /app", "COPY serve.py .", "USER nobody"]
+    lines += ["ENV MODE=fast API_TOKEN=0123456789", 'CMD ["/venv/bin/python", "serve.py"]']
+    with open(os.environ.get("SSL_CERT_FILE") or "/etc/ssl/certs/ca-certificates.crt") as bundle:
+        app.write(
+            {"Dockerfile": "\n".join(lines), "serve.py": "import requests", "ca.pem": bundle.read()}
+        )
+    row = {"archs": ["cpu"], "tests": ["hello"], "build_args": {}}
+    first = app.rows(row).run("build").cell["image"]["tags"][0]
+    done = imgbuild("init", "--from", first, cwd=app.folder)
+    assert "API_TOKEN" in done.out and "would be about" in done.out
+    (written,) = yaml.safe_load((app.folder / "matrix.locked.yaml").read_text())["images"]
+    assert "requests==2.32.3" in written["packages"] and "idna==3.7" in written["constraints"]
+    assert (written["apt"], written["user"], written["env"]) == (
+        ["hello"],
+        "nobody",
+        {"MODE": "fast"},
+    )
+    assert (written["command"], written["tests"]) == (["python", "serve.py"], ["hello"])
+    second = app.run("build", "-f", "matrix.locked.yaml", f"--base={base}").cell["image"]["id"]
+    changes = imgbuild("diff", first, second, "--json").json["packages"]
+    assert not [each for each in changes if each["kind"] == "pypi" and each["name"] != "numpy"]
