@@ -7,7 +7,17 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from imgbuild.model import Assessment, Component, Finding, Package, Size, Stack, Support, Verdict
+from imgbuild.model import (
+    Assessment,
+    Component,
+    Finding,
+    Held,
+    Package,
+    Size,
+    Stack,
+    Support,
+    Verdict,
+)
 
 LABEL = "imgbuild.manifest"
 _PACKAGES = "imgbuild.packages"
@@ -51,6 +61,7 @@ class Manifest(BaseModel):
     sizes: tuple[Size, ...] = ()
     content: str = ""  # as `inputs`, but the same under any release's name; from imgbuild 0.5 on
     makes_no_claim: bool = False  # its row has `archs: [none]`
+    held: tuple[Held, ...] = ()
 
     @property
     def is_cpu(self) -> bool:
@@ -77,7 +88,7 @@ class Manifest(BaseModel):
         """The manifest, cut down to fit in a label. The verdicts are always kept."""
         short = self.model_copy(update={"launcher": {}, "components": (), "packages": ()})
         short = short.model_copy(update={"sizes": ()}) if self.sizes else short
-        for field in ("findings", "stacks"):
+        for field in ("findings", "stacks", "held"):
             while len(short.text().encode()) > _MAX_LABEL and getattr(short, field):
                 short = short.model_copy(update={field: getattr(short, field)[:-1]})
         return short.text()

@@ -35,9 +35,9 @@ def shell(image, driver):
         yield run
 
 
-def output(client, image, command=None):
+def output(client, image, command=None, **options):
     """Read after the exit: docker-py's `run` follows the log, and can miss a quick program's."""
-    container = client.containers.run(image, command, detach=True, network_mode="none")
+    container = client.containers.run(image, command, detach=True, network_mode="none", **options)
     try:
         assert container.wait()["StatusCode"] == 0, container.logs().decode()
         return container.logs(stderr=False).decode()

@@ -191,13 +191,13 @@ def test_an_extension_is_found_between_releases_that_do_not_fit(world):
     assert "chose codec 11," in world.check(0, packages=["codec"])["changes"][0]
 
 
-def test_a_search_that_runs_out_of_time_says_so(world):
+def test_a_search_that_reaches_its_limit_says_so(world):
     other = extension(WIDE, "_ZN2at5otherEv")
     for number in range(1, 200):
         world.add("kit", str(number), {"_C.so": other})
     row = {"packages": ["kit"]}
-    done = world.project.rows(row).run("check", env={"IMGBUILD_SEARCH_TIMEOUT": "1"}, expect=1)
-    assert "in 1 s (IMGBUILD_SEARCH_TIMEOUT). Run again" in done.cell["findings"][0]["fix"]
+    done = world.project.rows(row).run("check", env={"IMGBUILD_SEARCH_RELEASES": "3"}, expect=1)
+    assert "within 3 releases or 6000 MB" in done.cell["findings"][0]["fix"]
     assert "was built for another torch; looking" in done.err
 
 

@@ -10,6 +10,13 @@ from imgbuild.diagnose.logs import explain, explain_text, rules
 from support.cli import NO_ENGINE, causes, imgbuild
 
 LINES = {
+    "libxcb.so.1: cannot open shared object file: No such file": ["system-library-missing"],
+    "cannot import name 'url_quote' from 'werkzeug.urls'": ["python-dependency"],
+    "KeyError: 'getpwuid(): uid not found: 1042'": ["user-has-no-home"],
+    "PermissionError: [Errno 13] Permission denied: '/.cache'": ["user-has-no-home"],
+    "cannot cache function '_nop': no locator available for file": ["user-has-no-home"],
+    "RuntimeError: HIP error: invalid device function": ["not-nvidia"],
+    "Disabling PyTorch because PyTorch >= 2.4 is required but found 2.3.0": ["python-dependency"],
     "Status: device kernel image is invalid": ["no-kernel-for-gpu"],
     "Node: 'conv2d/Conv2D' DNN library is not found.": ["cudnn-mismatch"],
     "libdevice not found at ./libdevice.10.bc": ["libdevice-missing"],

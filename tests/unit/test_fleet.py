@@ -192,7 +192,7 @@ def test_a_tags_node_affinity_takes_just_the_nodes_that_it_serves():
     refused = {"sm_80": Support(verdict="jit", min_driver="550", basis="measured")}
     page = tags_page(
         [
-            CellResult(**shared, archs=archs | refused),
+            CellResult(**shared, archs=archs | refused, targets=("sm_75",)),
             CellResult(**shared, archs=refused, platform=ARM64, is_cpu=True),
         ]
     )

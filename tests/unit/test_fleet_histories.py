@@ -71,7 +71,7 @@ class World:
     def cell(self, platform):
         keys = {"id": "cell", "requirements": None, "config": None, "repository": "a/b"}
         keys |= {"tags": OWN, "platforms": (AMD64, ARM64), "release": self.release}
-        return Cell(targets=Targets(platform=platform), **keys)
+        return Cell(targets=Targets(platform=platform, archs=("sm_86",)), **keys)
 
     def edit(self, *_):
         self.release = self.random.choice([None, None, "v1", "v2"])

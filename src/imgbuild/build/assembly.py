@@ -51,7 +51,15 @@ def _grouped(wheels: Sequence[Package]) -> list[tuple[str, list[Package]]]:
 
 
 class Assembly:
-    def __init__(self, runner: StepRunner, writer: Writer, say: Callable[[str], object]) -> None:
+    def __init__(
+        self,
+        runner: StepRunner,
+        writer: Writer,
+        say: Callable[[str], object],
+        before_compiling: Callable[[EngineImage], object],
+    ) -> None:
+        """`before_compiling` gets the image so far, once, if a package's source is to be built."""
+        self._before_compiling = [before_compiling]
         self.runner, self.writer, self.say = runner, writer, say
         self.job, self.plan, self.fetcher = runner.job, runner.job.context.plan, writer.fetcher
         self.made: list[Made] = []
@@ -171,7 +179,13 @@ class Assembly:
     def _beneath(self) -> Beneath:
         system = [*self.job.parent.layers, *(m.layer.diff_id for m in self.made if not m.crcs)]
         installed = {path: crc for each in self.made for path, crc in each.crcs.items()}
-        return Beneath(tuple(system), installed, self._load)
+        return Beneath(tuple(system), installed, self._to_compile_on)
+
+    def _to_compile_on(self) -> EngineImage:
+        image = self._load()
+        while self._before_compiling and any(self.plan.sources.values()):
+            self._before_compiling.pop()(image)
+        return image
 
     def _load(self) -> EngineImage:
         if self._loaded < len(self.made):

@@ -54,9 +54,10 @@ class StepRunner:
                 raise replaced()
             yield image
 
-    def _side(
+    def side(
         self, engine: Engine, parent: EngineImage, steps: Sequence[Step], more: Entries
     ) -> AbstractContextManager[EngineImage]:
+        """Run steps whose result is looked at or taken out, and is no part of the image."""
         return self.built(engine, replace(self.job, parent=parent, side=tuple(steps), more=more))
 
     def layer(self, step: Step | None, base: Image) -> Layer:
@@ -72,7 +73,7 @@ class StepRunner:
             known = records.get(key, DIFF_ID) if job.use_cache else None
             if not (layer := self.blobs.recall(known) if known else None):
                 engine = Engine()
-                with self._side(engine, job.parent, [step] if step else [], {}) as image:
+                with self.side(engine, job.parent, [step] if step else [], {}) as image:
                     layer = taken.built_on(base, engine, image, self.blobs).layers[-1]
                 records.put(key, DIFF_ID, layer.diff_id)
         return layer
@@ -85,7 +86,7 @@ class StepRunner:
         steps = [self.job.context.plan.link, step]
         with (
             self.blobs.lease.scratch() as folder,
-            self._side(engine, parent, steps, more) as image,
+            self.side(engine, parent, steps, more) as image,
         ):
             with (
                 containers.created(image.id, ["/never-started"]) as container,

@@ -41,6 +41,9 @@ def build(
     locked: Annotated[
         bool, typer.Option("--locked", help="Fail if a lock is missing or stale.")
     ] = False,
+    upgrade: Annotated[
+        bool, typer.Option("--upgrade", help="Take the newest of all, and hold back what fails.")
+    ] = False,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Run every step again.")] = False,
     pull: Annotated[
         bool, typer.Option("--pull", help="Fetch the base even if it is here.")
@@ -53,16 +56,20 @@ def build(
     ] = False,
 ) -> None:
     """Check, lock, build, audit, seal, test and tag each cell."""
-    from imgbuild.workflow.build import Builder, Options
+    from imgbuild.workflow.attempt import Options
+    from imgbuild.workflow.build import Builder
     from imgbuild.workflow.cleanup import space_warning, tidy
     from imgbuild.workflow.records import recorded
 
+    if upgrade and (locked or baked):
+        raise BadInput("--upgrade changes the lock", "Leave --locked and --baked out.")
     options = Options(
         base=base,
         network=network,
         builder=builder,
         device=device,
         locked=locked,
+        upgrade=upgrade,
         use_cache=not no_cache,
         pull=pull,
         skip_published=skip_published,

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from urllib.parse import quote, urlsplit
 
 import pypi_simple
@@ -114,6 +115,25 @@ def releases(
         remote = _remote(name, str(version), *by_python[closest_first(pythons)[0]])
         found.append(replace(remote, pythons=tuple(pythons)))
     return found
+
+
+def history(
+    name: str, indexes: Sequence[Index], platform: Platform, python: str
+) -> dict[str, datetime | None]:
+    """Return each final release with a wheel for this Python, newest first, and its date."""
+    found: dict[Version, datetime | None] = {}
+    for _, file in next(_pages(name, indexes)):
+        if python in pythons_of(file.filename, platform) and not file.is_yanked:
+            found.setdefault(parse_wheel_filename(file.filename)[1], file.upload_time)
+    return {
+        str(each): found[each] for each in sorted(found, reverse=True) if not each.is_prerelease
+    }
+
+
+def released(name: str, version: str, indexes: Sequence[Index]) -> datetime | None:
+    """Return when a release's first file was uploaded, if the index says."""
+    own = (file for _, file in next(_pages(name, indexes)) if _is_release(file, version))
+    return min(filter(None, (file.upload_time for file in own)), default=None)
 
 
 def locked_file(

@@ -53,10 +53,24 @@ class _Finder:
         return None
 
 
+def _has_account() -> bool:
+    import pwd
+
+    try:
+        return bool(os.getuid() == 0 or pwd.getpwuid(os.getuid()))
+    except KeyError:
+        return False
+
+
 def install(modules: "List[str]") -> None:
     for finder in sys.meta_path:
         if isinstance(finder, _Finder):
             finder.modules += modules
             return
-    if modules:
-        sys.meta_path.insert(0, _Finder(modules))
+    if not os.access(os.environ.get("HOME", "/"), os.W_OK):
+        from . import home
+
+        home.provide()
+    if not any(name in os.environ for name in ("LOGNAME", "USER")) and not _has_account():
+        os.environ["USER"] = str(os.getuid())  # torch names its cache after the user
+    sys.meta_path.insert(0, _Finder(modules))

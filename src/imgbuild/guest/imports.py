@@ -167,6 +167,10 @@ def _npm_package(package: Json) -> Json:
 
 def main() -> None:
     known = launcher.facts()
+    if "IMGBUILD_NAMED" in os.environ:  # before the image is sealed
+        known["named"] = [
+            {"name": n, "is_own": False} for n in os.environ["IMGBUILD_NAMED"].split()
+        ]
     attempt = _npm_package if known["language"] == "node" else _python_package
     with ThreadPoolExecutor(min(4, len(os.sched_getaffinity(0)))) as pool:
         results = pool.map(attempt, known["named"])

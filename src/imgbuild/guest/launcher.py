@@ -2,7 +2,6 @@
 
 import json
 import os
-import pwd
 import threading
 from contextlib import suppress
 from typing import List, Optional
@@ -162,12 +161,6 @@ def before_import(module: str, origin: Optional[str]) -> None:
             load_null_driver()
         for package in packages:
             _warn_of(package, decision)
-            if package["assembles"] and not os.access(os.path.expanduser("~"), os.W_OK):
-                os.environ.setdefault("TRITON_CACHE_DIR", f"/tmp/triton-{os.getuid()}")
     except Exception as error:  # the launcher's own fault must not break the user's program
         text = f"the launcher failed ({error!r}). `imgbuild-doctor` may say more."
         (_refuse if mode() == "gpu" else say)(text)
-    try:
-        pwd.getpwuid(os.getuid())
-    except KeyError:  # torch names its cache after the user, and fails for one with no account
-        os.environ.setdefault("USER", str(os.getuid()))

@@ -8,7 +8,7 @@ from imgbuild.choose.cuda import CUDNN_DROPS_OLD_GPUS
 from imgbuild.choose.framework import FrameworkChoice
 from imgbuild.lock.attempt import Attempt
 from imgbuild.lock.python import Steering
-from imgbuild.model import AddPackage, LeaveOut
+from imgbuild.model import AMD64, AddPackage, LeaveOut
 from imgbuild.reference import facts, sonames, tables
 from imgbuild.spec.project.stated import name_of
 from imgbuild.support.text import agree, listing, numbers
@@ -49,6 +49,8 @@ class Adjuster:
                 return replace(steering, limits=limits), [f"chose {NUMPY_1} for {name}"]
         if self.targets.cpu:
             return steering, []
+        if not steering.second_cudnn and (needing := self._needing_cudnn_8(found)):
+            return replace(steering, second_cudnn="8"), [f"added cuDNN 8 beside 9, for {needing}"]
         if any(new_cusolver(found.around.versions())) and OLD_CUSOLVER not in steering.limits:
             limits = (*steering.limits, OLD_CUSOLVER)
             return replace(steering, limits=limits), [f"chose {OLD_CUSOLVER}, for its cuBLAS"]
@@ -93,6 +95,16 @@ class Adjuster:
                 ):
                     continue
                 yield wheel + self._specifier(name, major), entry.name
+
+    def _needing_cudnn_8(self, attempt: Attempt) -> str | None:
+        """Name a package that needs cuDNN 8, and no other CUDA, in an image with cuDNN 9."""
+        has_9 = agree(attempt.around.versions().get("nvidia-cudnn-cu12", "0"), "9")
+        for each in attempt.packages if has_9 and self.targets.platform == AMD64 else ():
+            absent = list(filter(sonames.family, each.needs.having("absent")))
+            is_all = all(re.fullmatch(r"libcudnn\w*\.so\.8", name) for name in absent)
+            if absent and is_all and each.entry.name in attempt.errors:
+                return each.entry.name
+        return None
 
     def _has_old_gpu(self) -> bool:
         return any(tables.number(arch) < 75 for arch in self.targets.archs)

@@ -50,7 +50,13 @@ class InLock:
         every = [*choice.build, *self.entries]
         self._names = {n for e in every for lib in e.libraries for n in (lib.name, lib.soname)}
         self._conda = {each.name: each for each in choice.cuda.conda}
+        self.second_cudnn: Artifact | None = None
         self._exports: dict[str, set[int] | None] = {}
+
+    def add_cudnn(self, version: str) -> None:
+        """Put conda-forge's cuDNN beside the wheel of another major. Their files' names differ."""
+        self.second_cudnn = self.finder.conda("cudnn", version, str(numbers(self.cuda or "12")[0]))
+        self._conda |= {"cudnn": self.second_cudnn} if self.second_cudnn else {}
 
     def versions(self, package: Artifact | None = None) -> Mapping[str, str]:
         return {pin.name: pin.version for pin in self.pins}

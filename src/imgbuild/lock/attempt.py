@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from imgbuild.lock.assess import InLock
 from imgbuild.lock.lockfile import Pin
@@ -25,7 +26,8 @@ class Attempt:
         return self.resolution.pins
 
     def package(self, name: str) -> JudgedPackage | None:
-        return next((each for each in self.packages if each.entry.name == name), None)
+        plain = (JudgedPackage(entry=entry, code=None) for entry in self.around.entries)
+        return next((each for each in chain(self.packages, plain) if each.entry.name == name), None)
 
     def faults(self, name: str) -> list[Finding]:
         """A package's findings that another release might mend, warnings on targets included."""

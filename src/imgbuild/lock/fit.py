@@ -8,7 +8,7 @@ from packaging.version import Version
 from imgbuild import catalogue
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import FrameworkChoice
-from imgbuild.errors import CellFailed
+from imgbuild.errors import CellFailed, Interrupted, Unavailable
 from imgbuild.fetch import pypi
 from imgbuild.lock import python
 from imgbuild.lock.adjust import Adjuster
@@ -38,7 +38,7 @@ class Fitter:
         finder: Finder,
         allowance: Allowance,  # for the searches, which download a wheel at each step
     ) -> None:
-        self.allowance = allowance
+        self.allowance, self._counted = allowance, set[str]()
         self.choice, self.python = choice, python
         self.wanted, self.targets = choice.wanted, choice.targets
         self.prefer, self.finder = prefer, finder
@@ -56,7 +56,7 @@ class Fitter:
             fault = best.faults(name)[0]
             if name in best.errors and not (self.targets.cpu and fault.remedy):
                 self.finder.announce(f"{fault.message}; looking for a release that fits")
-            is_for_gpus = self.targets.cpu and fault.remedy  # and so is every other release
+            is_for_gpus = self.targets.cpu and fault.remedy  # no other release is for the CPU
             better = None if self._is_pinned(name) or is_for_gpus else self._search(name, best)
             if better and (name in best.errors or _moves_only(name, best, better)):
                 release = next(pin.version for pin in better.pins if pin.name == name)
@@ -66,7 +66,8 @@ class Fitter:
             elif name in best.errors and not advises:
                 break
             elif name in best.errors and not is_for_gpus:
-                fixes[name] = self._advice(name, best) + self._or_compile(name, best)
+                with suppress(Unavailable, Interrupted):  # the refusal stands without advice
+                    fixes[name] = self._advice(name, best) + self._or_compile(name, best)
         findings = (
             replace(
                 f, fix=f"{f.fix} {fixes[f.package]}" if f.cause in _OWN_FIX else fixes[f.package]
@@ -89,15 +90,14 @@ class Fitter:
     def _advice(self, name: str, best: Attempt) -> str:
         served = listing(self.targets.archs or ["the CPU"])
         beside = f"{self.wanted.framework} {self.wanted.version} and {served}"
-        if self._stated(name) and (
-            found := self._catalogued(name, best) or self._search(name, best, freed=True)
-        ):
-            release = next(pin.version for pin in found.pins if pin.name == name)
-            return f"{name} {release} fits {beside}: write `{name}=={release}`, or no version."
-        ended = ". Choose"
-        if self.allowance.ran_out:
-            ended = f" in {self.allowance.seconds} s (IMGBUILD_SEARCH_TIMEOUT). Run again to search"
-            ended += " further, pin a release, or choose"
+        searched = self.allowance
+        if self._stated(name):
+            self.allowance = searched = Allowance(is_for_advice=True)
+            if found := self._catalogued(name, best) or self._search(name, best, freed=True):
+                release = next(pin.version for pin in found.pins if pin.name == name)
+                place = self.wanted.project.origin_of(name)
+                return f"{name} {release} fits {beside}: write `{name}=={release}` in {place}."
+        ended = ". Choose" if searched.remains() else f" within {searched}. Pin one, or choose"
         return (
             f"No release of {name} that fits {beside} was found{ended} another `version` or other "
             f"`archs`; or, if the image is of use without it, add `optional: [{name}]`."
@@ -130,6 +130,8 @@ class Fitter:
         def once(steering: Steering) -> Attempt:
             found = python.resolve(self.choice, self.python, prefer, steering, self.finder)
             around = InLock(self.choice, found.pins, self.python, self.finder, found.sources)
+            if steering.second_cudnn:
+                around.add_cudnn(steering.second_cudnn)
             return Attempt(found, *assess(around), around, steering.limits, tuple(notes))
 
         found = once(steering)
@@ -141,6 +143,10 @@ class Fitter:
             except CellFailed:
                 del notes[before:]
                 break  # they clash with the packages, and the last attempt reports what is wrong
+        wheels = {each.sha256: each.size for each in found.around.entries}
+        if moving:
+            self.allowance.spend(sum(size for w, size in wheels.items() if w not in self._counted))
+        self._counted |= wheels.keys()
         return found
 
     def _search(self, name: str, start: Attempt, *, freed: bool = False) -> Attempt | None:

@@ -85,7 +85,10 @@ class Locker:
             if not isinstance(found, Assessment):
                 python = lock.versions()["python"]
                 sources, has_nvcc = lock.sources or (), lock.has_nvcc
-                found, _ = assess(InLock(found, lock.pypi, python, finder, sources, has_nvcc))
+                around = InLock(found, lock.pypi, python, finder, sources, has_nvcc)
+                if lock.second_cudnn:
+                    around.add_cudnn(lock.second_cudnn.version)
+                found, _ = assess(around)
             return LockResult(exact.version, _advising_to_lock(found), lock if found.ok else None)
 
         return self._once(("judge", wanted, targets, lock.model_dump_json()), work)

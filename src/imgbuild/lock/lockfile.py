@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from imgbuild.errors import BadInput, CellFailed
-from imgbuild.model import Assessment, Component, Packages, Requirements
+from imgbuild.model import Assessment, Component, Held, Packages, Requirements
 from imgbuild.reference import facts
 
 FILE = "lock.json"
@@ -66,7 +66,7 @@ class Lock(BaseModel):
     row: str  # a hash of the keys that it was resolved from
     resolved: _Word | None = None  # the framework's release, where the row does not state one
     compiles: bool | None = None  # whether a package compiles at run time
-    builds_others: bool | None = None  # False if the compiler is for `sources` alone
+    builds_others: bool | None = None  # False if no package in `pypi` needs compiling
     built_for_cuda: _Word | None = None
     conda: tuple[Pin, ...]
     pypi: tuple[Pin, ...]
@@ -75,11 +75,19 @@ class Lock(BaseModel):
     cuda_libraries: tuple[_Word, ...] | None = None  # the files to copy from `cuda_from`
     # The files that a local package's setup.py took its dependencies from, with their hashes.
     files_read: dict[str, _Hash] | None = None
+    held: tuple[Held, ...] | None = None
     npm: dict[str, Any] | None = None  # a package-lock.json
 
     @property
     def has_nvcc(self) -> bool:
         return any(pin.layer == "nvcc" for pin in self.conda)
+
+    @property
+    def second_cudnn(self) -> Pin | None:
+        """The cuDNN from conda-forge that lies beside a wheel of another major."""
+        has_wheel = any(pin.name.startswith("nvidia-cudnn-") for pin in self.pypi)
+        found = (pin for pin in self.conda if pin.name == "cudnn" and pin.layer == "cuda")
+        return next(found, None) if has_wheel else None
 
     def components(self) -> Iterator[Component]:
         """What the finished image holds."""

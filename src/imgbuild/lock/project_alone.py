@@ -39,6 +39,15 @@ def framework_release(wanted: Requirements, targets: Targets) -> str | None:
     return None
 
 
+def resolves(wanted: Requirements, targets: Targets) -> bool:
+    """Whether the packages resolve beside the row's release of its framework."""
+    name = frameworks.ALL[wanted.framework].known_as
+    packages = replace(wanted.packages, named=(*wanted.packages.named, name))
+    with suppress(CellFailed):
+        return bool(_resolve(replace(wanted, packages=packages), targets, name))
+    return False
+
+
 def changes(wanted: Requirements, targets: Targets, pins: Sequence[Pin]) -> Iterator[str]:
     """Say where the row's framework and its `without` have changed what the project asks for."""
     try:

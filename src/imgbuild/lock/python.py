@@ -28,6 +28,7 @@ class Steering:
     dropped: tuple[str, ...] = ()  # CUDA libraries that would overwrite the framework's
     limits: tuple[str, ...] = ()  # constraints that only a wheel may meet
     freed: str | None = None  # the user's version of this package is set aside
+    second_cudnn: str | None = None  # a major to take from conda-forge, beside the wheel's
 
 
 @dataclass(frozen=True)

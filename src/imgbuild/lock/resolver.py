@@ -18,7 +18,7 @@ from imgbuild.lock.attempt import Attempt
 from imgbuild.lock.fit import Fitter
 from imgbuild.lock.lockfile import Lock, LockResult, Pin, SourcePin, running_nvcc
 from imgbuild.lock.row_hash import row_hash
-from imgbuild.model import Assessment, Requirements, Targets
+from imgbuild.model import Assessment, Finding, Requirements, Targets
 from imgbuild.support.limits import Allowance
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.code import compiles
@@ -41,7 +41,7 @@ class Resolver:
         wanted, pins = self.wanted, self.previous.versions() if self.previous else {}
         refusals: list[LockResult] = []
         tried: list[LockResult] = []
-        allowance = Allowance("SEARCH")
+        allowance = Allowance()
         for release in self._releases():
             exact = replace(wanted, version=release)
             choice = predict(exact, self.targets, pins, self.finder, wanted.version)
@@ -52,7 +52,10 @@ class Resolver:
             # An error with a remedy needs a change to the row, which no other release would spare.
             if all(f.remedy for f in tried[-1].assessment.findings if f.severity == "error"):
                 return tried[-1]
-            if not allowance.remains():
+            allowance.spend(0)
+            # Nor does a package that cannot state its own dependencies depend on the release.
+            causes = {finding.cause for finding in tried[-1].assessment.findings}
+            if "build-failed" in causes or not allowance.remains():
                 break
         if not tried and not refusals:
             bounds = (f"{b.specifier} ({b.origin})" for b in wanted.bounds_on("framework"))
@@ -100,7 +103,8 @@ class Resolver:
             except CellFailed as failure:
                 failures.append(failure.finding)
         else:
-            archs, findings = unknown(self.targets.archs, "predicted"), tuple(failures[:1])
+            first = self._with_release(failures[0]) if advises else failures[0]
+            archs, findings = unknown(self.targets.archs, "predicted"), (first,)
             return LockResult(
                 wanted.version, replace(choice.assessment, archs=archs, findings=findings)
             )
@@ -122,12 +126,28 @@ class Resolver:
             )
         return LockResult(wanted.version, assessment, lock, notes)
 
+    def _with_release(self, finding: Finding) -> Finding:
+        """Name the framework's release that has the CUDA library which a package asks for."""
+        if finding.cause != "cuda-library-mismatch" or self.wanted.floats:
+            return finding
+        known = frameworks.ALL[self.wanted.framework].releases(self.targets.platform)
+        row = BareRow.of(self.wanted, self.targets)
+        for release in (each for each in known if Version(each) > Version(self.wanted.version)):
+            later = replace(self.wanted, version=release)
+            if passes(replace(row, version=release)) and project_alone.resolves(
+                later, self.targets
+            ):
+                return replace(
+                    finding, fix=f"Write `version: {release}`, beside which it resolves."
+                )
+        return finding
+
     def _to_lock(self, choice: FrameworkChoice, python_version: str, attempt: Attempt) -> Lock:
         wanted, previous, found = self.wanted, self.previous, attempt.resolution
         platform = self.targets.platform
         pins = [
             Pin(name=a.name, version=a.version, layer="cuda", file=a.file, sha256=(a.sha256,))
-            for a in choice.cuda.conda
+            for a in (*choice.cuda.conda, *filter(None, [attempt.around.second_cudnn]))
         ]
         pins += conda_pins.interpreter(wanted, platform, python_version, found.pins, previous)
         to_build = [pin for pin in found.sources if not pin.is_wheel]
@@ -147,7 +167,8 @@ class Resolver:
             path = sources.fetch(wanted, pin, self.finder)
             tools = sources.contents(path, pin.subdirectory).build_requirements
             before = (s for s in (previous and previous.sources) or () if s.name == pin.name)
-            prefer = [*found.pins, *(tool for source in before for tool in source.build)]
+            had = (tool for source in before for tool in source.build)
+            prefer = list({each.name: each for each in (*found.pins, *had)}.values())
             needed = python.build_pins(choice, python_version, tools, prefer, self.finder)
             return pin.model_copy(update={"build": tuple(needed)})
 

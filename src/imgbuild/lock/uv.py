@@ -5,8 +5,9 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from shutil import rmtree
 from urllib.parse import urlsplit
@@ -14,10 +15,11 @@ from urllib.parse import urlsplit
 import uv
 
 from imgbuild.errors import CellFailed, Halt, Unavailable
+from imgbuild.fetch import pypi
 from imgbuild.fetch.download import INDEX_FIX, LOGIN_FIX
 from imgbuild.fetch.git import GIT_FIX
 from imgbuild.fetch.indexes import Search
-from imgbuild.lock import host_code, uv_config
+from imgbuild.lock import host_code, refusals, uv_config
 from imgbuild.model import Index, Requirements, Targets
 from imgbuild.reference.pythons import manylinux_of
 from imgbuild.support import cache, cancel, files, verbose
@@ -88,7 +90,7 @@ class Uv:
         pages: Sequence[Index],
     ) -> None:
         self.wanted, self.python, self.folder, self.pages = wanted, python, folder, pages
-        self.platform = targets.platform
+        self.targets, self.platform, self._read_before = targets, targets.platform, set[str]()
         self.search = Search(wanted.indexes)
         self.files_read: set[Path] = set()
         self.use_indexes()
@@ -222,11 +224,18 @@ class Uv:
         if _INDEX_TROUBLE.search(said):
             fix = LOGIN_FIX if re.search(r"\b40[13] (Unauth|Forbid)", said) else INDEX_FIX
             raise Unavailable(f"the package index failed: {said[:600]}", fix)
-        said = re.sub(r" hint: This usually indicates.*", "", said)
-        lists = " or ".join(("`packages`", *self.wanted.project.files))
-        raise CellFailed(
-            "python-dependency",
-            f"the packages cannot be resolved for Python {self.python}",
-            f"Correct or loosen {lists}, or choose another `python` or `version`.",
-            (said if len(said) < 900 else f"{said[:450]} ... {said[-450:]}",),  # the upshot is last
-        )
+        if (sdist := refusals.failed_sdist(said)) and self._read_as_released(*sdist):
+            return self.compile(output, *arguments)
+        raise refusals.refusal(said, self.wanted, self.targets, self.python)
+
+    def _read_as_released(self, name: str, version: str) -> bool:
+        """Have uv read an sdist's dependencies with the tools of its day, and keep them cached."""
+        if name in self._read_before:
+            return False
+        self._read_before.add(name)
+        if date := pypi.released(name, version, self.search.for_package(name)):
+            until = f"--exclude-newer={date + timedelta(days=1):%Y-%m-%d}"
+            with suppress(CellFailed):
+                listed = self.file("sdist.in", [f"{name}=={version}"])
+                return bool(self.compile("sdist.txt", listed, "--no-deps", until))
+        return False

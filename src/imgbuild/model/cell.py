@@ -97,6 +97,11 @@ class ProjectSettings:
     bounds: tuple[Bound, ...] = ()
     notes: tuple[str, ...] = ()  # on how the files were read
     stale_lock: tuple[str, str] | None = None  # a message and a fix, if the project's lock is stale
+    origins: tuple[tuple[str, str], ...] = ()  # each package that a file gives a version, and where
+
+    def origin_of(self, name: str) -> str:
+        """Return the file that holds a package's pin, or else the row's key."""
+        return dict(self.origins).get(name, "`packages`")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -157,6 +157,27 @@ class Size:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Held:
+    """A package that a lock keeps back, since the cell failed with a newer release."""
+
+    name: str
+    version: str
+    refused: str  # that release
+    evidence: str  # the line that showed it
+
+    @property
+    def warning(self) -> Finding:
+        return Finding(
+            cause="package-held",
+            severity="warning",
+            message=f"{self.name} is held at {self.version}, since {self.refused} fails",
+            evidence=(self.evidence,),
+            fix="Nothing: `--upgrade` tries its next release. Or upgrade what needs the old one.",
+            package=self.name,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Diff:
     """How one image differs from an earlier one. A change has a `name`, `from` and `to`."""
 
@@ -164,6 +185,7 @@ class Diff:
     archs: tuple[dict[str, Any], ...]
     pull_bytes: int
     is_packed: bool = True  # False if no registry has the image, so that its bytes count unpacked
+    held: tuple[Held, ...] = ()  # in the later image
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,6 +248,7 @@ class CellResult:
     archs: dict[str, Support] = field(default_factory=dict)
     packages: tuple[Package, ...] = ()
     findings: tuple[Finding, ...] = ()
+    held: tuple[Held, ...] = ()
     # Its image, once it has one.
     image: ImageRef = ImageRef()
     tests: tuple[TestResult, ...] = ()

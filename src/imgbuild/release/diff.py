@@ -15,7 +15,7 @@ from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput, Halt, ImgbuildError
 from imgbuild.layers.contents import Records
 from imgbuild.manifest import Manifest
-from imgbuild.model import Component, Diff, Platform, Support
+from imgbuild.model import Component, Diff, Held, Platform, Support
 from imgbuild.oci.description import Description
 from imgbuild.oci.logins import split_name
 from imgbuild.oci.registry import Registry
@@ -33,6 +33,7 @@ class Described:
     components: Sequence[Component]
     archs: Mapping[str, Support]
     packed: Mapping[str, int] | None  # each layer's size, if a registry has the image
+    held: tuple[Held, ...] = ()
 
 
 def _sealed(image: Description, whole: Callable[[], Manifest | None]) -> Manifest | None:
@@ -59,7 +60,9 @@ def published(registry: Registry, reference: str, platform: Platform) -> Describ
     if not image or image.platform != platform:
         return None
     sealed = _sealed(image, lambda: tags.whole_manifest(registry, reference, platform))
-    return Described(image, sealed.components, sealed.archs, packed) if sealed else None
+    return (
+        Described(image, sealed.components, sealed.archs, packed, sealed.held) if sealed else None
+    )
 
 
 def describe(name: str, platform: Platform | None, say: Callable[[str], object]) -> Described:
@@ -87,7 +90,7 @@ def describe(name: str, platform: Platform | None, say: Callable[[str], object])
         return label and seal.read(Containers(Engine(), platform=wanted), local, label.id)
 
     if sealed := _sealed(image, whole):
-        return Described(image, sealed.components, sealed.archs, packed)
+        return Described(image, sealed.components, sealed.archs, packed, sealed.held)
     say(f"{name} is not as imgbuild seals an image, so all of it is read")
     tree = read_target(name, image.platform)
     archs = assess(tree, name, Demands(platform=image.platform)).assessment.archs
@@ -131,4 +134,5 @@ def compare(old: Described, new: Described) -> Diff:
         ),
         pull_bytes=sum(size for layer, size in sizes.items() if layer not in old.image.layers),
         is_packed=new.packed is not None,
+        held=new.held,
     )

@@ -82,7 +82,10 @@ def _cuda(lock: Lock) -> Iterator[CondaLayer | WheelLayer]:
     """These come before Python, so that an engine stores them once for different Pythons."""
     for pin in (pin for pin in lock.conda if pin.layer == "cuda"):
         name, about = f"conda-{pin.name}", f"{pin.name} {pin.version}."
-        yield CondaLayer(name=name, about=about, pins=(pin,), prefix="/opt/cuda/toolkit")
+        shared = ("include", "lib/libcudnn*.so") if pin == lock.second_cudnn else ()
+        yield CondaLayer(
+            name=name, about=about, pins=(pin,), prefix="/opt/cuda/toolkit", left_out=shared
+        )
 
     def library(pin: Pin) -> str:
         return next((n for n in _OWN_LAYER if sonames.is_wheel_of(pin.name, n)), "cuda")

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from imgbuild import frameworks
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.lock.lockfile import UNKNOWN_VERSION, Lock, Pin, SourcePin, running_nvcc
@@ -29,6 +31,7 @@ class Step:
     installs: bool = False  # whether it needs uv or micromamba
     arguments: tuple[str, ...] = ()  # build arguments that it depends on
     secrets: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # those from an index that it builds
     title: str = ""  # for people, where its name would tell them little
 
     def __str__(self) -> str:
@@ -116,6 +119,7 @@ def sdists_step(places: Sequence[str], plan: ImagePlan) -> Step:
         name="sdists",
         about="Wheels for the packages that have none.",
         title="wheels for " + ", ".join(name.rpartition("-")[0] for name in last_names(places)),
+        packages=tuple(canonicalize_name(n.rpartition("-")[0]) for n in last_names(places)),
         command=("sdists", "".join(last_names(plan.compiler)), *last_names(places)),
         inputs=(*plan.compiler, *plan.sdist_settings, *places),
         installs=True,
@@ -268,6 +272,7 @@ class _Planner:
             name=f"source-{pin.name}",
             about=f"A wheel of {pin.name}, built with tools that do not stay.",
             title=pin.name,
+            packages=(pin.name,) if pin.kind == "index" else (),
             command=("source", pin.name, *last_names(inputs)),
             inputs=(
                 *inputs,

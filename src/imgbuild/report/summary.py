@@ -98,7 +98,8 @@ def changes(diff: Diff) -> list[str]:
         for c in (*diff.archs, *diff.packages)
     ]
     size = amount(diff.pull_bytes) + (" to pull" if diff.is_packed else " of new layers, unpacked")
-    return [*(lines or ["no package, verdict or driver differs"]), size]
+    held = (f"{each.warning.message}: {each.evidence}" for each in diff.held)
+    return [*(lines or ["no package, verdict or driver differs"]), *held, size]
 
 
 def usual_tag(result: CellResult) -> str:

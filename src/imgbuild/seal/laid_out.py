@@ -34,6 +34,7 @@ def seal(inputs: BuildInputs, lock: Lock, image: Description, audit: Audit) -> l
         base=inputs.base,
         launcher=launcher,
         files=files,
+        held=lock.held or (),
     )
     return layer.make(inputs, settings.finished(cell, image), audit, about)
 

@@ -16,7 +16,7 @@ from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
 from imgbuild.layers.stored import Blobs
 from imgbuild.manifest import Manifest
-from imgbuild.model import Platform, now
+from imgbuild.model import Held, Platform, now
 from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
 from imgbuild.reference import tables
@@ -71,6 +71,7 @@ class Contents:
     base: EngineImage | None
     launcher: dict[str, Any]
     files: Mapping[str, bytes]
+    held: tuple[Held, ...] = ()
 
 
 def _fingerprint(layers: Sequence[str], image: Description, labels: Mapping[str, str]) -> str:
@@ -125,6 +126,7 @@ def make(inputs: BuildInputs, image: Description, audit: Audit, about: Contents)
     }
     optional: dict[str, Any] = {
         "release": cell.release,
+        "held": about.held,
         "makes_no_claim": cell.targets.makes_no_claim,
     }
     sealed = Manifest(
@@ -145,7 +147,7 @@ def make(inputs: BuildInputs, image: Description, audit: Audit, about: Contents)
         stacks=assessment.stacks,
         archs=assessment.archs,
         later_archs=" ".join(f"{arch[3:]}:{verdict[0]}" for arch, verdict in later.items()),
-        findings=assessment.findings,
+        findings=(*assessment.findings, *(each.warning for each in about.held)),
         packages=assessment.packages,
         launcher=about.launcher,
         components=components,

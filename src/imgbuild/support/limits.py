@@ -1,48 +1,59 @@
-"""Deadlines, in seconds. IMGBUILD_<NAME>_TIMEOUT replaces one."""
+"""Deadlines, and the limits of searches. A variable replaces each."""
 
 import os
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
 from imgbuild.errors import BadInput
 
-Limit = Literal["CONNECT", "SILENCE", "BUILD", "TEST", "START", "SEARCH"]
-_DEFAULTS = {
-    "CONNECT": 10,
-    "SILENCE": 15 * 60,
-    "BUILD": 60 * 60,
-    "TEST": 10 * 60,
-    "START": 20,
-    "SEARCH": 3 * 60,
-}
+Limit = Literal["CONNECT", "SILENCE", "BUILD", "TEST", "START"]
+_DEFAULTS = {"CONNECT": 10, "SILENCE": 15 * 60, "BUILD": 60 * 60, "TEST": 10 * 60, "START": 20}
 
 
-def timeout(name: Limit, slowdown: int = 1) -> int:
-    """`slowdown` lengthens the default alone."""
-    variable = f"IMGBUILD_{name}_TIMEOUT"
-    value = os.environ.get(variable) or str(_DEFAULTS[name] * slowdown)
+def _number(variable: str, default: int, unit: str) -> int:
+    value = os.environ.get(variable) or str(default)
     if not re.fullmatch("[1-9][0-9]{0,5}", value):
-        raise BadInput(f"{variable}={value} is not a deadline", "Give a whole number of seconds.")
+        raise BadInput(f"{variable}={value} is not a limit", f"Give a whole number of {unit}.")
     return int(value)
 
 
-class Allowance:
-    """The time for one limit, which runs from the first time that it is asked about."""
+def timeout(name: Limit, slowdown: int = 1) -> int:
+    """Return a deadline in seconds. `slowdown` lengthens the default alone."""
+    return _number(f"IMGBUILD_{name}_TIMEOUT", _DEFAULTS[name] * slowdown, "seconds")
 
-    def __init__(self, name: Limit) -> None:
-        self.seconds, self.ran_out, self._end = timeout(name), False, 0.0
+
+def most_builds() -> int:
+    """Return how many builds a search for packages to hold back may take."""
+    return _number("IMGBUILD_HEAL_BUILDS", 60, "builds")
+
+
+class Allowance:
+    """How far a search for a release that fits may go in vain. What is cached counts too."""
+
+    def __init__(self, *, is_for_advice: bool = False) -> None:
+        releases, megabytes = (12, 2000) if is_for_advice else (40, 6000)
+        self.releases = _number("IMGBUILD_SEARCH_RELEASES", releases, "releases")
+        self.megabytes = _number("IMGBUILD_SEARCH_MEGABYTES", megabytes, "megabytes")
+        self._tried, self._bytes = 0, 0
+
+    def spend(self, size: int) -> None:
+        """Count one release, whose wheels have this many bytes."""
+        self._tried, self._bytes = self._tried + 1, self._bytes + size
 
     def renew(self) -> None:
-        self.ran_out, self._end = False, 0.0
+        self._tried, self._bytes = 0, 0
 
     def remains(self) -> bool:
-        self._end = self._end or time.monotonic() + self.seconds
-        self.ran_out = time.monotonic() > self._end
-        return not self.ran_out
+        return self._tried < self.releases and self._bytes < self.megabytes * 10**6
+
+    def __str__(self) -> str:
+        return (
+            f"{self.releases} releases or {self.megabytes} MB "
+            "(IMGBUILD_SEARCH_RELEASES, IMGBUILD_SEARCH_MEGABYTES)"
+        )
 
 
 @contextmanager

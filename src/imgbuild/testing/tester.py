@@ -1,7 +1,7 @@
 """Testing a sealed image: with no GPU request, then with one where the engine has GPUs."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -88,7 +88,7 @@ class Tester:
         with ThreadPoolExecutor(1) as pool:
             beside = pool.submit(lambda: [*self._programs_python(), *self._imports()])
             smoke = self._smoke("cpu") if self.python else []
-            users = list(self._own(network))
+            users = list(self._own(network, self.cell.config.tests))
             imports = beside.result()
         if self.other_python and all(test.status != "failed" for test in (*smoke, *imports)):
             failed_there = {
@@ -114,19 +114,35 @@ class Tester:
         ]
         if earlier:
             tests = [t for t in tests if t.device == "cpu" or t.status != "skipped"] + earlier
+        # The image is not at fault for a toolkit that fails, but its user should hear of that.
+        of_host = (replace(f, severity="warning") for f in explain_text(offer.refusal or ""))
+        return TestRun(
+            tests=tuple(tests),
+            findings=(*self._all_findings(tests, network), *of_host),
+            on_gpus=(before.on_gpus - ran) | self.really_tested,
+        )
+
+    def test_only(self, names: Collection[str], mode: Mode, network: str | None) -> TestRun:
+        """Run the tests with these names, and those that share a container with them."""
+        scripts = [each for each in self.cell.config.tests if each in names]
+        imports = {name for name in names if name.startswith("import")} - {*scripts}
+        if set(names) - {*scripts, *imports, "start"}:
+            return self.test(mode, network, TestRun())
+        tests = [
+            *(self._imports() if imports else ()),
+            *(self._start() if "start" in names else ()),
+        ]
+        tests += self._own(network, scripts)
+        return TestRun(tests=tuple(tests), findings=self._all_findings(tests, network))
+
+    def _all_findings(self, tests: list[TestResult], network: str | None) -> tuple[Finding, ...]:
         failed = [test for test in tests if test.status == "failed" and test not in self.explained]
-        own = [
+        own = (
             replace(f, fix=f"{f.fix} {self._shell(test, network)}") if f.severity == "error" else f
             for test, f in self.explained.items()
             if f
-        ]
-        # The image is not at fault for a toolkit that fails, but its user should hear of that.
-        own += (replace(f, severity="warning") for f in explain_text(offer.refusal or ""))
-        return TestRun(
-            tests=tuple(tests),
-            findings=(*self._findings(failed, network), *own),
-            on_gpus=(before.on_gpus - ran) | self.really_tested,
         )
+        return (*self._findings(failed, network), *own)
 
     def _run(self, command: list[str], shown: str = "", **options: Any) -> Outcome:
         if self.cell.is_as_written:
@@ -225,8 +241,8 @@ class Tester:
         self.explained[test] = finding
         return [test]
 
-    def _own(self, network: str | None) -> Iterator[TestResult]:
-        for script in self.cell.config.tests:
+    def _own(self, network: str | None, scripts: Sequence[str]) -> Iterator[TestResult]:
+        for script in scripts:
             command = ["/bin/sh", "-ec", script]
             outcome = self._run(command, env={"IMGBUILD_DEVICE": "auto"}, network=network)
             if outcome.status == 0:

@@ -8,7 +8,7 @@ from imgbuild import frameworks
 from imgbuild.model import Artifact, Assessment, Basis, Finding, LeaveOut, Severity
 from imgbuild.reference import facts, sonames
 from imgbuild.support.text import listing
-from imgbuild.verdict import needs, parts, problems, required, together
+from imgbuild.verdict import floors, needs, parts, problems, required, together
 from imgbuild.verdict.needs import Surroundings
 from imgbuild.verdict.parts import Parts
 from imgbuild.verdict.per_gpu import Demands, no_gpus
@@ -39,6 +39,7 @@ def judge(
             severity: Severity = "error" if each.required or entry.name in relied_on else "warning"
             numpy = around.versions(entry).get("numpy")
             each.findings = [*_loading(each, around), *together.old_numpy(entry, numpy, severity)]
+            each.findings += floors.findings(entry, around.versions(entry), severity)
         every.append(each)
     findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
     findings += together.overwrites([*ours, *others], demands)

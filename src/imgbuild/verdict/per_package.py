@@ -8,7 +8,7 @@ from imgbuild.reference import facts, tables
 from imgbuild.reference.cards import label
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict import code as codes
-from imgbuild.verdict import glibc, needs, parts, problems, required, together, wants
+from imgbuild.verdict import floors, glibc, needs, parts, problems, required, together, wants
 from imgbuild.verdict.needs import Needs, Surroundings
 from imgbuild.verdict.per_gpu import Code, Demands, unknown, worst
 
@@ -52,7 +52,8 @@ def judge(
     rest = [
         _read(entry, around, demands, cuda, implied=entry.name in implied)
         for entry in others
-        if entry.libraries and not (entry.name in bundled and codes.is_bindings(entry))
+        if entry.libraries or any(floors.unmet(entry, around.versions(entry)))
+        if not (entry.name in bundled and codes.is_bindings(entry))
     ]
     gpu = [each for each in rest if each.code]
     if not frameworks and not any(each.required for each in gpu):
@@ -92,8 +93,8 @@ def judge(
     overall = worst(
         [package.archs for package in listed if package.required] or [unknown(archs, basis)]
     )
-    floors = (overall[arch].min_driver or "0" for arch in demands.archs)
-    driver = max(demands.driver or "0", min(floors, key=numbers, default="0"), key=numbers)
+    drivers = (overall[arch].min_driver or "0" for arch in demands.archs)
+    driver = max(demands.driver or "0", min(drivers, key=numbers, default="0"), key=numbers)
     for each in rest:
         too_new = problems.driver_too_new(each.entry, driver, _severity(each.required))
         findings += (replace(finding, package=each.entry.name) for finding in too_new)
@@ -173,7 +174,7 @@ def _beside(
     demands: Demands,
     is_relied_on: bool,
 ) -> Iterator[Finding]:
-    """What the other packages do to this one. It `is_relied_on` if a required one depends on it."""
+    """Yield the faults that other packages cause in this one, which a required one may rely on."""
     entry = each.entry
     if not around.installed or entry.name in demands.optional:
         return
@@ -184,6 +185,9 @@ def _beside(
     if not each.bundled:
         numpy = around.versions(entry).get("numpy")
         yield from together.old_numpy(entry, numpy, _severity(each.required or is_relied_on))
+        yield from floors.findings(
+            entry, around.versions(entry), _severity(each.required or is_relied_on)
+        )
     if not each.needs.symbols:
         torch = around.versions(entry).get("torch")
         yield from together.other_torch(entry, torch, _severity(each.required))

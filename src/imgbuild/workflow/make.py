@@ -33,6 +33,7 @@ from imgbuild.render.dockerfile import RELEASE_ARGUMENT
 from imgbuild.render.plan import from_torch_index
 from imgbuild.seal import laid_out
 from imgbuild.support.cache import Lease
+from imgbuild.testing import early
 from imgbuild.verdict.installed.assess import Audit
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.results import Refused, result
@@ -76,7 +77,8 @@ class LaidOut(Making):
         with Lease() as lease, watched(engine, workspace, cell, log, progress) as listen:
             cache = LayerCache(lease, self.compression)
             runner = StepRunner(self.backend, job, cache.blobs, listen, workspace.key)
-            assembly = Assembly(runner, self._writer(cache), partial(progress, cell.key))
+            say, check = partial(progress, cell.key), partial(self._import_early, runner)
+            assembly = Assembly(runner, self._writer(cache), say, check)
             with self._unsealed(assembly) as made:
                 progress(cell.key, "auditing")
                 if own := self.context.own:
@@ -114,6 +116,14 @@ class LaidOut(Making):
             network=self.network,
             use_cache=self.use_cache,
         )
+
+    def _import_early(self, runner: StepRunner, image: EngineImage) -> None:
+        cell, launcher = self.inputs.cell, self.context.plan.finish[0]
+        if names := early.named_wheels(cell, self.context.lock):
+            with runner.side(self.containers.engine, image, [launcher], {}) as linked:
+                findings = early.missing_libraries(self.containers, cell, linked.id, names)
+            if findings:
+                raise Refused(result(cell, findings=findings))
 
     def _writer(self, cache: LayerCache) -> Writer:
         finder = self.preparer.finder(self.inputs.cell, self.inputs.override)

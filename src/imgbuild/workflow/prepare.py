@@ -9,7 +9,8 @@ from imgbuild.choose.finder import Finder
 from imgbuild.errors import CellFailed
 from imgbuild.lock import lockfile
 from imgbuild.lock.locker import Locker
-from imgbuild.lock.lockfile import Lock, SourcePin
+from imgbuild.lock.lockfile import Lock, LockResult, SourcePin
+from imgbuild.lock.preferences import preferring, still_held
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Requirements
 from imgbuild.reference.pythons import manylinux_of
@@ -45,6 +46,7 @@ class Preparer:
             resolved=found.version,
             changes=found.notes,
             findings=remarks(cell, own),
+            held=(found.lock and found.lock.held) or (),
         )
 
     def lock(self, cell: Cell, *, upgrade: bool) -> CellResult:
@@ -92,21 +94,45 @@ class Preparer:
         old = self._current_lock(cell) if frozen else self._read_lock(cell)
         self._copied(cell)  # so that a secret among the files is refused before any download
         self._own(cell)
-        wanted = replace(cell.requirements, base=base or cell.requirements.base)
-        kept = None if upgrade else old
-        found = self._locker.lock(
-            wanted, cell.targets, kept, self.finder(cell, base), frozen=frozen
-        )
-        if not (lock := found.lock):
-            raise Refused(result(cell, assessment=found.assessment, resolved=found.version))
-        return lock, result(
+        is_same_row = bool(old and is_current(old, cell.requirements, cell.targets))
+        if upgrade:
+            found = self._upgraded(cell, old if is_same_row else None, base)
+        elif old and old.held and not is_same_row:  # what was held is tried again
+            found = self.solve(cell, preferring(old, {}, [each.name for each in old.held]), base)
+        else:
+            found = self.solve(cell, old or self.workspace.resolution(cell), base, frozen=frozen)
+        assert found.lock
+        return found.lock, result(
             cell,
-            note="unchanged" if lock == old else "locked",
-            assessment=found.assessment.with_python(lock.versions()["python"]),
-            resolved=lock.resolved,
-            changes=() if lock == old else [*found.notes, *lockfile.changes(old, lock)],
+            note="unchanged" if found.lock == old else "locked",
+            assessment=found.assessment.with_python(found.lock.versions()["python"]),
+            resolved=found.lock.resolved,
+            changes=() if found.lock == old else [*found.notes, *lockfile.changes(old, found.lock)],
             findings=remarks(cell),
+            held=found.lock.held or (),
         )
+
+    def solve(
+        self, cell: Cell, previous: Lock | None, base: str | None, *, frozen: bool = False
+    ) -> LockResult:
+        """Lock a cell, moving as few of the `previous` pins as it can. A refusal is raised."""
+        wanted, finder = (
+            replace(cell.requirements, base=base or cell.requirements.base),
+            self.finder(cell, base),
+        )
+        found = self._locker.lock(wanted, cell.targets, previous, finder, frozen=frozen)
+        if not found.lock:
+            raise Refused(result(cell, assessment=found.assessment, resolved=found.version))
+        return found
+
+    def _upgraded(self, cell: Cell, old: Lock | None, base: str | None) -> LockResult:
+        """Lock the newest of everything, but for what is held and has no newer release."""
+        newest = self.solve(cell, None, base)
+        if not (old and newest.lock and (pins := still_held(old, newest.lock))):
+            return newest
+        found, names = self.solve(cell, preferring(newest.lock, pins), base), {k.name for k in pins}
+        held = tuple(each for each in old.held or () if each.name in names)
+        return replace(found, lock=found.lock and found.lock.model_copy(update={"held": held}))
 
     def context(self, cell: Cell, lock: Lock | None = None) -> Context:
         """Render a cell in memory, from this lock or else from the one on disk."""

@@ -15,6 +15,7 @@ from imgbuild.model import (
     Cell,
     CellResult,
     Finding,
+    Held,
     ImageRef,
     Split,
     Status,
@@ -84,10 +85,12 @@ def result(
     resolved: str | None = None,
     changes: Sequence[str] = (),
     findings: Sequence[Finding] = (),
+    held: Sequence[Held] = (),
 ) -> CellResult:
     """Make a cell's result. Without a `status`, it has passed unless a finding is an error."""
     wanted, assessment = cell.requirements, assessment or Assessment()
-    found = tuple(dict.fromkeys(_named(cell, f) for f in (*findings, *assessment.findings)))
+    every = (*findings, *assessment.findings, *(each.warning for each in held))
+    found = tuple(dict.fromkeys(_named(cell, finding) for finding in every))
     release = cell.release or NO_RELEASE
     return CellResult(
         id=cell.id,
@@ -102,6 +105,7 @@ def result(
         stacks=assessment.stacks,
         archs=assessment.archs,
         findings=found,
+        held=tuple(held),
         changes=tuple(changes),
         row=row_key(cell),
         platform=cell.platform,
@@ -131,7 +135,8 @@ def of_image(
         sizes=sealed.sizes,
     )
     found = result(cell, assessment=assessment, resolved=sealed.version)
-    return replace(found, framework=sealed.framework, image=image, tests=tested.tests, built=built)
+    found = replace(found, framework=sealed.framework, held=sealed.held)
+    return replace(found, image=image, tests=tested.tests, built=built)
 
 
 def stale(record: CellResult, why: str) -> CellResult:

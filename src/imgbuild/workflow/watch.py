@@ -8,7 +8,7 @@ from imgbuild.build.events import BuildError, Created, Listener, Output, StepSta
 from imgbuild.diagnose.for_dockerfile import reworded
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.client import Engine
-from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.errors import Unavailable
 from imgbuild.fetch.download import INDEX_FIX
 from imgbuild.model import Cell, Finding
 from imgbuild.workflow.results import Refused, result
@@ -55,10 +55,16 @@ def _failure(cell: Cell, error: BuildError) -> Exception:
     said = [line.strip() for line in error.tail if line.strip() and not line.startswith("step: ")]
     place = f"The whole log is .imgbuild/logs/{cell.key}.log."
     place += f" For a shell just before that step, run: {error.shell}" if error.shell else ""
+    built = error.step.packages if error.step else ()
+    text = re.sub(
+        r"[_.]", "-", " ".join(line for line in said if "Failed to build" in line).lower()
+    )
+    package = next((name for name in built if f"{name}-" in text), next(iter(built), None))
     for line in (line for line in said if line.startswith("imgbuild-fails: ")):
         cause, message, fix = line.removeprefix("imgbuild-fails: ").split(" | ", 2)
         why = (each.partition(" ")[2] for each in said if each.startswith("imgbuild-why: "))
-        return CellFailed(cause, message, f"{fix} {place}", tuple(why))
+        finding = Finding(cause, "error", message, f"{fix} {place}", tuple(why), package=package)
+        return Refused(result(cell, findings=(finding,)))
     is_users = error.step and error.step.command[0] == "run"
     trouble = [line for line in said if _INDEX_TROUBLE.search(line)]
     if trouble and not is_users and not any("Failed to build" in line for line in said):
@@ -68,6 +74,8 @@ def _failure(cell: Cell, error: BuildError) -> Exception:
         )
     step = f"the step `{error.step}` failed" if error.step else error.message
     evidence, fix = tuple(dict.fromkeys([step, *said[-6:]])), f"Correct that step. {place}"
-    finding = Finding("build-failed", "error", f"{cell.id} did not build", fix, evidence)
+    finding = Finding(
+        "build-failed", "error", f"{cell.id} did not build", fix, evidence, package=package
+    )
     explained = [reworded(cell, f) for f in explain_text("\n".join(said)) if f.severity == "error"]
     return Refused(result(cell, findings=(finding, *explained)))

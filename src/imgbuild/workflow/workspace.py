@@ -4,19 +4,24 @@ import hashlib
 import json
 import os
 import socket
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from imgbuild.errors import BadInput, Unavailable
+from imgbuild.lock import lockfile
+from imgbuild.lock.lockfile import Lock
+from imgbuild.lock.row_hash import is_current
 from imgbuild.model import AMD64, Cell, CellResult
 from imgbuild.support import files, verbose
 from imgbuild.support.text import clean
 from imgbuild.workflow import outputs
 
 RECORD_SCHEMA = 1
+_RESOLUTION_SECONDS = 3600
 
 
 def read_record(path: Path) -> CellResult:
@@ -96,6 +101,22 @@ class Workspace:
     def latest(self, cell: Cell) -> CellResult | None:
         path = self.state / "cells" / f"{cell.key}.json"
         return read_record(path) if path.exists() else None
+
+    def keep_resolution(self, cell: Cell, lock: Lock | None) -> None:
+        """Keep the lock of a first build that has failed for the next try, or with None drop it."""
+        path = self.state / "resolved" / cell.key / lockfile.FILE
+        files.write(path, lock.text()) if lock else path.unlink(missing_ok=True)
+
+    def resolution(self, cell: Cell) -> Lock | None:
+        """Return what `keep_resolution` has kept, unless a mended release may have come since."""
+        folder = self.state / "resolved" / cell.key
+        with suppress(FileNotFoundError, BadInput):
+            if time.time() - (folder / lockfile.FILE).stat().st_mtime < _RESOLUTION_SECONDS:
+                found = lockfile.read(folder)
+                return (
+                    found if found and is_current(found, cell.requirements, cell.targets) else None
+                )
+        return None
 
     def _noted(self) -> set[str]:
         return set(files.cached(self.state / "outputs.json", json.loads) or ())

@@ -65,6 +65,8 @@
     - flash ?attention.{0,30}(only supports|requires) .{0,30}(ampere|hopper|sm ?\d|compute capability)
     - expected is_sm\d+x? (\|\| is_sm\d+x? )*to be true
     - flashinfer requires (gpus with )?sm\d+
+    - 'compute capability \d+\.\d\)? or (newer|higher|later|above) (architecture )?is required'
+    - 'cuda error \(.{0,200}/hopper/[a-z_]+\.h:\d+\): invalid argument'
     - triton only supports devices of cuda capability
     - no compiled cutlass_[a-z0-9_]+ for (a compute capability|cuda device capability)
     - has no device code compatible with cuda arch

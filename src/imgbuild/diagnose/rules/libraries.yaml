@@ -148,6 +148,18 @@
   message: TorchCodec did not load, most often for want of FFmpeg's libraries
   fix: "Add `apt: [ffmpeg]` to the row. If they are there, leave torchcodec unpinned and lock again."
 
+# The loader's line alone, as people paste it. Frameworks print it too, for what they can do without.
+- id: bare-library
+  cause: system-library-missing
+  weight: 15
+  apt: true
+  unless: [no-driver, system-library, torchcodec, amd]
+  match:
+    - '((?P<but>(dlerror:|warning.{0,120}|(failed to|could not) load.{0,120})lib|lib(cu|nv|nccl|npp|torch|c10|tensorflow|python|mkl|bitsandbytes))[a-z0-9_+.-]{0,50}|(?P<library>lib[a-z0-9_+.-]{1,40}\.so[.0-9]{0,12})): cannot open shared object file'
+  message: a library of the system is missing
+  detail: the system's {library} is missing
+  fix: Add the Debian package that has it to `apt`.
+
 - id: system-library
   cause: system-library-missing
   weight: 84

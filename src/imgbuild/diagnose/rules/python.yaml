@@ -102,11 +102,27 @@
     - requires flash-attention version .{1,40}but got
     - (mmcv|mmengine)==[0-9.a-z]+ is used but incompatible
     - 'could not load this library: .{1,200}(torchaudio|torchvision)'
+    - disabling (pytorch|tensorflow|jax) because .{1,40}is required but found
     - no module named (torch|flash_attn_2_cuda|vllm\._c)
   message: a package is missing, or does not fit the versions beside it
   fix: >-
     Add or pin the package that the line names under `packages`, and lock again. Leave a framework's
     extension unpinned, and the lock takes the release that was built for it.
+
+- id: no-home
+  cause: user-has-no-home
+  weight: 90
+  match:
+    - 'getpwuid\(\): uid not found'
+    - no username set in the environment
+    - 'cannot cache function .{1,80}no locator available'
+    - '(permission denied|read-only file system):? (/nonexistent|(/root|/home/[a-z0-9_.-]{1,40})?/\.(cache|triton|config|local|cupy|nv|keras))'
+    - permissionerror at /\.cache
+    - could not determine home directory
+  message: the container's user has no account, or no home that it can write to
+  fix: >-
+    Start it with `-e HOME=/tmp -e USER=app`, and on a read-only root with a writable /tmp. In an
+    image that imgbuild has sealed, Python does this by itself.
 
 - id: import
   cause: python-dependency
@@ -115,5 +131,6 @@
   match:
     - '(modulenotfounderror|importerror): (no module named|cannot import name)'
     - 'attributeerror: module [a-z_.0-9]{1,60} has no attribute'
+    - cannot import name [a-z_0-9]{1,60} from [a-z_]
   message: a package is missing, or is of another version than this code expects
   fix: Add or pin the package that the line names under `packages`, and lock again.

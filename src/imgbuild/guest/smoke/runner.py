@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import traceback
 from functools import partial
 from typing import Callable, Dict, List, Optional
@@ -65,10 +64,6 @@ def _attempt(test: Callable[[], Optional[str]]) -> Json:
 
 
 def main(as_json: bool, skip: List[str]) -> int:
-    if not os.access(os.environ.get("TMPDIR", "/tmp"), os.W_OK):
-        os.environ["TMPDIR"] = "/dev/shm"  # a read-only root
-    if not os.access(os.path.expanduser("~"), os.W_OK):
-        os.environ["HOME"] = tempfile.mkdtemp()  # packages keep their caches there
     report = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a framework prints stays out of the report
     known = launcher.facts()

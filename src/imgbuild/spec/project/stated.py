@@ -74,6 +74,7 @@ class Stated:
     env: dict[str, str] = field(default_factory=dict)
     conda: list[str] = field(default_factory=list)
     bounds: list[Bound] = field(default_factory=list)
+    origins: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     prereleases: bool = False
     needs_torch_index: bool = False
@@ -102,6 +103,7 @@ class Stated:
             bounds=tuple(dict.fromkeys(self.bounds)),
             notes=tuple(dict.fromkeys(self.notes)),
             stale_lock=self.stale_lock,
+            origins=tuple(self.origins.items()),
         )
 
     def note(self, text: str) -> None:
@@ -142,6 +144,8 @@ class Stated:
         if all(applies) and self.is_framework(name):
             self.bound("framework", re.sub(r"\+[\w.]+", "", str(wanted.specifier)))
         (self.constraints if constrains else self.wanted).append(str(wanted))
+        if wanted.specifier and self.origin != _ROW:
+            self.origins[name] = self.origin
         if not constrains:
             (self.direct if direct else self.transitive).add(name)
         if hashes:

@@ -1,0 +1,234 @@
+"""One cell's image from given files: it is made and tested, and tagged if it passes."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from imgbuild.build.backend import Backend
+from imgbuild.build.bases import Bases, check_runs
+from imgbuild.build.choice import Name
+from imgbuild.build.inputs import BuildInputs, debian_on_offer, inputs_of
+from imgbuild.engine.client import Engine, EngineImage
+from imgbuild.engine.containers import Containers
+from imgbuild.engine.gpus import gpu_offer
+from imgbuild.errors import Halt, Unavailable
+from imgbuild.manifest import Manifest
+from imgbuild.model import Cell, CellResult, Component, Compression, Finding, ImageRef, TestRun, now
+from imgbuild.release import tags
+from imgbuild.render import folder
+from imgbuild.render.context import Context, Files
+from imgbuild.seal.settings import as_shipped
+from imgbuild.support import cancel
+from imgbuild.testing.same import tests_agree
+from imgbuild.testing.tester import Mode, Tester, require_gpus
+from imgbuild.workflow.as_written import AsWritten
+from imgbuild.workflow.make import LaidOut, Making, untested_name
+from imgbuild.workflow.prepare import Preparer
+from imgbuild.workflow.pushed import as_pushed
+from imgbuild.workflow.results import of_image, remarks
+from imgbuild.workflow.schedule import committing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    base: str | None = None
+    network: str | None = None
+    builder: Name = "auto"
+    device: Mode = "auto"
+    locked: bool = False
+    upgrade: bool = False
+    use_cache: bool = True
+    pull: bool = False
+    skip_published: bool = False
+    adopt: bool = False  # take the image that `docker buildx bake` made, and build none
+
+
+class Attempts:
+    """The builds of one cell in one run. There are several if its lock is being healed."""
+
+    def __init__(
+        self,
+        cell: Cell,
+        options: Options,
+        preparer: Preparer,
+        bases: Bases,
+        backend: Callable[[Engine], Backend],
+        compression: Compression,
+    ) -> None:
+        self.options, self.preparer, self.bases, self.backend = options, preparer, bases, backend
+        self.cell, self.compression, self.workspace = cell, compression, preparer.workspace
+        self.say = partial(preparer.progress, cell.key)
+        self._made: dict[str, tuple[EngineImage, Manifest]] = {}  # by their recipes
+        self._offered: list[Component] | None = None
+        self._outage: Unavailable | None = None
+        self._log_mode = "w"
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine()
+
+    @cached_property
+    def containers(self) -> Containers:
+        return Containers(self.engine, self.workspace.key, self.cell.platform)
+
+    def whole(self, cell: Cell, files: Files, before: Callable[[], object] = tuple) -> CellResult:
+        """Build, test and tag, unless the image is published or up to date.
+
+        `before` is called once it is known that the image is not published.
+        """
+        inputs = self._inputs(cell, files)
+        if self.options.skip_published and (published := self._published(inputs)):
+            with committing:
+                self._write_lock(files)
+            return self._with_warnings(inputs, published)
+        before()
+        self._check_host(inputs)
+        last, offered = self._last_passed(), self._offered
+        has_todays_debs = not offered or (last and last.built.inputs == inputs.full_hash(offered))
+        if last and last.built.recipe == inputs.recipe and has_todays_debs:
+            found = replace(last.in_registry(diff=None), note="up to date", changes=())
+        else:
+            found = self._tested(inputs, files, None, last)
+        if found.status != "passed":
+            return found
+        return self._with_warnings(inputs, self._commit(files, found))
+
+    def trial(self, cell: Cell, files: Files, tests: Collection[str]) -> CellResult:
+        """Build, and run only these tests. Nothing is tagged or written."""
+        return self._tested(self._inputs(cell, files), files, tests, None)
+
+    def remove_trials(self) -> None:
+        """Remove the images that trials have made, but for the first, which the failure names."""
+        for image, _ in list(self._made.values())[1:]:
+            found = self.engine.image(image.id, self.cell.platform)
+            if found and all(tag.startswith("imgbuild.invalid/") for tag in found.tags):
+                with suppress(Unavailable):
+                    self.engine.remove(image.id)
+
+    def _inputs(self, cell: Cell, files: Files) -> BuildInputs:
+        inputs = inputs_of(self.bases, self.engine, cell, files, self.options.base)
+        if self._offered is None and not (inputs.is_fully_locked or self.options.adopt):
+            self.say("asking apt for today's versions")
+            try:
+                self._offered = debian_on_offer(self.containers, inputs, self._network)
+            except Unavailable as error:
+                if self.options.skip_published or isinstance(error, Halt):
+                    raise
+                self._offered, self._outage = [], error
+        return inputs
+
+    @property
+    def _network(self) -> str | None:
+        return self.engine.network(self.options.network)
+
+    def _published(self, inputs: BuildInputs) -> CellResult | None:
+        cell, base = inputs.cell, inputs.override
+        history = tags.history(tags.registry_of(cell), cell.key)
+        for dated in history.dated(inputs.full_hash(self._offered or ())):
+            return as_pushed(cell, inputs.recipe, history, dated, base, "already published")
+        return None
+
+    def _check_host(self, inputs: BuildInputs) -> None:
+        """Refuse an engine that cannot run the tests before the build, and not after it."""
+        for base in [inputs.base] if inputs.base else list(inputs.others.values())[:1]:
+            if not inputs.base and base.platform == self.cell.platform:
+                check_runs(self.containers, base)
+            if self.options.device == "gpu" and self.cell.targets.archs:
+                require_gpus(gpu_offer(self.containers, base.id), "gpu")
+
+    def _last_passed(self) -> CellResult | None:
+        """Return the tagged image's record, if it has passed every test that it can take."""
+        tagged = self.engine.image(self.cell.tag, self.cell.platform)
+        record = tagged and self.workspace.record(tagged.id)
+        if not (self.options.use_cache and record and record.status == "passed"):
+            return None
+        on_gpu = any(test.device == "gpu" and test.status == "passed" for test in record.tests)
+        wanted = self.options.device != "cpu" and not on_gpu and record.targets
+        return (
+            None if wanted and gpu_offer(self.containers, str(record.image.id)).request else record
+        )
+
+    def _tested(
+        self,
+        inputs: BuildInputs,
+        files: Files,
+        only: Collection[str] | None,
+        last: CellResult | None,
+    ) -> CellResult:
+        cell, mode, note = inputs.cell, self.options.device, "built"
+        with self.workspace.log(cell, self._log_mode) as log:
+            self._log_mode = "a"
+            if inputs.recipe not in self._made:
+                self._made[inputs.recipe] = self._maker(inputs, files).make(log)
+            image, sealed = self._made[inputs.recipe]
+            tester = Tester(self.containers, as_shipped(cell, image), image.id, sealed, log)
+            passed = last and self.engine.image(str(last.image.id), cell.platform)
+            if last and passed and tests_agree(cell, passed, image, sealed):
+                tested = replace(last.test_run, findings=last.findings)
+                note = "built; only its release is new, so its tests stand"
+            elif only is not None:
+                tested = tester.test_only(only, mode, self._network)
+            else:
+                self.say("testing")
+                tested = tester.test(mode, self._network, TestRun())
+        named = ImageRef(id=image.id, size=self.engine.unpacked_size(image))
+        found = of_image(cell, sealed, named, inputs.override, tested)
+        findings = tuple(dict.fromkeys((*remarks(cell, files.own), *found.findings)))
+        return replace(
+            found, note=note if found.status == "passed" else "not tagged", findings=findings
+        )
+
+    def _maker(self, inputs: BuildInputs, files: Files) -> Making:
+        kind: Callable[..., Making] = partial(AsWritten, files=files)
+        if isinstance(files, Context):
+            kind = partial(
+                LaidOut, context=files, offered=self._offered or [], adopt=self.options.adopt
+            )
+        return kind(
+            preparer=self.preparer,
+            backend=self.backend(self.engine),
+            containers=self.containers,
+            inputs=inputs,
+            compression=self.compression,
+            network=self._network,
+            use_cache=self.options.use_cache or bool(self._made),  # trials share the first's work
+        )
+
+    def _commit(self, files: Files, found: CellResult) -> CellResult:
+        """Write the lock and the Dockerfile of an image that has passed, and tag it."""
+        cell, ours = self.cell, [self.cell.key]
+        if not cell.is_part or cell.platform == self.engine.platform:
+            ours += [cell.id, *cell.own_tags(str(found.resolved)).values()]
+        names = tuple(dict.fromkeys([*(f"{cell.repository}:{t}" for t in ours), *found.image.tags]))
+        found = replace(found, image=replace(found.image, tags=names), finished=now())
+        with committing:
+            cancel.checkpoint()
+            self.workspace.save(found)
+            self._write_lock(files)
+            for tag in dict.fromkeys(ours):
+                self.engine.tag(str(found.image.id), cell.repository, tag)
+        self.engine.remove(untested_name(self.workspace, cell))
+        return found
+
+    def _write_lock(self, files: Files) -> None:
+        if isinstance(files, Context):
+            place = self.workspace.folder(self.cell)
+            folder.write(files, place, whole=folder.is_rendered(place), exact=False)
+
+    def _with_warnings(self, inputs: BuildInputs, found: CellResult) -> CellResult:
+        """Add a warning for each source of updates that could not be asked."""
+        fix = "Log in to its registry, or check the network. A base that you built needs nothing."
+        names = self.bases.unchecked & {
+            *([inputs.base_name] if inputs.base else []),
+            *inputs.others,
+        }
+        unasked = [
+            (f"{name} could not be checked for a newer image", fix) for name in sorted(names)
+        ]
+        unasked += [(self._outage.message, self._outage.fix)] if self._outage else []
+        warnings = (
+            Finding("lock-stale", "warning", f"{message}, so the image may lack updates", fix)
+            for message, fix in unasked
+        )
+        return replace(found, findings=(*found.findings, *warnings))

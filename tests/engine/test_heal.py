@@ -1,0 +1,104 @@
+"""A lock that heals, on tiny real images."""
+
+import json
+
+import pytest
+
+from support import binaries
+from support.cli import causes, imgbuild
+from support.containers import output
+from support.servers import Index
+
+NAMES = [f"part{number}" for number in range(40)]
+
+
+def held(cell):
+    return {each["name"]: (each["version"], each["refused"]) for each in cell["held"]}
+
+
+def release(folder, name, version, code="", requires=()):
+    binaries.wheel(folder, name, str(version), {f"{name}.py": code}, requires)
+
+
+def test_four_nights(publisher, tmp_path):
+    project = publisher
+    for name in NAMES:
+        release(tmp_path, name, 1, "works = True")
+    release(tmp_path, "app", 1, "import part7", NAMES)
+    with Index(tmp_path) as index:
+        test = "python -c \"assert __import__('part' + '30').works\""
+        project.rows({"packages": ["app"], "index": index.url, "tests": [test]})
+        first = project.run("build", "--upgrade").cell["image"]["id"]
+        project.run("publish")
+        for name in NAMES:
+            code = {"part7": "from os import gone", "part30": "works = False"}
+            release(tmp_path, name, 2, code.get(name, "works = True"))
+
+        cell = project.run("build", "--upgrade", "--skip-published").cell
+        assert held(cell) == {"part30": ("1", "2"), "part7": ("1", "2")}
+        assert sorted(project.locked()[name] for name in NAMES) == ["1"] * 2 + ["2"] * 38
+        assert (
+            causes(cell, "warning") == ["package-held"] * 2
+            and "gone" in cell["held"][1]["evidence"]
+        )
+        assert "part0 1 -> 2" in cell["changes"] and "part7 1 -> 2" not in cell["changes"]
+        assert "part7 is held at 1" in imgbuild("diff", first, cell["image"]["id"]).out
+        assert len(project.run("publish").cell["diff"]["held"]) == 2
+        project.run("report")
+        assert "part7 is held" in (project.folder / ".imgbuild/report/summary.md").read_text()
+
+        done = project.run("build", "--upgrade", "--skip-published")
+        assert done.cell["note"] == "already published" and "trying" not in done.err
+        assert len(held(done.cell)) == len(held(project.run("lock", "--upgrade").cell)) == 2
+
+        release(tmp_path, "part7", 3)
+        done = project.run("build", "--upgrade")
+        assert held(done.cell) == {"part30": ("1", "2")} and "trying" not in done.err
+        index.fault = "down"
+        before = project.rendered()
+        project.run("build", "--upgrade", env={"UV_HTTP_RETRIES": "0"}, expect=3)
+        assert project.rendered() == before
+
+
+def test_an_index_with_no_dates_is_stepped_back_and_a_pin_is_never_moved(project, tmp_path):
+    for version in range(1, 8):
+        release(tmp_path, "core", version, "quote = 1" if version <= 4 else "")
+    release(tmp_path, "web", 1, "from core import quote", ["core"])
+    with Index(tmp_path) as index:
+        project.write({"requirements.txt": "web==1\ncore==7"}).defaults |= {"index": index.url}
+        cell = project.rows({"requirements": ["requirements.txt"]}).run("build", expect=1).cell
+        assert "Write `core==4` in requirements.txt" in cell["findings"][0]["fix"]
+        assert not project.rendered()
+        project.rows({"packages": ["web==1"]}).run("lock")
+        assert "trying" not in project.run("build", "--locked", expect=1).err
+        assert held(project.run("build").cell) == {"core": ("4", "7")}
+    (path,) = project.folder.glob("images/*/lock.json")
+    assert json.loads(path.read_text())["held"][0]["name"] == "core"
+
+
+@pytest.mark.long
+def test_flask_2_0_gets_the_newest_werkzeug_that_it_imports_with(project):
+    cell = project.rows({"packages": ["flask==2.0.3"]}).run("build").cell
+    assert [(each["name"], each["version"]) for each in cell["held"]] == [("werkzeug", "2.3.8")]
+
+
+def test_a_missing_library_is_found_before_anything_is_compiled(project, tmp_path):
+    release(tmp_path, "sound", 1, "raise OSError('PortAudio library not found')")
+    binaries.package_folder(project.folder / "own", "own")
+    with Index(tmp_path) as index:
+        row = {"packages": ["sound", "./own"], "index": index.url}
+        done = project.rows(row).run("build", expect=1)
+    assert "system-library-missing" in causes(done.cell) and "building: own" not in done.err
+    assert "] locking" not in project.run("build", expect=1).err
+
+
+@pytest.mark.parametrize(
+    "options", [{"user": "1042"}, {"user": "1042", "read_only": True}, {"read_only": True}]
+)
+def test_any_user_has_a_name_and_a_place_for_caches(client, tiny_tag, options):
+    script = """import getpass, os, tempfile
+getpass.getuser(), tempfile.mkdtemp()
+os.makedirs(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+os.makedirs(os.environ["NUMBA_CACHE_DIR"])
+print("fine")"""
+    assert output(client, tiny_tag, ["python", "-c", script], **options) == "fine\n"
