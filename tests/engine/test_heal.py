@@ -9,8 +9,6 @@ from support.cli import causes, imgbuild
 from support.containers import output
 from support.servers import Index
 
-NAMES = [f"part{number}" for number in range(40)]
-
 
 def held(cell):
     return {each["name"]: (each["version"], each["refused"]) for each in cell["held"]}
@@ -20,40 +18,41 @@ def release(folder, name, version, code="", requires=()):
     binaries.wheel(folder, name, str(version), {f"{name}.py": code}, requires)
 
 
-def test_four_nights(publisher, tmp_path):
-    project = publisher
-    for name in NAMES:
+@pytest.mark.parametrize("count", [4, pytest.param(40, marks=pytest.mark.long)])
+def test_four_nights(publisher, tmp_path, count):
+    project, names = publisher, [f"part{number}" for number in range(count)]
+    for name in names:
         release(tmp_path, name, 1, "works = True")
-    release(tmp_path, "app", 1, "import part7", NAMES)
+    release(tmp_path, "app", 1, "import part3", names)
     with Index(tmp_path) as index:
-        test = "python -c \"assert __import__('part' + '30').works\""
+        test = "python -c \"assert __import__('part' + '1').works\""
         project.rows({"packages": ["app"], "index": index.url, "tests": [test]})
         first = project.run("build", "--upgrade").cell["image"]["id"]
         project.run("publish")
-        for name in NAMES:
-            code = {"part7": "from os import gone", "part30": "works = False"}
+        for name in names:
+            code = {"part3": "from os import gone", "part1": "works = False"}
             release(tmp_path, name, 2, code.get(name, "works = True"))
 
         cell = project.run("build", "--upgrade", "--skip-published").cell
-        assert held(cell) == {"part30": ("1", "2"), "part7": ("1", "2")}
-        assert sorted(project.locked()[name] for name in NAMES) == ["1"] * 2 + ["2"] * 38
+        assert held(cell) == {"part1": ("1", "2"), "part3": ("1", "2")}
+        assert sorted(project.locked()[name] for name in names) == ["1"] * 2 + ["2"] * (count - 2)
         assert (
             causes(cell, "warning") == ["package-held"] * 2
             and "gone" in cell["held"][1]["evidence"]
         )
-        assert "part0 1 -> 2" in cell["changes"] and "part7 1 -> 2" not in cell["changes"]
-        assert "part7 is held at 1" in imgbuild("diff", first, cell["image"]["id"]).out
+        assert "part0 1 -> 2" in cell["changes"] and "part3 1 -> 2" not in cell["changes"]
+        assert "part3 is held at 1" in imgbuild("diff", first, cell["image"]["id"]).out
         assert len(project.run("publish").cell["diff"]["held"]) == 2
         project.run("report")
-        assert "part7 is held" in (project.folder / ".imgbuild/report/summary.md").read_text()
+        assert "part3 is held" in (project.folder / ".imgbuild/report/summary.md").read_text()
 
         done = project.run("build", "--upgrade", "--skip-published")
         assert done.cell["note"] == "already published" and "trying" not in done.err
         assert len(held(done.cell)) == len(held(project.run("lock", "--upgrade").cell)) == 2
 
-        release(tmp_path, "part7", 3)
+        release(tmp_path, "part3", 3)
         done = project.run("build", "--upgrade")
-        assert held(done.cell) == {"part30": ("1", "2")} and "trying" not in done.err
+        assert held(done.cell) == {"part1": ("1", "2")} and "trying" not in done.err
         index.fault = "down"
         before = project.rendered()
         project.run("build", "--upgrade", env={"UV_HTTP_RETRIES": "0"}, expect=3)

@@ -117,6 +117,7 @@ class Fitter:
     def _or_compile(self, name: str, best: Attempt) -> str:
         version = next(pin.version for pin in best.pins if pin.name == name)
         can_mend = all(f.cause != "driver-too-old" for f in best.faults(name))
+        can_mend &= any(entry.libraries for entry in best.around.entries if entry.name == name)
         has_nvcc = numbers(self.cuda) >= (12,) or self.targets.cpu
         if can_mend and has_nvcc and pypi.sdist(name, version, self.finder.indexes(name)):
             return f" Or compile {version} for this row from its sdist: `from_source: [{name}]`."

@@ -11,7 +11,9 @@ from imgbuild.reference.cards import label
 from imgbuild.support.text import listing
 
 _NAME = r"[A-Za-z0-9][\w.-]*"
-_NOT_BUILT = re.compile(rf"Failed to (?:download and )?build `({_NAME})?(?:==([^`]+)|[^`]*)`")
+_NOT_BUILT = re.compile(
+    rf"Failed to (?:download and )?build `({_NAME})?(?:==([^`]+)|[^`]*)`|build backend returned an"
+)
 _NO_WHEEL = re.compile(rf"({_NAME})(?:\S*) (?:has|have) no wheels with a matching platform tag")
 _OF_CUDA = re.compile(
     rf"({_NAME})\S* depends? on (nvidia-[\w-]+)(?:\{{[^}}]*\}})?([<>=~][^ ]*[0-9*])"
@@ -25,7 +27,7 @@ def failed_sdist(said: str) -> tuple[str, str] | None:
 
 
 def refusal(said: str, wanted: Requirements, targets: Targets, python: str) -> CellFailed:
-    said = re.sub(r" hint: This usually indicates.*", "", said)
+    said = re.sub(r" hint: (This usually|This error likely|Build failures).*", "", said)
     evidence = (
         said if len(said) < 900 else f"{said[:450]} ... {said[-450:]}",
     )  # the upshot is last

@@ -233,9 +233,9 @@ class Uv:
         if name in self._read_before:
             return False
         self._read_before.add(name)
-        if date := pypi.released(name, version, self.search.for_package(name)):
-            until = f"--exclude-newer={date + timedelta(days=1):%Y-%m-%d}"
-            with suppress(CellFailed):
-                listed = self.file("sdist.in", [f"{name}=={version}"])
-                return bool(self.compile("sdist.txt", listed, "--no-deps", until))
-        return False
+        if not (date := pypi.released(name, version, self.search.for_package(name))):
+            return False
+        until = f"--exclude-newer={date + timedelta(days=1):%Y-%m-%d}"
+        with suppress(CellFailed):  # its dependencies need not resolve as of that day
+            self.compile("sdist.txt", self.file("sdist.in", [f"{name}=={version}"]), until)
+        return True

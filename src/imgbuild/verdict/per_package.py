@@ -52,7 +52,7 @@ def judge(
     rest = [
         _read(entry, around, demands, cuda, implied=entry.name in implied)
         for entry in others
-        if entry.libraries or any(floors.unmet(entry, around.versions(entry)))
+        if entry.libraries or any(floors.findings(entry, around.versions(entry), "error"))
         if not (entry.name in bundled and codes.is_bindings(entry))
     ]
     gpu = [each for each in rest if each.code]

@@ -113,7 +113,8 @@ class Healer:
     def newest(self, holds: Holds, releases: Earlier) -> dict[Key, AnyPin]:
         """Return pins that pass, each moved up to its newest release that does."""
         found = dict(holds)
-        for key in holds:
+        # One package may be able to move further once the ones after it have.
+        for key in (*holds, *list(holds)[:-1]):
             found[key] = self._newest_of(key, found, releases.older(key))
         return found
 

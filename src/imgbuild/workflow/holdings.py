@@ -30,8 +30,10 @@ _OF_OURS = 250_000_000  # about the bytes of Debian and Python in an image that 
 _REPLACED_DEBS = re.compile(r"(lib)?python|cuda|lib(cu(blas|dnn|fft|rand|s)|nccl|npp|nv)|ca-certif")
 _REPLACED_VARIABLES = re.compile(
     r"(LD_LIBRARY_|LIBRARY_)?PATH$|NV|CUDA|NCCL_VERSION|PYTHON_|GPG_KEY|VIRTUAL_ENV|CONDA|MAMBA"
-    r"|UV_|PIP_|POETRY_|DEBIAN_FRONTEND|TINI_|TORCH_CUDA_ARCH_LIST|CUDAARCHS"
+    r"|SSL_CERT_|UV_|PIP_|POETRY_|DEBIAN_FRONTEND|TINI_|TORCH_CUDA_ARCH_LIST|CUDAARCHS"
 )
+_RUNNERS = ("uv", "poetry", "pdm", "pipenv", "conda", "mamba", "micromamba")
+_WITH_VALUE = ("-n", "--name", "-p", "--prefix", "--extra", "--group", "--project", "--package")
 _BRINGS_A_STACK = re.compile(r"/usr/local/(bin/python3\.[0-9]+|cuda[^/]*/.*)$")
 _NO_ONES_OWN = re.compile(r"/(usr|etc|var|lib\w*|s?bin|tmp|run|opt/(imgbuild|nvidia))/|/\.cache/")
 
@@ -182,6 +184,8 @@ class Holdings:
             "expose": config.get("ExposedPorts") or (),
             "volumes": config.get("Volumes") or (),
         }
+        for key in ("entrypoint", "command"):
+            lists[key] = _without_runner(list(lists[key]))
         programs = self.python.program.rpartition("/")[0] + "/"
         for key, values in (item for item in lists.items() if item[1]):
             moved = (
@@ -230,3 +234,13 @@ class Holdings:
         kept += _OF_OURS + (0 if has_wheels else sum(sizes.get(path, 0) for path in cuda.values()))
         gain = f"{amount(whole - kept)} smaller" if kept < whole else "no smaller"
         return f"its image would be about {amount(kept)}, before `apt`: {gain} than this one"
+
+
+def _without_runner(words: list[str]) -> list[str]:
+    """Drop a leading `uv run` or the like, since the row's image has only one environment."""
+    if words[1:2] != ["run"] or words[0].rpartition("/")[2] not in _RUNNERS:
+        return words
+    rest = words[2:]
+    while rest and rest[0].startswith("-"):
+        rest = rest[2 if rest[0] in _WITH_VALUE else 1 :]
+    return rest
