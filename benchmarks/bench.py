@@ -56,7 +56,7 @@ class Bench:
     def profile(self, done):
         """The second at which each phase began, and when the last layer was written and loaded."""
         phases = re.findall(
-            r" +([0-9]+)s\] (writing|loading|building|auditing|sealing|testing)", done.err
+            r" +([0-9]+)s\] (writing|loading|building|reading|auditing|sealing|testing)", done.err
         )
         began = {phase: int(second) for second, phase in reversed(phases)}
         last = {f"last {phase}": int(s) for s, phase in phases if phase in ("writing", "loading")}

@@ -1,5 +1,6 @@
 """Builds on overlay2 against the Dockerfile that people write by hand, each on an empty engine."""
 
+import os
 import statistics
 
 from benchmarks.bench import Bench
@@ -43,9 +44,9 @@ def _baseline(bench):
 
 
 def _cold(bench):
-    """Medians of alternating runs, since one run's time is too noisy for this goal."""
+    """Medians of alternating runs, since one run's time is noisy. BENCH_RUNS says how many."""
     runs = []
-    for number in range(3):
+    for number in range(int(os.environ.get("BENCH_RUNS", 3))):
         by_hand, size = _baseline(bench)
         with bench.engine() as engine:
             ours = bench.imgbuild(engine, f"cold{number}", "matrix", "build", rows=[{}])

@@ -1,6 +1,7 @@
 """The example project: its cold build, and a rebuild after one of its Python files is edited."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -18,7 +19,8 @@ def measure(work):
             file.write("EDITED = True\n")
         again = bench.imgbuild(engine, "project", "matrix", "build")
         bench.profile(again)
-    assert "compiled 1 of" in cold.err and "compiled 1 of" not in again.err
+    (log,) = folder.glob(".imgbuild/logs/*.log")
+    assert re.search("objects from the compiler cache: [1-9]", log.read_text())
     row(
         "Project: rebuild after editing Python, against cold",
         again.seconds,

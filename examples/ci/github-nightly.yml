@@ -16,29 +16,23 @@ env:
   IMGBUILD_SOURCE: ${{ vars.IMGBUILD_SOURCE }}
 
 jobs:
-  lock:
+  cells:
     runs-on: ubuntu-latest
     outputs:
       cells: ${{ steps.list.outputs.cells }}
     steps:
       - uses: actions/checkout@v5
       - run: pipx install "$IMGBUILD_SOURCE"
-      # Status 1 is one cell's failure. Its own job reports that, and the others go on.
-      - run: imgbuild matrix lock --upgrade || [ $? = 1 ]
       - id: list
         run: echo "cells=$(imgbuild matrix list --json | jq -c '[.cells[].id]')" >> "$GITHUB_OUTPUT"
-      - uses: actions/upload-artifact@v6
-        with:
-          name: locks
-          path: images/**/lock.json
 
   image:
-    needs: lock
+    needs: cells
     runs-on: ubuntu-latest
     strategy:
       fail-fast: false
       matrix:
-        cell: ${{ fromJSON(needs.lock.outputs.cells) }}
+        cell: ${{ fromJSON(needs.cells.outputs.cells) }}
     env:
       CELL: ${{ matrix.cell }}
       IMGBUILD_CACHE_LIMIT: 4G
@@ -47,10 +41,12 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: pipx install "$IMGBUILD_SOURCE"
-      - uses: actions/download-artifact@v7
+      # Last night's lock, with what it holds back. One that you commit takes its place.
+      - uses: actions/cache@v5
         with:
-          name: locks
-          path: images
+          path: images/${{ matrix.cell }}/**/lock.json
+          key: lock-${{ matrix.cell }}-${{ hashFiles('images/**/lock.json') }}-${{ github.run_id }}
+          restore-keys: lock-${{ matrix.cell }}-${{ hashFiles('images/**/lock.json') }}-
       # It holds the wheels, and all that was compiled.
       - uses: actions/cache@v5
         with:
@@ -59,7 +55,7 @@ jobs:
           restore-keys: imgbuild-${{ matrix.cell }}-
       # Only for rows with linux/arm64. github-release.yml uses an Arm runner in its place.
       - uses: docker/setup-qemu-action@v4
-      - run: imgbuild matrix build --only "$CELL" --locked --skip-published
+      - run: imgbuild matrix build --only "$CELL" --upgrade --skip-published
       - run: imgbuild matrix publish --only "$CELL"
       - uses: actions/upload-artifact@v6
         if: always()
@@ -69,6 +65,12 @@ jobs:
           path: |
             .imgbuild/cells
             .imgbuild/logs
+      - uses: actions/upload-artifact@v6
+        if: always()
+        with:
+          name: lock-${{ matrix.cell }}
+          if-no-files-found: ignore # a Dockerfile as it is has none
+          path: images*/${{ matrix.cell }}/**/lock.json # the first * keeps the folders
 
   report:
     needs: image
@@ -79,8 +81,9 @@ jobs:
       - run: pipx install "$IMGBUILD_SOURCE"
       - uses: actions/download-artifact@v7
         with:
-          name: locks
-          path: images
+          pattern: lock-*
+          merge-multiple: true
+          path: .
       - uses: actions/download-artifact@v7
         with:
           pattern: records-*

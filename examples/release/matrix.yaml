@@ -13,7 +13,8 @@ images:
   - name: asr
     archs: [T4, H100, GH200]
     platforms: [linux/amd64, linux/arm64]
-    tags: ["{release}", latest]
+    tags: ["{release}", "{major}.{minor}", latest]
+    nightly_tags: [nightly]
   - name: asr-cpu
     archs: [cpu]
     tags: ["{release}-cpu", cpu]

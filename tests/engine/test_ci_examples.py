@@ -69,7 +69,8 @@ def test_github(service, registry, tmp_path, kind):
             if "upload-artifact" in step.get("uses", ""):
                 # An artifact's root is the deepest folder that is above each path and wildcard.
                 patterns = options["path"].split()
-                root = os.path.commonpath([pattern.partition("*")[0] for pattern in patterns])
+                fixed = (re.sub(r"[^/]*\*.*", "", pattern) for pattern in patterns)
+                root = os.path.commonpath(list(fixed)) or "."
                 files = packed(job, patterns).items()
                 artifacts[options["name"]] = {
                     os.path.relpath(name, root): data
@@ -81,7 +82,8 @@ def test_github(service, registry, tmp_path, kind):
                     if name == options.get("name"):
                         unpack(artifact, job / options["path"])
                     elif name.startswith(options.get("pattern", "none").rstrip("*")):
-                        unpack(artifact, job / options["path"] / name)
+                        own = "" if options.get("merge-multiple") else name
+                        unpack(artifact, job / options["path"] / own)
             elif "run" in step and not SKIPPED.search(step["run"]):
                 service.run(step["run"], job, CELL=CELL, **env, **RELEASE)
     assert "1 of 1 cells passed" in (tmp_path / "GITHUB_STEP_SUMMARY").read_text()
@@ -103,11 +105,11 @@ def test_gitlab(service, registry):
         )
 
     parent = yaml.safe_load((ROOT / "examples/ci/gitlab-nightly.yml").read_text())
-    locks = play(parent["lock"])
-    assert sum(map(len, locks.values())) < 5_000_000
-    child = yaml.safe_load(locks[parent["images"]["trigger"]["include"][0]["artifact"]])
+    listed = play(parent["cells"])
+    assert sum(map(len, listed.values())) < 5_000_000
+    child = yaml.safe_load(listed[parent["images"]["trigger"]["include"][0]["artifact"]])
     assert child["build"]["parallel"]["matrix"] == [{"CELL": [CELL]}]
-    report = play(child["report"], play(child["build"], locks, CELL=CELL))
+    report = play(child["report"], play(child["build"], CELL=CELL))
     assert b"1 of 1 cells passed" in report[".imgbuild/report/summary.md"]
     assert child["report"]["artifacts"]["reports"]["junit"] in report and CELL in registry.tags()
 

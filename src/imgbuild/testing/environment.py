@@ -35,10 +35,13 @@ def environment_of(containers: Containers, image: EngineImage, tree: Tree) -> En
         python, is_named = programs_python(image, head), bool(named_python(image, head))
         found = _ask(containers, image, python) if python else None
         roots = {each.root for _, each in frameworks.find_installs(tree)}
-        roots = {root for root in roots if root.endswith("-packages")}
-        if not is_named and len(roots) == 1 and not (found and roots & set(found.folders)):
-            other = f"{min(roots).rpartition('/lib')[0]}/bin/python"
-            found = _ask(containers, image, other) if head(other) else found
+        pythons = {
+            f"{root.rpartition('/lib')[0]}/bin/python" for root in roots if "-packages" in root
+        }
+        others = (
+            [] if is_named or (found and roots & set(found.folders)) else [*filter(head, pythons)]
+        )
+        found = _ask(containers, image, others[0]) if len(others) == 1 else found
     return found if found and numbers(found.version) >= _OLDEST else None
 
 
