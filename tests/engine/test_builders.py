@@ -14,12 +14,8 @@ from support import binaries
 from support.cli import causes, finish, imgbuild, wait_until
 from support.containers import output, saved
 from support.servers import PASSWORD, Index
-from support.skips import engine_lacks
+from support.skips import CLASSIC_IS_LONG, engine_lacks
 from support.turns import prune
-
-CLASSIC_IS_LONG = pytest.mark.parametrize(
-    "builder", ["buildkit", pytest.param("classic", marks=pytest.mark.long)], indirect=True
-)
 
 
 @pytest.fixture
@@ -176,6 +172,7 @@ find conda cuda compiler -type f ! -name '*.pyc' ! -name RECORD ! -path 'conda/b
 sort | xargs -d '\n' md5sum; cat /etc/ld.so.conf.d/*; env | sort; pip check"""
 
 
+@pytest.mark.long
 def test_a_plain_docker_build_gives_the_same_files(client, project, base, has_buildkit, tmp_path):
     binaries.cudnn_wheel(tmp_path, "8.9")
     binaries.wheel(tmp_path, "nvidia-dali", "1", {"nvidia/dali/__init__.py": ""})

@@ -8,7 +8,7 @@ import pytest
 from support import binaries
 from support.cli import causes, imgbuild
 from support.containers import derive, output
-from support.skips import engine_lacks
+from support.skips import CLASSIC_IS_LONG, engine_lacks
 
 START = "ARG IMGBUILD_IMAGE\nFROM ${IMGBUILD_IMAGE} AS runtime\n"
 STAGES = """ARG IMGBUILD_IMAGE
@@ -35,6 +35,7 @@ def shell_in(cell, script):
     return imgbuild(*shlex.split(command), stdin=script).out
 
 
+@CLASSIC_IS_LONG
 @pytest.mark.on_each_engine
 def test_it_is_built_sealed_and_started_and_only_its_own_inputs_count(
     client, project, base, builder
@@ -69,6 +70,7 @@ def test_it_is_built_sealed_and_started_and_only_its_own_inputs_count(
     assert before[:-2] == after[:-2] and before[-2] != after[-2]
 
 
+@CLASSIC_IS_LONG
 def test_after_a_failure_one_command_opens_the_state_before_it(project, builder):
     steps = "ARG SIZE=3\nWORKDIR /app\nRUN touch before\nRUN touch during \\\n && false\nRUN true\n"
     project.write({"Dockerfile": START + steps}).rows({"dockerfile": "Dockerfile"})

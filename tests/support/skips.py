@@ -39,3 +39,8 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report(collector):
     return _refuse_skip((yield), collector.config)
+
+
+CLASSIC_IS_LONG = pytest.mark.parametrize(
+    "builder", ["buildkit", pytest.param("classic", marks=pytest.mark.long)], indirect=True
+)

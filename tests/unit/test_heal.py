@@ -14,6 +14,7 @@ from imgbuild.workflow.mend import mend
 from imgbuild.workflow.results import result
 from support import binaries
 from support.cli import causes
+from support.world import audit
 
 NAMES = [f"p{number}" for number in range(40)]
 WANTED = Requirements(framework="torch", version="2.6.0")
@@ -105,3 +106,9 @@ def test_a_fault_in_the_projects_own_metadata_is_tried_once(world):
     world.project.write({"pyproject.toml": system, "own.py": backend})
     cell = world.check(1, version="9.*", python="3.11", packages=["."], index=world.index.url)
     assert causes(cell) == ["build-failed"] and len(count.read_text()) <= 2
+
+
+def test_a_lone_wheel_with_no_kernels_lists_the_cuda_libraries_that_it_links(tmp_path):
+    files = {"codec/libcore4.so": binaries.library(needed=["libnppicc.so.12", "libcudart.so.12"])}
+    (package,) = audit(binaries.wheel(tmp_path, "codec", "1", files), expect=1)["packages"]
+    assert package["needs"] == ["libcudart.so.12", "libnppicc.so.12"]

@@ -43,6 +43,12 @@ for name in sys.argv[2:]:
         print(getattr(module, "__file__", None) or "", file=report)
 os._exit(0)
 """
+# Triton asks for a GPU when a kernel is defined, which would hide a missing module further on.
+_PAST_TRITON = """
+import triton.runtime, unittest.mock
+triton.runtime.driver.set_active(unittest.mock.MagicMock())
+"""
+_MISSING = re.compile(r"^(ModuleNotFoundError: |ImportError: cannot import name ).*\s*\Z", re.M)
 
 
 def _canonical(name: str) -> str:
@@ -133,6 +139,9 @@ def _python_package(package: Json) -> Json:
     with _scratch() as report:
         command = [_PYTHON, "-c", _IMPORT, str(report.fileno()), *first, *modules]
         result = _run(command, [report.fileno()])
+        if "active drivers" in result["output"]:
+            further = _run([_PYTHON, "-c", _PAST_TRITON + _IMPORT, *command[3:]], [report.fileno()])
+            result = further if _MISSING.search(further["output"]) else result
         report.seek(0)
         origins = report.read().splitlines()[len(first) :]
     hidden = (_hidden_extension(site, files, *pair) for pair in zip(modules, origins))

@@ -14,7 +14,7 @@ from imgbuild.fetch import torch_index
 from imgbuild.lock import dependency_files, sources
 from imgbuild.lock.lockfile import Layer, Pin, SourcePin
 from imgbuild.lock.uv import Resolved, Uv, resolving
-from imgbuild.model import ARM64, Requirements
+from imgbuild.model import ARM64, Artifact, Requirements
 from imgbuild.reference import sonames
 from imgbuild.spec import cpu
 from imgbuild.spec.project.stated import name_of
@@ -84,9 +84,20 @@ def build_pins(
     ]
 
 
-def resolve(
-    choice: FrameworkChoice, python: str, prefer: Resolution, steering: Steering, finder: Finder
-) -> Resolution:
+@dataclass(frozen=True, kw_only=True)
+class _Asked:
+    """What the resolver is asked for, besides the row's sources."""
+
+    own: Artifact | None  # the framework's build, if it is the row's `wheel`
+    builds: list[str]  # the framework itself
+    roots: list[str]  # those, with its CUDA and what every image has
+    named: list[str]
+    constraints: list[str]
+    left_out: list[str]
+    twins: list[str]  # other names of the framework, which are resolved and not installed
+
+
+def _asked(choice: FrameworkChoice, steering: Steering) -> _Asked:
     wanted, framework, packages = choice.wanted, choice.framework, choice.wanted.packages
     own = next((a for a in choice.build if wanted.wheel and a.file == wanted.wheel.name), None)
     builds = [
@@ -99,13 +110,10 @@ def resolve(
     named = [] if framework.language == "node" else list(packages.named)
     named = [name_of(text) if name_of(text) == steering.freed else text for text in named]
     constraints = [text for text in packages.constraints if name_of(text) != steering.freed]
-    is_python = framework.language == "python"
-    if is_python:
+    if framework.language == "python":
         roots += [*framework.companions(wanted.version), "pip"]
     if choice.targets.platform == ARM64:  # not every mirror of conda-forge has tini for it
         roots.append("dumb-init")
-    is_from_index = framework.has_own_index and not (own or wanted.index)
-    pages = torch_index.pages_beside(choice.build[0].version) if is_from_index else ()
     left_out, twins = list(steering.dropped), []
     if choice.targets.cpu:
         kept_in = {*map(name_of, (*named, *builds)), framework.runtime}
@@ -114,15 +122,35 @@ def resolve(
         if framework.runtime == "tensorflow" != choice.build[0].name:
             twins = [f"tensorflow=={choice.build[0].version}"]
             left_out += (n for n in framework.wheel_names[1:] if n != choice.build[0].name)
+    return _Asked(
+        own=own,
+        builds=builds,
+        roots=roots,
+        named=named,
+        constraints=constraints,
+        left_out=left_out,
+        twins=twins,
+    )
 
+
+def resolve(
+    choice: FrameworkChoice, python: str, prefer: Resolution, steering: Steering, finder: Finder
+) -> Resolution:
+    """Resolve a row's packages beside its framework's build, and pin each with its layer."""
+    wanted, framework, packages = choice.wanted, choice.framework, choice.wanted.packages
+    asked = _asked(choice, steering)
+    own, named, roots, twins = asked.own, asked.named, asked.roots, asked.twins
+    is_python = framework.language == "python"
+    is_from_index = framework.has_own_index and not (own or wanted.index)
+    pages = torch_index.pages_beside(choice.build[0].version) if is_from_index else ()
     with resolving(wanted, choice.targets, python, choice.built_for_cuda, pages) as tool:
-        caps = [*framework.caps(wanted.version), *twins, *constraints, *steering.limits]
+        caps = [*framework.caps(wanted.version), *twins, *asked.constraints, *steering.limits]
         # As constraints, these say where a package is without asking for it.
         caps += (sources.line(source, prefer.sources) for source in packages.indirect_sources)
         lines = [sources.line(source, prefer.sources) for source in packages.sources]
         kept = [f"{pin.name}=={pin.version}" for pin in prefer.pins]
         kept += (f"{pin.name}=={pin.version}" for pin in prefer.sources if pin.kind == "index")
-        options = tool.row_options(caps, choice.cuda.overrides, left_out)
+        options = tool.row_options(caps, choice.cuda.overrides, asked.left_out)
         options += (f"--only-binary={name_of(text)}" for text in steering.limits)
         tool.allow_from_default_index([*roots, *steering.added], options)
         # uv settles what comes first. After the newest NumPy, it would take a vLLM from years ago.
@@ -152,7 +180,7 @@ def resolve(
     of_user = _closure(resolved, names([*named, *steering.added]) | {p.name for p in located})
 
     def layer(name: str) -> Layer | None:
-        if name in names(builds):
+        if name in names(asked.builds):
             return "framework"
         is_cuda = sonames.is_cuda_package if name in of_framework else sonames.is_toolkit_wheel
         if is_cuda(name):

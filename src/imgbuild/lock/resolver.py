@@ -201,7 +201,7 @@ class Resolver:
         prefer = (self.previous.sdist_tools if self.previous else None) or ()
         tools: dict[str, set[Pin]] = {}
         for pin in found.sdists:
-            stated = sources.tools_of_sdist(pin, self.finder)
+            stated = sources.tools_of_sdist(pin.name, pin.version, self.finder.indexes(pin.name))
             for tool in python.build_pins(choice, python_version, stated, prefer, self.finder):
                 tools.setdefault(tool.name, set()).add(tool)
         return tuple(next(iter(pins)) for _, pins in sorted(tools.items()) if len(pins) == 1)

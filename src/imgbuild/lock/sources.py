@@ -20,7 +20,7 @@ from imgbuild.fetch.download import Remote
 from imgbuild.fetch.indexes import Search
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.lock.lockfile import UNKNOWN_VERSION, Pin, SourcePin, running_nvcc
-from imgbuild.model import Artifact, Requirements, Source
+from imgbuild.model import Artifact, Index, Requirements, Source
 from imgbuild.scan.readers import undamaged
 from imgbuild.spec.project.pyproject import Project
 from imgbuild.support import cache, files, secrets
@@ -170,9 +170,9 @@ def to_compile(wanted: Requirements, pin: Pin, python: str, finder: Finder) -> S
     )
 
 
-def tools_of_sdist(pin: Pin, finder: Finder) -> list[str]:
-    """The requirements for building an index's sdist."""
-    remote = pypi.sdist(pin.name, pin.version, finder.indexes(pin.name))
+def tools_of_sdist(name: str, version: str, indexes: Sequence[Index]) -> list[str]:
+    """Return the requirements for building an index's sdist."""
+    remote = pypi.sdist(name, version, indexes)
     path = store.fetch(remote, cache.until_exit()) if remote else None
     return (contents(path, None).stated_tools if path else []) or ["setuptools"]
 
@@ -180,7 +180,7 @@ def tools_of_sdist(pin: Pin, finder: Finder) -> list[str]:
 def check_git_settings(
     wanted: Requirements, pin: SourcePin, finder: Finder, names: Collection[str]
 ) -> None:
-    """uv would take some of a git package's dependencies from the places that the package names.
+    """Refuse a git package that names its own sources for dependencies, which uv would follow.
 
     `names` were resolved from the row's indexes, with nothing to say that this is right.
     """

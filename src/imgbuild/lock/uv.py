@@ -1,5 +1,6 @@
 """Running uv's resolver for an image, on any host."""
 
+import json
 import os
 import re
 import sys
@@ -19,7 +20,7 @@ from imgbuild.fetch import pypi
 from imgbuild.fetch.download import INDEX_FIX, LOGIN_FIX
 from imgbuild.fetch.git import GIT_FIX
 from imgbuild.fetch.indexes import Search
-from imgbuild.lock import host_code, refusals, uv_config
+from imgbuild.lock import host_code, refusals, sources, uv_config
 from imgbuild.model import Index, Requirements, Targets
 from imgbuild.reference.pythons import manylinux_of
 from imgbuild.support import cache, cancel, files, verbose
@@ -90,7 +91,8 @@ class Uv:
         pages: Sequence[Index],
     ) -> None:
         self.wanted, self.python, self.folder, self.pages = wanted, python, folder, pages
-        self.targets, self.platform, self._read_before = targets, targets.platform, set[str]()
+        self.targets, self.platform = targets, targets.platform
+        self._old_tools: dict[str, list[str]] = {}  # for each sdist that today's tools cannot read
         self.search = Search(wanted.indexes)
         self.files_read: set[Path] = set()
         self.use_indexes()
@@ -113,11 +115,16 @@ class Uv:
     def use_indexes(
         self, *, with_host_default: bool = False, also_bound: Mapping[str, Index] | None = None
     ) -> None:
-        order = [*self.pages, *self.search.order(with_host_default=with_host_default)]
+        self._order = [*self.pages, *self.search.order(with_host_default=with_host_default)]
         self.bound = {**(also_bound or {}), **self.search.bound()}
-        self.config = uv_config.write(
-            self.folder, self.wanted.project.uv_settings, order, self.bound
-        )
+        self._write_config()
+
+    def _write_config(self) -> None:
+        settings = json.loads(self.wanted.project.uv_settings)
+        if self._old_tools:
+            key = "extra-build-dependencies"
+            settings[key] = self._old_tools | settings.get(key, {})
+        self.config = uv_config.write(self.folder, json.dumps(settings), self._order, self.bound)
 
     def allow_from_default_index(self, roots: Sequence[str], options: Sequence[str]) -> None:
         """A project may replace the default index with one that lacks what the row adds.
@@ -224,18 +231,22 @@ class Uv:
         if _INDEX_TROUBLE.search(said):
             fix = LOGIN_FIX if re.search(r"\b40[13] (Unauth|Forbid)", said) else INDEX_FIX
             raise Unavailable(f"the package index failed: {said[:600]}", fix)
-        if (sdist := refusals.failed_sdist(said)) and self._read_as_released(*sdist):
+        if (sdist := refusals.failed_sdist(said)) and self._use_tools_of_its_day(*sdist):
             return self.compile(output, *arguments)
         raise refusals.refusal(said, self.wanted, self.targets, self.python)
 
-    def _read_as_released(self, name: str, version: str) -> bool:
-        """Have uv read an sdist's dependencies with the tools of its day, and keep them cached."""
-        if name in self._read_before:
+    def _use_tools_of_its_day(self, name: str, version: str) -> bool:
+        """Have an sdist read with its build tools as of its release. False if that cannot help."""
+        indexes = self.search.for_package(name)
+        if name in self._old_tools or not (date := pypi.released(name, version, indexes)):
             return False
-        self._read_before.add(name)
-        if not (date := pypi.released(name, version, self.search.for_package(name))):
-            return False
+        self._old_tools[name] = []
         until = f"--exclude-newer={date + timedelta(days=1):%Y-%m-%d}"
-        with suppress(CellFailed):  # its dependencies need not resolve as of that day
-            self.compile("sdist.txt", self.file("sdist.in", [f"{name}=={version}"]), until)
-        return True
+        with suppress(CellFailed):
+            listed = self.file("tools.in", sources.tools_of_sdist(name, version, indexes))
+            pins = re.findall(
+                r"^(\S+)==(\S+)", self.compile("tools.txt", listed, until, "--no-deps"), re.M
+            )
+            self._old_tools[name] = [f"{tool}<={release}" for tool, release in pins]
+        self._write_config()
+        return bool(self._old_tools[name])

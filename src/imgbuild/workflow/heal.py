@@ -16,7 +16,7 @@ from imgbuild.workflow.results import Refused, result
 
 Holds = Mapping[Key, AnyPin]
 _CONFIRMATIONS = 2  # how often a culprit must fail again, so that a flaky test blames nothing
-_ERROR = re.compile(r"(Error|Exception|error)\b")
+_ERROR = re.compile(r"\w(Error|Exception): ")
 
 
 class OutOfBuilds(Exception):
@@ -81,6 +81,7 @@ class Healer:
                     raise OutOfBuilds
                 self.builds_left = left - 1
                 names = [f"{key.name} {release_of(pin)}" for key, pin in holds.items()]
+                names += (f"the newest {name}" for name in free)
                 self.trials.say(f"trying with {some_of(names, 3) if names else 'nothing held'}")
                 self._known[lock.text()] = self.trials.run(self.cell, lock, self.tests)
         except Refused as refusal:

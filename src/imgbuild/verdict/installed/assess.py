@@ -167,7 +167,12 @@ def _without_packages(
         findings.append(_unknown(subject, found.gaps))
     archs = found.supports("measured", tables.including(demands.archs))
     lone = [each for each in others if each.source == "pypi" and tree.kind == "package"]
-    packages = [Package(name=e.name, version=e.version, required=True, archs=archs) for e in lone]
+    linked = {name for library in tree.libraries() for name in library.needed}
+    needs = tuple(sorted(filter(sonames.family, linked)))
+    packages = [
+        Package(name=e.name, version=e.version, required=True, archs=archs, needs=needs)
+        for e in lone
+    ]
     if not (found.deciders or found.gaps or has_stack):
         message, fix = f"{subject} holds no GPU code", "Install a CUDA build of a framework in it."
         if lone:
