@@ -1,5 +1,6 @@
 """The search for packages to hold back, on made-up failures; and the refusals of a resolution."""
 
+import gzip
 import math
 import random
 
@@ -9,6 +10,7 @@ from imgbuild.lock.lockfile import Lock, Pin
 from imgbuild.lock.preferences import pins_of
 from imgbuild.model import Cell, Finding, ImageConfig, Requirements, Targets
 from imgbuild.model import TestResult as Result
+from imgbuild.render.archive import tar_bytes
 from imgbuild.workflow.heal import Healer, Trials
 from imgbuild.workflow.mend import mend
 from imgbuild.workflow.results import result
@@ -112,3 +114,17 @@ def test_a_lone_wheel_with_no_kernels_lists_the_cuda_libraries_that_it_links(tmp
     files = {"codec/libcore4.so": binaries.library(needed=["libnppicc.so.12", "libcudart.so.12"])}
     (package,) = audit(binaries.wheel(tmp_path, "codec", "1", files), expect=1)["packages"]
     assert package["needs"] == ["libcudart.so.12", "libnppicc.so.12"]
+
+
+@pytest.mark.slow
+def test_an_upgrade_holds_a_package_whose_new_sdist_stops_the_resolver(world):
+    for name in ("kit", "other"):
+        world.add(name, "1", {})
+    world.project.rows({"packages": ["kit", "other"]}).run("lock")
+    world.add("other", "2", {})
+    system = "[build-system]\nrequires = []\nbuild-backend = 'own'\nbackend-path = ['.']"
+    files = {"kit-2/pyproject.toml": system.encode(), "kit-2/own.py": b"raise KeyError('BROKEN')"}
+    (world.folder / "kit-2.tar.gz").write_bytes(gzip.compress(tar_bytes(files)))
+    (held,) = world.project.run("lock", "--upgrade").cell["held"]
+    assert (held["name"], held["refused"]) == ("kit", "2") and "BROKEN" in held["evidence"]
+    assert (world.project.locked()["kit"], world.project.locked()["other"]) == ("1", "2")

@@ -11,12 +11,11 @@ from imgbuild.lock.lockfile import Lock
 from imgbuild.lock.preferences import AnyPin, Key, pins_of, preferring, release_of
 from imgbuild.model import Cell, CellResult, Held
 from imgbuild.support.limits import most_builds
-from imgbuild.support.text import clean, some_of
-from imgbuild.workflow.results import Refused, result
+from imgbuild.support.text import some_of
+from imgbuild.workflow.results import Refused, evidence_of, result
 
 Holds = Mapping[Key, AnyPin]
 _CONFIRMATIONS = 2  # how often a culprit must fail again, so that a flaky test blames nothing
-_ERROR = re.compile(r"\w(Error|Exception): ")
 
 
 class OutOfBuilds(Exception):
@@ -50,7 +49,7 @@ class Healer:
             while holds := self._fewest(candidates):
                 holds = self.newest(holds, releases) if releases else holds
                 found = self._whole(self._confirmed(holds))
-                if found.status == "passed":
+                if found.status != "failed":  # it has passed, or is published already
                     return found
                 if failed_tests(found) <= self.tests:
                     return None
@@ -161,10 +160,3 @@ class Healer:
 
 def failed_tests(found: CellResult) -> set[str]:
     return {test.name for test in found.tests if test.status == "failed"}
-
-
-def evidence_of(failure: CellResult) -> str:
-    """Return the one line that best shows a failure."""
-    errors = [finding for finding in failure.findings if finding.severity == "error"]
-    lines = [line for finding in errors for line in finding.evidence] or [errors[0].message]
-    return clean(next((line for line in lines if _ERROR.search(line)), lines[0]))[:300]

@@ -11,7 +11,8 @@ from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Finding
 from imgbuild.spec.project.stated import name_of
 from imgbuild.support.limits import most_builds
-from imgbuild.workflow.heal import Healer, Holds, OutOfBuilds, evidence_of
+from imgbuild.workflow.heal import Healer, Holds, OutOfBuilds
+from imgbuild.workflow.results import evidence_of
 
 
 def mend(healer: Healer, last: Lock | None, finder: Finder, *, upgrade: bool) -> CellResult:

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from imgbuild.choose.finder import Finder
@@ -10,7 +10,7 @@ from imgbuild.errors import CellFailed
 from imgbuild.lock import lockfile
 from imgbuild.lock.locker import Locker
 from imgbuild.lock.lockfile import Lock, LockResult, SourcePin
-from imgbuild.lock.preferences import preferring, still_held
+from imgbuild.lock.preferences import preferring
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Requirements
 from imgbuild.reference.pythons import manylinux_of
@@ -22,6 +22,7 @@ from imgbuild.render.user_files import Chooser, UserFile
 from imgbuild.support import cache, files
 from imgbuild.workflow.results import Refused, remarks, result
 from imgbuild.workflow.schedule import Progress, committing
+from imgbuild.workflow.upgrade import upgraded
 from imgbuild.workflow.workspace import Workspace
 
 
@@ -96,7 +97,7 @@ class Preparer:
         self._own(cell)
         is_same_row = bool(old and is_current(old, cell.requirements, cell.targets))
         if upgrade:
-            found = self._upgraded(cell, old if is_same_row else None, base)
+            found = upgraded(partial(self.solve, cell, base=base), old if is_same_row else None)
         elif old and old.held and not is_same_row:  # what was held is tried again
             found = self.solve(cell, preferring(old, {}, [each.name for each in old.held]), base)
         else:
@@ -124,15 +125,6 @@ class Preparer:
         if not found.lock:
             raise Refused(result(cell, assessment=found.assessment, resolved=found.version))
         return found
-
-    def _upgraded(self, cell: Cell, old: Lock | None, base: str | None) -> LockResult:
-        """Lock the newest of everything, but for what is held and has no newer release."""
-        newest = self.solve(cell, None, base)
-        if not (old and newest.lock and (pins := still_held(old, newest.lock))):
-            return newest
-        found, names = self.solve(cell, preferring(newest.lock, pins), base), {k.name for k in pins}
-        held = tuple(each for each in old.held or () if each.name in names)
-        return replace(found, lock=found.lock and found.lock.model_copy(update={"held": held}))
 
     def context(self, cell: Cell, lock: Lock | None = None) -> Context:
         """Render a cell in memory, from this lock or else from the one on disk."""

@@ -1,6 +1,7 @@
 """Putting the steps' results together as what a command prints and a run record stores."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import fields, replace
 
@@ -22,6 +23,7 @@ from imgbuild.model import (
     TestRun,
 )
 from imgbuild.render.own_dockerfile import OwnDockerfile
+from imgbuild.support.text import clean
 
 # Run records store a hash of these in this order, so the list never changes.
 _HASHED_KEYS = """
@@ -141,3 +143,11 @@ def of_image(
 
 def stale(record: CellResult, why: str) -> CellResult:
     return replace(record, status="skipped", note=f"stale: {why}", is_stale=True)
+
+
+def evidence_of(failure: CellResult) -> str:
+    """Return the one line that best shows a failure."""
+    errors = [finding for finding in failure.findings if finding.severity == "error"]
+    lines = [line for finding in errors for line in finding.evidence] or [errors[0].message]
+    raised = (re.search(r"\w+(Error|Exception): .*", line) for line in lines)
+    return clean(next((match[0] for match in raised if match), lines[0]))[:300]

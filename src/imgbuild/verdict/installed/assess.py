@@ -168,7 +168,7 @@ def _without_packages(
     archs = found.supports("measured", tables.including(demands.archs))
     lone = [each for each in others if each.source == "pypi" and tree.kind == "package"]
     linked = {name for library in tree.libraries() for name in library.needed}
-    needs = tuple(sorted(filter(sonames.family, linked)))
+    needs = tuple(sorted(n for n in linked if sonames.family(n) or n.startswith("libnpp")))
     packages = [
         Package(name=e.name, version=e.version, required=True, archs=archs, needs=needs)
         for e in lone
