@@ -52,6 +52,12 @@ def test_a_layer_that_has_left_the_cache_comes_from_the_engine(client, publisher
     assert published_layers(publisher) == layers_in_engine(client, publisher)
 
 
+def test_a_build_puts_back_what_the_cache_has_lost(publisher, with_wheel):
+    shutil.rmtree(with_wheel)
+    publisher.run("build", "--release=2")
+    assert publisher.run("publish", "--release=2", env=OFFLINE).cell["note"] == "published"
+
+
 def test_a_new_release_is_tested_again_only_if_a_test_could_read_its_name(client, project):
     def is_tested(release, expect=0):
         done = project.run("build", f"--release={release}", expect=expect)

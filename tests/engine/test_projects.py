@@ -71,9 +71,9 @@ def test_cuda_code_is_compiled_for_the_targets_and_only_once(client, project):
     image = project.run("build").cell["image"]["id"]
     assert output(client, image, ["sh", "-c", script]) == "second\n"
     assert re.search("objects from the compiler cache: [1-9]", log(project))
-    assert "was compiled before" in project.rows(
-        {"packages": ["./my kernels"], "workdir": "/w"}
-    ).run("build").err + log(project)
+    project.rows({"packages": ["./my kernels"], "workdir": "/w"})
+    image = project.run("build").cell["image"]["id"]
+    assert "was compiled before" in log(project)
 
     rendered = project.rendered()
     (folder / "twice.cu").write_text(KERNEL.replace("*= 2", "*= absent"))

@@ -96,10 +96,11 @@ class LayerCache:
 
         One whose blob `is_sent` already will not be read, so its wheels need not be here.
         """
-        if written := self.records.get(("written", diff_id), WRITTEN):
-            is_gzip = self.blobs.compression == "gzip"
-            if self._has_archives(written) or (is_gzip and is_sent(written.gzip[0])):
-                return self.layer(written)
+        written = self.records.get(("written", diff_id), WRITTEN)
+        if written and self.has_archives(written):
+            return self.layer(written)
+        if written and self.blobs.compression == "gzip":  # packed anew, it would be another blob
+            return self.layer(written) if is_sent(written.gzip[0]) else None
         return self.blobs.recall(diff_id)
 
     def layer(self, written: Written, restore: Callable[[], object] = lambda: None) -> Layer:
@@ -108,7 +109,7 @@ class LayerCache:
         def made(form: Callable[[Sequence[Part], Outline], Iterator[bytes]]) -> Iterator[bytes]:
             """Equal archives and outlines give equal layers, and are far quicker to hash."""
             restore()
-            if not self._has_archives(written) or self.hashes(written.recipe) != written.bytecode:
+            if not self.has_archives(written) or self.hashes(written.recipe) != written.bytecode:
                 raise self._damaged(written)
             outline = sha256()
             yield from joined(form(self.parts(written.recipe), outline.update))
@@ -158,7 +159,8 @@ class LayerCache:
         key = ("stored", wheel.sha256, recipe.python, place.left_out, place.shares_nvidia)
         return self.lease.entry("bytecode", sha256(repr(key).encode()).hexdigest())
 
-    def _has_archives(self, written: Written) -> bool:
+    def has_archives(self, written: Written) -> bool:
+        """Whether the wheels and the bytecode of a layer are all in the cache."""
         wheels = written.recipe.wheels
         zips = sum(self._bytecode_entry(wheel, written.recipe).exists() for wheel in wheels)
         has_wheels = all(self.lease.entry("wheels", wheel.sha256).exists() for wheel in wheels)

@@ -68,7 +68,7 @@ class Writer:
         return Recipe(tuple(wheels), place, self.release if self.python() else None)
 
     def wheels(self, name: str, recipe: Recipe) -> tuple[Layer, Written]:
-        """Return a layer of wheels. If it is known, they are fetched only when it is read."""
+        """Return a layer of wheels, with all that it is read from in the cache."""
 
         def prepare() -> None:
             with ThreadPoolExecutor(4) as pool:
@@ -80,6 +80,8 @@ class Writer:
                 prepare()
                 self.say(f"writing the layer {name}")
                 found = self._write(recipe)
+            elif not self.cache.has_archives(found):
+                prepare()
             if not self.records.path(key := ("written", found.diff_id)).exists():
                 self.records.put(key, WRITTEN, found)
         return self.cache.layer(found, prepare), found

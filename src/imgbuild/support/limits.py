@@ -34,7 +34,7 @@ class Allowance:
     """How far a search for a release that fits may go in vain. What is cached counts too."""
 
     def __init__(self, *, is_for_advice: bool = False) -> None:
-        releases, megabytes = (12, 2000) if is_for_advice else (40, 6000)
+        releases, megabytes = (25, 2000) if is_for_advice else (40, 6000)
         self.releases = _number("IMGBUILD_SEARCH_RELEASES", releases, "releases")
         self.megabytes = _number("IMGBUILD_SEARCH_MEGABYTES", megabytes, "megabytes")
         self._tried, self._bytes = 0, 0

@@ -11,6 +11,7 @@ from imgbuild.engine.load import load
 from imgbuild.errors import Halt, Unavailable
 from imgbuild.layers.cache import LayerCache
 from imgbuild.model import Cell, CellResult, Compression
+from imgbuild.oci.connection import Denied
 from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
 from imgbuild.oci.layer import Layer
@@ -49,8 +50,13 @@ class Upload:
         """Return those of an image's layers that the cache has."""
         sealed = manifest.from_labels(image.labels)
         base = sealed and cache.base(sealed.base.id, image.platform)
-        found = {each: cache.recall(each, self.registry.has_blob) for each in image.layers}
+        found = {each: cache.recall(each, self._is_sent) for each in image.layers}
         return {k: layer for k, layer in found.items() if layer} | (base.by_diff_id if base else {})
+
+    def _is_sent(self, digest: str) -> bool:
+        with suppress(Denied):  # as Quay answers until a repository's first push
+            return self.registry.has_blob(digest)
+        return False
 
     def _from_cache(self, cache: LayerCache) -> Image | None:
         if not (kept := cache.sealed(self.id)):
