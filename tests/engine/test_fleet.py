@@ -109,12 +109,12 @@ def test_pick_audit_and_run_know_the_platform(fleet, client):
         return [(each["tag"], each["cpu"]) for each in done.json["tags"]]
 
     on_x86 = picked("RTX 3090")
-    assert on_x86[0] == (CELL, False) and on_x86[-2:] == [(CPU_CELL, True), ("1.2.3-cpu", True)]
-    assert picked("DGX Spark", expect=1) == [(CELL, True), ("1.2.3", True), ("stable", True)]
+    assert on_x86[0] == ("1.2.3", False) and on_x86[-2:] == [("1.2.3-cpu", True), (CPU_CELL, True)]
+    assert picked("DGX Spark", expect=1) == [("1.2.3", True), ("stable", True), (CELL, True)]
     audit = imgbuild("audit", f"{repository}:stable", "--platform=linux/arm64", "--json").json
     assert audit["platform"] == ARM64 and audit["stacks"][0]["version"] == "2.6.0+cpu"
     done = imgbuild("run", repository, "python", "-c", "import torch.version as v; print(v.cuda)")
-    assert f"picked {CPU_CELL}" in done.err and done.out == "None\n"
+    assert "picked 1.2.3-cpu" in done.err and done.out == "None\n"
 
 
 @pytest.mark.on_each_engine
