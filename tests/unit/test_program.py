@@ -5,7 +5,7 @@ import pytest
 from imgbuild.model import AMD64
 from imgbuild.oci.description import Description
 from imgbuild.render.dockerfile import LAUNCHER
-from imgbuild.testing.program import programs_python
+from imgbuild.testing.program import named_python, programs_python
 
 OURS, VENV = "/opt/conda/bin/python", "/app/.venv/bin/python"
 FILES = {
@@ -48,3 +48,19 @@ def test_the_path_decides_among_several():
     assert found(["./by-env.py"], "/app/.venv/bin:/opt/conda/bin") == VENV
     assert found(["serve"], "/opt/conda/bin:/app/.venv/bin") == VENV
     assert found(["./start.sh"], "/usr/bin") is None
+
+
+@pytest.mark.parametrize("entrypoint", [["/app/start.sh"], ["gosu", "app"], ["conda", "run"]])
+@pytest.mark.parametrize(
+    ("command", "python"),
+    [
+        ([VENV, "a.py"], VENV),
+        (["/app/.venv/bin/serve"], VENV),
+        (["/bin/sh", "-c", f"{VENV} a.py"], VENV),
+        (["python", "a.py"], None),  # the entrypoint may activate another environment
+        (["--port", "80"], None),
+    ],
+)
+def test_a_command_names_it_behind_an_entrypoint_that_does_not(entrypoint, command, python):
+    config = {"Entrypoint": entrypoint, "Cmd": command, "Env": ["PATH=/opt/conda/bin"]}
+    assert named_python(Description(platform=AMD64, config=config, layers=()), FILES.get) == python

@@ -15,6 +15,7 @@ from imgbuild.oci.description import Description
 Head = Callable[[str], bytes | None]  # a file's first bytes, or None if there is no such file
 
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
+_PLAIN_NAMES = ("python", "python3")
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 # These run the program that follows their own options and variables.
 _WRAPPERS = ("tini", "dumb-init", "imgbuild-exec", "env", "exec", "nohup")
@@ -28,13 +29,22 @@ _BY_SHELL = re.compile(r"""#!/bin/sh\n'''exec' ["']?([^"'\n]+?)["']? "\$0\"""")
 
 def programs_python(image: Description, head: Head) -> str | None:
     """Return the path of the program's Python in an image, or None if it has none."""
-    on_path = (_located(image, head, name) for name in ("python", "python3"))
+    on_path = (_located(image, head, name) for name in _PLAIN_NAMES)
     return named_python(image, head) or next(filter(None, on_path), None)
 
 
 def named_python(image: Description, head: Head) -> str | None:
     """Return the Python that an image's command names, directly or in a script's first line."""
-    words = [*(image.config.get("Entrypoint") or ()), *(image.config.get("Cmd") or ())]
+    entrypoint, command = (image.config.get(key) or () for key in ("Entrypoint", "Cmd"))
+    if found := _python_of(image, head, [*entrypoint, *command]):
+        return found
+    # An entrypoint such as NVIDIA's runs the command. It may change what plain `python` means.
+    found = _python_of(image, head, command)
+    on_path = {_located(image, head, name) for name in _PLAIN_NAMES}
+    return None if found in on_path else found
+
+
+def _python_of(image: Description, head: Head, words: Sequence[str]) -> str | None:
     name = _program_in(words)
     if name and posixpath.basename(name) in _CHOOSERS:
         return None
