@@ -13,10 +13,11 @@ import pytest
 from imgbuild.engine.client import Engine
 from imgbuild.engine.export import export
 from imgbuild.oci.digest import digest_of
+from imgbuild.oci.registry import Registry
 from imgbuild.scan.readers import unpacked
 from support.cli import ROOT, imgbuild
 from support.containers import derive, output
-from support.servers import PASSWORD, USER
+from support.servers import PASSWORD, USER, free_port
 from support.skips import engine_lacks
 from support.tokens import IDENTITY_TOKEN, TokenService
 
@@ -50,6 +51,13 @@ def test_a_token_service_from_the_first_push_on(make_project, tiny, tmp_path):
         counted = registry.log().count('"GET /v2/ml/manifests/')  # Docker Hub counts these
         assert project.run("publish").cell["note"] == "unchanged"
         assert registry.log().count('"GET /v2/ml/manifests/') <= counted + 1
+
+
+def test_a_registry_on_loopback_is_reached_without_the_proxy(registry, monkeypatch):
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "example.com")
+    assert Registry(f"{registry.host}/never-pushed").tags() == []
 
 
 def test_an_engine_on_this_machine_gives_only_the_layers_that_are_asked_for(tiny_tag):

@@ -111,7 +111,9 @@ class Connection:
         if isinstance(body := options.get("data"), io.IOBase):
             body.seek(0)
             connecting = _SILENCE_SECONDS  # urllib3 sends a body under the timeout for connecting
-        timeout = (connecting, _SILENCE_SECONDS)
+        timeout, place = (connecting, _SILENCE_SECONDS), urlsplit(url)
+        if _LOOPBACK.fullmatch(place.netloc):  # as with Docker, since a proxy cannot reach it
+            options["proxies"] = {"no_proxy": place.hostname}
         return self._session.request(
             method, url, auth=sign, verify=self._verify, timeout=timeout, **options
         )
