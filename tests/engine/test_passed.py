@@ -173,10 +173,11 @@ def test_prune_leaves_the_steps_that_another_folder_made(client, make_project, p
 
 @pytest.mark.long
 def test_an_emptied_cache_is_filled_again(project, tmp_path):
-    cache = shutil.copytree(os.environ["IMGBUILD_CACHE"], tmp_path / "cache")
+    project.rows({"env": {"FILLS": "the cache"}}).run("build")
+    cache = shutil.copytree(os.environ["IMGBUILD_CACHE"], tmp_path / "cache", symlinks=True)
     (cache / "catalogue-1").mkdir(exist_ok=True)
     (cache / "catalogue-1/torch.jsonl").write_text("{")
-    emptied = [*cache.glob("measured-*/*"), *cache.glob("audited-*/*")]
+    emptied = [*cache.glob("measured-*/*"), *cache.glob("records/*")]
     for path in emptied:
         path.write_text("")
     project.rows({}).run("build", env={"IMGBUILD_CACHE": str(cache)})

@@ -5,9 +5,10 @@ import json
 import random
 import shutil
 import tarfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
+from docker.errors import ImageNotFound
 
 from imgbuild.oci.digest import digest_of
 from support.cli import Project, imgbuild
@@ -52,7 +53,8 @@ class Machine:
         names = [tag for each in self.client.images.list() for tag in each.tags]
         ours = sorted(name for name in names if name.startswith(self.project.repository))
         for name in self.chance.sample(ours, self.chance.randint(min(1, len(ours)), len(ours))):
-            self.client.images.remove(name)
+            with suppress(ImageNotFound):  # a digest and its tags may go together
+                self.client.images.remove(name)
 
     def prune(self):
         self.imgbuild("prune")
