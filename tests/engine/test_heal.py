@@ -75,6 +75,16 @@ def test_an_index_with_no_dates_is_stepped_back_and_a_pin_is_never_moved(project
     assert json.loads(path.read_text())["held"][0]["name"] == "core"
 
 
+def test_a_clash_that_no_trial_mends_names_both_packages(project, tmp_path):
+    release(tmp_path, "audio", 9)
+    release(tmp_path, "speakers", 3, "import audio; audio.Metadata", ["audio"])
+    with Index(tmp_path) as index:
+        row = {"packages": ["speakers==3", "audio==9"], "index": index.url}
+        cell = project.rows(row).run("build", expect=1).cell
+    assert causes(cell) == ["python-dependency", "import-failed"]
+    assert cell["findings"][0]["message"] == "speakers cannot be imported beside audio 9"
+
+
 @pytest.mark.long
 def test_flask_2_0_gets_the_newest_werkzeug_that_it_imports_with(project):
     cell = project.rows({"packages": ["flask==2.0.3"]}).run("build").cell

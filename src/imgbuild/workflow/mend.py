@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from imgbuild.choose.finder import Finder
+from imgbuild.diagnose.logs import explain_text
 from imgbuild.lock.earlier import Earlier
 from imgbuild.lock.lockfile import Lock
 from imgbuild.lock.preferences import Key, pins_of, release_of
@@ -11,6 +12,7 @@ from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Finding
 from imgbuild.spec.project.stated import name_of
 from imgbuild.support.limits import most_builds
+from imgbuild.support.text import listing
 from imgbuild.workflow.heal import Healer, Holds, OutOfBuilds
 from imgbuild.workflow.results import evidence_of
 
@@ -92,7 +94,29 @@ def _with_advice(healer: Healer, releases: Earlier, broken: dict[str, bool]) -> 
         other = healer.for_cell(_unpinned(healer.cell, key.name))
         if key in healer.pins and other.outcome({}, free=[key.name]).status == "passed":
             return _advised(healer, key, release_of(pins_of(other.resolved({}, [key.name]))[key]))
-    return failure
+    return _with_the_clash(healer, releases, broken)
+
+
+def _with_the_clash(healer: Healer, releases: Earlier, broken: dict[str, bool]) -> CellResult:
+    """Name the package that an import clashes with, where no trial could move it."""
+    failure, line = healer.failure, evidence_of(healer.failure)
+    others = (key for key in healer.pins if key.part == "pypi" and key.name not in broken)
+    key = next(iter(healer.suspects(failure, others)), None)
+    if not key or all(found.cause != "python-dependency" for found in explain_text(line)):
+        return failure
+    names, date = listing(broken), releases.released(broken)
+    then = releases.as_of([key], date).get(key) if date else None
+    earlier = f"{key.name} {then.version}, which is of its day" if then else f"another {key.name}"
+    finding = Finding(
+        cause="python-dependency",
+        severity="error",
+        message=f"{names} cannot be imported beside {key.name} {healer.pins[key].version}",
+        evidence=(line,),
+        fix=f"Try {earlier}, with the `version` that it needs, or another release of {names}. "
+        "No change of one package has passed.",
+        package=key.name,
+    )
+    return replace(failure, findings=(finding, *failure.findings))
 
 
 def _unpinned(cell: Cell, name: str) -> Cell:
