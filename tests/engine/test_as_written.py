@@ -35,7 +35,8 @@ def python_base(client, base):
     """Debian with its own Python and NumPy."""
     apt = "apt-get update && apt-get install -y --no-install-recommends python3-numpy python3-venv"
     image = derive(client, base, f"RUN {apt}")
-    image.tag(name := f"imgbuild-test-python:{image.short_id[7:]}")
+    name = f"imgbuild-test-python:{image.short_id[7:]}"
+    image.tag(*name.split(":"))
     return name
 
 
