@@ -38,3 +38,10 @@ def test_a_doubled_slash_and_a_careless_record(tmp_path):
                 name, data.replace(b"sha256=", b"sha256:") + b"\n" * name.endswith("RECORD")
             )
     assert f"{SITE}/pkg/y.py" in paths(tmp_path / "odd" / sound.name)
+
+
+def test_a_wheel_is_not_listed_again_for_each_of_its_files(tmp_path, monkeypatch):
+    wheel = binaries.wheel(tmp_path, "many", "1", {f"many/{n}.py": "" for n in range(200)})
+    listings, namelist = [], zipfile.ZipFile.namelist
+    monkeypatch.setattr(zipfile.ZipFile, "namelist", lambda z: listings.append(z) or namelist(z))
+    assert len(paths(wheel)) > 200 and len(listings) < 10

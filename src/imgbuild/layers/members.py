@@ -11,6 +11,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -72,9 +73,9 @@ def members_of(wheel: Path, place: Place) -> list[Member]:
 class _Wheel(WheelFile):
     """A wheel as pip reads it, which is less strictly than `installer` does."""
 
-    @property
+    @cached_property
     def data_dir(self) -> str:
-        """Its name need not be spelt as the wheel's is."""
+        """Its name need not be spelt as the wheel's is. `installer` asks once for each file."""
         tops = {name.partition("/")[0] for name in self._zipfile.namelist() if "/" in name}
         own = (top for top in sorted(tops) if re.fullmatch(r"[^-]+-[^-]+\.data", top))
         return next(own, super().data_dir)
