@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -69,3 +71,13 @@ def test_a_new_release_is_tested_again_only_if_a_test_could_read_its_name(client
     assert output(client, f"{project.repository}:{CELL}", ["printenv", "VERSION"]) == "1.1\n"
     project.rows({"env": {"VERSION": "{release}"}, "tests": ["env | grep =1.0$"]})
     assert is_tested("1.0") and is_tested("1.1", expect=1)
+
+
+def test_an_image_of_another_release_is_still_tested(project):
+    as_older = "import imgbuild; imgbuild.__version__ = '0.4.0'; import imgbuild.__main__ as m; "
+    command = [sys.executable, "-c", f"{as_older}m.main()", "matrix", "build"]
+    subprocess.run(command, cwd=project.rows({}).folder, env=os.environ | project.env, check=True)
+    cell = project.run("test").cell
+    assert cell["note"] == "stale: made by imgbuild 0.4.0"
+    assert {test["status"] for test in cell["tests"] if test["name"] == "conv2d"} >= {"passed"}
+    assert causes(project.rows({"env": {"A": "1"}}).run("test", expect=1).cell) == ["lock-stale"]

@@ -54,7 +54,7 @@ def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResul
         if record.built.source and record.built.source != source_hash(
             cell, Preparer(workspace).files(cell)
         ):
-            return stale(record, "its lock or files have changed")
+            return stale(record, "its lock, its files or imgbuild have changed")
     except CellFailed:
         return stale(record, "its lock is not here")
     return record

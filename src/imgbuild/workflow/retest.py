@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from imgbuild import __version__
 from imgbuild.build.bases import check_runs
 from imgbuild.build.inputs import source_hash
 from imgbuild.engine import transfer
@@ -15,7 +16,7 @@ from imgbuild.seal.settings import as_shipped
 from imgbuild.testing.tester import Mode, Tester
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.pushed import current_inputs
-from imgbuild.workflow.results import of_image, result, stale
+from imgbuild.workflow.results import of_image, result, row_key, stale
 from imgbuild.workflow.schedule import Run
 
 
@@ -41,9 +42,11 @@ class Retester:
         sealed = seal.read(containers, image, cell.id)
         cell = replace(cell, release=cell.release or sealed.release)
         current = self._source(cell) == sealed.source
-        if not current and not self.name:
-            return _stale_image(cell)
         record = self.run.workspace.record(image.id)
+        # Another release's hash of the files cannot be compared, so only its row can.
+        is_older = sealed.imgbuild != __version__ and record and record.row in (None, row_key(cell))
+        if not (current or is_older or self.name):
+            return _stale_image(cell)
         known = pushed or (record.image if record else ImageRef())
         digest = name.rpartition("@")[2] if name and "@" in name else known.digest
         self.run.progress(cell.key, "testing")
@@ -58,7 +61,8 @@ class Retester:
         if current:
             self.run.workspace.save(found)
         if found.status == "passed" and (found.published.withdrawn or not current):
-            return stale(found, "withdrawn by a rollback" if current else "made from other inputs")
+            made = f"by imgbuild {sealed.imgbuild}" if is_older else "from other inputs"
+            return stale(found, "withdrawn by a rollback" if current else f"made {made}")
         return found
 
     def _source(self, cell: Cell) -> str | None:
@@ -91,7 +95,7 @@ def _stale_image(cell: Cell) -> CellResult:
     finding = Finding(
         cause="lock-stale",
         severity="error",
-        message=f"the image of {cell.id} is stale: its row, lock or files have changed since",
+        message=f"the image of {cell.id} is stale: its row, lock, files or imgbuild have changed",
         fix="Run `imgbuild matrix build`, or test the old image with --image.",
     )
     return result(cell, "failed", "stale: made from other inputs", findings=[finding])
