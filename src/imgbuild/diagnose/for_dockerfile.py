@@ -7,7 +7,7 @@ from imgbuild.model import AddApt, Cell, Finding, LeaveOut
 
 # A sentence that speaks of the keys or commands of a row with a framework.
 _FOR_LOCKED_ROWS = re.compile(
-    r"`(imgbuild matrix|apt|without|packages|compiler|base|cuda_from|version)"
+    r"`(imgbuild matrix|apt|without|packages|compiler|base|cuda_from|version)|\bthe lock\b"
 )
 _FIXES = {
     "no-kernel-for-gpu": "In {file}, install a build with kernels for this GPU, or compile with it "
