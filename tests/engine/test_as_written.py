@@ -50,8 +50,8 @@ def app(tmp_path, registry, python_base):
     return project.write({"Dockerfile": VENV, "app.py": "import torch; print('ready')"})
 
 
-def install(project, wheel):
-    subprocess.run(["python3", "-m", "zipfile", "-e", wheel, project.folder / "site"], check=True)
+def install(project, wheel, folder="site"):
+    subprocess.run(["python3", "-m", "zipfile", "-e", wheel, project.folder / folder], check=True)
 
 
 @pytest.mark.on_each_engine
@@ -116,6 +116,36 @@ def test_require_and_optional(app, tmp_path):
     }
     only_kit = {"archs": [90], "optional": ["torch"]}
     assert app.rows(only_kit).run("build").cell["archs"]["sm_90"]["verdict"] == "native"
+
+
+def test_packages_in_several_folders_of_one_python_find_each_other(app, tmp_path):
+    """torch finds NVIDIA's wheels anywhere on Python's path, and an extension finds torch."""
+    kit = {"kit/__init__.py": "", "kit/_C.so": binaries.extension(fatbin((50, 80)))}
+    for wheel in (
+        binaries.cudnn_wheel(tmp_path, "8.9.7"),
+        binaries.wheel(tmp_path, "kit", "1", kit),
+    ):
+        install(app, wheel, "more")
+    torch = library(
+        fatbin((50, 80)) * 3,
+        source=f"void {binaries.SYMBOL}(void) {{}}",
+        soname="libtorch_cuda.so",
+        needed=["libcudnn.so.8"],
+    )
+    init = app.folder / "site/torch/__init__.py"
+    preload = "import ctypes; ctypes.CDLL('/more/nvidia/cudnn/lib/libcudnn.so.8')\n"
+    app.write(
+        {
+            "site/torch/lib/libtorch_cuda.so": torch,
+            "site/torch/__init__.py": preload + init.read_text(),
+        }
+    )
+    app.write({"Dockerfile": f"{SYSTEM}COPY more /more\nENV PYTHONPATH=/more"})
+    cell = app.rows({"require": ["kit"]}).run("build").cell
+    assert not causes(cell, "warning")
+    assert {test["name"]: test["status"] for test in cell["tests"]}["load kit"] == "passed"
+    app.write({"Dockerfile": f"{SYSTEM}COPY more /more"})
+    assert causes(app.rows({}).run("build", expect=1).cell) == ["cudnn-mismatch"]
 
 
 def test_the_environment_that_a_script_chooses_is_judged_and_an_empty_one_is_not_passed(app):

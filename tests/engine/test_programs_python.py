@@ -82,3 +82,17 @@ def test_a_gpu_package_that_a_run_line_installs_gates_the_cell(project):
     binaries.wheel(project.folder / "other", "ops", "1", files)
     cell = project.rows({"copy": {"other": "/other"}, "run": [OTHER]}).run("build", expect=1).cell
     assert causes(cell) == ["no-kernel-for-gpu"]
+
+
+def test_an_extension_in_an_environment_of_its_own_is_loaded_by_the_programs_python(project):
+    (project.folder / "other").mkdir()
+    files = {"ops/__init__.py": "", "ops/_C.so": binaries.extension(binaries.fatbin([50, 80]))}
+    binaries.wheel(project.folder / "other", "ops", "1", files)
+    project.defaults |= {"copy": {"other": "/other"}, "env": {"PYTHONUSERBASE": "/u"}}
+    breaks = "echo 'raise TypeError(1)' >/u/lib/python3.11/site-packages/ops/__init__.py"
+    rows = {"sound": {"run": [f"{OTHER} --user"]}, "broken": {"run": [f"{OTHER} --user", breaks]}}
+    loads = {
+        name: next(test["status"] for test in cell["tests"] if test["name"] == "load ops")
+        for name, cell in build(project, rows, 1).items()
+    }
+    assert loads == {"sound": "passed", "broken": "failed"}

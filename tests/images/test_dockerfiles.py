@@ -60,6 +60,25 @@ RUN ["rm", "/bin/sh", "/bin/dash", "/bin/bash"]
 USER 65532
 CMD ["python3", "-c", "import tensorflow"]
 """
+# Red Hat's Python installs compiled packages under lib64, and others, such as NVIDIA's, under lib.
+RED_HAT = """FROM {python} AS python
+COPY micromamba /usr/local/bin/
+RUN MAMBA_SSL_VERIFY=$SSL_CERT_FILE micromamba create -qy -p /opt/rh -c conda-forge python=3.9 pip \\
+ && mkdir /opt/rh/lib64 && mv /opt/rh/lib/python3.9 /opt/rh/lib64
+FROM {python}
+COPY --from=python /opt/rh /opt/rh
+ENV PATH=/opt/rh/bin:$PATH PYTHONPLATLIBDIR=lib64
+"""
+RED_HAT_TORCH = """RUN pip install -q torch==2.6.0 torchvision==0.21.0
+RUN cd /opt/rh && test -d lib64/*/site-packages/torch -a -d lib/*/site-packages/nvidia
+USER 1001
+CMD ["python", "-c", "import torchvision"]
+"""
+# JAX's kernels for linear algebra look for CUDA only beside themselves, and on the loader's path.
+RED_HAT_JAX = """RUN pip install -q 'jax[cuda12]==0.4.30'
+RUN ls -d /opt/rh/lib/*/site-packages/nvidia/*/lib >/etc/ld.so.conf.d/cuda.conf && ldconfig
+CMD ["python", "-c", "import jax"]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -141,3 +160,10 @@ def test_condas_environment(release):
 
 def test_no_shell(release):
     assert release(NO_SHELL, "cpu")[1]["framework"] == "tensorflow"
+
+
+@pytest.mark.parametrize("steps", [RED_HAT_TORCH, RED_HAT_JAX], ids=["torch", "jax"])
+def test_a_python_laid_out_as_red_hats(release, steps):
+    cell = release(RED_HAT + steps, "A100")[1]
+    assert cell["archs"]["sm_80"]["verdict"] == "native"
+    assert not {"cuda-library-mismatch", "cudnn-mismatch"} & {*causes(cell, "warning")}

@@ -10,7 +10,7 @@ from imgbuild.model import Assessment, Cell, Finding
 from imgbuild.reference import sonames
 from imgbuild.scan import contents
 from imgbuild.scan.environment import Environment
-from imgbuild.scan.tree import NULL_DRIVER, Tree
+from imgbuild.scan.tree import NULL_DRIVER, Tree, lib_and_lib64
 from imgbuild.verdict.entries import LOOSE, entries
 from imgbuild.verdict.installed.assess import Audit, assess
 from imgbuild.verdict.per_gpu import Demands
@@ -54,15 +54,16 @@ def _as_the_program_sees_it(
     def rank(root: str) -> int:
         return folders.index(root) if root in folders else len(folders)
 
-    met = set[str]()
+    first_roots: dict[str, str] = {}
     for framework, install in sorted(frameworks.find_installs(tree), key=lambda p: rank(p[1].root)):
         names = {framework.name, *(each.name for each in install.distributions)}
         is_pythons = bool(install.distributions) or install.root.endswith("-packages")
         is_elsewhere = is_pythons and install.root not in folders
-        if names & optional or is_elsewhere or (install.root in folders and framework.name in met):
+        first = first_roots.setdefault(framework.name, install.root)
+        is_behind = install.root in folders and install.root not in lib_and_lib64(first)
+        if names & optional or is_elsewhere or is_behind:
             hidden.update(library.path for library in install.libraries)
             hidden.update(each.folder for each in install.distributions)
-        met.add(framework.name)
     for entry in entries(tree):
         is_elsewhere = bool(entry.file) and entry.file.rpartition("/")[0] not in folders
         # Any program may load NVIDIA's libraries, through LD_LIBRARY_PATH.
@@ -70,7 +71,7 @@ def _as_the_program_sees_it(
             hidden.update((entry.file, *(library.path for library in entry.libraries)))
     seen = replace(tree, files=dict(tree.files), links=dict(tree.links), sizes={})
     seen.remove(hidden)
-    return replace(seen, sizes=tree.sizes)
+    return replace(seen, sizes=tree.sizes, python_path=folders)
 
 
 def _weighed(cell: Cell, finding: Finding, required: set[str | None]) -> Finding:

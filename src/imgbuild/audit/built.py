@@ -37,6 +37,7 @@ def audit_built(
     if added:
         more = own_layers.gpu_packages(tree, added) - asked.optional
         asked = replace(asked, required=asked.required | more)
+        tree.python_path = own_layers.python_path(tree)
     tree.files[NULL_DRIVER] = ""  # the seal will add it
     audit = assess(tree, cell.id, asked, Intent(framework.runtime, lock.built_for_cuda))
     python, cuda = lock.versions()["python"], lock.built_for_cuda

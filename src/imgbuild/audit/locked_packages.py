@@ -19,11 +19,13 @@ from imgbuild.verdict.required import required_names
 
 _MOVE_IT = "Take that out of your own steps, and name the version that you want under `packages`."
 
+# The folders that a lock is installed in.
+HOME = re.compile(r"/opt/(conda/lib/python|tensorflow).*/site-packages|/opt/tensorflow")
+
 
 def _installed(tree: Tree) -> list[Distribution]:
     """The packages of the image's own Python, and not of another environment."""
-    home = re.compile(r"/opt/(conda/lib/python|tensorflow).*/site-packages|/opt/tensorflow")
-    return [each for each in distributions(tree) if home.fullmatch(each.root)]
+    return [each for each in distributions(tree) if HOME.fullmatch(each.root)]
 
 
 def _is_version(found: str, locked: str) -> bool:

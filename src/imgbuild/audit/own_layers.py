@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO
 
+from imgbuild import frameworks
+from imgbuild.audit import locked_packages
 from imgbuild.errors import CellFailed
 from imgbuild.layers.stored import Blobs
 from imgbuild.model import Cell, Finding
@@ -17,6 +19,7 @@ from imgbuild.render.layout import PREFIX
 from imgbuild.render.own_dockerfile import OwnDockerfile
 from imgbuild.render.user_files import UserFile
 from imgbuild.render.vendor.steps.leaks import Scanner
+from imgbuild.scan.metadata import distributions
 from imgbuild.scan.tree import Tree
 from imgbuild.support import secrets
 from imgbuild.verdict.entries import entries
@@ -68,6 +71,17 @@ def _members(layers: Sequence[Layer]) -> Iterator[tuple[tarfile.TarInfo, IO[byte
         with tarfile.open(fileobj=reading(layer.plain.chunks()), mode="r|") as archive:
             for member in archive:
                 yield member, archive.extractfile(member) if member.isreg() else None
+
+
+def python_path(tree: Tree) -> tuple[str, ...]:
+    """Return the locked site-packages, and each added one that has no framework of its own.
+
+    The import test then shows whether the program's Python really finds them together.
+    """
+    apart = {each.root for _, each in frameworks.find_installs(tree)}
+    sites = {each.root for each in distributions(tree)}
+    locked = set(filter(locked_packages.HOME.fullmatch, sites))
+    return (*sorted(locked), *sorted(sites - apart - locked))
 
 
 def gpu_packages(tree: Tree, paths: set[str]) -> frozenset[str]:

@@ -60,7 +60,6 @@ class Framework:
     at_import: str  # matches the names of the libraries that its import loads
     on_gpu: str = "(?!)"  # and of those that it loads later, to use a GPU
     linked_as = "(?!)"  # matches the names of its libraries that extensions link
-    preloads = False  # whether it looks in NVIDIA's wheels itself before loading libraries
     has_own_index = False  # whether its builds for other CUDAs are on PyTorch's index
     xla = False  # whether it compiles at run time, with ptxas and libdevice
     modules: tuple[str, ...] = ()  # importing one of these makes the launcher decide
@@ -122,6 +121,10 @@ class Framework:
     def opens(self, install: Install, built: Versions) -> Iterator[str]:
         """The libraries that it loads with dlopen. A name without a version means any version."""
         yield from ()
+
+    def wheel_sites(self, install: Install) -> list[str]:
+        """The site-packages folders in which it looks for NVIDIA's wheels itself."""
+        return []
 
     def needs(self, install: Install) -> list[str]:
         """The CUDA libraries that it cannot use a GPU without."""

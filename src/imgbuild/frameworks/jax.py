@@ -19,7 +19,7 @@ class Jax(Framework):
     package = "jaxlib|jax_plugins|jax_cuda[0-9]+_plugin"
     marker = r"xla_cuda_plugin\.so|cuda_plugin_extension\.so|(_jax|xla_extension)\.so"
     at_import = marker
-    preloads = xla = True
+    xla = True
     modules = ("jax", "jaxlib")
     env = MappingProxyType({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
     # Without the second, the plugin logs a traceback for the missing driver.
@@ -49,6 +49,9 @@ class Jax(Framework):
     def stated_cuda(self, install: Install) -> str | None:
         majors = (re.search("_cuda([0-9]+)", library.path) for library in install.libraries)
         return next((major[1] for major in majors if major), None)
+
+    def wheel_sites(self, install: Install) -> list[str]:
+        return [install.root]
 
     def opens(self, install: Install, built: Versions) -> Iterator[str]:
         if built.cuda:

@@ -15,7 +15,7 @@ class Torch(Framework):
     at_import = r"libtorch(_python|_global_deps|_cpu|_cuda(_cu|_cpp)?)?\.so|libc10_cuda\.so"
     on_gpu = r"libtorch_cuda_linalg\.so"
     linked_as = r"lib(torch(_python|_cpu|_cuda(_cu|_cpp)?)?|c10(_cuda)?|shm|caffe2_nvrtc)\.so$"
-    preloads = has_own_index = True
+    has_own_index = True
     cuda_on_arm_from = "2.11"
     modules = ("torch",)
 
@@ -24,3 +24,6 @@ class Torch(Framework):
 
     def stated_cuda(self, install: Install) -> str | None:
         return install.stated(r"/torch/version\.py$", r"""^cuda\b.*= ['"]([0-9.]+)""")
+
+    def wheel_sites(self, install: Install) -> list[str]:
+        return install.tree.sites_with(install.root)

@@ -14,6 +14,7 @@ _DEFAULT = (
     *(f"{usr}/lib/{cpu}-linux-gnu" for cpu in ("x86_64", "aarch64") for usr in ("", "/usr")),
     *("/lib64", "/usr/lib64"),
 )
+_WHEELS_FOLDERS = ("nvidia", "cusparselt")  # that wheel had a folder of its own until 0.7
 
 
 class Loader:
@@ -58,18 +59,17 @@ class Loader:
         return None
 
     def load(
-        self, first: Sequence[Library], opened: Sequence[str], site: str, *, from_wheels: bool
+        self, first: Sequence[Library], opened: Sequence[str], site: str, wheel_sites: Sequence[str]
     ) -> dict[str, Library]:
         """All that loading `first` would load, by name, if those libraries also dlopen `opened`.
 
-        With `from_wheels`, NVIDIA's wheels in the site-packages folder `site` are searched too.
+        They lie in the folder `site`. NVIDIA's wheels in each of `wheel_sites` are searched too.
         """
-        inherited = self._interpreter_rpath(site)
-        wheels = []
-        if from_wheels:
-            nvidia = self.tree.resolve(f"{site}/nvidia") + "/"
-            folders = (posixpath.dirname(path) for path in self.tree.files)
-            wheels = sorted({folder for folder in folders if folder.startswith(nvidia)})
+        inherited, wheels = self._interpreter_rpath(site), []
+        for each in wheel_sites:
+            nvidia = tuple(self.tree.resolve(f"{each}/{name}") + "/" for name in _WHEELS_FOLDERS)
+            files = (path for path in self.tree.files if path.startswith(nvidia))
+            wheels += sorted(set(map(posixpath.dirname, files)))
         queue = list(first)
         loaded = {library.soname or library.name: library for library in queue}
         for index, library in enumerate(queue):

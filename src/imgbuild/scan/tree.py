@@ -33,6 +33,11 @@ def absolute(name: str) -> str:
     return posixpath.normpath("/" + name.lstrip("/"))
 
 
+def lib_and_lib64(site: str) -> list[str]:
+    """Return both halves of a site-packages. Red Hat's Python keeps compiled packages in lib64."""
+    return [re.sub("/lib(64)?/(?=python3)", f"/{lib}/", site) for lib in ("lib64", "lib")]
+
+
 def _text(path: str, text: str) -> str:
     if path.endswith("/dpkg/status"):
         return "".join(re.findall(r"^(?:(?:Package|Status|Version): .*)?\n", text, re.M))
@@ -89,6 +94,7 @@ class Tree:
     same: dict[str, str] = field(default_factory=dict)  # a hard link, to its file's first path
     sizes: dict[str, int] = field(default_factory=dict)  # of every file
     stated_platform: Platform | None = None
+    python_path: tuple[str, ...] = ()  # where the program's Python imports from, if that is known
 
     @property
     def platform(self) -> Platform:
@@ -130,6 +136,11 @@ class Tree:
         for path, entry in sorted(self.files.items()):
             if isinstance(entry, str) and search(path):
                 yield path, entry
+
+    def sites_with(self, site: str) -> list[str]:
+        """Return a site-packages folder, and then the others that its Python imports from."""
+        others = self.python_path if site in self.python_path else lib_and_lib64(site)
+        return list(dict.fromkeys([site, *others]))
 
     def remove(self, paths: set[str]) -> None:
         """Remove files, and folders with all in them."""

@@ -22,6 +22,11 @@ def seal(inputs: BuildInputs, lock: Lock, image: Description, audit: Audit) -> l
     launcher = launcher_config.launcher(cell, audit, stack, _named(wanted, lock))
     if framework.language == "python":
         launcher["locked"] = locked_packages.versions(wanted, lock, audit.tree)
+    sites = {each.entry.name: each.entry.file.rpartition("/")[0] for each in audit.packages}
+    for package in launcher["packages"]:
+        site = sites[package["name"]]
+        if site and not locked_packages.HOME.fullmatch(site):  # a step installed it in a venv, say
+            package["site"] = site
     files = {NULL_DRIVER: layer.null_driver_for(audit, cell.platform)}
     if modules := [module for each in launcher["packages"] for module in each["modules"]]:
         python = "{}.{}".format(*numbers(lock.versions()["python"]))

@@ -91,12 +91,10 @@ class Tester:
             users = list(self._own(network, self.cell.config.tests))
             imports = beside.result()
         if self.other_python and all(test.status != "failed" for test in (*smoke, *imports)):
-            failed_there = {
-                t.name: t
-                for t in self._smoke("cpu", python=self.other_python)
-                if t.status == "failed"
-            }
-            smoke = [failed_there.pop(test.name, test) for test in smoke] + [*failed_there.values()]
+            untried = {test.name for test in smoke if test.status == "skipped"}
+            again = self._smoke("cpu", python=self.other_python)
+            there = {t.name: t for t in again if t.status == "failed" or t.name in untried}
+            smoke = [there.pop(test.name, test) for test in smoke] + [*there.values()]
         tests = [*smoke, *imports, *self._start(), *users]  # the start has the machine to itself
         if is_emulated:
             self.explained = {replace(t, emulated=True): f for t, f in self.explained.items()}

@@ -43,6 +43,8 @@ def _module(name: str, *arguments: str, excuse: str) -> Optional[str]:
 
 
 def _package(package: Json) -> Optional[str]:
+    if "site" in package and package["site"] not in map(os.path.realpath, sys.path):
+        return "it is in {site}, which this Python does not import from".format(**package)
     try:
         return _module("packages", package["name"], excuse="it cannot be imported without a GPU")
     except AssertionError as error:

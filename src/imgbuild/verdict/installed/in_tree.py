@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -19,7 +19,7 @@ from imgbuild.verdict.needs import Presence
 
 
 def _environment(path: str) -> str:
-    return re.split("/lib/python|/(?:site|dist)-packages/", path)[0]
+    return re.split("/lib(?:64)?/python|/(?:site|dist)-packages/", path)[0]
 
 
 class InTree:
@@ -59,7 +59,8 @@ class InTree:
         return dict(found)
 
     def versions(self, package: Artifact) -> Mapping[str, str]:
-        return self.environments.get(posixpath.dirname(package.file), {})
+        sites = self.tree.sites_with(posixpath.dirname(package.file))
+        return ChainMap(*(self.environments.get(site, {}) for site in sites))
 
     def cudnn(self, package: Artifact) -> str | None:
         return next((s.installed("cudnn") for s in self.stacks if s.entry is package), None)
@@ -78,8 +79,9 @@ class InTree:
         home = _environment(library.path) + "/" if "-packages/" in library.path else "/"
         # In imgbuild's images, site-packages/nvidia is a link that leads out of the environment.
         nvidia = self.tree.resolve(f"{package.file.rpartition('/')[0]}/nvidia") + "/"
+        homes = (home, nvidia, *self._shared_with(library))
         for path in self.loader.anywhere(name):
-            is_usable = path.startswith((home, nvidia)) and "/stubs/" not in path
+            is_usable = path.startswith(homes) and "/stubs/" not in path
             if is_usable and (found := self.loader.library(path)):
                 self._chosen[package.name, name] = found
                 return "off-path" if is_cuda else "found"
@@ -87,7 +89,15 @@ class InTree:
         return "absent" if self.tree.kind == "image" or is_cuda or of_framework else "found"
 
     def _is_beside(self, stack: FoundStack, library: Library) -> bool:
-        return _environment(stack.install.root + "/") == _environment(library.path)
+        root = stack.install.root + "/"
+        return _environment(root) == _environment(library.path) or root in self._shared_with(
+            library
+        )
+
+    def _shared_with(self, library: Library) -> list[str]:
+        """The site-packages folders of the program's Python, if it imports this library."""
+        sites = [f"{site}/" for site in self.tree.python_path if site in self.environments]
+        return sites if library.path.startswith(tuple(sites)) else []
 
     def instead_of(self, name: str) -> str | None:
         others = self.loader.anywhere(f"lib{sonames.family(name)}.so")
@@ -118,6 +128,7 @@ class InTree:
         ):
             return None
         if home not in self._exports:
-            inside = (lib for lib in self.tree.libraries() if lib.path.startswith(home))
+            homes = (home, *self._shared_with(package.libraries[0]))
+            inside = (lib for lib in self.tree.libraries() if lib.path.startswith(homes))
             self._exports[home] = {key for lib in inside for key in sets.unpack(lib.exports)}
         return self._exports[home]

@@ -25,7 +25,7 @@ class FoundStack:
         direct = list(self.entry.needs)
         pattern = re.compile(f"{framework.at_import}|{framework.on_gpu}")
         first = [library for library in install.libraries if pattern.match(library.name)]
-        self.loaded = loader.load(first, direct, install.root, from_wheels=framework.preloads)
+        self.loaded = loader.load(first, direct, install.root, framework.wheel_sites(install))
         vendors = (lib for name, lib in self.loaded.items() if sonames.family(name))
         self.needs = sorted(
             {*direct, *filter(sonames.family, (n for v in vendors for n in v.needed))}

@@ -106,7 +106,9 @@ def cuda_roots(found: FoundStack) -> list[str]:
     roots += [f"/usr/local/cuda-{found.built.cuda}", "/usr/local/cuda"]
     is_jax = found.framework.name == "jax"
     if is_jax or numbers(found.version or "") >= (2, 14):
-        roots += [f"{root}/nvidia/cuda_nvcc", f"{root}/nvidia/cu13", f"{root}/jaxlib/cuda"]
+        for site in found.tree.sites_with(root) if is_jax else [root]:  # JAX imports `nvidia`
+            roots += [f"{site}/nvidia/cuda_nvcc", f"{site}/nvidia/cu13"]
+        roots.append(f"{root}/jaxlib/cuda")
         roots += [env[name] for name in ("CUDA_HOME", "CUDA_ROOT") if name in env]
     if found.tree.kind == "folder":  # an activated environment
         roots.append(root.partition("/lib/python")[0])
