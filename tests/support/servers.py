@@ -41,6 +41,7 @@ class Index(ThreadingHTTPServer):
 
     if_absent, states_hashes = 404, True
     token = None  # what the path or query of each page must hold
+    request_queue_size = 128  # uv opens 50 connections at once, and a dropped one waits for seconds
 
     def __init__(self, folder, password=None, tls=None):
         super().__init__(("127.0.0.1", 0), _IndexHandler)
