@@ -14,7 +14,8 @@ _DEFAULT = (
     *(f"{usr}/lib/{cpu}-linux-gnu" for cpu in ("x86_64", "aarch64") for usr in ("", "/usr")),
     *("/lib64", "/usr/lib64"),
 )
-_WHEELS_FOLDERS = ("nvidia", "cusparselt")  # that wheel had a folder of its own until 0.7
+# Where NVIDIA's wheels put their libraries. cuSPARSELt's had a folder of its own before 0.7.
+_WHEELS_FOLDERS = ("nvidia", "cusparselt")
 
 
 class Loader:

@@ -90,9 +90,8 @@ class InTree:
 
     def _is_beside(self, stack: FoundStack, library: Library) -> bool:
         root = stack.install.root + "/"
-        return _environment(root) == _environment(library.path) or root in self._shared_with(
-            library
-        )
+        is_in_one_environment = _environment(root) == _environment(library.path)
+        return is_in_one_environment or root in self._shared_with(library)
 
     def _shared_with(self, library: Library) -> list[str]:
         """The site-packages folders of the program's Python, if it imports this library."""
