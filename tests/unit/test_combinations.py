@@ -231,6 +231,23 @@ def test_one_library_in_the_wheels_of_two_cudas(world, name, is_warned_of):
     assert ("present twice" in str(audit(site, "--arch=75", expect=0)["findings"])) == is_warned_of
 
 
+@pytest.mark.parametrize(
+    ("folders", "is_warned_of"),
+    [
+        (("kit/lib/cu12", "kit/lib/cu13"), False),
+        (("kit/cuda12/lib", "kit/cuda13/lib"), False),
+        (("kit/lib/cu12", "other/lib/cu13"), True),
+        (("kit/lib/cu12", "kit/lib"), True),
+    ],
+)
+def test_a_package_may_hold_one_build_for_each_cuda(world, folders, is_warned_of):
+    site, name = world.install(world.torch), "libnccl_ep.so.0"
+    for folder in folders:
+        (site / folder).mkdir(parents=True, exist_ok=True)
+        (site / folder / name).write_bytes(library(soname=name))
+    assert ("present twice" in str(audit(site, "--arch=75", expect=0)["findings"])) == is_warned_of
+
+
 def test_a_package_under_a_linked_nvidia_folder_owns_its_kernels(world):
     files = {"nvidia/kit/__init__.py": "", "nvidia/kit/libkit.so": library(NEW)}
     site = world.install(world.torch, binaries.wheel(world.folder, "nvidia-dali-kit", "1", files))

@@ -11,6 +11,9 @@ from imgbuild.scan.loader import Loader
 from imgbuild.scan.tree import Tree
 from imgbuild.support.text import numbers
 
+# A package may bring one build for each CUDA, in folders such as cu12 and cu13, and choose itself.
+_FOLDER_FOR_ONE_CUDA = re.compile(r"/cu(da)?_?v?[0-9]{2}(?=/)")
+
 
 def check_system(
     loader: Loader, loaded_drivers: list[Library], driver: str | None
@@ -59,7 +62,8 @@ def _duplicates(tree: Tree) -> Iterator[Finding]:
     for name, paths in copies.items():
         # A wheel cannot hold links, so some have one file under several names side by side.
         distinct = {tree.same.get(path, path) for path in paths}
-        if len({path.rpartition("/")[0] for path in distinct}) > 1:
+        folders = {_FOLDER_FOR_ONE_CUDA.sub("/cu*", path).rpartition("/")[0] for path in distinct}
+        if len(folders) > 1:
             is_cudnn = sonames.family(name) == "cudnn"
             yield Finding(
                 cause="cudnn-mismatch" if is_cudnn else "cuda-library-mismatch",
