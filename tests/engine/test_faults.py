@@ -170,6 +170,7 @@ def test_a_full_engine_disk(project, new_engine):
         project.defaults = {}
         done = project.rows(own, real).run("build", "--jobs=1", env=engine.env, expect=3)
         assert "warning: these images need" in done.err and "disk is full" in done.json["error"]
+        assert "`docker builder prune`" in done.json["error"]
         assert [cell["status"] for cell in done.cells.values()] == ["error", "skipped"]
         assert not engine.client.images.list(project.repository) and not project.rendered()
         assert not engine.client.api.containers(all=True)

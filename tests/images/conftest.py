@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from support.cli import ROOT, Project
-from support.turns import prune
+from support.turns import make_room, prune
 
 OURS = f"imgbuild-test-{os.getpid()}"
 
@@ -41,5 +41,6 @@ def building(client, base, tmp_path_factory):
                 for tag in (tag for tag in image.tags if tag.startswith(f"{repository}:")):
                     client.images.remove(tag)
             prune(project)
+            make_room(client)
 
     return build

@@ -1,6 +1,7 @@
 """Tests share one engine, where a prune can cost any build its cache. So a prune runs alone."""
 
 import os
+import shutil
 from fcntl import LOCK_EX, LOCK_SH, LOCK_UN, flock
 
 from support.cli import ROOT, imgbuild
@@ -27,3 +28,14 @@ def prune(project):
         return imgbuild("prune", "--json", cwd=project.folder).json["images"]
     finally:
         enter()
+
+
+def make_room(client, needed=45 * 10**9):
+    """Empties BuildKit's cache when the disk is short. A developer's own engine is left alone."""
+    home = os.environ.get("IMGBUILD_ENGINE_DIR", "/var/lib/imgbuild-engine")
+    if home in os.environ.get("DOCKER_HOST", "") and shutil.disk_usage(home).free < needed:
+        enter(LOCK_EX)
+        try:
+            client.api.prune_builds()
+        finally:
+            enter()

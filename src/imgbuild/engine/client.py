@@ -36,6 +36,8 @@ _TRANSPORT = (
     ConnectionError,
     TimeoutError,
 )
+# BuildKit's cache keeps the layers that it built on, even after their images are removed.
+FREE_SPACE = "Free some space with `imgbuild prune` and then `docker builder prune`"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +57,7 @@ def stream_error(event: Mapping[str, Any]) -> str | None:
 
 
 def disk_full() -> Halt:
-    fix = "Free some space, for example with `imgbuild prune`, and run again."
-    return Halt("the container engine's disk is full", fix)
+    return Halt("the container engine's disk is full", f"{FREE_SPACE}, and run again.")
 
 
 def context_name() -> str:

@@ -9,7 +9,7 @@ from imgbuild.build.steps import LOADED
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import choose
 from imgbuild.engine import containers
-from imgbuild.engine.client import Engine
+from imgbuild.engine.client import FREE_SPACE, Engine
 from imgbuild.errors import Halt, ImgbuildError
 from imgbuild.spec.expand import Matrix
 from imgbuild.workflow.workspace import Workspace
@@ -42,7 +42,7 @@ def space_warning(matrix: Matrix) -> str | None:
         return None
     return (
         f"these images need about {need / 1e9:.1f} GB, and the engine's disk has "
-        f"{free / 1e9:.1f} GB free. Free some with `imgbuild prune`, or build fewer with --only."
+        f"{free / 1e9:.1f} GB free. {FREE_SPACE}, or build fewer with --only."
     )
 
 
