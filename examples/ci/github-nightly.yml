@@ -1,5 +1,6 @@
 # Copy to .github/workflows/. Set the variables IMGBUILD_SOURCE (a git URL or a wheel, for pip)
 # and REGISTRY_USERNAME, and the secret REGISTRY_PASSWORD.
+# Each checkout has the tags that a version may come from, and leaves no token in .git.
 name: nightly images
 
 on:
@@ -10,6 +11,7 @@ on:
 concurrency: nightly-images
 
 permissions:
+  actions: read
   contents: read
 
 env:
@@ -21,7 +23,8 @@ jobs:
     outputs:
       cells: ${{ steps.list.outputs.cells }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
+        with: {fetch-depth: 0, persist-credentials: false}
       - run: pipx install "$IMGBUILD_SOURCE"
       - id: list
         run: echo "cells=$(imgbuild matrix list --json | jq -c '[.cells[].id]')" >> "$GITHUB_OUTPUT"
@@ -39,14 +42,24 @@ jobs:
       IMGBUILD_REGISTRY_USERNAME: ${{ vars.REGISTRY_USERNAME }}
       IMGBUILD_REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
+        with: {fetch-depth: 0, persist-credentials: false}
       - run: pipx install "$IMGBUILD_SOURCE"
-      # Last night's lock, with what it holds back. One that you commit takes its place.
-      - uses: actions/cache@v5
-        with:
-          path: images/${{ matrix.cell }}/**/lock.json
-          key: lock-${{ matrix.cell }}-${{ hashFiles('images/**/lock.json') }}-${{ github.run_id }}
-          restore-keys: lock-${{ matrix.cell }}-${{ hashFiles('images/**/lock.json') }}-
+      # Last night's lock, with what it holds back. One that you commit takes its place. It is an
+      # artifact, since the caches of wheels would push it out of a cache.
+      - id: lock
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NAME: lock-${{ matrix.cell }}-${{ hashFiles('images/**/lock.json') }}
+        run: |
+          echo "name=$NAME" >> "$GITHUB_OUTPUT"
+          last=$(mktemp -d)
+          for run in $(gh run list --workflow "$GITHUB_WORKFLOW" --event schedule --status completed --limit 5 --json databaseId --jq '.[].databaseId'); do
+            if gh run download "$run" --name "$NAME" --dir "$last"; then
+              cp -r "$last/." .
+              break
+            fi
+          done
       # It holds the wheels, and all that was compiled.
       - uses: actions/cache@v5
         with:
@@ -68,7 +81,7 @@ jobs:
       - uses: actions/upload-artifact@v6
         if: always()
         with:
-          name: lock-${{ matrix.cell }}
+          name: ${{ steps.lock.outputs.name }}
           if-no-files-found: ignore # a Dockerfile as it is has none
           path: images*/${{ matrix.cell }}/**/lock.json # the first * keeps the folders
 
@@ -77,7 +90,8 @@ jobs:
     if: always()
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
+        with: {fetch-depth: 0, persist-credentials: false}
       - run: pipx install "$IMGBUILD_SOURCE"
       - uses: actions/download-artifact@v7
         with:

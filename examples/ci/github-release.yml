@@ -1,5 +1,6 @@
 # A release for each git tag such as v1.2.3, from the committed locks, on a native runner for each
 # platform. Copy to .github/workflows/, and set the same variables and secret as for the nightly run.
+# Each checkout has the tags that a version may come from, and leaves no token in .git.
 name: release
 
 on:
@@ -26,7 +27,8 @@ jobs:
       PLATFORM: linux/${{ matrix.platform }}
       IMGBUILD_REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
+        with: {fetch-depth: 0, persist-credentials: false}
       - run: pipx install "$IMGBUILD_SOURCE"
       # The newest cache of the nightly run. One that is saved for a git tag serves no other tag.
       - uses: actions/cache/restore@v5
@@ -50,7 +52,8 @@ jobs:
     if: always()
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
+        with: {fetch-depth: 0, persist-credentials: false}
       - run: pipx install "$IMGBUILD_SOURCE"
       - uses: actions/download-artifact@v7
         with:

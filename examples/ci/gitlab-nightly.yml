@@ -18,6 +18,7 @@ cells:
       workflow:
         rules: [{when: always}]
       stages: [build, report]
+      variables: {GIT_DEPTH: "0"} # a version may come from git's tags
       default:
         image: python:3.12
         before_script: ['pip install "$IMGBUILD_SOURCE"']
@@ -29,6 +30,11 @@ cells:
         artifacts: {paths: [.imgbuild/report], reports: {junit: .imgbuild/report/junit.xml}}
       build:
         stage: build
+        # Without buildx, imgbuild takes the classic builder, which refuses `RUN --mount`.
+        image: python:3.12-trixie
+        before_script:
+          - apt-get update -qq && apt-get install -y -qq docker-cli docker-buildx
+          - pip install "$IMGBUILD_SOURCE"
         services: [{name: "docker:28-dind", alias: docker}]
         variables:
           IMGBUILD_CACHE: $CI_PROJECT_DIR/.imgbuild/cache

@@ -1,3 +1,3 @@
 """imgbuild. The command line is the interface: no Python name here is public."""
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"

@@ -62,6 +62,9 @@ class Manifest(BaseModel):
     content: str = ""  # as `inputs`, but the same under any release's name; from imgbuild 0.5 on
     makes_no_claim: bool = False  # its row has `archs: [none]`
     held: tuple[Held, ...] = ()
+    # From imgbuild 0.6 on. seal/identity.py explains both.
+    identity: str = ""
+    sealed_identity: str = ""
 
     @property
     def is_cpu(self) -> bool:

@@ -12,6 +12,8 @@ from imgbuild.engine.client import Engine
 from support import binaries
 from support.bases import copy_with_label
 from support.cli import Project, wait_until
+from support.containers import derive
+from support.dockerfiles import VENV, install
 from support.servers import PrivateEngine, Registry
 from support.skips import engine_lacks
 
@@ -109,3 +111,23 @@ def no_container_is_left(containers):
     yield
     # The engine removes the container of a cancelled build itself, a moment later.
     wait_until(lambda: {each["Id"] for each in containers()} <= before, 20)
+
+
+@pytest.fixture(scope="session")
+def python_base(client, base):
+    """Debian with its own Python and NumPy."""
+    apt = "apt-get update && apt-get install -y --no-install-recommends python3-numpy python3-venv"
+    image = derive(client, base, f"RUN {apt}")
+    name = f"imgbuild-test-python:{image.short_id[7:]}"
+    image.tag(*name.split(":"))
+    return name
+
+
+@pytest.fixture
+def app(tmp_path, registry, python_base):
+    """A project with a stand-in torch unpacked in `site/`, which its Dockerfile copies."""
+    row = {"name": "app", "dockerfile": "Dockerfile", "archs": [50, 86]}
+    row["build_args"] = {"BASE": python_base}
+    project = Project(tmp_path / "app", f"{registry.host}/ml", row, {"IMGBUILD_NETWORK": "host"})
+    install(project, binaries.torch_wheel(tmp_path))
+    return project.write({"Dockerfile": VENV, "app.py": "import torch; print('ready')"})

@@ -1,57 +1,17 @@
 """A project's Dockerfile as it is, on tiny images. The driver is a stand-in."""
 
 import json
-import os
 import subprocess
 
 import pytest
-import yaml
 
 from support import binaries
 from support.binaries import fatbin, library
-from support.cli import Project, causes, imgbuild
-from support.containers import derive, output, said, shell
+from support.cli import causes, imgbuild
+from support.containers import output, said, shell
+from support.dockerfiles import SYSTEM, VENV, install
 
 SEEN = "import os, torch; print(os.environ.get('CUDA_VISIBLE_DEVICES'), torch.cuda.device_count())"
-VENV = """ARG BASE
-FROM ${BASE} AS deps
-RUN python3 -m venv --without-pip --system-site-packages /app/.venv
-COPY site/ /app/.venv/lib/python3.11/site-packages/
-FROM ${BASE}
-RUN useradd app
-COPY --from=deps --chown=app /app /app
-RUN chmod 700 /app/.venv
-COPY --chown=app . /app/src
-USER app
-WORKDIR /app/src
-ENV PATH=/app/.venv/bin:$PATH GREETING=hello
-CMD ["python", "app.py"]
-"""
-SYSTEM = "ARG BASE\nFROM ${BASE}\nCOPY site/ /usr/local/lib/python3.11/dist-packages/\n"
-
-
-@pytest.fixture(scope="session")
-def python_base(client, base):
-    """Debian with its own Python and NumPy."""
-    apt = "apt-get update && apt-get install -y --no-install-recommends python3-numpy python3-venv"
-    image = derive(client, base, f"RUN {apt}")
-    name = f"imgbuild-test-python:{image.short_id[7:]}"
-    image.tag(*name.split(":"))
-    return name
-
-
-@pytest.fixture
-def app(tmp_path, registry, python_base):
-    """A project with a stand-in torch unpacked in `site/`, which its Dockerfile copies."""
-    row = {"name": "app", "dockerfile": "Dockerfile", "archs": [50, 86]}
-    row["build_args"] = {"BASE": python_base}
-    project = Project(tmp_path / "app", f"{registry.host}/ml", row, {"IMGBUILD_NETWORK": "host"})
-    install(project, binaries.torch_wheel(tmp_path))
-    return project.write({"Dockerfile": VENV, "app.py": "import torch; print('ready')"})
-
-
-def install(project, wheel, folder="site"):
-    subprocess.run(["python3", "-m", "zipfile", "-e", wheel, project.folder / folder], check=True)
 
 
 @pytest.mark.on_each_engine
@@ -220,27 +180,40 @@ def test_a_second_repository_follows_the_first(app, base, registry, tmp_path):
     assert second["1"] == second["latest"] == second["app"] == first["1.0.0"]
 
 
-def test_init_from_an_image_gives_a_row_that_builds_the_same(app, base, python_base, tmp_path):
-    pip = "RUN /venv/bin/pip install --cert /ca.pem requests==2.32.3 idna==3.7"
-    lines = [f"FROM {python_base}", "RUN python3 -m venv /venv", "COPY ca.pem /", pip]
-    lines += ["RUN apt-get install -y hello", "WORKDIR /app", "COPY serve.py .", "USER nobody"]
-    lines += ["ENV MODE=fast API_TOKEN=0123456789", 'CMD ["/venv/bin/python", "serve.py"]']
-    with open(os.environ.get("SSL_CERT_FILE") or "/etc/ssl/certs/ca-certificates.crt") as bundle:
-        app.write(
-            {"Dockerfile": "\n".join(lines), "serve.py": "import requests", "ca.pem": bundle.read()}
-        )
-    row = {"archs": ["cpu"], "tests": ["hello"], "build_args": {}}
-    first = app.rows(row).run("build").cell["image"]["tags"][0]
-    done = imgbuild("init", "--from", first, cwd=app.folder)
-    assert "API_TOKEN" in done.out and "would be about" in done.out
-    (written,) = yaml.safe_load((app.folder / "matrix.locked.yaml").read_text())["images"]
-    assert "requests==2.32.3" in written["packages"] and "idna==3.7" in written["constraints"]
-    assert (written["apt"], written["user"], written["env"]) == (
-        ["hello"],
-        "nobody",
-        {"MODE": "fast"},
-    )
-    assert (written["command"], written["tests"]) == (["python", "serve.py"], ["hello"])
-    second = app.run("build", "-f", "matrix.locked.yaml", f"--base={base}").cell["image"]["id"]
-    changes = imgbuild("diff", first, second, "--json").json["packages"]
-    assert not [each for each in changes if each["kind"] == "pypi" and each["name"] != "numpy"]
+def test_an_nvidia_build_cannot_go_unjudged(app):
+    app.write({"Dockerfile": SYSTEM})
+    (finding,) = app.rows({"archs": ["none"]}).run("build", expect=1).cell["findings"]
+    assert "is built for NVIDIA's GPUs" in finding["message"]
+    app.rows({"archs": ["none"], "optional": ["torch"]}).run("build")
+
+
+def test_the_python_of_a_shell_line_is_observed(app):
+    start = VENV.replace("PATH=/app/.venv/bin:$PATH ", "VIRTUAL_ENV=/app/.venv ").rpartition("CMD")[
+        0
+    ]
+    commands = {
+        "variable": "$VIRTUAL_ENV/bin/python app.py",
+        "folder": "cd /app && .venv/bin/python src/app.py",
+        "activate": "python3 -V && . /app/.venv/bin/activate && exec python app.py",
+        "path": "PYTHONPATH=/app/.venv/lib/python3.11/site-packages python3 app.py",
+    }
+    app.write({name: f"{start}CMD {command}" for name, command in commands.items()})
+    app.rows(*({"name": name, "dockerfile": name} for name in commands))
+    assert [cell["framework"] for cell in app.run("build").cells.values()] == ["torch"] * 4
+
+
+def test_the_launcher_loads_cuda_from_wheels_for_onnx_runtime(app, tmp_path, driver):
+    """The stand-in's `load` opens the CUDA provider, as the real one's first session does."""
+    load = "import ctypes\ndef load(): ctypes.CDLL(__path__[0] + '/capi/libonnxruntime_providers_cuda.so')"
+    provider = library(fatbin((50, 80)) * 3, needed=["libcudart.so.12"])
+    files = {
+        "onnxruntime/__init__.py": load,
+        "onnxruntime/capi/libonnxruntime_providers_cuda.so": provider,
+    }
+    files["nvidia/cuda_runtime/lib/libcudart.so.12"] = library(soname="libcudart.so.12")
+    install(app, binaries.wheel(tmp_path, "onnxruntime-gpu", "1.22.0", files), "ort")
+    app.write({"Dockerfile": SYSTEM.replace("site/", "ort/")})
+    cell = app.rows({}).run("build", expect=1).cell  # the stand-in cannot run the smoke tests
+    assert causes(cell) == ["smoke-failed"]
+    with shell(cell["image"]["id"], driver) as run:
+        assert run("python3 -c 'import onnxruntime; onnxruntime.load()'", gpus="86").status == 0

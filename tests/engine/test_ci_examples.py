@@ -14,6 +14,7 @@ from support.cli import ROOT
 
 SKIPPED = re.compile("pipx? install")  # imgbuild is installed
 CELL = "torch-2.6.0"
+LOCK = f"lock-{CELL}-0123"
 RELEASE = {"PLATFORM": "linux/amd64", "GITHUB_REF_NAME": "v1.2.3"}
 
 
@@ -63,9 +64,8 @@ def test_github(service, registry, tmp_path, kind):
     for steps in (job["steps"] for job in workflow["jobs"].values()):
         job = service.checkout()
         for step in steps:
-            options = json.loads(
-                json.dumps(step.get("with", {})).replace("${{ matrix.cell }}", CELL)
-            )
+            text = json.dumps(step.get("with", {})).replace("${{ matrix.cell }}", CELL)
+            options = json.loads(text.replace("${{ steps.lock.outputs.name }}", LOCK))
             if "upload-artifact" in step.get("uses", ""):
                 # An artifact's root is the deepest folder that is above each path and wildcard.
                 patterns = options["path"].split()
@@ -85,11 +85,11 @@ def test_github(service, registry, tmp_path, kind):
                         own = "" if options.get("merge-multiple") else name
                         unpack(artifact, job / options["path"] / own)
             elif "run" in step and not SKIPPED.search(step["run"]):
-                service.run(step["run"], job, CELL=CELL, **env, **RELEASE)
+                service.run(step["run"], job, CELL=CELL, NAME=LOCK, **env, **RELEASE)
     assert "1 of 1 cells passed" in (tmp_path / "GITHUB_STEP_SUMMARY").read_text()
     assert CELL in registry.tags() and ("1.2.3" in registry.tags()) == (kind == "release")
     if kind == "nightly":
-        assert (tmp_path / "GITHUB_OUTPUT").read_text() == f'cells=["{CELL}"]\n'
+        assert (tmp_path / "GITHUB_OUTPUT").read_text() == f'cells=["{CELL}"]\nname={LOCK}\n'
         assert "index.html" in artifacts["report"]
 
 

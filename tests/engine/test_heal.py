@@ -52,11 +52,48 @@ def test_four_nights(publisher, tmp_path, count):
 
         release(tmp_path, "part3", 3)
         done = project.run("build", "--upgrade")
-        assert held(done.cell) == {"part1": ("1", "2")} and "trying" not in done.err
+        assert held(done.cell) == {"part1": ("1", "2")}
+        assert "part3 is no longer held" in done.cell["changes"]
         index.fault = "down"
         before = project.rendered()
         project.run("build", "--upgrade", env={"UV_HTTP_RETRIES": "0"}, expect=3)
         assert project.rendered() == before
+
+
+def test_a_hold_ends_when_another_package_mends_its_cause(project, tmp_path):
+    release(tmp_path, "a", 1, "import b", ["b"]), release(tmp_path, "b", 1)
+    with Index(tmp_path) as index:
+        project.rows({"packages": ["a"], "index": index.url}).run("lock")
+        release(tmp_path, "a", 2, "import b", ["b>=2"])
+        release(tmp_path, "b", 2, "from os import gone")
+        assert held(project.run("build", "--upgrade").cell)["b"] == ("1", "2")
+        release(tmp_path, "b", 2.1)
+        assert held(project.run("build", "--upgrade").cell) == {}
+    assert (project.locked()["a"], project.locked()["b"]) == ("2", "2.1")
+
+
+def test_a_hold_takes_the_newest_release_that_works_and_ends_once_the_code_is_ported(
+    project, tmp_path
+):
+    release(tmp_path, "c", "1.0", "old = 1")
+    project.write({"main.py": "import c; c.old"})
+    with Index(tmp_path) as index:
+        row = {"packages": ["c"], "copy": {"main.py": "/"}, "tests": ["python /main.py"]}
+        project.rows(row | {"index": index.url}).run("lock")
+        for version, code in {"1.1": "", "1.2": "old = 1", "2.0": "new = 1"}.items():
+            release(tmp_path, "c", version, code)
+        assert held(project.run("build", "--upgrade").cell) == {"c": ("1.2", "2.0")}
+        release(tmp_path, "c", "1.3", "old = 1")
+        assert held(project.run("build", "--upgrade").cell) == {"c": ("1.3", "2.0")}
+        project.write({"main.py": "import c; c.new"})
+        assert held(project.run("build", "--upgrade").cell) == {}
+    assert project.locked()["c"] == "2.0"
+
+
+@pytest.mark.long
+def test_jinja2_2_11_gets_a_markupsafe_that_has_no_wheel_for_the_python(project):
+    cell = project.rows({"packages": ["jinja2==2.11.3"], "python": "3.11"}).run("build").cell
+    assert [(each["name"], each["version"]) for each in cell["held"]] == [("markupsafe", "2.0.1")]
 
 
 def test_an_index_with_no_dates_is_stepped_back_and_a_pin_is_never_moved(project, tmp_path):

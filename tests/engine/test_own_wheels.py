@@ -110,6 +110,20 @@ def test_a_version_from_git(client, project, pyproject):
     assert "demo==1.2.3\n" in output(client, image, ["pip", "list", "--format=freeze"])
     assert project.run("report").cell["status"] == "passed", "the build changed its own inputs"
 
+    binaries.commit(project.write({"own/README": ""}).folder / "own")
+    clone = [
+        "git",
+        "clone",
+        "-q",
+        "--depth=1",
+        "--no-tags",
+        f"file://{project.folder}/own",
+        "shallow",
+    ]
+    subprocess.run(clone, cwd=project.folder, check=True)
+    cell = project.rows({"packages": ["./shallow"]}).run("render", expect=1).cell
+    assert "fetch-depth: 0" in cell["findings"][0]["fix"]
+
 
 def test_a_plain_sdist_gets_build_env_and_locked_tools(client, project, tmp_path):
     setup = """import os, setuptools

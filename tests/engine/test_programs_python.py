@@ -40,11 +40,18 @@ def test_another_release_in_front_or_none_fails_the_cell(project):
         "path": {"run": [f"{OTHER} --target /deps"], "env": {"PYTHONPATH": "/deps"}},
         "empty": {"run": empty, "command": ["serve"]},
         "copy": {"env": {"PYTHONPATH": "/src"}},
+        "line": {"run": [f"{OTHER} --target /deps"], "command": "PYTHONPATH=/deps python -c pass"},
+        "activate": {
+            "run": [SHARING, f"/v/bin/python -m {OTHER} --ignore-installed"],
+            "command": ". /v/bin/activate && python -c pass",
+        },
     }
     said = {
         "user": "six 1.15.0 in /u",
         "path": "six 1.15.0 in /deps",
         "empty": "no torch",
+        "line": "six 1.15.0 in /deps",
+        "activate": "six 1.15.0 in /v",
         "copy": "/src/torch",
     }
     for name, cell in build(project, rows, 1).items():

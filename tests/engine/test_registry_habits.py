@@ -11,13 +11,15 @@ import time
 
 import pytest
 
+from imgbuild import manifest
 from imgbuild.errors import CellFailed
 from imgbuild.oci import connection
 from imgbuild.oci import registry as registries
 from imgbuild.oci.digest import digest_of
+from imgbuild.oci.image import Image
 from imgbuild.oci.registry import OCI_MANIFEST, RawManifest, Registry
 from imgbuild.release.cosign import Cosign
-from support.cli import ROOT
+from support.cli import ROOT, Project, imgbuild
 from support.proxy import Proxy
 from support.servers import PASSWORD, USER, certify
 from support.tokens import IDENTITY_TOKEN, TokenService
@@ -182,3 +184,56 @@ def test_a_blob_is_mounted_where_the_token_must_cover_its_repository(client_of, 
         other = Registry(f"{proxy.host}/other")
         other.start_upload()
         assert other.mount(digest_of(b"a layer"), "ml") and other.has_blob(digest_of(b"a layer"))
+
+
+@pytest.mark.skipif(not shutil.which("cosign"), reason="cosign is not installed")
+@pytest.mark.parametrize("demands", ["a signature", "a scan"])
+def test_harbor_blocks_an_image_until_it_has_what_a_project_demands(registry, tmp_path, demands):
+    """As Harbor does, the proxy lets cosign read an image in order to sign it."""
+    written = set()
+
+    def block(request):
+        name = request.path.rpartition("/manifests/")[2]
+        written.update([name] if request.command == "PUT" else [])
+        is_signed = demands == "a signature" and any(each.endswith(".sig") for each in written)
+        is_image = name in written and not name.startswith("sha256-")
+        is_read = (
+            request.command in ("GET", "HEAD") and "cosign" not in request.headers["User-Agent"]
+        )
+        return (412, {}) if is_read and is_image and not is_signed else None
+
+    env = {"COSIGN_PASSWORD": ""}
+    subprocess.run(["cosign", "generate-key-pair"], cwd=tmp_path, env=os.environ | env, check=True)
+    with Proxy(registry.host, block) as proxy:
+        project = Project(tmp_path / "app", f"{proxy.host}/ml", env=env)
+        project.write({"Dockerfile": "FROM scratch\nCOPY file /", "file": ""})
+        project.rows({"name": "app", "dockerfile": "Dockerfile", "archs": ["cpu"]}).run("build")
+        assert project.run("publish", f"--sign={tmp_path}/cosign.key").cell["note"] == "published"
+        if demands == "a scan":
+            assert "wait for the scan" in project.run("publish", expect=3).json["error"]
+    assert "app" in registry.tags()
+
+
+def test_pick_reads_few_images_of_a_long_history_and_puts_releases_first(registry, client_of):
+    """Docker Hub counts each GET of a manifest as a pull."""
+    client = client_of(registry.host)
+    sealed = manifest.parse((ROOT / "tests/stored/manifest.json").read_text())
+    for release in (None, "2.0.0rc1", *(f"1.{number}.0" for number in range(120))):
+        labels = {manifest.LABEL: sealed.model_copy(update={"release": release}).label()}
+        config = json.dumps({"architecture": "amd64", "config": {"Labels": labels}}).encode()
+        upload(client, config)
+        raw = RawManifest(b"".join(Image(config, ()).manifest()[0].chunks()))
+        for tag in [release] if release else ["nightly", sealed.id]:
+            client.put(tag, raw)
+
+    def pick(*options):
+        before = registry.log().count('"GET /v2/ml/manifests/')
+        listed = imgbuild(
+            "pick", client.name, f"--gpu={sealed.targets[0]}", "--json", *options
+        ).json
+        reads = registry.log().count('"GET /v2/ml/manifests/') - before
+        return [each["tag"] for each in listed["tags"]], listed["unread"], reads
+
+    names, unread, reads = pick()
+    assert names[:2] == ["1.119.0", "1.118.0"] and names[-3:] == ["2.0.0rc1", "nightly", sealed.id]
+    assert reads < 30 and len(names) + unread == 123 == len(pick("--all")[0])

@@ -100,7 +100,7 @@ class World:
             return
         self.stored[image.manifest.digest] = image.manifest
         candidate = decide.Candidate(
-            inputs=image.inputs,
+            tag_hash=image.inputs,
             failed=not image.passed,
             digest=image.manifest.digest,
             gpu_tested=image.on_gpu,
@@ -122,7 +122,8 @@ class World:
         history = tags.history(self, "cell")
         with suppress(BadInput):
             own = OwnTags(tags={"latest": "latest"})
-            self.write(backward.roll_back(history, None, lambda _: own).actions)
+            plan = backward.plan_rollback(history, lambda _: own)
+            self.write((*plan.begin, *plan.actions, *plan.end))
 
     def happen(self):
         events = [self.edit, self.build, self.publish, self.roll_back]

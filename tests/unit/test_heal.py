@@ -3,6 +3,7 @@
 import gzip
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,9 +24,18 @@ WANTED = Requirements(framework="torch", version="2.6.0")
 CELL = Cell(id="a", targets=Targets(), requirements=WANTED, config=ImageConfig())
 
 
+PYTHON = Pin(name="python", version="3.11.0", layer="python", sha256=["0" * 64])
+NO_INDEX = SimpleNamespace(indexes=lambda _: [], platform=None)
+
+
+@pytest.fixture
+def no_releases_between(monkeypatch):
+    monkeypatch.setattr("imgbuild.fetch.pypi.history", lambda *_: {})
+
+
 def lock_at(version):
     pins = (Pin(name=name, version=version, layer="packages", sha256=["0" * 64]) for name in NAMES)
-    return Lock(row="", conda=(), pypi=tuple(pins))
+    return Lock(row="", conda=(PYTHON,), pypi=tuple(pins))
 
 
 def night(fails):
@@ -41,11 +51,12 @@ def night(fails):
 
     newest = lock_at("2")
     healer = Healer(CELL, newest, run(CELL, newest, None), Trials(lambda _, lock: lock, run, len))
-    assert len(pins_of(newest)) == 40
-    return mend(healer, lock_at("1"), None, upgrade=True), trials
+    assert len(pins_of(newest)) == 41
+    return mend(healer, lock_at("1"), NO_INDEX, upgrade=True), trials
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.usefixtures("no_releases_between")
 def test_just_the_culprits_are_held_and_one_of_each_pair(seed):
     chance = random.Random(seed)
     left = chance.sample(NAMES, 6)
@@ -59,18 +70,21 @@ def test_just_the_culprits_are_held_and_one_of_each_pair(seed):
     assert len(trials) <= 4 + len(groups) * (math.ceil(math.log2(40)) + 3)
 
 
+@pytest.mark.usefixtures("no_releases_between")
 def test_nothing_is_blamed_if_the_last_lock_fails_too():
     found, trials = night(lambda _: True)
     assert (found.status, found.held, len(trials)) == ("failed", (), 3)
 
 
 @pytest.mark.parametrize("failures", [1, 2])
+@pytest.mark.usefixtures("no_releases_between")
 def test_a_flaky_test_blames_nothing(failures):
     answers = iter([True] * failures)
     found, _ = night(lambda _: next(answers, False))
     assert (found.status, found.held) == ("passed", ())
 
 
+@pytest.mark.usefixtures("no_releases_between")
 def test_the_search_stops_at_its_limit(monkeypatch):
     monkeypatch.setenv("IMGBUILD_HEAL_BUILDS", "3")
     found, trials = night(lambda upgraded: "p17" in upgraded)
@@ -125,6 +139,7 @@ def test_an_upgrade_holds_a_package_whose_new_sdist_stops_the_resolver(world):
     system = "[build-system]\nrequires = []\nbuild-backend = 'own'\nbackend-path = ['.']"
     files = {"kit-2/pyproject.toml": system.encode(), "kit-2/own.py": b"raise KeyError('BROKEN')"}
     (world.folder / "kit-2.tar.gz").write_bytes(gzip.compress(tar_bytes(files)))
+    world.add("kit", "1.5", {})
     (held,) = world.project.run("lock", "--upgrade").cell["held"]
     assert (held["name"], held["refused"]) == ("kit", "2") and "BROKEN" in held["evidence"]
-    assert (world.project.locked()["kit"], world.project.locked()["other"]) == ("1", "2")
+    assert (world.project.locked()["kit"], world.project.locked()["other"]) == ("1.5", "2")

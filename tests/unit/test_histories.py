@@ -8,9 +8,14 @@ import pytest
 
 from imgbuild.errors import BadInput
 from imgbuild.release import backward, decide
+from imgbuild.release.forward import OwnTags
 from imgbuild.release.history import Create, Point, Sign, TagHistory, Upload
 
 CELL = "cell"
+
+
+def no_tags(_):
+    return OwnTags()
 
 
 @dataclass
@@ -78,7 +83,7 @@ class World:
         while True:
             there = built and (sent or built.digest in self.tags.values())
             candidate = decide.Candidate(
-                inputs=inputs,
+                tag_hash=inputs,
                 failed=bool(built and not built.passed),
                 is_here=bool(built),
                 digest=built.digest if there else None,
@@ -95,7 +100,7 @@ class World:
             if decision.state == "published":
                 image = self.images[history.tags[decision.dated]]
                 assert image.inputs == inputs and (image.gpu_tested or not gate)
-                assert not history.withdrawn(decision.dated)
+                assert not history.is_withdrawn(image.digest)
                 self.let_through.add(image.digest)
             for action in decision.actions:
                 yield
@@ -112,7 +117,9 @@ class World:
         history = self.history()
         to = self.random.choice([None, None, self.random.choice([None, *history.dated()])])
         with suppress(BadInput):
-            for action in backward.roll_back(history, to).actions:
+            plan = backward.plan_return(history, no_tags, to) if to else None
+            plan = plan or backward.plan_rollback(history, no_tags)
+            for action in (*plan.begin, *plan.actions, *plan.end):
                 yield
                 self.act(action)
 
@@ -140,6 +147,6 @@ def test_the_histories_find_a_rollback_that_goes_by_dates(monkeypatch):
         history = history.in_order(history.dated())
         return next(reversed(history[: history.index(dated)]), None)
 
-    monkeypatch.setattr(backward, "_one_back", by_date)
+    monkeypatch.setattr(TagHistory, "_one_back", by_date)
     with pytest.raises(AssertionError, match="what was held went live"):
         test_a_moving_tag_names_only_what_passed_and_was_let_through()

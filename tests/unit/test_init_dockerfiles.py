@@ -113,3 +113,80 @@ def test_a_row_that_cannot_be_built_as_it_is(tmp_path, keys, said):
 def test_there_is_nothing_to_predict_or_lock(tmp_path, command):
     project = Project(tmp_path, env=OFFLINE).write({"Dockerfile": PLAIN}).rows(ROW)
     assert project.run(command).cell["status"] == "skipped" and not project.rendered()
+
+
+@pytest.mark.parametrize(
+    ("files", "archs"),
+    [
+        ({"services/intelligence/Dockerfile": CUDA}, ["T4"]),
+        ({"intel/Dockerfile": CUDA}, ["T4"]),
+        (
+            {"Dockerfile": PLAIN + 'RUN pip install torch || (echo "cannot install" && exit 1)'},
+            ["T4"],
+        ),
+        ({"Dockerfile": PLAIN + "RUN pip install torch faiss-cpu"}, ["T4"]),
+        ({"Dockerfile": PLAIN + "RUN apt-get install intel-mkl"}, ["T4"]),
+        ({"Dockerfile": "FROM rocm/pytorch:latest"}, ["none"]),
+        ({"Dockerfile": PLAIN + "RUN pip install torch==2.6.0+cpu"}, ["cpu"]),
+    ],
+)
+def test_in_doubt_the_users_gpus_are_kept_and_any_other_guess_is_shown(tmp_path, files, archs):
+    rows, said, _ = init(tmp_path, files, "--arch=T4")
+    assert [row["archs"] for row in rows.values()] == [archs]
+    assert ("no GPU is checked" in said) == (archs != ["T4"])
+
+
+def test_only_a_dockerfile_that_installs_the_dependency_files_is_judged_by_them(tmp_path):
+    main = 'ARG R=requirements.txt\nRUN test -z "$AMD" || R=rocm.txt; pip install -r $R'
+    files = {"Dockerfile": PLAIN + main, "Dockerfile.min": PLAIN + "RUN pip install six"}
+    rows, said, _ = init(tmp_path, files | {"requirements.txt": "torch"}, "--arch=T4")
+    assert (rows["asr"]["archs"], rows["asr-min"]["archs"]) == (["T4"], ["cpu"])
+    assert "asr-min has `archs: [cpu]`" in said
+
+
+def test_archives_arm_bases_and_workflows(tmp_path):
+    files = {"Dockerfile": "FROM arm64v8/python:3.11", "archived/Dockerfile": CUDA}
+    files[".github/workflows/release.yml"] = "steps: [{uses: docker/build-push-action@v6}]"
+    files[".github/workflows/lint.yml"] = "steps: [{run: ruff check}]"
+    rows, said, _ = init(tmp_path, files)
+    assert [row["platforms"] for row in rows.values()] == [["linux/arm64"]]
+    assert "release.yml, which was not read" in said and "lint.yml" not in said
+
+
+NESTED_BAKE = """target "default" {
+  dockerfile = "docker/Dockerfile"
+  args = { EMPTY = "", PLACE = "$${HOME}/x", AUTHOR = "a team", TOKENIZER = "bert-base" }
+  labels = { "org.example.team" = "speech" }
+  tags = ["registry.example.com/team/asr:latest", "mirror.example.com/asr:latest"]
+  secret = ["id=hf_token,env=HF_TOKEN", "id=pip-conf,src=conf/pip.conf", "id=PLAIN"]
+  cache-from = ["type=gha"]
+}
+"""
+
+
+@pytest.mark.slow
+def test_a_bake_file_keeps_its_tags_labels_secrets_and_arguments(tmp_path):
+    files = {"docker/docker-bake.hcl": NESTED_BAKE, "docker/Dockerfile": CUDA}
+    rows, said, _ = init(tmp_path, files, "--arch=T4")
+    (row,) = rows.values()
+    arguments = {"EMPTY": "", "PLACE": "${HOME}/x", "AUTHOR": "a team", "TOKENIZER": "bert-base"}
+    assert (row["build_args"], row["labels"]) == (arguments, {"org.example.team": "speech"})
+    assert sorted(row["repository"]) == ["mirror.example.com/asr", "registry.example.com/team/asr"]
+    assert row["tags"] == ["{release}", "latest"] and "context" not in row
+    assert {*row["secrets"]} == {
+        "id=hf_token,env=HF_TOKEN",
+        "id=pip-conf,src=conf/pip.conf",
+        "PLAIN",
+    }
+    assert "cache-from" in said
+
+
+@pytest.mark.slow
+def test_compose_files_keep_their_tags_and_need_no_env_file(tmp_path):
+    service = "services: {{app: {{image: 'me/app:latest-{0}', env_file: absent.env, ports: ['${{PORT}}:80'], build: {{context: ., args: {{KIND: {0}}}}}}}}}"
+    files = {f"compose.{kind}.yaml": service.format(kind) for kind in ("cpu", "cuda")}
+    rows, _, _ = init(tmp_path, files | {"Dockerfile": PLAIN}, "--arch=T4")
+    assert {name: (row["archs"], row["repository"], row["tags"]) for name, row in rows.items()} == {
+        "asr-cpu": (["cpu"], ["me/app"], ["{release}-cpu", "latest-cpu"]),
+        "asr-cuda": (["T4"], ["me/app"], ["{release}-cuda", "latest-cuda"]),
+    }

@@ -5,7 +5,7 @@ import pytest
 from imgbuild.model import AMD64
 from imgbuild.oci.description import Description
 from imgbuild.render.dockerfile import LAUNCHER
-from imgbuild.testing.program import named_python, programs_python
+from imgbuild.testing.program import command_line, python_behind_entrypoint, python_named_by
 
 OURS, VENV = "/opt/conda/bin/python", "/app/.venv/bin/python"
 FILES = {
@@ -21,7 +21,8 @@ FILES = {
 
 def found(command, path="/opt/conda/bin:/usr/bin"):
     config = {"Entrypoint": LAUNCHER, "Cmd": command, "WorkingDir": "/app", "Env": [f"PATH={path}"]}
-    return programs_python(Description(platform=AMD64, config=config, layers=()), FILES.get)
+    image = Description(platform=AMD64, config=config, layers=())
+    return python_named_by(image, FILES.get, command_line(image))
 
 
 @pytest.mark.parametrize(
@@ -32,15 +33,13 @@ def found(command, path="/opt/conda/bin:/usr/bin"):
         ([".venv/bin/serve"], VENV),
         (["./long"], VENV),
         (["./by-env.py"], OURS),
-        (["./start.sh"], OURS),
-        (["supervisord"], OURS),
-        (["absent"], OURS),
-        (["env", "A=1", VENV], VENV),
-        (["/bin/sh", "-c", f"cd /app && A=1 exec {VENV} a.py | tee log"], VENV),
-        (["bash", "-lc", "echo 'open"], OURS),
+        # These are left to the observer.
+        *((words, None) for words in (["./start.sh"], ["supervisord"], ["absent"])),
+        (["env", "PYTHONPATH=/deps", VENV], None),
+        (["/bin/sh", "-c", f"cd /app && exec {VENV} a.py"], None),
     ],
 )
-def test_it_is_the_one_that_the_command_names_or_else_the_first_on_the_path(command, python):
+def test_it_is_the_one_that_the_command_starts_with(command, python):
     assert found(command) == python
 
 
@@ -56,11 +55,13 @@ def test_the_path_decides_among_several():
     [
         ([VENV, "a.py"], VENV),
         (["/app/.venv/bin/serve"], VENV),
-        (["/bin/sh", "-c", f"{VENV} a.py"], VENV),
         (["python", "a.py"], None),  # the entrypoint may activate another environment
         (["--port", "80"], None),
     ],
 )
 def test_a_command_names_it_behind_an_entrypoint_that_does_not(entrypoint, command, python):
     config = {"Entrypoint": entrypoint, "Cmd": command, "Env": ["PATH=/opt/conda/bin"]}
-    assert named_python(Description(platform=AMD64, config=config, layers=()), FILES.get) == python
+    assert (
+        python_behind_entrypoint(Description(platform=AMD64, config=config, layers=()), FILES.get)
+        == python
+    )

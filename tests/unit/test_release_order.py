@@ -31,7 +31,8 @@ class Repository:
     def history(self):
         def sealed(digest):
             content, _, release = digest.partition(" ")
-            return None if content == "foreign" else Sealed("cell", release or None, content)
+            keys = {"release": release or None, "identity": content, "sealed_identity": digest}
+            return None if content == "foreign" else Sealed(cell="cell", **keys)
 
         return TagHistory(id="cell", tags=dict(self.tags), sealed_at=str, sealed=sealed)
 
@@ -45,7 +46,7 @@ class Repository:
         inputs = hashlib.sha256(digest.encode()).hexdigest()[:12]
         own, state = own_tags(digest.partition(" ")[2] or None), "uploading"
         while state == "uploading":
-            candidate = decide.Candidate(inputs=inputs, digest=digest)
+            candidate = decide.Candidate(tag_hash=inputs, digest=digest)
             options = {"today": str(self.day), "require_gpu": False, "own_tags": lambda _: own}
             decision = decide.publish(self.history(), candidate, **options)
             state, self.staying = decision.state, dict(decision.staying)
@@ -59,8 +60,10 @@ class Repository:
 
     def roll_back(self, to=None):
         history = self.history()
-        to = to and history.naming(to)
-        for action in backward.roll_back(history, to, lambda _: own_tags(None)).actions:
+        own = own_tags(None)
+        plan = to and backward.plan_return(history, lambda _: own, history.naming(to))
+        plan = plan or backward.plan_rollback(history, lambda _: own)
+        for action in (*plan.begin, *plan.actions, *plan.end):
             self.write(action)
 
     def named(self):
@@ -72,7 +75,10 @@ class Repository:
     [
         *(("v1.2.3", "1.2.3", True), ("2026.10", "2026.10", True), ("v3", "3", True)),
         *(("4.0.0rc1", "4.0.0rc1", False), ("4.0.0-beta.2", "4.0.0b2", False)),
-        ("2.0.0-SNAPSHOT", "2.0.0.dev0", False),
+        *(("2.0.0-SNAPSHOT", "2.0.0.dev0", False), ("3.0-SNAPSHOT", "3.0.dev0", False)),
+        *(("3.0.0-0", "3.0.0.dev0", False), ("v1.0.0-post1", "1.0.0.dev0", False)),
+        *(("1.0.0.post1", "1.0.0.post1", True), ("v2-edge", "2.dev0", False)),
+        ("asr-v1.9.1", None, False),
         *((name, None, False) for name in ("main", "1234567", "123a456", "2026-10-01", "vanilla")),
     ],
 )
@@ -102,7 +108,22 @@ def test_latest_follows_the_nights_until_a_first_release():
     repository.publish("e 0.9", "c 1.0")
     assert repository.named() == ["d", "c 1.0", "d"]
     repository.publish("f main")
-    assert repository.named() == ["f main", "f main", "d"]
+    assert repository.named() == ["d", "c 1.0", "d"] and repository.tags["main"] == "f main"
+    assert "main is no version" in repository.staying["latest"]
+
+
+def test_a_name_that_is_no_version_moves_the_tags_until_a_release_has_a_version():
+    repository = Repository()
+    repository.publish("a main", "b edge")
+    assert repository.named() == ["b edge", "b edge", None]
+
+
+def test_a_rollback_goes_on_past_an_image_that_was_live_twice():
+    repository = Repository()
+    repository.publish("z", "a", "b", "a")
+    for expected in "bz":
+        repository.roll_back()
+        assert repository.named() == [expected] * 3
 
 
 def test_a_release_that_another_tool_published_keeps_latest():
@@ -119,11 +140,19 @@ def test_a_rollback_returns_each_tag_to_what_it_named_and_withdraws_the_content(
     repository.publish("a 2.0.0", "b", "c 2.0.1")
     repository.roll_back()
     assert repository.named() == ["b", "a 2.0.0", "b"]
-    assert repository.publish("c") == repository.publish("c 2.0.2") == "withdrawn"
-    assert repository.named() == ["b", "a 2.0.0", "b"] and "2.0.2" not in repository.tags
+    assert repository.publish("c") == repository.publish("c 2.0.1") == "withdrawn"
+    assert repository.named() == ["b", "a 2.0.0", "b"]
     repository.roll_back(to="c 2.0.1")
     assert repository.named()[:2] == ["c 2.0.1", "c 2.0.1"]
+    assert repository.publish("c") == "published"
+
+
+def test_a_withdrawn_image_is_published_under_a_new_releases_name():
+    repository = Repository()
+    repository.publish("a 2.0.0", "c 2.0.1")
+    repository.roll_back()
     assert repository.publish("c 2.0.2") == "published"
+    assert repository.named()[:2] == ["c 2.0.2", "c 2.0.2"]
 
 
 def test_a_bad_night_goes_back_alone_and_a_bad_release_with_its_nights():
@@ -171,10 +200,13 @@ def live_through(seed):
             if not is_rollback:
                 version = version_of(release)
                 assert not version or not version.is_prerelease, "a pre-release took a tag"
-                assert not version or all(version >= old for old in had[tag]), "it went backwards"
+                withdrawn = repository.history().withdrawn_images()
+                good = (old for old, digest in had[tag] if digest not in withdrawn)
+                assert not version or all(version >= old for old in good), "it went backwards"
                 assert tag != "nightly" or not release, "a release took a nightly tag"
                 assert tag != "latest" or release or " " not in before.get(tag, ""), "a night did"
-            had[tag] += filter(None, [stable_version_of(release)])
+            if stable := stable_version_of(release):
+                had[tag].append((stable, repository.tags[tag]))
         assert all(
             repository.tags[name[1:]] == before[name[1:]] for name in names if name[1:] in before
         )

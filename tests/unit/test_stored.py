@@ -37,7 +37,7 @@ def build_inputs(cell, monkeypatch):
     monkeypatch.setattr(inputs, "__version__", "0.2.0")
     context = SimpleNamespace(digests={"Dockerfile": "0" * 64}, git_states={})
     source = inputs.source_hash(cell, context)
-    base = SimpleNamespace(layers=("sha256:0",), env={"PATH": "/bin"})
+    base = SimpleNamespace(layers=("sha256:0",), env={"PATH": "/bin"}, settings={})
     return inputs.BuildInputs(
         cell=cell, source=source, unreleased_source=source, base=base, override=None
     )

@@ -24,9 +24,11 @@ def audit_as_written(
     """Judge what the program's Python finds in an image, and the libraries that no Python owns."""
     listed = {(c.kind, c.name, c.version): c for c in contents.components(tree, rpms)}
     components = tuple(listed[key] for key in sorted(listed))
-    if cell.targets.makes_no_claim:
-        return Audit(Assessment(), tree, [], [], components)
     optional = frozenset(cell.requirements.packages.optional)
+    if cell.targets.makes_no_claim:
+        used = nvidia_builds(_as_the_program_sees_it(tree, python, optional))
+        refusals = tuple(_unchecked_nvidia_build(cell, name) for name in used)
+        return Audit(Assessment(findings=refusals), tree, [], [], components)
     asked = Demands(
         **vars(cell.targets), required=frozenset(cell.config.require), optional=optional
     )
@@ -43,6 +45,23 @@ def audit_as_written(
     assessment = replace(audit.assessment, findings=tuple(findings))
     assessment = assessment.with_python(python.version) if python else assessment
     return replace(audit, assessment=assessment, components=components)
+
+
+def nvidia_builds(tree: Tree) -> list[str]:
+    """Name the frameworks in a tree that have code for NVIDIA's GPUs."""
+    installs = frameworks.find_installs(tree)
+    return sorted({f.name for f, each in installs if any(lib.main for lib in each.libraries)})
+
+
+def _unchecked_nvidia_build(cell: Cell, framework: str) -> Finding:
+    return Finding(
+        cause="cuda-library-mismatch",
+        severity="error",
+        message=f"{cell.id} has `archs: [none]`, and its {framework} is built for NVIDIA's GPUs",
+        fix="Name those GPUs under `archs`. If the image is for other GPUs, install their build "
+        f"of {framework}; if it uses {framework} only on the CPU, add `optional: [{framework}]`.",
+        package=framework,
+    )
 
 
 def _as_the_program_sees_it(
@@ -71,7 +90,8 @@ def _as_the_program_sees_it(
             hidden.update((entry.file, *(library.path for library in entry.libraries)))
     seen = replace(tree, files=dict(tree.files), links=dict(tree.links), sizes={})
     seen.remove(hidden)
-    return replace(seen, sizes=tree.sizes, python_path=folders)
+    env = tree.env | dict(python.variables if python else ())
+    return replace(seen, sizes=tree.sizes, python_path=folders, env=env)
 
 
 def _weighed(cell: Cell, finding: Finding, required: set[str | None]) -> Finding:

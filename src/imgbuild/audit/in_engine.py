@@ -24,7 +24,7 @@ def read_image(containers: Containers, image: EngineImage) -> Tree:
         containers.files(container) as stream,
         undamaged(image.id),
     ):
-        add_tar(tree, stream, Budget(image.id))
+        add_tar(tree, stream, Budget(image.id, is_image=True))
     return tree.drop_caches()
 
 

@@ -91,6 +91,8 @@ def _read(name: str, platform: Platform, opener: Opener, is_oci: bool) -> Tree:
             listed = document("manifest.json")
             only({each["Config"] for each in listed})
             config, layers = listed[0]["Config"], listed[0]["Layers"]
-        return read_layers(name, Description.parse(document(config)), layers, opener, Budget(name))
+        return read_layers(
+            name, Description.parse(document(config)), layers, opener, Budget(name, is_image=True)
+        )
     except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
         raise BadInput(f"{name} is not a whole image: {error!r}", "Save it again.") from error

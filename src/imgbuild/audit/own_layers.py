@@ -17,10 +17,9 @@ from imgbuild.oci.layer import Layer, reading
 from imgbuild.render import leaks
 from imgbuild.render.layout import PREFIX
 from imgbuild.render.own_dockerfile import OwnDockerfile
-from imgbuild.render.user_files import UserFile
 from imgbuild.render.vendor.steps.leaks import Scanner
 from imgbuild.scan.metadata import distributions
-from imgbuild.scan.tree import Tree
+from imgbuild.scan.tree import Tree, absolute
 from imgbuild.support import secrets
 from imgbuild.verdict.entries import entries
 from imgbuild.verdict.installed.assess import Audit
@@ -30,15 +29,39 @@ _OF_THE_STACK = ("cudnn-mismatch", "cuda-library-mismatch", "cpu-only-build", "p
 _WAS_THERE = "imgbuild's image had it right: take out the step that removes or replaces it."
 
 
-def refuse_secrets(cell: Cell, own: OwnDockerfile, image: Image, count: int, blobs: Blobs) -> None:
-    """Scan an image's last layers, which a Dockerfile has added. If that fails, none is kept."""
+def refuse_secrets(
+    cell: Cell, own: OwnDockerfile | None, image: Image, count: int, blobs: Blobs
+) -> None:
+    """Scan an image's last layers, which the user's steps added. If that fails, none is kept."""
     added = image.layers[len(image.layers) - count :]
     try:
-        _check_secrets(cell, own, image, added)
+        _check_git_settings(added, blobs)
+        if own:  # a `run` line is scanned as it ends
+            _check_secrets(cell, own, image, added)
     except BaseException:
         for layer in added:
             blobs.forget(layer)
         raise
+
+
+def _check_git_settings(added: Sequence[Layer], blobs: Blobs) -> None:
+    """Refuse credentials in the settings of any clone, whether it was copied or made by a step."""
+    contents = blobs.records.contents_of(layer.diff_id for layer in added)
+    with_clones = [
+        layer
+        for layer, listed in zip(added, contents, strict=True)
+        if any(map(leaks.GIT_SETTINGS.search, listed.sizes))
+    ]
+    for member, content in _members(with_clones):
+        path = absolute(member.name)
+        if content and leaks.GIT_SETTINGS.search(path) and leaks.has_credentials(content.read()):
+            raise CellFailed(
+                "secret-copied",
+                "the image would hold git credentials, which whoever pulls it could read",
+                "Add `**/.git` to .dockerignore. If a step makes that clone, remove its .git in "
+                "the same step. In CI, check out with `persist-credentials: false`.",
+                (ascii(path)[1:-1],),
+            )
 
 
 def _check_secrets(cell: Cell, own: OwnDockerfile, image: Image, added: Sequence[Layer]) -> None:
@@ -48,8 +71,6 @@ def _check_secrets(cell: Cell, own: OwnDockerfile, image: Image, added: Sequence
     """
     scanner = Scanner(secrets.known())
     suspects = [own.files[name] for name in leaks.untracked_secrets(cell.config.copy, own.files)]
-    if own.takes_git and leaks.holds_login(config := own.folder / ".git/config"):
-        suspects.append(UserFile.plain(config))
     found = [(scanner.in_bytes(image.config), "the image's settings or history")]
     sizes, shipped = {each.size for each in suspects}, set[str]()
     for member, content in _members(added if scanner.names or suspects else ()):

@@ -50,6 +50,6 @@ def _read_remote(name: str, platform: Platform) -> Tree:
         raise BadInput(
             f"{name} is not a path, nor an image here or in its registry", "Check the name."
         )
-    budget = Budget(name, sum(layer["size"] for layer in manifest["layers"]))
+    budget = Budget(name, sum(layer["size"] for layer in manifest["layers"]), is_image=True)
     layers = [layer["digest"] for layer in manifest["layers"]]
     return read_layers(name, registry.image(manifest), layers, registry.blob, budget)

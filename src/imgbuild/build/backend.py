@@ -35,6 +35,9 @@ class Request:
     kind: str  # BuildKit keeps one copy of the context for each kind
     entries: Entries
     folder: Path | None = None  # the context, if `entries` has only the Dockerfile and its rules
+    used: Mapping[str, UserFile] = field(
+        default_factory=dict
+    )  # the files of `folder` that it reads
     file: str = "Dockerfile"
     target: str | None = None
     platform: Platform

@@ -21,9 +21,14 @@ _FOREIGN = "imgbuild.invalid/base"
 class Bases:
     """Each base is looked up once, so that every cell of a run builds on the same one."""
 
-    def __init__(self, *, refresh: bool = False, follow: bool = False) -> None:
-        """`refresh` pulls each base again, and `follow` each that came from its registry."""
-        self._refresh, self._follow = refresh, follow
+    def __init__(
+        self, *, refresh: bool = False, follow: bool = False, must_check: bool = False
+    ) -> None:
+        """`refresh` pulls each base again, and `follow` each that came from its registry.
+
+        With `must_check`, a registry that cannot be asked for a newer base is an error.
+        """
+        self._refresh, self._follow, self._must_check = refresh, follow, must_check
         self._once = Once[EngineImage]()
         self.unchecked = set[str]()  # the bases whose registries could not be asked
 
@@ -61,17 +66,23 @@ class Bases:
     def _is_from_its_registry(self, engine: Engine, name: str, image: EngineImage) -> bool:
         """Whether a pull may renew a base. One that was built here must not be replaced."""
         digests = {each.partition("@")[2] for each in image.digests}
-        if "@" in name or not digests:
+        if "@" in name or not digests or image.is_built_here:
             return False
+        registry = Registry(name)
         try:
-            return any(map(Registry(name).digest, digests))
-        except Denied:  # as Docker Hub answers for a name that it does not have
-            is_known = False
-        except Unavailable:  # the engine may know a mirror that we do not
-            is_known = any(engine.registry_has(f"{Registry(name).name}@{d}") for d in digests)
-        if not is_known:
-            self.unchecked.add(name)
-        return is_known
+            return any(map(registry.digest, digests))
+        except Unavailable as error:
+            # Docker Hub denies a name that it does not have, such as that of a base built here.
+            is_unknown_name = isinstance(error, Denied) and registry.host == "docker.io"
+            mirrored = (engine.registry_has(f"{registry.name}@{digest}") for digest in digests)
+            if not is_unknown_name and any(mirrored):  # the engine knows a mirror that we do not
+                return True
+            if self._must_check and not is_unknown_name:
+                message = f"{name} cannot be checked for a newer image: {error.message}"
+                fix = "To build on the engine's copy as it is, leave --skip-published out."
+                raise Unavailable(message, f"{error.fix} {fix}") from error
+        self.unchecked.add(name)
+        return False
 
 
 def _beside(name: str, platform: Platform) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from imgbuild.build.backend import (
     scratch_name,
 )
 from imgbuild.build.buildx import Follower, watch, written
+from imgbuild.build.context_name import link_to_context
 from imgbuild.build.events import Listener, Output
 from imgbuild.engine.client import Engine, EngineImage, disk_full
 from imgbuild.errors import Unavailable
@@ -63,14 +64,15 @@ class BuildKit:
             env[f"IMGBUILD_SECRET_{number}"] = value
             options.append(f"--secret=id={key},env=IMGBUILD_SECRET_{number}")
         options.append(f"--output={_PLAIN}" if engine.has_containerd else "--load")
-        with written(request.kind, request.entries) as place:
+        folder = link_to_context(request.folder, request.used) if request.folder else nullcontext()
+        with written(request.kind, request.entries) as place, folder as context:
             command = [
                 *self.program,
                 "build",
                 "--progress=rawjson",
                 f"--file={place / request.file}",
             ]
-            command += [*options, str(request.folder or place)]
+            command += [*options, str(context or place)]
             _solve(engine, command, {**os.environ, **self.env, **env}, follower)
 
     def _name_of(self, engine: Engine, base: EngineImage) -> str:

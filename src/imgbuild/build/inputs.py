@@ -3,6 +3,8 @@
 source  the files beside the matrix, and imgbuild's version: known with no engine
 recipe  and the base's content: known before a build
 inputs  and the versions of Debian's packages, which no lock holds: known after it
+
+These hashes only let a build be skipped. seal/identity.py says when two images are the same.
 """
 
 import hashlib
@@ -88,9 +90,8 @@ class BuildInputs:
     def base_content(self) -> str:
         """A hash of the base. Its ID would not do, since that differs between kinds of engine."""
         borrowed = [self.cuda_from.layers] if self.cuda_from else []
-        others = ((name, each.layers, each.env) for name, each in self.others.items())
-        own = (self.base.layers, self.base.env) if self.base else ()
-        return _hash(*own, *borrowed, *others)
+        others = ((name, *_describe(each)) for name, each in self.others.items())
+        return _hash(*(_describe(self.base) if self.base else ()), *borrowed, *others)
 
     @property
     def recipe(self) -> str:
@@ -102,7 +103,7 @@ class BuildInputs:
         return not self.cell.requirements.apt
 
     def content_hash(self, installed: Iterable[Component]) -> str:
-        """A hash by which a rollback knows the same image under another release's name."""
+        """Hash the inputs without the release's name, to know a rebuild of a withdrawn image."""
         debian = None if self.is_fully_locked else debian_hash(installed)
         return _hash(self.unreleased_source, self.base_content, debian)
 
@@ -113,6 +114,14 @@ class BuildInputs:
         return (
             self.recipe[:SHARED_DIGITS] + _hash(self.recipe, debian_hash(installed))[SHARED_DIGITS:]
         )
+
+
+def _describe(base: EngineImage) -> list[object]:
+    """List what an image inherits from its base: the layers, the variables and other settings."""
+    others = sorted(
+        (k, json.dumps(v, sort_keys=True)) for k, v in base.settings.items() if k != "Env"
+    )
+    return [base.layers, base.env, *others]
 
 
 def inputs_of(

@@ -66,7 +66,7 @@ def with_whole_context(
     names = sorted(glob.escape(path.relative_to(own.folder).as_posix()) for path in ours)
     rules = "\n".join(["", "**/.imgbuild", *(f"/{name}" for name in names)]).encode()
     entries[f"{own.name}.dockerignore"] = (own.rules.read_bytes() if own.rules else b"") + rules
-    return replace(asked, entries=entries, folder=own.folder)
+    return replace(asked, entries=entries, folder=own.folder, used=own.files)
 
 
 @contextmanager

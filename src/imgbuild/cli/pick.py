@@ -26,6 +26,9 @@ def pick(
     verify: Annotated[
         str | None, typer.Option(metavar="KEY", help="Only tags that this public key verifies.")
     ] = None,
+    every: Annotated[
+        bool, typer.Option("--all", help="Read old releases too. Docker Hub counts each as a pull.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """List the published tags that serve this host, or a named GPU and driver. Pulls no layer."""
@@ -33,7 +36,7 @@ def pick(
     from imgbuild.engine.containers import SHM_SIZE
     from imgbuild.oci.registry import Registry
     from imgbuild.release.cosign import Cosign
-    from imgbuild.release.pick import UNSIGNED, choices
+    from imgbuild.release.pick import UNSIGNED, list_choices
 
     driver = driver_version(driver)
     if gpus:
@@ -46,7 +49,8 @@ def pick(
     registry = Registry(repository)
     cosign = Cosign(registry, verify) if verify is not None else None
     hosts = platform_name(platform) if platform else implied
-    found = choices(registry, hosts, list(dict.fromkeys(archs)), driver, cosign)
+    listed = list_choices(registry, hosts, list(dict.fromkeys(archs)), driver, cosign, every=every)
+    found = listed.choices
     run = f"docker run --rm -it --shm-size={SHM_SIZE} "
     # A tag can move after it has been verified; a digest cannot.
     names = {
@@ -88,4 +92,7 @@ def pick(
             if starts
             else "Ask for this host to be added to the matrix's `archs` and `platforms`.\n"
         )
-    output.finish(as_json, text, ok=is_served, platform=hosts, tags=tags, rejected=rejected)
+    if listed.unread:
+        text.append(f"\n{listed.unread} older tags were not read. --all reads them.\n")
+    content = {"platform": hosts, "tags": tags, "rejected": rejected, "unread": listed.unread}
+    output.finish(as_json, text, ok=is_served, error=None, **content)

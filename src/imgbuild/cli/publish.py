@@ -1,12 +1,12 @@
 """The `matrix` commands that change a registry."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from imgbuild.cli import output
 from imgbuild.cli.options import MATRIX, Base, DryRun, File, Json, Only, Platforms, Release, running
+from imgbuild.errors import BadInput
 
 
 def publish(
@@ -40,13 +40,18 @@ def rollback(
     as_json: Json = False,
     dry_run: DryRun = False,
     to: Annotated[
-        str | None, typer.Option(help="A dated tag, or YYYYMMDD. By default, what was live before.")
+        str | None,
+        typer.Option(help="A release, a dated tag or YYYYMMDD. By default, what was live before."),
+    ] = None,
+    release: Annotated[
+        str | None, typer.Option(help="Withdraw this release, even if it is not the latest.")
     ] = None,
 ) -> None:
-    """Move a cell's tags back to an image that was live before. Needs no engine."""
-    from imgbuild.workflow.rollback import roll_back
+    """Withdraw an image, and move its tags back to the images before it. Needs no engine."""
+    from imgbuild.workflow.rollback import Options, roll_back
 
+    if to and release:
+        raise BadInput("--release withdraws a release, and --to goes to one", "Give only one.")
     with running(file, only, writes=False) as run:
-        ids = replace(run, matrix=run.matrix.one_for_each_id())
-        outcome = ids.each(lambda c: roll_back(run.matrix, run.workspace, c, to, dry_run=dry_run))
+        outcome = roll_back(run, Options(to=to, release=release, dry_run=dry_run))
     output.finish_cells(as_json, outcome, brief=True)

@@ -48,6 +48,7 @@ class EngineImage(Description):
     size: int
     tags: tuple[str, ...]
     digests: tuple[str, ...]
+    is_built_here: bool = False  # only the classic builder leaves a sign of that
 
 
 def stream_error(event: Mapping[str, Any]) -> str | None:
@@ -260,6 +261,7 @@ class Engine:
             config=found.get("Config") or {},
             tags=tuple(found.get("RepoTags") or ()),
             digests=tuple(found.get("RepoDigests") or ()),
+            is_built_here=bool(found.get("Parent")),
         )
 
     def parents(self) -> dict[str, tuple[str, bool]]:

@@ -160,13 +160,19 @@ class Containers:
             yield container, self._outcome(container)
 
     @contextmanager
-    def started(self, image: str, env: Mapping[str, str]) -> Iterator[Running]:
-        """The image's own entrypoint and command, with no network and no GPU."""
+    def started(self, image: str, env: Mapping[str, str], tar: bytes = b"") -> Iterator[Running]:
+        """Start the image's own entrypoint and command, with no network and no GPU.
+
+        The files of `tar` are added to the container first.
+        """
         host = self.engine.api.create_host_config(
             network_mode="none", shm_size=SHM_SIZE, log_config={"type": "json-file"}
         )
         env = {"NVIDIA_VISIBLE_DEVICES": "void", **env}
         with self.created(image, [], as_user_would=True, environment=env, host_config=host) as made:
+            if tar:
+                with self.engine.calling():
+                    self.engine.api.put_archive(made, "/", tar)
             yield Running(self.engine, made)
 
     def _outcome(self, container: str) -> Outcome:

@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 import pypi_simple
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag
 from packaging.utils import (
     InvalidWheelFilename,
@@ -16,7 +18,7 @@ from packaging.utils import (
     canonicalize_version,
     parse_wheel_filename,
 )
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from imgbuild.errors import Unavailable
 from imgbuild.fetch import settings
@@ -117,14 +119,26 @@ def releases(
     return found
 
 
+class Release(NamedTuple):
+    date: datetime | None
+    has_wheel: bool
+
+
 def history(
     name: str, indexes: Sequence[Index], platform: Platform, python: str
-) -> dict[str, datetime | None]:
-    """Return each final release with a wheel for this Python, newest first, and its date."""
-    found: dict[Version, datetime | None] = {}
+) -> dict[str, Release]:
+    """Return each final release that has a wheel or an sdist for this Python, newest first."""
+    found: dict[Version, Release] = {}
     for _, file in next(_pages(name, indexes)):
-        if python in pythons_of(file.filename, platform) and not file.is_yanked:
-            found.setdefault(parse_wheel_filename(file.filename)[1], file.upload_time)
+        is_wheel = python in pythons_of(file.filename, platform)
+        with suppress(InvalidVersion, InvalidSpecifier):
+            allowed = SpecifierSet(file.requires_python or "")
+            is_sdist = file.package_type == "sdist" and allowed.contains(f"{python}.99")
+            if (is_wheel or is_sdist) and not file.is_yanked:
+                before = found.get(version := Version(file.version or ""), Release(None, False))
+                found[version] = Release(
+                    before.date or file.upload_time, before.has_wheel or is_wheel
+                )
     return {
         str(each): found[each] for each in sorted(found, reverse=True) if not each.is_prerelease
     }

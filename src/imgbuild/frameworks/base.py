@@ -60,6 +60,7 @@ class Framework:
     at_import: str  # matches the names of the libraries that its import loads
     on_gpu: str = "(?!)"  # and of those that it loads later, to use a GPU
     linked_as = "(?!)"  # matches the names of its libraries that extensions link
+    preloading = ""  # what a program must do before this framework finds NVIDIA's wheels
     has_own_index = False  # whether its builds for other CUDAs are on PyTorch's index
     xla = False  # whether it compiles at run time, with ptxas and libdevice
     modules: tuple[str, ...] = ()  # importing one of these makes the launcher decide

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from imgbuild.frameworks.base import Framework, Install
 from imgbuild.model import Versions
+from imgbuild.scan.metadata import distributions
+from imgbuild.support.text import numbers
 
 
 class OnnxRuntime(Framework):
@@ -17,6 +19,7 @@ class OnnxRuntime(Framework):
     on_gpu = r"libonnxruntime_providers_cuda\.so"
     marker = f"{at_import}|{on_gpu}"
     modules = ("onnxruntime",)
+    preloading = "call `onnxruntime.preload_dlls()`, or import torch first"
     tests = ("conv2d", "embedding")
 
     def stated_cuda(self, install: Install) -> str | None:
@@ -25,3 +28,10 @@ class OnnxRuntime(Framework):
     def opens(self, install: Install, built: Versions) -> Iterator[str]:
         if built.cudnn:
             yield f"libcudnn.so.{built.cudnn.split('.')[0]}"
+
+    def wheel_sites(self, install: Install) -> list[str]:
+        """From 1.21, `preload_dlls()` loads NVIDIA's wheels. Importing torch first does so too."""
+        sites = install.tree.sites_with(install.root)
+        has_preload = any(numbers(each.version) >= (1, 21) for each in install.distributions)
+        has_torch = any(d.name == "torch" and d.root in sites for d in distributions(install.tree))
+        return sites if has_preload or has_torch else []

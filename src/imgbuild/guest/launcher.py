@@ -126,6 +126,20 @@ def load_null_driver() -> None:
         ctypes.CDLL(_NULL_DRIVER, os.RTLD_GLOBAL | os.RTLD_NODELETE)
 
 
+def preload(paths: List[str]) -> None:
+    """Load CUDA's libraries for a framework that does not look in NVIDIA's wheels by itself."""
+    import ctypes
+
+    for _ in paths:  # a library may need one that comes later in the list
+        failed = []
+        for path in paths:
+            try:
+                ctypes.CDLL(path)
+            except OSError:
+                failed.append(path)
+        paths = failed
+
+
 def _foreign(known: Json, origin: Optional[str]) -> Optional[str]:
     """The folder of a framework that is imported from anywhere but where it was measured."""
     roots = tuple(os.path.realpath(os.path.dirname(f)) + "/" for f in known.get("measured", ()))
@@ -159,6 +173,8 @@ def before_import(module: str, origin: Optional[str]) -> None:
         links_driver = any(each.get("links_driver") for each in (known, *packages))
         if decision.device == "cpu" and (decision.case != "no-driver" or links_driver):
             load_null_driver()
+        if decision.device == "gpu" and not _imported.get("foreign"):
+            preload(known.get("preloads", {}).get(module, []))
         for package in packages:
             _warn_of(package, decision)
     except Exception as error:  # the launcher's own fault must not break the user's program

@@ -12,7 +12,7 @@ from imgbuild.errors import Unavailable
 from imgbuild.oci import packing
 from imgbuild.oci.layer import chunks_of, joined, reading
 from imgbuild.scan.layers import Contents, read_layer
-from imgbuild.scan.readers import Budget, undamaged
+from imgbuild.scan.readers import undamaged
 from imgbuild.support import files
 from imgbuild.support.cache import Lease
 
@@ -61,7 +61,7 @@ class Records:
 
         stream = reading(counted())
         with undamaged("a layer"):
-            contents = read_layer(stream, Budget("a layer"))
+            contents = read_layer(stream, None)
             for _ in chunks_of(stream):  # the padding after the last member
                 pass
         diff_id = f"sha256:{seen.hexdigest()}"

@@ -47,34 +47,54 @@ class Earlier:
         dates = (pypi.released(p.name, p.version, self.finder.indexes(p.name)) for p in pins)
         return min(filter(None, dates), default=None)
 
-    def as_of(self, keys: Iterable[Key], date: datetime) -> dict[Key, AnyPin]:
-        """Return each package as it was on a date, or as near to that as has a wheel."""
+    def as_of(
+        self, keys: Iterable[Key], date: datetime, sdists: Collection[Key] = ()
+    ) -> dict[Key, AnyPin]:
+        """Return each package as it was on a date, or as near to that as has a wheel.
+
+        The packages among `sdists` may take a release that has only an sdist.
+        """
         found: dict[Key, AnyPin] = {}
         for key in keys:
-            older = self.older(key)
-            dates = self._history(key.name)
-            is_newer = (dates.get(self.pins[key].version) or date) > date
-            then = [each for each in older if (dates[each.version] or date) <= date] or older[-1:]
+            older = self.older(key, with_sdists=key in sdists)
+            dates = {
+                version: each.date or date for version, each in self._history(key.name).items()
+            }
+            is_newer = dates.get(self.pins[key].version, date) > date
+            then = [each for each in older if dates[each.version] <= date] or older[-1:]
             found |= {key: then[0]} if then and is_newer else {}
         return found
 
-    def stepping_back(self, keys: Collection[Key]) -> Iterator[dict[Key, AnyPin]]:
+    def stepping_back(
+        self, keys: Collection[Key], *, with_sdists: bool = False
+    ) -> Iterator[dict[Key, AnyPin]]:
         """Yield the packages one release back, then two, and so on by doubling."""
         before: dict[Key, AnyPin] = {}
+        every = {key: self.older(key, with_sdists=with_sdists) for key in keys}
         for steps in _STEPS_BACK:
-            found = {key: older[-1] for key in keys if (older := self.older(key)[:steps])}
+            found = {key: older[:steps][-1] for key, older in every.items() if older}
             if found != before:
                 yield (before := found)
 
-    def older(self, key: Key) -> list[AnyPin]:
+    def older(self, key: Key, *, with_sdists: bool = True) -> list[AnyPin]:
         """Return a package's releases before the locked one, newest first."""
         pin = self.pins[key]
-        versions = (
-            each for each in self._history(key.name) if Version(each) < Version(pin.version)
-        )
-        return [pin.model_copy(update={"version": each}) for each in versions]
+        return [
+            pin.model_copy(update={"version": version})
+            for version, release in self._history(key.name).items()
+            if Version(version) < Version(pin.version) and (with_sdists or release.has_wheel)
+        ]
 
-    def _read_history(self, name: str) -> dict[str, datetime | None]:
+    def between(self, key: Key, held: AnyPin) -> list[AnyPin]:
+        """Return the releases after a held one and before the locked one, newest first."""
+        pin = self.pins.get(key)
+        if not (isinstance(pin, Pin) and key.part in ("pypi", "tools") and not pin.file):
+            return []  # only a package index lists its releases
+        if pin.layer == "framework":
+            return []  # its release is chosen with its CUDA libraries
+        return [each for each in self.older(key) if Version(each.version) > Version(held.version)]
+
+    def _read_history(self, name: str) -> dict[str, pypi.Release]:
         return pypi.history(name, self.finder.indexes(name), self.finder.platform, self.python)
 
 

@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from imgbuild.errors import CellFailed
 from imgbuild.lock.uv import resolving
 from imgbuild.model import Requirements, Targets
 from imgbuild.support import cancel, files
@@ -50,6 +51,11 @@ def commit_and_tag(folder: Path) -> str | None:
     return described or _git(folder, "rev-parse", "--verify", "--quiet", "HEAD") or None
 
 
+def _lacks_its_tags(folder: Path) -> bool:
+    is_shallow = _git(folder, "rev-parse", "--is-shallow-repository") == "true"
+    return is_shallow and not _git(folder, "describe", "--tags")
+
+
 def write_stamped_files(
     wanted: Requirements,
     targets: Targets,
@@ -73,7 +79,18 @@ def write_stamped_files(
             shutil.copy(path, place)
         copy = checkout / folder.relative_to(top)
         before = {path: files.sha256(path) for path in copy.rglob("*") if path.is_file()}
-        with tarfile.open(tool.sdist(copy, folder.name)) as sdist:
+        made = tool.sdist(copy, folder.name)
+        if _lacks_its_tags(top):
+            made = made.rename(made.parent.with_name(made.name))
+            _git(checkout, "tag", "v9876.0.0")
+            if tool.sdist(copy, folder.name).name != made.name:
+                raise CellFailed(
+                    "build-failed",
+                    f"the version of {folder.name} is from a git tag that this shallow clone lacks",
+                    "Run `git fetch --unshallow --tags`. In CI, check out with `fetch-depth: 0` on "
+                    "GitHub, or `GIT_DEPTH: 0` on GitLab.",
+                )
+        with tarfile.open(made) as sdist:
             for member in sdist:
                 name = member.name.partition("/")[2]
                 content = sdist.extractfile(member) if member.isreg() else None

@@ -76,6 +76,7 @@ class Lock(BaseModel):
     # The files that a local package's setup.py took its dependencies from, with their hashes.
     files_read: dict[str, _Hash] | None = None
     held: tuple[Held, ...] | None = None
+    held_for: str | None = None  # a hash of all that the search for `held` depended on
     npm: dict[str, Any] | None = None  # a package-lock.json
 
     @property

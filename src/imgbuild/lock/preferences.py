@@ -61,16 +61,12 @@ def preferring(lock: Lock, pins: Mapping[Key, AnyPin], free: Collection[str] = (
         "sources": tuple(map(with_tools, chosen("sources", lock.sources))),
         "sdist_tools": chosen("tools", lock.sdist_tools),
         "held": None,
+        "held_for": None,
     }
     return lock.model_copy(update=changes)
 
 
-def still_held(old: Lock, newest: Lock) -> dict[Key, AnyPin]:
-    """Return the old pins that stay held, since no release has come after the refused one."""
-    before, after, pins = pins_of(old), pins_of(newest), {}
-    for held in old.held or ():
-        keys = (key for key in before.keys() & after.keys() if key.name == held.name)
-        same = {(release_of(before[k]), release_of(after[k])): k for k in keys}
-        if key := same.get((held.version, held.refused)):
-            pins[key] = before[key]
-    return pins
+def held_pins(lock: Lock) -> dict[Key, AnyPin]:
+    """Return the pins that a lock holds back."""
+    held = {(each.name, each.version) for each in lock.held or ()}
+    return {key: pin for key, pin in pins_of(lock).items() if (key.name, release_of(pin)) in held}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 _T = TypeVar("_T")
+_IN_TURN = 3
 
 
 def first_that(count: int, passes: Callable[[int], bool]) -> int:
@@ -13,6 +14,15 @@ def first_that(count: int, passes: Callable[[int], bool]) -> int:
         middle = (low + high) // 2
         low, high = (low, middle) if passes(middle) else (middle + 1, high)
     return high
+
+
+def newest_that(count: int, passes: Callable[[int], bool]) -> int:
+    """Do as `first_that`, but try the first few in turn: a broken release may lie between two."""
+    in_turn = min(count, _IN_TURN)
+    first = next(filter(passes, range(in_turn)), None)
+    if first is not None:
+        return first
+    return in_turn + first_that(count - in_turn, lambda number: passes(in_turn + number))
 
 
 def fewest(enough: Sequence[_T], passes: Callable[[list[_T]], bool]) -> list[_T]:

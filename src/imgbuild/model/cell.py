@@ -140,6 +140,25 @@ class Requirements:
         return [bound for bound in self.project.bounds if bound.key == key]
 
 
+class Secret(NamedTuple):
+    """An item of a row's `secrets`: a variable's name, `id=ID,env=NAME` or `id=ID,src=FILE`."""
+
+    id: str
+    variable: str | None
+    file: str | None = None
+
+    @staticmethod
+    def parse(text: str) -> "Secret":
+        if "=" not in text:
+            return Secret(text, text)
+        keys = dict(item.split("=", 1) for item in text.split(","))
+        return Secret(keys["id"], keys.get("env"), keys.get("src"))
+
+    @property
+    def origin(self) -> str:
+        return self.variable or str(self.file)
+
+
 class Copy(NamedTuple):
     source: Path
     destination: str
@@ -212,6 +231,11 @@ class Cell:
     @property
     def tag(self) -> str:
         return f"{self.repository}:{self.key}"
+
+    @property
+    def release_tags(self) -> list[str]:
+        """The row's tags that hold {release}, as the row has them."""
+        return [tag for tag in self.tags if RELEASE in tag]
 
     def own_tags(self, version: str) -> dict[str, str]:
         """The project's tags that this run may write, each as the row has it and as it reads."""

@@ -172,7 +172,7 @@ class Held:
             severity="warning",
             message=f"{self.name} is held at {self.version}, since {self.refused} fails",
             evidence=(self.evidence,),
-            fix="Nothing: `--upgrade` tries its next release. Or upgrade what needs the old one.",
+            fix="Nothing: `build --upgrade` tries again after any change. Or port your code to it.",
             package=self.name,
         )
 
@@ -206,6 +206,8 @@ class Built:
     recipe: str | None = None
     inputs: str | None = None
     fingerprint: str | None = None
+    identity: str | None = None
+    sealed_identity: str | None = None
     components: tuple[Component, ...] = ()
     sizes: tuple[Size, ...] = ()
 

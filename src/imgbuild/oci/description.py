@@ -6,6 +6,11 @@ from typing import Any
 
 from imgbuild.model import Platform
 
+_SETTINGS = (
+    *("Env", "Entrypoint", "Cmd", "User", "WorkingDir", "ExposedPorts", "Volumes", "StopSignal"),
+    *("Healthcheck", "Shell", "OnBuild"),
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
@@ -25,6 +30,13 @@ class Description:
     def env(self) -> dict[str, str]:
         items = (item.partition("=") for item in self.config.get("Env") or ())
         return {name: value for name, _, value in items}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keys of the config that a container or a child image gets, and that are set."""
+        settings = {key: self.config.get(key) for key in _SETTINGS}
+        settings["Labels"] = {k: v for k, v in self.labels.items() if k != "io.buildah.version"}
+        return {key: value for key, value in settings.items() if value}
 
     @property
     def labels(self) -> dict[str, str]:

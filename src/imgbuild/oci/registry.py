@@ -29,6 +29,18 @@ _MAX_CONFIG = 8 << 20
 _LAYER_LIMITS = {"ghcr.io": 10 * 2**30}
 
 
+class BlockedByPolicy(Unavailable):
+    """Harbor answers 412 for an image until it has the signature or scan that a project demands."""
+
+    def __init__(self, repository: str, reference: str) -> None:
+        super().__init__(
+            f"a policy of {repository} blocks {reference} (HTTP status 412)",
+            "If the project demands signatures, publish with --sign. If it demands a scan, wait "
+            "for the scan and run again; an image that failed its scan needs the project's CVE "
+            "allowlist.",
+        )
+
+
 @dataclass(frozen=True)
 class RawManifest:
     """A manifest's exact bytes, which its digest is the hash of."""
@@ -95,6 +107,7 @@ class Registry:
         self.connection = Connection(self.host, self.path)
         self._manifests: dict[str, RawManifest] = {}  # by digest: Docker Hub counts each GET
         self._images: dict[str, Description] = {}
+        self._written: dict[str, str] = {}  # the digest that this process gave each reference
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -110,6 +123,8 @@ class Registry:
 
     def _call(self, method: str, address: str, **options: Any) -> requests.Response:
         reply = self.connection.request(method, address, **options)
+        if reply.status_code == 412 and method in ("GET", "HEAD"):
+            raise BlockedByPolicy(self.name, address.rpartition("/")[2])
         if not reply.ok and (reply.status_code != 404 or method not in ("GET", "HEAD")):
             said = f"HTTP status {reply.status_code} {reply.text[:300]}".strip()
             raise requests.HTTPError(said, response=reply)
@@ -141,7 +156,13 @@ class Registry:
         return self._manifests.setdefault(found.digest, found)
 
     def digest(self, reference: str) -> str | None:
-        if not (reply := self._read("HEAD", f"manifests/{reference}")):
+        try:
+            reply = self._read("HEAD", f"manifests/{reference}")
+        except BlockedByPolicy:
+            if reference in self._written:
+                return self._written[reference]
+            raise
+        if not reply:
             return None
         if stated := reply.headers.get("Docker-Content-Digest"):
             return stated
@@ -164,7 +185,10 @@ class Registry:
             if replace or not self.digest(reference):
                 raise
         self._manifests[manifest.digest] = manifest
-        if replace and self.digest(reference) != manifest.digest:
+        self._written[reference] = stated = manifest.digest
+        with suppress(Unavailable):  # the write was accepted, so a failed check is no failed write
+            stated = str(self.digest(reference)) if replace else stated
+        if stated != manifest.digest:
             fix = "Check that the tag may be overwritten and no other job moves it; run again."
             raise Unavailable(f"{self.name}:{reference} does not name {manifest.digest}", fix)
 
@@ -185,6 +209,18 @@ class Registry:
             with self.blob(digest) as stream:
                 self._images[digest] = Description.parse(json.loads(stream.read(_MAX_CONFIG)))
         return self._images[digest]
+
+    def preview_manifest(self, manifest: RawManifest) -> None:
+        """Answer this process's reads as if a manifest had been pushed. Nothing is sent."""
+        self._manifests.setdefault(manifest.digest, manifest)
+
+    def preview_image(self, image: Description) -> str:
+        """Do the same for an image of which only the config is at hand. Return a made-up digest."""
+        config = {"mediaType": "image", "digest": digest_of(repr(image).encode())}
+        manifest = RawManifest(json.dumps({"config": config, "layers": []}).encode())
+        self._images[config["digest"]] = image
+        self.preview_manifest(manifest)
+        return manifest.digest
 
     def labels(self, reference: str, platform: Platform = AMD64) -> dict[str, str]:
         manifest = self.image_manifest(reference, platform)

@@ -89,6 +89,8 @@ class Cosign:
             raise Unavailable(f"cosign could not sign {digest}: {problem}", fix)
 
     def verifies(self, digest: str) -> bool:
+        if self._public_key and not self.registry.digest(f"{digest.replace(':', '-')}.sig"):
+            return False  # cosign would read the image, which Harbor can refuse until it is signed
         key = "env://IMGBUILD_PUBLIC_KEY" if self._public_key else self.key
         problem = self._on_image("verify", digest, f"--key={key}", "--insecure-ignore-tlog")
         if not problem or _UNSIGNED.search(problem):

@@ -26,9 +26,11 @@ State = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """What this machine knows of the image for today's inputs."""
+    """What this machine knows of the image that is to be published."""
 
-    inputs: str
+    tag_hash: str  # the end of its dated tag
+    sealed_identity: str | None = None  # None if `tag_hash` alone tells it from other images
+    recipe: str | None = None  # the inputs that gave it here, if it was built or tested here
     failed: bool = False
     is_here: bool = False  # the image passed here, and the cache or the engine still has it
     digest: str | None = None  # set once the registry has the image that was tested here
@@ -56,26 +58,33 @@ def publish(
 
     `is_signed` is given when images must be signed. `own_tags` gives the tags for a digest.
     """
-    same = history.dated(candidate.inputs)
-    dated = same[0] if same else f"{history.id}-{today}-{candidate.inputs}"
-    digest = history.tags[dated] if same else candidate.digest
+    pushed = history.find_image(candidate.tag_hash, candidate.sealed_identity)
+    dated = pushed or f"{history.id}-{today}-{candidate.tag_hash}"
+    digest = history.tags[pushed] if pushed else candidate.digest
     if candidate.failed:
         return Decision("failed", dated)
     if not digest:
         sendable = candidate.is_here
         return Decision("uploading", dated, (Upload(),)) if sendable else Decision("unbuilt", dated)
-    is_live = history.tags.get(history.id) == digest
-    if same and not is_live and history.withdrawn(dated):
-        return Decision("withdrawn", dated)
-    # Another runner may have pushed another image of the same inputs. Our tests say nothing of it.
-    ours = digest == candidate.digest
+    if not pushed and dated in history.tags:
+        return Decision("taken", dated, staying=((dated, "it names another image"),))
+
     actions: tuple[Action, ...] = ()
+    if pushed and candidate.recipe and history.find_latest_build(candidate.recipe) != pushed:
+        actions = (Point(history.inputs_marker(candidate.recipe), digest),)
+    if pushed and history.is_barred(pushed):
+        return Decision("withdrawn", dated, actions)
+    # An image that was pushed before is the same as ours if it has our identity. Only then do our
+    # tests say anything of it.
+    ours = bool(candidate.sealed_identity) or digest == candidate.digest
     if is_signed and not is_signed(digest):
         if not ours:
             return Decision("unsigned", dated)
-        actions = (Sign(digest),)
-    if not same:
+        actions += (Sign(digest),)
+    if not pushed:
         return Decision("uploading", dated, (*actions, Create(dated, digest)))
+
+    is_live = history.tags.get(history.id) == digest
     own = own_tags(digest)
     is_let_through = is_live or any(history.tags.get(tag) == digest for tag in own.fixed)
     if require_gpu and not (is_let_through or (ours and candidate.gpu_tested)):
@@ -139,7 +148,7 @@ def offer(
     if decision.state != "held":
         return decision
     digest, marks = history.tags[decision.dated], [part_tag(history.id, source)]
-    if candidate.gpu_tested and digest == candidate.digest:
+    if candidate.gpu_tested and (candidate.sealed_identity or digest == candidate.digest):
         marks.insert(0, decision.dated + ON_GPU)
     points = (Point(tag, digest) for tag in marks if history.tags.get(tag) != digest)
     return replace(decision, actions=(*decision.actions, *points))

@@ -1,19 +1,25 @@
 """The published tags that serve some GPUs, from their manifests alone."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import zip_longest
 
 from imgbuild.errors import BadInput
 from imgbuild.manifest import Manifest, from_labels
 from imgbuild.model import Platform, Verdict
+from imgbuild.model.versions import stable_version_of
 from imgbuild.oci.registry import Registry
 from imgbuild.reference import tables
+from imgbuild.release import tags
 from imgbuild.release.cosign import Cosign
 from imgbuild.spec.own_tags import KEPT_TAG
 from imgbuild.support.text import numbers
 
+_OLDER_TAGS = 20  # how many are read, besides the newest of each form
 UNSIGNED = "it has no signature that this key verifies"
 
 
@@ -24,7 +30,8 @@ class Choice:
     min_driver: str | None = None
     refusal: str | None = None
     is_cpu: bool = False
-    starts: bool = True  # False if it is for another platform
+    is_nightly: bool = False
+    starts: bool = True  # False if it is for another platform, or is withdrawn
     digest: str | None = None  # set if its signature was verified
 
 
@@ -35,21 +42,50 @@ class _Published:
     platform: Platform  # the one that was asked for, if the tag has it
 
 
-def _published(registry: Registry, platform: Platform) -> dict[str, _Published]:
-    def read(tag: str) -> _Published | None:
-        raw = registry.manifest(tag)
-        manifest = registry.image_manifest(raw.digest, platform) if raw else None
+@dataclass(frozen=True)
+class Listing:
+    choices: list[Choice]  # best first
+    unread: int  # how many older tags were left out
+
+
+def _choose_tags_to_read(names: Sequence[str], ids: Collection[str]) -> list[str]:
+    """Return each `<id>`, and the newest tags of each form, such as 1.2.3-cpu and 1.2.4-cpu.
+
+    Docker Hub counts each image that is read as a pull, and allows 100 in six hours.
+    """
+    forms = defaultdict(list)
+    for tag in sorted(names, key=numbers, reverse=True):
+        forms[tag if tag in ids else re.sub("[0-9a-f]{7,}|[0-9]+", "0", tag)].append(tag)
+    rounds = [list(filter(None, each)) for each in zip_longest(*forms.values())]
+    newest, older = next(iter(rounds), []), [tag for each in rounds[1:] for tag in each]
+    return [*newest, *older[:_OLDER_TAGS]]
+
+
+def _read_tags(
+    registry: Registry, platform: Platform, *, every: bool
+) -> tuple[dict[str, _Published], int]:
+    """Read the manifests of a repository's tags. Return them, and how many tags were left out."""
+    names = registry.tags()
+    dated = filter(None, (re.fullmatch(r"(.+)-[0-9]{8}-[0-9a-f]{12}", name) for name in names))
+    ids, public = {m[1] for m in dated}, [name for name in names if not KEPT_TAG.search(name)]
+    chosen = public if every else _choose_tags_to_read(public, ids)
+
+    def read(digest: str) -> _Published | None:
+        manifest = registry.image_manifest(digest, platform)
         image = registry.image(manifest) if manifest else None
         sealed = from_labels(image.labels) if image else None
-        return _Published(raw.digest, sealed, image.platform) if raw and image and sealed else None
+        return _Published(digest, sealed, image.platform) if image and sealed else None
 
-    tags = [tag for tag in registry.tags() if not KEPT_TAG.search(tag)]
     with ThreadPoolExecutor(8) as pool:
-        found = {tag: each for tag, each in zip(tags, pool.map(read, tags), strict=True) if each}
-    if not found:
+        digests = dict(zip(chosen, pool.map(registry.digest, chosen), strict=True))
+        distinct = sorted(set(filter(None, digests.values())))
+        images = dict(zip(distinct, pool.map(read, distinct), strict=True))
+    published = {tag: image for tag, d in digests.items() if d and (image := images[d])}
+    if not published:
         fix = "Check the name, and that `imgbuild matrix publish` has run."
         raise BadInput(f"{registry.name} has no tag that imgbuild published", fix)
-    return {tag: each for tag, each in found.items() if not each.sealed.makes_no_claim}
+    for_gpus = {tag: each for tag, each in published.items() if not each.sealed.makes_no_claim}
+    return for_gpus, len(public) - len(chosen)
 
 
 def judge(tag: str, sealed: Manifest, archs: Sequence[str], driver: str | None) -> Choice:
@@ -71,25 +107,37 @@ def judge(tag: str, sealed: Manifest, archs: Sequence[str], driver: str | None) 
     return Choice(tag=tag, verdict=verdict if archs else None, min_driver=needs, refusal=refusal)
 
 
-def choices(
+def list_choices(
     registry: Registry,
     platform: Platform,
     archs: Sequence[str],
     driver: str | None,
     cosign: Cosign | None,
-) -> list[Choice]:
-    """Best first: native before JIT, a framework's newer version before its older, and CPU last.
+    *,
+    every: bool = False,
+) -> Listing:
+    """Rank the tags: releases before nightly images, native before JIT, and CPU images last.
 
-    A project's own tags come before the cell's that names the same image, and old releases later.
+    Then a framework's newer version comes before its older one, and a project's own tags before
+    the `<id>` that names the same image. With `every`, the oldest releases are read too.
     """
-    found = _published(registry, platform)
+    published, unread = _read_tags(registry, platform, every=every)
     verifies = cache(cosign.verifies) if cosign else None
+    history = tags.history(registry, "")
+    cell_ids = {each.sealed.id for each in published.values()}
+    withdrawn = {d for id_ in cell_ids for d in replace(history, id=id_).withdrawn_images()}
+    usable = {tag: each for tag, each in published.items() if each.digest not in withdrawn}
+    current = {_current_image(usable, id_) for id_ in cell_ids}
 
     def choose(tag: str) -> Choice:
-        each = found[tag]
+        each = published[tag]
+        if tag not in usable:
+            return Choice(
+                tag=tag, verdict=None, refusal="a rollback has withdrawn it", starts=False
+            )
         if each.platform != platform:
             return Choice(tag=tag, verdict=None, refusal=f"it is for {each.platform}", starts=False)
-        choice = judge(tag, each.sealed, archs, driver)
+        choice = replace(judge(tag, each.sealed, archs, driver), is_nightly=not each.sealed.release)
         if not verifies or choice.refusal:
             return choice
         if verifies(each.digest):
@@ -97,18 +145,34 @@ def choices(
         return replace(choice, refusal=UNSIGNED)
 
     def rank(choice: Choice) -> tuple[object, ...]:
-        each = found[choice.tag]
-        sealed, is_jit = each.sealed, choice.verdict == "jit"
-        is_old = found.get(sealed.id, each).digest != each.digest
-        newest_first = [-number for number in numbers(sealed.version)]
-        order = (sealed.framework, newest_first, sealed.id, choice.tag == sealed.id, choice.tag)
-        return choice.is_cpu, is_old, is_jit, *order
+        each = published[choice.tag]
+        sealed, is_old, is_jit = each.sealed, each.digest not in current, choice.verdict == "jit"
+        kind = (choice.is_cpu, not sealed.release, not stable_version_of(sealed.release))
+        software = (sealed.framework, _newest_first(sealed.version), sealed.id)
+        release = _newest_first(sealed.release or "")
+        return *kind, is_old, is_jit, *software, release, choice.tag == sealed.id, choice.tag
 
-    return sorted(map(choose, found), key=rank)
+    return Listing(sorted(map(choose, published), key=rank), unread)
 
 
-def best(found: Sequence[Choice], *, has_gpus: bool) -> Choice | None:
-    """With no tag for the GPUs, the smallest that runs on the CPU will do."""
-    serving = (each for each in found if has_gpus and not each.refusal and not each.is_cpu)
-    starting = sorted((each for each in found if each.starts), key=lambda each: not each.is_cpu)
-    return next(serving, next(iter(starting), None))
+def _newest_first(version: str) -> list[int]:
+    return [*(-number for number in numbers(version)), 1]
+
+
+def _current_image(published: Mapping[str, _Published], cell_id: str) -> str | None:
+    """Return the digest of a cell's current release. Without any, it is what `<id>` names."""
+    live = published.get(cell_id)
+    if not (live and live.sealed.release):
+        own = (each for each in published.values() if each.sealed.id == cell_id)
+        versions = {e.digest: v for e in own if (v := stable_version_of(e.sealed.release))}
+        if versions:
+            return max(versions, key=versions.__getitem__)
+    return live.digest if live else None
+
+
+def best(choices: Sequence[Choice], *, has_gpus: bool) -> Choice | None:
+    """Return the tag to run. With none for the GPUs, the smallest that runs on the CPU will do."""
+    serving = (each for each in choices if has_gpus and not each.refusal and not each.is_cpu)
+    starting = (each for each in choices if each.starts)
+    on_cpu = min(starting, key=lambda each: (each.is_nightly, not each.is_cpu), default=None)
+    return next(serving, on_cpu)

@@ -67,12 +67,19 @@ def history(registry: Registry, cell_id: str, *also: str) -> TagHistory:
             raise
         names = []  # Quay denies access to a repository until its first push
 
+    @cache
     def sealed(digest: str) -> Sealed | None:
-        if not (every := _manifests(registry, digest)):
-            return None
-        contents = [each.content for each in every]
-        content = " ".join(contents) if all(contents) else None
-        return Sealed(every[0].id, every[0].release, content, keeps_history=bool(every[0].recipe))
+        images = [_describe(registry, digest, platform) for platform in PLATFORMS]
+        every = list(dict.fromkeys(filter(None, images)))
+        if not every[1:]:
+            return next(iter(every), None)
+
+        def joined(key: str) -> str | None:
+            values = [getattr(each, key) for each in every]
+            return " ".join(values) if all(values) else None
+
+        keys = ("identity", "sealed_identity", "inputs_and_packages")
+        return replace(every[0], **{key: joined(key) for key in keys})  # type: ignore[arg-type]
 
     return TagHistory(
         id=cell_id,
@@ -82,14 +89,39 @@ def history(registry: Registry, cell_id: str, *also: str) -> TagHistory:
     )
 
 
+def _describe(registry: Registry, digest: str, platform: Platform) -> Sealed | None:
+    """Read what the labels of one platform's image say of it."""
+    if not (manifest := sealed_in(registry, digest, platform)):
+        return None
+    image = registry.image(registry.image_manifest(digest, platform) or {})
+    packages = manifests.components_in(image.labels)
+    # Before imgbuild 0.6, two images are known to be the same only by equal inputs and layers.
+    older_identity = manifest.content and f"{manifest.content} {image.layers[:-1]}"
+    return Sealed(
+        cell=manifest.id,
+        release=manifest.release,
+        identity=manifest.identity or older_identity or None,
+        sealed_identity=manifest.sealed_identity or None,
+        source=manifest.source,
+        recipe=manifest.recipe,
+        inputs_and_packages=f"{manifest.content} {packages}" if manifest.content else None,
+        keeps_history=bool(manifest.recipe),
+    )
+
+
 def _manifests(registry: Registry, digest: str) -> list[Manifest]:
     """The manifest of an image, or that of each platform's image in an index."""
     return list(filter(None, (sealed_in(registry, digest, platform) for platform in PLATFORMS)))
 
 
 def own_tags(cell: Cell, digest: str) -> OwnTags:
-    """The project's tags, as they read for an image or index in the cell's registry."""
-    versions = list(dict.fromkeys(m.version for m in _manifests(registry_of(cell), digest)))
+    """Return the project's tags, as they read for an image or index in the cell's registry."""
+    return own_tags_for(cell, [each.version for each in _manifests(registry_of(cell), digest)])
+
+
+def own_tags_for(cell: Cell, versions: Iterable[str]) -> OwnTags:
+    """Return the project's tags, for images with these versions of the framework."""
+    versions = list(dict.fromkeys(versions))
     if versions[1:] and any("{version}" in tag for tag in (*cell.tags, *cell.nightly_tags)):
         message = f"the platforms of {cell.id} have {listing(versions)}, so {{version}} is untrue"
         raise CellFailed("unknown-build", message, "State one `version`, or drop that tag.")
@@ -98,7 +130,7 @@ def own_tags(cell: Cell, digest: str) -> OwnTags:
         release=cell.release,
         tags=cell.spelt_out(cell.tags, version),
         nightly=cell.spelt_out(cell.nightly_tags, version),
-        of_releases=[tag for tag in cell.tags if RELEASE in tag],
+        of_releases=cell.release_tags,
     )
 
 
@@ -108,7 +140,7 @@ def moving_tags(cell: Cell, digest: str) -> OwnTags:
     moving = tuple(tag for tag in cell.tags if RELEASE not in tag)
     release = sealed[0].release if sealed else None
     found = own_tags(replace(cell, release=release, commit=None, tags=moving), digest)
-    return replace(found, release=None, of_releases=[t for t in cell.tags if RELEASE in t])
+    return replace(found, release=None, of_releases=cell.release_tags)
 
 
 def taken(cell: Cell, tag: str, repository: str | None = None) -> CellFailed:
@@ -140,8 +172,10 @@ def sealed_in(registry: Registry, reference: str, platform: Platform = AMD64) ->
     return manifests.from_labels(registry.labels(reference, platform))
 
 
-def pull_bytes(registry: Registry, digest: str) -> int:
-    return sum(layer["size"] for layer in (registry.image_manifest(digest) or {})["layers"])
+def pull_bytes(registry: Registry, digest: str, platform: Platform = AMD64) -> int:
+    return sum(
+        layer["size"] for layer in (registry.image_manifest(digest, platform) or {})["layers"]
+    )
 
 
 def whole_manifest(
@@ -157,13 +191,4 @@ def whole_manifest(
                 file = layer.extractfile(member) if member.isreg() else None
                 if file and "/" + member.name.removeprefix("./") == manifests.PATH:
                     return manifests.parse(file.read())
-    return None
-
-
-def inputs_of(registry: Registry, found: TagHistory, recipe: str) -> str | None:
-    """The newest inputs that were pushed for a recipe: they differ in Debian's versions alone."""
-    for tag in reversed(found.in_order(found.dated(recipe[: manifests.SHARED_DIGITS]))):
-        sealed = sealed_in(registry, found.tags[tag])
-        if sealed and sealed.recipe == recipe:
-            return sealed.inputs
     return None

@@ -2,15 +2,15 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from imgbuild.errors import CellFailed
-from imgbuild.model import Cell, Copy
+from imgbuild.model import Cell, Copy, Secret
 from imgbuild.render.user_files import UserFile
 from imgbuild.render.vendor.steps.leaks import Scanner
-from imgbuild.support import cancel, secrets
+from imgbuild.support import cancel, git, secrets
+from imgbuild.support.credentials import has_credentials_in_address
 from imgbuild.support.text import some_of
 
 _SECRET_NAME = re.compile(
@@ -22,7 +22,12 @@ _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|dist)\b")
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\S]{0,200}?[\w+/]{40}")
 _PUBLIC = re.compile(rb"BEGIN (CERTIFICATE|PUBLIC KEY|PGP PUBLIC)")
 _SETTINGS_NAME = re.compile(r"requirements.*\.(txt|in)|pip\.(conf|ini)|.*\.toml|\.npmrc|\.condarc")
-_LOGIN = re.compile(rb"://[^/\s:@]*:[^/\s@${<]{6,}@|_authToken=[^\s$]")
+_NPM_TOKEN = re.compile(rb"_authToken=[^\s$]")
+# The files in which git keeps remotes' addresses and headers, in a clone at any depth.
+GIT_SETTINGS = re.compile(
+    r"\.git/((modules|worktrees)/.+/)?(config(\.worktree)?|FETCH_HEAD)$"
+    r"|/(\.gitconfig|etc/gitconfig|\.config/git/config|\.git-credentials)$"
+)
 _MAX_KEY_BYTES = 32 << 10
 
 
@@ -33,23 +38,16 @@ def _looks_secret(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         text = file.read(1 << 20)
-    if _PRIVATE_KEY.search(text) or (_SETTINGS_NAME.fullmatch(path.name) and _LOGIN.search(text)):
+    if _PRIVATE_KEY.search(text) or (_SETTINGS_NAME.fullmatch(path.name) and has_credentials(text)):
         return True
     return bool(is_named and text.strip() and not _PUBLIC.search(text))
 
 
-def holds_login(git_config: Path) -> bool:
-    """Whether git's settings hold a token, as a CI service's checkout leaves them."""
-    text = git_config.read_bytes() if git_config.is_file() else b""
-    return bool(_LOGIN.search(text) or re.search(rb"(?i)extraheader *= *authorization", text))
-
-
-def _is_tracked(path: Path) -> bool:
-    # CI often checks out as another user, and a repository's own settings must run nothing.
-    git = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=false", "--literal-pathspecs"]
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    command = [*git, "ls-files", "--error-unmatch", "--", path.name]
-    return bool(shutil.which("git")) and cancel.run(command, env, path.parent).returncode == 0
+def has_credentials(settings: bytes) -> bool:
+    """Say whether the settings of git or of a package manager have a password or a token."""
+    header = re.search(rb"(?i)extraheader *= *\"?(authorization|private-token)", settings)
+    in_address = has_credentials_in_address(settings.decode(errors="replace"))
+    return bool(header or in_address or _NPM_TOKEN.search(settings))
 
 
 def untracked_secrets(copies: Sequence[Copy], entries: Mapping[str, UserFile]) -> dict[str, Path]:
@@ -59,18 +57,20 @@ def untracked_secrets(copies: Sequence[Copy], entries: Mapping[str, UserFile]) -
         name: entry.path
         for name, entry in entries.items()
         if entry.is_file and entry.path not in named
-        if _looks_secret(entry.path) and not _is_tracked(entry.path)
+        if _looks_secret(entry.path) and not git.is_tracked(entry.path)
     }
 
 
 def would_ship(cell: Cell, paths: Iterable[Path]) -> CellFailed:
     """The refusal of files that look like secrets."""
     names = [os.path.relpath(path, cell.requirements.project.folder.resolve()) for path in paths]
+    fix = "Name them in a .dockerignore beside the matrix. To ship one, commit it"
+    if cell.config.dockerfile:
+        fix = "Name them in the context's .dockerignore. To ship one, commit it"
     return CellFailed(
         "secret-copied",
         f"{cell.id} would copy what looks like secrets, which whoever pulls it could read",
-        "Name them in a .dockerignore beside the matrix. To ship one, commit it, or name it by "
-        "itself under `copy`.",
+        f"{fix}." if cell.is_as_written else f"{fix}, or name it by itself under `copy`.",
         (some_of(names, 10),),
     )
 
@@ -94,20 +94,20 @@ def check_values(
 
     # Reading the host's settings makes their logins known.
     Search(cell.requirements.indexes).installer_env(), settings.network_env(), settings.mirror_env()
-    for name in cell.config.secrets:
-        secrets.add(os.environ.get(name), name)
+    for secret in map(Secret.parse, cell.config.secrets):
+        secrets.add(secrets.read(secret, cell.requirements.project.folder), secret.origin)
     user, password = (settings.first(f"IMGBUILD_REGISTRY_{k}") for k in ("USERNAME", "PASSWORD"))
     if password:
         secrets.add_password(user, password, "IMGBUILD_REGISTRY_PASSWORD")
     if not (scanner := Scanner(secrets.known())).names:
         return
     for name, data in generated.items():
-        if not name.startswith("vendor/") and (secret := scanner.in_bytes(data)):
+        if not name.startswith("vendor/") and (label := scanner.in_bytes(data)):
             fix = "Take it out of the row. A `run` line can read it from `secrets`."
-            raise CellFailed("secret-copied", f"{secret} would be written to {name}", fix)
+            raise CellFailed("secret-copied", f"{label} would be written to {name}", fix)
     for entry in user_files.values():
         cancel.checkpoint()
-        if secret := scanner.in_file(str(entry.path)):
+        if label := scanner.in_file(str(entry.path)):
             place = os.path.relpath(entry.path, cell.requirements.project.folder.resolve())
             fix = "Write ${VARIABLE} there and export it, or name the file in a .dockerignore."
-            raise CellFailed("secret-copied", f"{cell.id} would copy {secret}, in {place}", fix)
+            raise CellFailed("secret-copied", f"{cell.id} would copy {label}, in {place}", fix)

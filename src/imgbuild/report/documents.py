@@ -12,7 +12,7 @@ from imgbuild.model import CellResult, Library
 from imgbuild.support.text import clean
 
 SCHEMA = 1
-_INTERNAL = {"components", "base", "row", "source", "recipe", "fingerprint"}
+_INTERNAL = {"components", "base", "row", "source", "recipe", "fingerprint", "sealed_identity"}
 _INTERNAL |= {"platform", "is_part", "is_cpu", "release", "index", "joined", "pull_bytes"}
 _IF_KNOWN = ("sizes", "diff")
 _OF_A_PLATFORM = ("status", "note", "resolved", "targets", "archs", "packages", "image", "tests")

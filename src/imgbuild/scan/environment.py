@@ -9,3 +9,12 @@ class Environment:
     version: str  # such as 3.11
     site: str  # a folder whose .pth files it reads
     folders: tuple[str, ...]  # where it imports from, in its order, with links followed
+    variables: tuple[tuple[str, str], ...] = ()  # search paths that the command sets for it
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The Python that an image's command names or starts."""
+
+    python: str
+    variables: dict[str, str]  # search paths that the command sets for it

@@ -1,12 +1,15 @@
 """Where the dynamic loader would find a library, worked out without running anything."""
 
+import fnmatch
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
 from imgbuild.model import Library
 from imgbuild.reference import sonames
+from imgbuild.scan.elf import DRIVER
 from imgbuild.scan.tree import Tree
 from imgbuild.support.text import agree
 
@@ -29,6 +32,26 @@ class Loader:
         cache = tree.files.get("/etc/ld.so.cache")
         cached = re.findall(r"\0(/[^\0]+)(?=\0)", cache) if isinstance(cache, str) else []
         self._cached: dict[str, str] = {path.rpartition("/")[2]: path for path in reversed(cached)}
+        # NVIDIA's toolkit adds the host's driver to the system's folder, and makes the cache again.
+        # So only a copy in a folder that is configured before the system's can come first.
+        early = takewhile(
+            lambda folder: folder not in _DEFAULT, self._configured("/etc/ld.so.conf")
+        )
+        self._cached[DRIVER] = next(filter(self.library, (f"{f}/{DRIVER}" for f in early)), "")
+
+    def _configured(self, path: str, depth: int = 0) -> Iterator[str]:
+        """Yield the folders of an ld.so.conf and of the files that it includes, in their order."""
+        text = self.tree.get(path)
+        for line in text.splitlines() if isinstance(text, str) and depth < 5 else ():
+            first, *patterns = line.partition("#")[0].split() or [""]
+            for pattern in patterns if first == "include" else ():
+                names = fnmatch.filter(
+                    (*self.tree.files, *self.tree.links), posixpath.join("/etc", pattern)
+                )
+                for name in sorted(names):
+                    yield from self._configured(name, depth + 1)
+            if first.startswith("/"):
+                yield first.rstrip("/")
 
     def library(self, path: str) -> Library | None:
         entry = self.tree.get(path)

@@ -7,7 +7,7 @@ import posixpath
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
@@ -20,6 +20,7 @@ from imgbuild.scan import elf, patterns
 from imgbuild.scan.tree import Tree, absolute, read_entry, wanted
 from imgbuild.support import cancel
 
+WHITEOUT = ".wh."  # starts the name of a layer's member that deletes a file
 MAX_MEMBER = 8 << 30
 MAX_TOTAL = 64 << 30
 MAX_MEMBERS = 500_000
@@ -42,8 +43,9 @@ BROKEN = (
 class Budget:
     """The limits on one archive, checked before a member is read."""
 
-    def __init__(self, name: str, packed: int | None = None) -> None:
-        self._name, self._packed = name, packed
+    def __init__(self, name: str, packed: int | None = None, *, is_image: bool = False) -> None:
+        """Set the limits. An image may hold a model, so only its total size is limited."""
+        self._name, self._packed, self._is_image = name, packed, is_image
         self._members = self._total = 0
 
     def spend(self, size: int, packed: int | None = None) -> None:
@@ -51,7 +53,7 @@ class Budget:
         self._members += 1
         self._total += size
         pairs = ((size, packed), (self._total, self._packed))
-        if size > MAX_MEMBER:
+        if size > MAX_MEMBER and not self._is_image:
             problem = f"has a member over {MAX_MEMBER >> 30} GiB"
         elif self._total > MAX_TOTAL:
             problem = f"unpacks to over {MAX_TOTAL >> 30} GiB"
@@ -137,11 +139,12 @@ def _read_conda(path: Path, budget: Budget) -> Tree:
     return tree
 
 
-class _Forward:
+class ForwardStream:
     """A stream that tarfile can take for a file. Its own mode for streams copies bytes thrice."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._position = stream, 0
+        self.on_read: Callable[[bytes], object] = len  # gets all bytes, even those that are skipped
 
     def tell(self) -> int:
         return self._position
@@ -149,6 +152,7 @@ class _Forward:
     def read(self, size: int) -> bytes:
         data = self._stream.read(size)
         self._position += len(data)
+        self.on_read(data)
         return data
 
     def seek(self, position: int) -> None:
@@ -158,34 +162,42 @@ class _Forward:
             pass
 
 
-def add_tar(tree: Tree, stream: IO[bytes], budget: Budget) -> list[str]:
-    with tarfile.TarFile(fileobj=cast(IO[bytes], _Forward(stream))) as archive:
-        return add_members(tree, archive, budget)
+def add_tar(tree: Tree, stream: IO[bytes], budget: Budget) -> None:
+    with tarfile.TarFile(fileobj=cast(IO[bytes], ForwardStream(stream))) as archive:
+        add_members(tree, archive, budget)
 
 
-def add_members(tree: Tree, archive: tarfile.TarFile, budget: Budget) -> list[str]:
-    """Add an archive to a tree. Returns the paths that, as a layer, it hides in lower layers."""
-    hidden = []
+def add_members(tree: Tree, archive: tarfile.TarFile, budget: Budget) -> None:
+    for member in members_of(archive):
+        budget.spend(member.size)
+        add_member(tree, archive, member)
+
+
+def members_of(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     while member := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]  # else every header stays in memory
-        budget.spend(member.size)
-        path = absolute(member.name)
-        folder, name = posixpath.split(path)
-        if not member.isdir() and not name.startswith(".wh."):
-            tree.sizes[path] = member.size
-        if name.startswith(".wh."):
-            hidden.append(folder if name == ".wh..wh..opq" else posixpath.join(folder, name[4:]))
-        elif member.issym():
-            tree.links[path] = member.linkname
-            hidden.append(path)
-        elif member.islnk():
-            tree.add_copy(path, absolute(member.linkname))
-            hidden.append(path)
-        elif member.isreg() and wanted(path) and (content := archive.extractfile(member)):
-            tree.add(path, read_entry(path, content))
-            if path not in tree.files:
-                hidden.append(path)
-    return hidden
+        cancel.checkpoint()
+        yield member
+
+
+def add_member(tree: Tree, archive: tarfile.TarFile, member: tarfile.TarInfo) -> str | None:
+    """Add a member to a tree. Return the path that the member hides in lower layers, if any."""
+    path = absolute(member.name)
+    folder, name = posixpath.split(path)
+    if name.startswith(WHITEOUT):
+        return folder if name == ".wh..wh..opq" else posixpath.join(folder, name[4:])
+    if not member.isdir():
+        tree.sizes[path] = member.size
+    if member.issym():
+        tree.links[path] = member.linkname
+        return path
+    if member.islnk():
+        tree.add_copy(path, absolute(member.linkname))
+        return path
+    if member.isreg() and wanted(path) and (content := archive.extractfile(member)):
+        tree.add(path, read_entry(path, content))
+        return None if path in tree.files else path
+    return None
 
 
 def _read_folder(root: Path) -> Tree:

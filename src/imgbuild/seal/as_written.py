@@ -5,6 +5,7 @@ from typing import Any
 from imgbuild import frameworks
 from imgbuild.build.inputs import BuildInputs
 from imgbuild.engine.client import EngineImage
+from imgbuild.layers.contents import Records
 from imgbuild.model import Cell
 from imgbuild.oci.description import Description
 from imgbuild.render.context import guest_files, stack_file
@@ -30,6 +31,7 @@ def seal(
     audit: Audit,
     python: Environment | None,
     base: tuple[str, EngineImage | None],
+    records: Records,
 ) -> layer.Seal:
     """Make the seal. An image with no Python, or with no claim, gets only the manifest."""
     cell, launcher, files = inputs.cell, {}, {}
@@ -38,6 +40,7 @@ def seal(
     imported = [each for each in stacks if python and each.install.root in python.folders]
     if python and not cell.targets.makes_no_claim:
         launcher = _launcher(cell, audit, imported) | {"python": python.program}
+        launcher |= {"variables": dict(python.variables)} if python.variables else {}
         files = _files(cell, audit, python, imported, launcher)
     about = layer.Contents(
         framework=stacks[0].framework.name if stacks else "",
@@ -47,7 +50,7 @@ def seal(
         launcher=launcher,
         files={audit.tree.resolve(path): data for path, data in files.items()},
     )
-    return layer.make(inputs, settings.finished(cell, image), audit, about)
+    return layer.make(inputs, settings.finished(cell, image), audit, about, records)
 
 
 def _launcher(cell: Cell, audit: Audit, stacks: list[FoundStack]) -> dict[str, Any]:

@@ -5,23 +5,34 @@ from typing import Any
 from imgbuild import frameworks
 from imgbuild.audit import locked_packages
 from imgbuild.build.inputs import BuildInputs
+from imgbuild.layers.contents import Records
 from imgbuild.lock.lockfile import Lock, with_source_names
 from imgbuild.model import Requirements
 from imgbuild.oci.description import Description
 from imgbuild.reference import sonames
+from imgbuild.scan.environment import Observed
 from imgbuild.scan.tree import NULL_DRIVER
 from imgbuild.seal import launcher_config, layer, settings
 from imgbuild.support.text import numbers
 from imgbuild.verdict.installed.assess import Audit
 
 
-def seal(inputs: BuildInputs, lock: Lock, image: Description, audit: Audit) -> layer.Seal:
+def seal(
+    inputs: BuildInputs,
+    lock: Lock,
+    image: Description,
+    audit: Audit,
+    records: Records,
+    started: Observed | None,
+) -> layer.Seal:
     cell, wanted = inputs.cell, with_source_names(inputs.cell.requirements, lock.sources)
     framework = frameworks.ALL[wanted.framework]
     stack = audit.stack_of(framework.runtime)
     launcher = launcher_config.launcher(cell, audit, stack, _named(wanted, lock))
     if framework.language == "python":
         launcher["locked"] = locked_packages.versions(wanted, lock, audit.tree)
+    if started:
+        launcher |= {"program": started.python, "variables": started.variables}
     sites = {each.entry.name: each.entry.file.rpartition("/")[0] for each in audit.packages}
     for package in launcher["packages"]:
         site = sites[package["name"]]
@@ -41,7 +52,7 @@ def seal(inputs: BuildInputs, lock: Lock, image: Description, audit: Audit) -> l
         files=files,
         held=lock.held or (),
     )
-    return layer.make(inputs, settings.finished(cell, image), audit, about)
+    return layer.make(inputs, settings.finished(cell, image), audit, about, records)
 
 
 def _named(wanted: Requirements, lock: Lock) -> list[dict[str, Any]]:

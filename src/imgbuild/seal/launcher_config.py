@@ -64,6 +64,10 @@ def launcher(
     extended = {package["name"]: package["after"] for package in found["packages"]}
     for package in (each for each in found["named"] if extended.get(each["name"])):
         package["after"] = extended[package["name"]]
+    # Each library comes before those that need it.
+    preloads = {e.framework.modules[0]: e.preloaded[::-1] for e in audit.stacks if e.preloaded}
+    if preloads:
+        found["preloads"] = {name: [lib.path for lib in libs] for name, libs in preloads.items()}
     if stack and stack.framework.xla and not cell.targets.cpu:
         ptxas = find_ptxas(stack)
         found["ptxas"] = ptxas.path if ptxas else None

@@ -14,6 +14,7 @@ from imgbuild.build.inputs import BuildInputs
 from imgbuild.engine.client import EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
+from imgbuild.layers.contents import Records
 from imgbuild.layers.stored import Blobs
 from imgbuild.manifest import Manifest
 from imgbuild.model import Held, Platform, now
@@ -22,7 +23,7 @@ from imgbuild.oci.image import Image
 from imgbuild.reference import tables
 from imgbuild.render.archive import EPOCH
 from imgbuild.scan.sizes import by_package
-from imgbuild.seal import launcher_config
+from imgbuild.seal import identity, launcher_config
 from imgbuild.seal.labels import oci_labels
 from imgbuild.seal.null_driver import null_driver
 from imgbuild.verdict.installed.assess import Audit
@@ -108,7 +109,9 @@ def read(containers: Containers, image: EngineImage, cell_id: str) -> Manifest:
         return (file and manifest.parse(file.read())) or sealed
 
 
-def make(inputs: BuildInputs, image: Description, audit: Audit, about: Contents) -> Seal:
+def make(
+    inputs: BuildInputs, image: Description, audit: Audit, about: Contents, records: Records
+) -> Seal:
     """Make the seal for an image that has passed its audit."""
     cell, beneath = inputs.cell, about.base
     assessment, components = audit.assessment, audit.components
@@ -140,6 +143,7 @@ def make(inputs: BuildInputs, image: Description, audit: Audit, about: Contents)
         inputs=inputs.full_hash(components),
         content=inputs.content_hash(components),
         fingerprint=_fingerprint(image.layers, image, image.labels | labels),
+        identity=identity.hash_image(image, records.contents_of(image.layers)),
         base=base,
         targets=cell.targets.archs,
         allow_jit=cell.targets.allow_jit,
@@ -153,6 +157,8 @@ def make(inputs: BuildInputs, image: Description, audit: Audit, about: Contents)
         components=components,
         sizes=tuple(by_package(audit.tree)[:_LARGEST]),
     )
+    sealed_identity = identity.hash_sealed_image(sealed, about.files)
+    sealed = sealed.model_copy(update={"sealed_identity": sealed_identity})
     files = {audit.tree.resolve(manifest.PATH): sealed.text().encode(), **about.files}
     labels = image.labels | labels | {manifest.LABEL: sealed.label()}
     return Seal(sealed, files, {**image.config, "Labels": labels})

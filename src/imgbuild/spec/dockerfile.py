@@ -49,6 +49,7 @@ class Stage:
     reads: list[str] = field(default_factory=list)  # patterns of files in the context
     uses: list[str] = field(default_factory=list)  # the images and stages that it takes files from
     downloads: list[str] = field(default_factory=list)  # what ADD fetches with no checksum
+    required_secrets: list[str] = field(default_factory=list)
 
 
 def text_of(path: Path) -> str:
@@ -147,7 +148,10 @@ def _note_inputs(stage: Stage, each: Instruction, values: Mapping[str, str]) -> 
         keys = {
             k.lower(): expand(v, values) for k, _, v in (p.partition("=") for p in mount.split(","))
         }
-        if keys.get("from"):
+        if keys.get("type") == "secret" and keys.get("required", "false").lower() != "false":
+            place = keys.get("target") or keys.get("dst") or ""
+            stage.required_secrets.append(keys.get("id") or place.rpartition("/")[2])
+        elif keys.get("from"):
             stage.uses.append(keys["from"])
         elif keys.get("type", "bind") == "bind":
             stage.reads.append(keys.get("source") or keys.get("src") or ".")

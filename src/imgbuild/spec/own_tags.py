@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable, Mapping
 from itertools import product
 from pathlib import Path
@@ -10,12 +9,12 @@ from pathlib import Path
 from imgbuild.errors import BadInput
 from imgbuild.model import Cell
 from imgbuild.spec.values import is_tag
-from imgbuild.support import cancel
+from imgbuild.support.git import run_git
 
 # The tags in which imgbuild keeps a cell's history, and cosign its signatures.
 KEPT_TAG = re.compile(
-    r"-[0-9]{8}-[0-9a-f]{12}(-withdrawn|-gpu)?$|-[0-9a-f]{12}-(unsealed|part)$|^sha256-"
-    r"|-newest-release$"
+    r"-[0-9]{8}-[0-9a-f]{12}(-withdrawn|-pending|-gpu)?$|-[0-9a-f]{12}-(unsealed|part|inputs)$"
+    r"|^sha256-|-newest-release$"
 )
 
 
@@ -28,10 +27,7 @@ def release_name(text: str | None) -> str | None:
 
 def commit_of(folder: Path) -> str | None:
     found = os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA") or ""
-    if not found and shutil.which("git"):
-        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        command = ["git", "-c", "safe.directory=*", "rev-parse", "--verify", "--quiet", "HEAD"]
-        found = cancel.run(command, env, folder).stdout.strip()
+    found = found or (run_git(folder, "rev-parse", "--verify", "--quiet", "HEAD") or "").strip()
     return found if re.fullmatch("[0-9a-f]{7,64}", found) else None
 
 

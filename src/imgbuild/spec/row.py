@@ -174,6 +174,10 @@ class Row:
         values["dockerfile"] = self.dockerfile()
         values["context"] = self.context()
         values["secrets"] = _sorted(self.keys.secrets)
+        for secret in (each for each in self.keys.secrets if "=" in each):
+            if self.keys.run or not self.keys.dockerfile:
+                fix = "Name a variable of the host. Only a Dockerfile's mounts have ids."
+                raise self.fail("secrets", f"a `run` line cannot read '{secret}'", fix)
         return ImageConfig(
             **{each.name: _frozen(values[each.name]) for each in fields(ImageConfig)}
         )

@@ -86,7 +86,7 @@ class Row(_Strict):
     context: v.Word | None = Field(None, description="Its context, in a row with no framework.")
     target: v.Name | None = Field(None, description="The stage of it to build.")
     build_args: dict[v.Variable, v.Line] = Field({}, description="Its build arguments.")
-    secrets: v.Variables = Field([], description="Variables of the host, for your steps alone.")
+    secrets: v.Secrets = Field([], description="Variables or files of the host, for your steps.")
     run: v.Scripts = Field([], description="Shell lines, after packages and files.")
     entrypoint: Entrypoint = Field([], description="What runs behind the launcher.")
     expose: v.Ports = Field([], description="Ports, such as 8000 or 53/udp.")

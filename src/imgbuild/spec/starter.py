@@ -145,7 +145,7 @@ class Starter:
             if self.copy == (".",):
                 yield "copy: [.]  # less what .dockerignore names"
             elif self.copy:
-                yield "copy:  # all but the package's sources, which would hide the installed ones"
+                yield "copy:  # all but private files, and sources that `packages` installs"
                 yield from (f"  {name}: {name}" for name in map(yaml_text.quoted, self.copy))
 
 

@@ -152,6 +152,14 @@ def _split_commas(value: Any) -> Any:
     return [part for group in parts for part in group]
 
 
+def _split_secrets(value: Any) -> Any:
+    """Split at commas, but keep an `id=` together with the `env=` or `src=` after it."""
+    items = _split_commas(value)
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        return items
+    return re.split(r",(?!env=|src=)", ",".join(map(str.strip, items))) if items else []
+
+
 def _not_empty(values: list[str]) -> list[str]:
     if not values:
         raise ValueError(BadInput("the list is empty", "Give at least one value."))
@@ -239,8 +247,12 @@ Index = Annotated[
     Word,
     _shaped(r"https?://[!-~]+", "an index's address", "Write one like https://example.com/simple."),
 ]
-Variables = Annotated[
-    list[Annotated[Variable, BeforeValidator(_stripped)]], BeforeValidator(_split_commas), _SCALARS
+_SECRET = r"[A-Za-z_]\w*|id=[\w.-]+,(env=[A-Za-z_]\w*|src=[^,\n]+)"
+_SECRET_FORMS = "Write a variable's name, or in quotes 'id=ID,env=NAME' or 'id=ID,src=FILE'."
+Secrets = Annotated[
+    list[Annotated[str, BeforeValidator(_stripped), _shaped(_SECRET, "a secret", _SECRET_FORMS)]],
+    BeforeValidator(_split_secrets),
+    _SCALARS,
 ]
 Port = Annotated[Word, _check(_port)]
 Ports = Annotated[list[Port], BeforeValidator(_split_commas), _SCALARS]

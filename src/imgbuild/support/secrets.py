@@ -2,9 +2,11 @@
 
 import os
 import re
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from imgbuild.errors import BadInput
+from imgbuild.model import Secret
 from imgbuild.support.text import keep_secret, without_credentials
 
 SECRET_NAME = re.compile("token|key|secret|pass|auth|cred|sig", re.I)
@@ -19,6 +21,14 @@ def add(value: str | None, label: str) -> None:
     keep_secret(value)
     if value and len(value) >= _SHORTEST:
         _known.setdefault(value, label)
+
+
+def read(secret: Secret, folder: Path) -> str:
+    """Return the value of one of a row's `secrets`, or "" if the host does not have it."""
+    if secret.variable:
+        return os.environ.get(secret.variable, "")
+    path = folder / os.path.expanduser(str(secret.file))
+    return os.fsdecode(path.read_bytes()) if path.is_file() else ""
 
 
 def known() -> dict[str, str]:

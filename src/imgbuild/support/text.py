@@ -1,28 +1,43 @@
 """Making outside text safe to show."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import urlsplit
 
+from imgbuild.render.vendor.steps.leaks import SHORTEST, base64_forms, url_forms
+
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufeff\ufffe\uffff]")
 _URL_CREDENTIALS = re.compile(r"://[^/\s]*@")
+_BASE64_WORD = re.compile(r"[\w+/-]{8,}=*")
+_PIECE = 8  # characters. Programs wrap base64, so a part of a secret is looked for too.
+
 _secrets: set[str] = set()
+_encoded_pieces: set[str] = set()
 
 
 def keep_secret(value: str | None) -> None:
     """Have `clean` hide this value from now on. Very short ones would garble ordinary words."""
-    if value and len(value) > 5:
-        _secrets.add(value)
+    if not value or len(value) < SHORTEST or value in _secrets:
+        return
+    lines = (line.strip() for line in value.splitlines())
+    _secrets.update({value}, (line for line in lines if len(line) >= 2 * _PIECE))
+    _secrets.update(os.fsdecode(form) for form in url_forms(os.fsencode(value.strip())))
+    for form in (each.decode() for each in base64_forms(os.fsencode(value.strip()))):
+        starts = {*range(0, len(form) - _PIECE, _PIECE), max(0, len(form) - _PIECE)}
+        _encoded_pieces.update(form[start : start + _PIECE] for start in starts)
 
 
 def clean(text: str) -> str:
-    """Drop colours, control codes and credentials."""
+    """Drop colours, control codes and credentials, whether those are plain or encoded."""
     text = _CONTROLS.sub("", _ESCAPES.sub("", text.replace("\0", "")))
     text = _URL_CREDENTIALS.sub("://***@", text)
-    for secret in tuple(_secrets):
+    for secret in sorted(_secrets.copy(), key=len, reverse=True):
         text = text.replace(secret, "***")
+    if pieces := [piece for piece in _encoded_pieces.copy() if piece in text]:
+        text = _BASE64_WORD.sub(lambda m: "***" if any(p in m[0] for p in pieces) else m[0], text)
     return text
 
 

@@ -1,6 +1,7 @@
-"""Asking the program's Python, in an image that imgbuild did not lay out, where it imports from."""
+"""Finding the program's Python in an image, and asking it where it imports from."""
 
 import json
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -8,10 +9,17 @@ from imgbuild import frameworks
 from imgbuild.engine.client import EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
-from imgbuild.scan.environment import Environment
+from imgbuild.scan.environment import Environment, Observed
+from imgbuild.scan.layers import Contents, merge_hashes
 from imgbuild.scan.tree import Tree
 from imgbuild.support.text import clean, numbers
-from imgbuild.testing.program import named_python, programs_python
+from imgbuild.testing.observer import observe_python
+from imgbuild.testing.program import (
+    command_line,
+    python_behind_entrypoint,
+    python_named_by,
+    python_on_path,
+)
 
 _OLDEST = (3, 6)  # that the launcher runs on
 _ASK = """import json, os, site, sys
@@ -24,32 +32,57 @@ print(json.dumps({
 }))"""
 
 
-def environment_of(containers: Containers, image: EngineImage, tree: Tree) -> Environment | None:
-    """Return the program's Python, or None if the image has none that the launcher runs on.
-
-    A script or a tool such as `uv run` chooses an environment as it starts. So if the command
-    names no Python and the first on PATH has no framework, the one that has is the program's.
-    """
+def find_program_python(
+    containers: Containers, image: EngineImage, layers: Sequence[Contents]
+) -> Observed | None:
+    """Return the Python that the image's command names or starts, or None if it does neither."""
+    words = command_line(image)
     with containers.created(image.id, ["/never-started"]) as container:
         head = partial(containers.head, container)
-        python, is_named = programs_python(image, head), bool(named_python(image, head))
-        found = _ask(containers, image, python) if python else None
-        roots = {each.root for _, each in frameworks.find_installs(tree)}
-        pythons = {
-            f"{root.rpartition('/lib')[0]}/bin/python" for root in roots if "-packages" in root
-        }
-        others = (
-            [] if is_named or (found and roots & set(found.folders)) else [*filter(head, pythons)]
-        )
-        found = _ask(containers, image, others[0]) if len(others) == 1 else found
+        named = python_named_by(image, head, words)
+        fallback = python_behind_entrypoint(image, head)
+    if named:
+        return Observed(named, {})
+    is_only_a_shell = not words[1:] and "".join(words).rpartition("/")[2] in (
+        "",
+        "bash",
+        "sh",
+        "node",
+    )
+    observed = None if is_only_a_shell else observe_python(containers, image, merge_hashes(layers))
+    return observed or (Observed(fallback, {}) if fallback else None)
+
+
+def environment_of(
+    containers: Containers, image: EngineImage, tree: Tree, layers: Sequence[Contents]
+) -> Environment | None:
+    """Return the program's Python, or None if the image has none that the launcher runs on.
+
+    If the command starts no Python and the first on PATH has no framework, then the one environment
+    that has a framework is the program's.
+    """
+    if started := find_program_python(containers, image, layers):
+        found: Environment | None = _ask(containers, image, started.python, started.variables)
+    else:
+        with containers.created(image.id, ["/never-started"]) as container:
+            head = partial(containers.head, container)
+            python = python_on_path(image, head)
+            found = _ask(containers, image, python, {}) if python else None
+            roots = {each.root for _, each in frameworks.find_installs(tree)}
+            pythons = {f"{r.rpartition('/lib')[0]}/bin/python" for r in roots if "-packages" in r}
+            others = [] if found and roots & set(found.folders) else [*filter(head, pythons)]
+        found = _ask(containers, image, others[0], {}) if len(others) == 1 else found
     return found if found and numbers(found.version) >= _OLDEST else None
 
 
-def _ask(containers: Containers, image: EngineImage, python: str) -> Environment:
-    done = containers.run(image.id, [python, "-c", _ASK])
+def _ask(
+    containers: Containers, image: EngineImage, python: str, variables: Mapping[str, str]
+) -> Environment:
+    done = containers.run(image.id, [python, "-c", _ASK], env=variables)
     with suppress(IndexError, ValueError):
         said = json.loads(done.out.splitlines()[-1])
-        return Environment(**said | {"folders": tuple(said["folders"])})
+        said |= {"folders": tuple(said["folders"]), "variables": tuple(variables.items())}
+        return Environment(**said)
     raise CellFailed(
         "start-failed",
         f"{python}, which the image's program runs on, does not start",

@@ -1,56 +1,51 @@
-"""The program's Python: the interpreter that an image's entrypoint or command runs on.
+"""The program's Python, as far as an image's settings and files show it without running anything.
 
-That is the one that they name, directly or in a script's first line, and otherwise the first
-`python` on the image's PATH. It is found from the image's files, so the image needs no shell.
+That is the Python which the command names, directly or in a script's first line, and otherwise the
+first `python` on PATH. For a shell line or a start script, observer.py watches what really starts.
 """
 
 import posixpath
 import re
-import shlex
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from imgbuild.oci.description import Description
+from imgbuild.render.dockerfile import LAUNCHER
 
 Head = Callable[[str], bytes | None]  # a file's first bytes, or None if there is no such file
 
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
 _PLAIN_NAMES = ("python", "python3")
-_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
-# These run the program that follows their own options and variables.
-_WRAPPERS = ("tini", "dumb-init", "imgbuild-exec", "env", "exec", "nohup")
-# These choose an environment for the program, whichever Python they run on themselves.
-_CHOOSERS = ("conda", "mamba", "poetry", "pdm", "pipenv", "hatch")
-# The distribution's own tools, such as supervisord, run on its Python and are not the program.
-_SYSTEM_FOLDERS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
+# Tools that are written in Python and only start the program: the distribution's own, such as
+# supervisord, and those that choose an environment.
+TOOL = re.compile(
+    r"(/usr)?/s?bin/[^/]+|(.*/)?(conda|mamba|poetry|pdm|pipenv|hatch|supervisord|pip[0-9.]*)"
+)
 # Where a path is too long for a first line, pip and uv start a script with sh, which runs Python.
 _BY_SHELL = re.compile(r"""#!/bin/sh\n'''exec' ["']?([^"'\n]+?)["']? "\$0\"""")
 
 
-def programs_python(image: Description, head: Head) -> str | None:
-    """Return the path of the program's Python in an image, or None if it has none."""
-    on_path = (_located(image, head, name) for name in _PLAIN_NAMES)
-    return named_python(image, head) or next(filter(None, on_path), None)
+def command_line(image: Description) -> list[str]:
+    """Return what a container of the image runs, less imgbuild's launcher."""
+    words = [*(image.config.get("Entrypoint") or ()), *(image.config.get("Cmd") or ())]
+    return words[len(LAUNCHER) :] if tuple(words[: len(LAUNCHER)]) == LAUNCHER else words
 
 
-def named_python(image: Description, head: Head) -> str | None:
-    """Return the Python that an image's command names, directly or in a script's first line."""
-    entrypoint, command = (image.config.get(key) or () for key in ("Entrypoint", "Cmd"))
-    if found := _python_of(image, head, [*entrypoint, *command]):
-        return found
-    # An entrypoint such as NVIDIA's runs the command. It may change what plain `python` means.
-    found = _python_of(image, head, command)
-    on_path = {_located(image, head, name) for name in _PLAIN_NAMES}
-    return None if found in on_path else found
+def python_on_path(image: Description, head: Head) -> str | None:
+    return next(filter(None, (_located(image, head, name) for name in _PLAIN_NAMES)), None)
 
 
-def _python_of(image: Description, head: Head, words: Sequence[str]) -> str | None:
-    name = _program_in(words)
-    if name and posixpath.basename(name) in _CHOOSERS:
-        return None
+def python_behind_entrypoint(image: Description, head: Head) -> str | None:
+    """Return the Python that the command names by a path, whatever the entrypoint does first."""
+    python = python_named_by(image, head, image.config.get("Cmd") or ())
+    return None if python in {_located(image, head, name) for name in _PLAIN_NAMES} else python
+
+
+def python_named_by(image: Description, head: Head, words: Sequence[str]) -> str | None:
+    """Return the Python that a command line starts with, directly or by a script's first line."""
+    name = words[0] if words else None
     if name and not _is_python(name):
         script = _located(image, head, name)
-        is_own = script and posixpath.dirname(script) not in _SYSTEM_FOLDERS
+        is_own = script and not TOOL.fullmatch(script)
         name = _interpreter_of(head(script) or b"") if script and is_own else None
     return _located(image, head, name) if name and _is_python(name) else None
 
@@ -66,33 +61,9 @@ def _is_python(name: str) -> bool:
     return bool(_PYTHON.fullmatch(posixpath.basename(name)))
 
 
-def _program_in(words: Sequence[str]) -> str | None:
-    """The program that a command line runs, behind its wrappers and any `sh -c`."""
-    for place, word in enumerate(words):
-        name, rest = posixpath.basename(word), words[place + 1 :]
-        if name in _SHELLS and rest[1:] and re.fullmatch(r"-\w*c", rest[0]):
-            return _program_in(_last_command(rest[1]))
-        if not (name in _WRAPPERS or word.startswith("-") or re.match(r"\w+=", word)):
-            return word
-    return None
-
-
-def _last_command(script: str) -> list[str]:
-    """The words of a shell script's last command, or of the first in a pipe that ends it."""
-    commands: list[list[str]] = [[]]
-    with suppress(ValueError):  # an open quote, which the start test will find
-        lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        for word in lexer:
-            if word in ("&&", ";", "&"):
-                commands.append([])
-            else:
-                commands[-1].append(word)
-    return next(filter(None, reversed(commands)), [])
-
-
 def _interpreter_of(start: bytes) -> str | None:
     text = start.decode(errors="replace")
     if by_shell := _BY_SHELL.match(text):
         return by_shell[1]
-    return _program_in(text[2:].partition("\n")[0].split()) if text.startswith("#!") else None
+    words = text[2:].partition("\n")[0].split() if text.startswith("#!") else []
+    return next((word for word in words if not re.fullmatch(r"(.*/)?env|-.*", word)), None)

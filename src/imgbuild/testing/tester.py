@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 from imgbuild import frameworks
@@ -18,7 +17,6 @@ from imgbuild.model import Cell, Device, Finding, TestResult, TestRun
 from imgbuild.render.dockerfile import LAUNCHER
 from imgbuild.support.text import clean, listing
 from imgbuild.testing import import_test, python_test, start_test
-from imgbuild.testing.program import programs_python
 
 Mode = Literal["auto", "gpu", "cpu"]
 # These compile a kernel with the image's own tools, whichever Python starts them.
@@ -75,6 +73,8 @@ class Tester:
         self.python = sealed.launcher.get("python") if cell.is_as_written else _OUR_PYTHON
         self.has_named_packages = bool(sealed.launcher.get("named"))
         self.locked: dict[str, str] = sealed.launcher.get("locked", {})  # none before imgbuild 0.5
+        self.program: str = sealed.launcher.get("program", "python")
+        self.variables: dict[str, str] = sealed.launcher.get("variables", {})
         self.other_python: str | None = None  # the program's, if it is not as imgbuild made it
         self.explained: dict[TestResult, Finding | None] = {}  # tests with findings of their own
         self.failed_output: list[str] = []
@@ -170,6 +170,7 @@ class Tester:
         env = {"IMGBUILD_DEVICE": "auto"}
         if gpu:
             env = {"IMGBUILD_DEVICE": "gpu", "CUDA_VISIBLE_DEVICES": gpu["item"]}
+        env |= self.variables if python or self.cell.is_as_written else {}
         skipped = _COMPILER_TESTS if python and not gpu else ()
         options = ["--json", *(f"--skip={name}" for name in skipped)]
         if python:
@@ -197,13 +198,13 @@ class Tester:
 
     def _programs_python(self) -> list[TestResult]:
         """Check that the program's Python finds the locked packages. Only a failure is listed."""
-        image = self.containers.engine.image(self.image, self.cell.platform)
-        if not self.locked or not image:
+        if not self.locked:
             return []
-        with self.containers.created(self.image, ["/never-started"]) as container:
-            python = programs_python(image, partial(self.containers.head, container)) or "python"
+        python = self.program
         module = "".join(frameworks.ALL[self.framework].modules[:1])
-        outcome = self._run(python_test.command(python, self.locked, module), shown=python)
+        outcome = self._run(
+            python_test.command(python, self.locked, module), shown=python, env=self.variables
+        )
         view, test = (
             _document(outcome),
             TestResult(python_test.NAME, "cpu", "passed", self.framework),
@@ -223,6 +224,7 @@ class Tester:
         if not self.has_named_packages or not self.python:
             return []
         env = {"IMGBUILD_DEVICE": "auto", "IMGBUILD_SLOWDOWN": str(self.containers.slowdown)}
+        env |= self.variables
         env |= {"IMGBUILD_PYTHON": self.other_python} if self.other_python else {}
         alone = () if self.cell.is_as_written else ("-I",)
         outcome = self._run([self.python, *alone, "-m", "imgbuild_guest.imports"], env=env)

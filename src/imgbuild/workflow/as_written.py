@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from imgbuild.audit.as_written import audit_as_written
+from imgbuild.audit.as_written import audit_as_written, nvidia_builds
 from imgbuild.audit.in_engine import rpms_in
 from imgbuild.audit.layers import tree_of
 from imgbuild.audit.own_layers import refuse_secrets
@@ -47,15 +47,16 @@ class AsWritten(Making):
             cache = LayerCache(lease, self.compression)
             image, loaded, base, builders_id = self._build(cache, listen)
             progress(cell.key, "auditing")
-            tree = tree_of(loaded, cache.records.contents_of(loaded.layers))
-            is_judged = not cell.targets.makes_no_claim
-            python = environment_of(containers, loaded, tree) if is_judged else None
+            layers = cache.records.contents_of(loaded.layers)
+            tree = tree_of(loaded, layers)
+            is_judged = not cell.targets.makes_no_claim or nvidia_builds(tree)
+            python = environment_of(containers, loaded, tree, layers) if is_judged else None
             rpms = rpms_in(containers, loaded, cache.records, loaded)
             audit = audit_as_written(cell, tree, python, rpms)
             if not audit.assessment.ok:
                 raise Refused(result(cell, assessment=audit.assessment))
             progress(cell.key, "sealing")
-            seal = as_written.seal(self.inputs, image.described, audit, python, base)
+            seal = as_written.seal(self.inputs, image.described, audit, python, base, cache.records)
             with containers.created(loaded.id, ["/never-started"]) as container:
                 existing = [containers.folder(container, path) for path in seal.folders]
             image = seal.put_on(image, cache.blobs, list(filter(None, existing)))

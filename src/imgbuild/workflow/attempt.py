@@ -8,13 +8,23 @@ from functools import cached_property, partial
 from imgbuild.build.backend import Backend
 from imgbuild.build.bases import Bases, check_runs
 from imgbuild.build.choice import Name
-from imgbuild.build.inputs import BuildInputs, debian_on_offer, inputs_of
+from imgbuild.build.inputs import BuildInputs, debian_on_offer, inputs_of, source_hash
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.engine.gpus import gpu_offer
 from imgbuild.errors import Halt, Unavailable
 from imgbuild.manifest import Manifest
-from imgbuild.model import Cell, CellResult, Component, Compression, Finding, ImageRef, TestRun, now
+from imgbuild.model import (
+    Built,
+    Cell,
+    CellResult,
+    Component,
+    Compression,
+    Finding,
+    ImageRef,
+    TestRun,
+    now,
+)
 from imgbuild.release import tags
 from imgbuild.render import folder
 from imgbuild.render.context import Context, Files
@@ -25,7 +35,7 @@ from imgbuild.testing.tester import Mode, Tester, require_gpus
 from imgbuild.workflow.as_written import AsWritten
 from imgbuild.workflow.make import LaidOut, Making, untested_name
 from imgbuild.workflow.prepare import Preparer
-from imgbuild.workflow.pushed import as_pushed
+from imgbuild.workflow.pushed import as_pushed, find_published_release, with_index
 from imgbuild.workflow.results import of_image, remarks
 from imgbuild.workflow.schedule import committing
 
@@ -77,11 +87,12 @@ class Attempts:
 
         `before` is called once it is known that the image is not published.
         """
+        if self.options.skip_published and (released := self._released(cell, files)):
+            return self._skip(files, released)
         inputs = self._inputs(cell, files)
-        if self.options.skip_published and (published := self._published(inputs)):
-            with committing:
-                self._write_lock(files)
-            return self._with_warnings(inputs, published)
+        may_skip = self.options.skip_published and not self._refreshes_downloads
+        if may_skip and (published := self._published(inputs)):
+            return self._with_warnings(inputs, self._skip(files, published))
         before()
         self._check_host(inputs)
         last, offered = self._last_passed(), self._offered
@@ -122,12 +133,41 @@ class Attempts:
     def _network(self) -> str | None:
         return self.engine.network(self.options.network)
 
-    def _published(self, inputs: BuildInputs) -> CellResult | None:
-        cell, base = inputs.cell, inputs.override
+    @property
+    def _refreshes_downloads(self) -> bool:
+        """Whether `--upgrade` runs every step again, since no lock says what the steps fetch."""
+        return self.options.upgrade and self.cell.is_as_written
+
+    @property
+    def _use_cache(self) -> bool:
+        return self.options.use_cache and not self._refreshes_downloads
+
+    def _released(self, cell: Cell, files: Files) -> CellResult | None:
+        """Return the cell's release if it is out, even if its base has changed since."""
+        if not cell.release:
+            return None
         history = tags.history(tags.registry_of(cell), cell.key)
-        for dated in history.dated(inputs.full_hash(self._offered or ())):
-            return as_pushed(cell, inputs.recipe, history, dated, base, "already published")
-        return None
+        dated = find_published_release(cell, history, source_hash(cell, files))
+        known = Built(base=self.options.base)
+        return as_pushed(cell, history, dated, known, "already published") if dated else None
+
+    def _published(self, inputs: BuildInputs) -> CellResult | None:
+        """Return the image that these inputs last gave, if it has today's Debian packages."""
+        cell = inputs.cell
+        history = tags.history(tags.registry_of(cell), cell.key)
+        if not (dated := history.find_latest_build(inputs.recipe)):
+            return None
+        known = Built(base=inputs.override, source=inputs.source, recipe=inputs.recipe)
+        pushed = as_pushed(cell, history, dated, known, "already published")
+        is_current = inputs.full_hash(pushed.built.components) == inputs.full_hash(
+            self._offered or ()
+        )
+        return pushed if is_current else None
+
+    def _skip(self, files: Files, published: CellResult) -> CellResult:
+        with committing:
+            self._write_lock(files)
+        return with_index(self.cell, published) if self.cell.is_part else published
 
     def _check_host(self, inputs: BuildInputs) -> None:
         """Refuse an engine that cannot run the tests before the build, and not after it."""
@@ -137,11 +177,20 @@ class Attempts:
             if self.options.device == "gpu" and self.cell.targets.archs:
                 require_gpus(gpu_offer(self.containers, base.id), "gpu")
 
+    def _tagged_record(self) -> CellResult | None:
+        tagged = self.engine.image(self.cell.tag, self.cell.platform)
+        return self.workspace.record(tagged.id) if tagged else None
+
+    def _earlier_gpu_results(self, sealed: Manifest) -> TestRun:
+        """Return the last results, if a rebuild has given the very same image."""
+        record = self._tagged_record()
+        is_same = record and record.built.sealed_identity == sealed.sealed_identity
+        return record.test_run if record and is_same else TestRun()
+
     def _last_passed(self) -> CellResult | None:
         """Return the tagged image's record, if it has passed every test that it can take."""
-        tagged = self.engine.image(self.cell.tag, self.cell.platform)
-        record = tagged and self.workspace.record(tagged.id)
-        if not (self.options.use_cache and record and record.status == "passed"):
+        record = self._tagged_record()
+        if not (self._use_cache and record and record.status == "passed"):
             return None
         on_gpu = any(test.device == "gpu" and test.status == "passed" for test in record.tests)
         wanted = self.options.device != "cpu" and not on_gpu and record.targets
@@ -171,7 +220,7 @@ class Attempts:
                 tested = tester.test_only(only, mode, self._network)
             else:
                 self.say("testing")
-                tested = tester.test(mode, self._network, TestRun())
+                tested = tester.test(mode, self._network, self._earlier_gpu_results(sealed))
         named = ImageRef(id=image.id, size=self.engine.unpacked_size(image))
         found = of_image(cell, sealed, named, inputs.override, tested)
         findings = tuple(dict.fromkeys((*remarks(cell, files.own), *found.findings)))
@@ -192,7 +241,7 @@ class Attempts:
             inputs=inputs,
             compression=self.compression,
             network=self._network,
-            use_cache=self.options.use_cache or bool(self._made),  # trials share the first's work
+            use_cache=self._use_cache or bool(self._made),  # trials share the first's work
         )
 
     def _commit(self, files: Files, found: CellResult) -> CellResult:
@@ -205,6 +254,7 @@ class Attempts:
         with committing:
             cancel.checkpoint()
             self.workspace.save(found)
+            self.workspace.note_files(cell, files)
             self._write_lock(files)
             for tag in dict.fromkeys(ours):
                 self.engine.tag(str(found.image.id), cell.repository, tag)

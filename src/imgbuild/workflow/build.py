@@ -9,6 +9,7 @@ from imgbuild.build import own
 from imgbuild.build.backend import Backend
 from imgbuild.build.bases import Bases, check_runs
 from imgbuild.build.choice import choose
+from imgbuild.choose.finder import Finder
 from imgbuild.engine.client import Engine
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput, CellFailed, Halt
@@ -20,16 +21,21 @@ from imgbuild.support.once import Once
 from imgbuild.workflow.attempt import Attempts, Options
 from imgbuild.workflow.heal import Healer, Trials
 from imgbuild.workflow.mend import mend
-from imgbuild.workflow.prepare import Preparer
+from imgbuild.workflow.prepare import Preparer, no_longer_held
 from imgbuild.workflow.results import Refused, result
 from imgbuild.workflow.schedule import Run
+from imgbuild.workflow.upgrade import hash_search
 
 
 class Builder:
     def __init__(self, run: Run, options: Options) -> None:
         self.matrix, self.workspace, self.progress = run.matrix, run.workspace, run.progress
         self.options, self.preparer = options, Preparer(run.workspace, run.progress)
-        self.bases = Bases(refresh=options.pull, follow=options.skip_published or options.upgrade)
+        self.bases = Bases(
+            refresh=options.pull,
+            follow=options.skip_published or options.upgrade,
+            must_check=options.skip_published,
+        )
         self._once = Once[Backend]()
         if options.builder == "buildkit":  # so that a refusal comes before any work
             self._backend(Engine())
@@ -79,18 +85,31 @@ class Builder:
             return attempts.whole(cell, context, before=locked)
         last, (lock, report) = lockfile.read(place), locked()
         found = self._outcome(attempts, cell, lock, None)
+        if found.status == "failed" and options.upgrade and last and lock.held_for:
+            # Last night's holds were kept with no search, and something else has changed.
+            lock, report = locking(cell, base=options.base, keeps_holds=False)
+            found = self._outcome(attempts, cell, lock, None)
         if found.status == "failed":
             self.workspace.keep_resolution(cell, None if last else lock)
-            trials = Trials(self._resolved, partial(self._outcome, attempts), attempts.say)
             finder = self.preparer.finder(cell, options.base)
+            run, note = partial(self._outcome, attempts), partial(self._note_search, cell, finder)
+            trials = Trials(self._resolved, run, attempts.say, note)
             found = mend(Healer(cell, lock, found, trials), last, finder, upgrade=options.upgrade)
             attempts.remove_trials()
         if found.status == "failed":
             return replace(found, changes=report.changes)
         self.workspace.keep_resolution(cell, None)
         written = lockfile.read(place) or lock
-        notes = (line for line in report.changes if line not in lockfile.changes(last, lock))
+        outdated = [*lockfile.changes(last, lock), *map(no_longer_held, written.held or ())]
+        notes = (line for line in report.changes if line not in outdated)
         return replace(found, changes=(*notes, *lockfile.changes(last, written)))
+
+    def _note_search(self, cell: Cell, finder: Finder, failed: Lock, healed: Lock) -> Lock:
+        """Note what a search depended on, so that `--upgrade` can tell when to search again."""
+        if not healed.held:
+            return healed
+        held_for = hash_search(failed, healed, finder, self.preparer.hash_project(cell, healed))
+        return healed.model_copy(update={"held_for": held_for})
 
     def _resolved(self, cell: Cell, preferred: Lock) -> Lock:
         lock = self.preparer.solve(cell, preferred, self.options.base).lock

@@ -36,7 +36,7 @@ def image_to_run(
 def _best_tag(registry: Registry, platform: Platform, say: Callable[[str], object]) -> str:
     host = local_gpus()
     archs = list(dict.fromkeys(gpu.arch or parse_arch(gpu.name) for gpu in host.gpus))
-    found = pick.choices(registry, platform, archs, host.driver, None)
+    found = pick.list_choices(registry, platform, archs, host.driver, None).choices
     if not (best := pick.best(found, has_gpus=bool(archs))):
         fix = f"Name a tag to run it under emulation, with `--platform {AMD64}`."
         raise BadInput(f"{registry.name} has no image for {platform}", fix)

@@ -29,6 +29,8 @@ class Trials:
     resolve: Callable[[Cell, Lock], Lock]  # from a lock of preferences
     run: Callable[[Cell, Lock, Collection[str] | None], CellResult]  # only these tests, or all
     say: Callable[[str], object]
+    # Given the lock that failed and the healed one, it notes in the latter what was searched.
+    note_search: Callable[[Lock, Lock], Lock] = lambda _, healed: healed
 
 
 class Healer:
@@ -40,14 +42,14 @@ class Healer:
             lock.model_copy(update={"held": None}).text(): failure
         }
 
-    def heal(self, earlier: Iterable[Holds], releases: Earlier | None) -> CellResult | None:
+    def heal(self, earlier: Iterable[Holds], releases: Earlier) -> CellResult | None:
         """Return the result of a whole build that passes with the fewest of some `earlier` pins.
 
-        With `releases`, each held package is the newest of its releases that works.
+        Each held package is the newest of its releases that works.
         """
         for candidates in earlier:
             while holds := self._fewest(candidates):
-                holds = self.newest(holds, releases) if releases else holds
+                holds = self.newest(holds, releases)
                 found = self._whole(self._confirmed(holds))
                 if found.status != "failed":  # it has passed, or is published already
                     return found
@@ -115,14 +117,16 @@ class Healer:
         found = dict(holds)
         # One package may be able to move further once the ones after it have.
         for key in (*holds, *list(holds)[:-1]):
-            found[key] = self._newest_of(key, found, releases.older(key))
+            found[key] = self._newest_of(key, found, releases.between(key, found[key]))
         return found
 
-    def _newest_of(self, key: Key, holds: Holds, older: list[AnyPin]) -> AnyPin:
-        def works(number: int) -> bool:
-            return self.passes({**holds, key: older[number]})
+    def _newest_of(self, key: Key, holds: Holds, later: list[AnyPin]) -> AnyPin:
+        """Return the newest of the `later` releases that passes, or else the held one."""
 
-        return older[search.first_that(older.index(holds[key]), works)]
+        def works(number: int) -> bool:
+            return self.passes({**holds, key: later[number]})
+
+        return [*later, holds[key]][search.newest_that(len(later), works)]
 
     def _confirmed(self, holds: Holds) -> dict[Key, tuple[AnyPin, str]]:
         """Return the pins without which the cell fails each time, with the line that shows it."""
@@ -135,20 +139,20 @@ class Healer:
         return found
 
     def _whole(self, holds: Mapping[Key, tuple[AnyPin, str]]) -> CellResult:
+        lock = self.resolved({key: pin for key, (pin, _) in holds.items()})
+        chosen = pins_of(lock)
         held = [
             Held(
                 name=key.name,
-                version=release_of(pin),
+                version=release_of(chosen.get(key, pin)),
                 refused=release_of(self.pins[key]),
                 evidence=line,
             )
             for key, (pin, line) in holds.items()
         ]
-        lock = self.resolved({key: pin for key, (pin, _) in holds.items()})
         every = {each.name: each for each in (*(self.lock.held or ()), *held)}
-        lock = lock.model_copy(
-            update={"held": tuple(every[name] for name in sorted(every)) or None}
-        )
+        ordered = tuple(every[name] for name in sorted(every)) or None
+        lock = self.trials.note_search(self.lock, lock.model_copy(update={"held": ordered}))
         return self.trials.run(self.cell, lock, None)
 
     def for_cell(self, cell: Cell) -> "Healer":

@@ -1,5 +1,6 @@
 """What an image holds, as the keys of a row, and what no row can carry."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,28 +15,34 @@ from imgbuild.frameworks.base import Framework, Install
 from imgbuild.oci.description import Description
 from imgbuild.reference import sonames
 from imgbuild.render.dockerfile import LAUNCHER
+from imgbuild.render.user_files import Chooser
 from imgbuild.report.summary import amount
 from imgbuild.scan import contents
 from imgbuild.scan.environment import Environment
-from imgbuild.scan.layers import Contents
+from imgbuild.scan.layers import Contents, merge_hashes
 from imgbuild.scan.metadata import Distribution, distributions
 from imgbuild.scan.tree import Tree
 from imgbuild.spec.project.pyproject import Project
 from imgbuild.spec.yaml_text import listed, mapped, quoted
-from imgbuild.support.secrets import SECRET_NAME
-from imgbuild.support.text import some_of, without_credentials
+from imgbuild.support.text import listing, some_of
+from imgbuild.workflow.image_variables import Variables
+from imgbuild.workflow.public_paths import choose_public_paths
 
 _OF_OURS = 250_000_000  # about the bytes of Debian and Python in an image that imgbuild lays out
 # imgbuild brings its own Python and CUDA, so their packages and variables are not carried over.
 _REPLACED_DEBS = re.compile(r"(lib)?python|cuda|lib(cu(blas|dnn|fft|rand|s)|nccl|npp|nv)|ca-certif")
-_REPLACED_VARIABLES = re.compile(
-    r"(LD_LIBRARY_|LIBRARY_)?PATH$|NV|CUDA|NCCL_VERSION|PYTHON_|GPG_KEY|VIRTUAL_ENV|CONDA|MAMBA"
-    r"|SSL_CERT_|UV_|PIP_|POETRY_|DEBIAN_FRONTEND|TINI_|TORCH_CUDA_ARCH_LIST|CUDAARCHS"
-)
 _RUNNERS = ("uv", "poetry", "pdm", "pipenv", "conda", "mamba", "micromamba")
 _WITH_VALUE = ("-n", "--name", "-p", "--prefix", "--extra", "--group", "--project", "--package")
 _BRINGS_A_STACK = re.compile(r"/usr/local/(bin/python3\.[0-9]+|cuda[^/]*/.*)$")
-_NO_ONES_OWN = re.compile(r"/(usr|etc|var|lib\w*|s?bin|tmp|run|opt/(imgbuild|nvidia))/|/\.cache/")
+# What package managers and builds leave behind, what imgbuild seals in, and CUDA and Python.
+_HOUSEKEEPING = re.compile(
+    r"/(var/(cache|log|lib/(dpkg|apt|ucf|systemd|pam))|tmp|run|proc|sys|dev|opt/(imgbuild|nvidia)"
+    r"|etc/(alternatives|apt|dpkg|ssl/certs|ld\.so\.\w+(\.d)?|(passwd|group|g?shadow|sub[ug]id)-?)"
+    r"|usr/(local/)?(share/(doc|man|info)|(lib|include)/(lib)?python[^/]*)"
+    r"|usr/local/(cuda[^/]*|bin/(imgbuild-|python|pip|pydoc|idle|2to3)[^/]*))(/|$)"
+    r"|.*/(\.cache|__pycache__)(/|$)"
+)
+_MOST_NOTES = 12  # on folders. One more line names the rest.
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,7 @@ class Holdings:
     python: Environment
     asked_for: Sequence[str]  # the Debian packages that were not installed as dependencies
     project: Path
+    of_packages: frozenset[str]  # the paths that belong to Debian packages
 
     @cached_property
     def packages(self) -> dict[str, Distribution]:
@@ -144,48 +152,77 @@ class Holdings:
         return sorted(name for name in names if not _REPLACED_DEBS.match(name))
 
     @cached_property
-    def _env(self) -> dict[str, str]:
-        return {k: v for k, v in self.image.env.items() if not _REPLACED_VARIABLES.match(k)}
-
-    def _may_be_secret(self, name: str) -> bool:
-        text = self._env[name]
-        return bool(SECRET_NAME.search(name) and len(text) > 7) or without_credentials(text) != text
+    def _prefix(self) -> str:
+        return self.python.program.rpartition("/bin/")[0]
 
     @cached_property
-    def _copied(self) -> list[str]:
-        """What lies both in the image's working folder and in the project."""
-        home = (self.image.config.get("WorkingDir") or "/").rstrip("/") + "/"
-        names = {p.removeprefix(home).split("/")[0] for p in self.tree.sizes if p.startswith(home)}
-        is_package = self._own_name in self.packages
-        return sorted(
-            name
-            for name in names
-            if (path := self.project / name).exists() and not _NO_ONES_OWN.match(f"{home}{name}/")
-            if name not in (".git", "__pycache__") and not (path / "pyvenv.cfg").exists()
-            if not (is_package and (path / "__init__.py").exists())
+    def _variables(self) -> Variables:
+        return Variables(self.image.env | dict(self.python.variables), self._prefix, self.project)
+
+    @cached_property
+    def _home(self) -> str:
+        return str(self.image.config.get("WorkingDir") or "/").rstrip("/")
+
+    @cached_property
+    def _added(self) -> list[str]:
+        """The files and empty folders that are neither the system's nor any package's."""
+        every, system = merge_hashes(self.layers), self.layers[0].hashes
+        parents = {path.rpartition("/")[0] for path in every}
+        is_shared = self._prefix in ("", "/usr", "/usr/local")
+        of_python = (*(f"{f}/" for f in self.python.folders if "/lib" in f), f"{self.python.site}/")
+        of_python += () if is_shared else (f"{self._prefix}/",)
+        return [
+            path
+            for path, file_hash in every.items()
+            if path not in parents and system.get(path) != file_hash
+            if path not in self.of_packages and path != "/"
+            if not path.startswith(of_python) and not _HOUSEKEEPING.match(path)
+        ]
+
+    @cached_property
+    def _copies(self) -> tuple[tuple[str, ...], list[str]]:
+        """What lies both in the image's working folder and in the project; and the private part."""
+        inside = (
+            p.removeprefix(f"{self._home}/") for p in self._added if p.startswith(f"{self._home}/")
         )
+        is_package, chooser = self._own_name in self.packages, Chooser(self.project, set())
+        entries = chooser.tree("files/0", self.project)
+        offered = {entry.path for entry in entries.values() if not entry.is_link}
+        names = sorted(
+            name
+            for name in {path.split("/")[0] for path in inside}
+            if (path := self.project / name) in offered
+            if not (is_package and (path / "__init__.py").exists())
+            if self._home or f"/{name}" not in self.layers[0].hashes
+        )
+        return choose_public_paths(self.project, entries, names)
+
+    @cached_property
+    def _commands(self) -> dict[str, list[str]]:
+        config = self.image.config
+        kind, *check = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
+        entrypoint = [w for w in config.get("Entrypoint") or () if "nvidia_entrypoint" not in w]
+        is_launched = tuple(entrypoint[: len(LAUNCHER)]) == LAUNCHER
+        return {
+            "entrypoint": _without_runner(entrypoint[len(LAUNCHER) if is_launched else 0 :]),
+            "command": _without_runner(list(config.get("Cmd") or ())),
+            "healthcheck": ["/bin/sh", "-c", *check] if kind == "CMD-SHELL" else check,
+        }
 
     def _settings(self) -> Iterator[str]:
         config = self.image.config
-        if env := {k: v for k, v in self._env.items() if not self._may_be_secret(k)}:
+        if env := self._variables.carried():
             yield f"env: {mapped(env)}"
         for key, name in (("user", "User"), ("workdir", "WorkingDir")):
             if config.get(name) not in (None, "", "/", "root", "0"):
                 yield f"{key}: {quoted(config[name])}"
-        if self._copied:
-            yield f"copy: {mapped({name: name for name in self._copied})}"
-        kind, *check = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
-        entrypoint = [w for w in config.get("Entrypoint") or () if "nvidia_entrypoint" not in w]
-        is_launched = tuple(entrypoint[: len(LAUNCHER)]) == LAUNCHER
-        lists = {
-            "entrypoint": entrypoint[len(LAUNCHER) if is_launched else 0 :],
-            "command": config.get("Cmd") or (),
-            "healthcheck": ["/bin/sh", "-c", *check] if kind == "CMD-SHELL" else check,
-            "expose": config.get("ExposedPorts") or (),
-            "volumes": config.get("Volumes") or (),
+        if copied := self._copies[0]:
+            yield f"copy: {mapped({name: name for name in copied})}"
+        lists = {k: v for k, v in self._commands.items() if not self._variables.has_secret(v)}
+        lists |= {
+            "expose": config.get("ExposedPorts") or [],
+            "volumes": config.get("Volumes") or [],
         }
-        for key in ("entrypoint", "command"):
-            lists[key] = _without_runner(list(lists[key]))
         programs = self.python.program.rpartition("/")[0] + "/"
         for key, values in (item for item in lists.items() if item[1]):
             moved = (
@@ -197,8 +234,11 @@ class Holdings:
         """Yield a line for each thing that the row lacks."""
         for each in (d for d in self._unpinned() if d.name != self._own_name):
             yield f"{each.name} {each.version}, which is from no index: name it under `packages`"
-        for name in filter(self._may_be_secret, self._env):
-            yield f"the variable {name}, which may be a secret"
+        yield from self._variables.describe_left_out()
+        for key in (k for k, v in self._commands.items() if self._variables.has_secret(v)):
+            yield f"the {key}, which may hold a secret"
+        for name in self._copies[1]:
+            yield f"{name}: in the project, it is ignored by git or looks like a secret"
         if (system := contents.system(self.tree)) != "debian-12" and not re.match(
             "ubuntu|debian-13", system
         ):
@@ -206,34 +246,44 @@ class Holdings:
         conda = {c.name for c in contents.components(self.tree) if c.kind == "conda"}
         if rest := sorted(conda - self.packages.keys()):
             yield f"conda's {some_of(rest, 8)}: name those that the program needs under `conda`"
-        for folder, size in self._other_folders().most_common(10):
-            yield f"{amount(size)} in {folder}: use `copy` or `run` if the program needs it"
+        yield from self._describe_lost_paths()
 
-    def _is_carried(self, path: str) -> bool:
-        home = (self.image.config.get("WorkingDir") or "/").rstrip("/")
-        kept = (*(f"{home}/{name}" for name in self._copied), self.python.site)
-        return f"{path}/".startswith(tuple(f"{each}/" for each in kept))
+    def _is_copied(self, path: str) -> bool:
+        """Say whether `copy` brings a path of the image, as it does only if the project has it."""
+        name = path.removeprefix(f"{self._home}/")
+        is_named = f"{name}/".startswith(tuple(f"{each}/" for each in self._copies[0]))
+        return name != path and is_named and os.path.lexists(self.project / name)
 
-    def _other_folders(self) -> Counter[str]:
-        prefix, sizes = self.python.program.rpartition("/bin/")[0] + "/", Counter[str]()
-        for path, size in self.tree.sizes.items():
-            is_own = path.startswith("/usr/local/bin/") or not _NO_ONES_OWN.search(path)
-            is_ours = path.startswith((prefix, "/usr/local/bin/imgbuild-")) or self._is_carried(
-                path
-            )
-            if is_own and not is_ours and path not in self.layers[0].sizes:
-                sizes["/".join(path.split("/")[: 4 if path.startswith("/usr/") else 3])] += size
-        return sizes
+    def _describe_lost_paths(self) -> Iterator[str]:
+        """Yield lines that name every file and empty folder which the row's image will lack."""
+        sizes, volumes = Counter[str](), self.image.config.get("Volumes") or ()
+        for path in (p for p in self._added if not self._is_copied(p) and p != self._home):
+            if path in self.tree.sizes:
+                depth = self._home.count("/") + 2 if path.startswith(f"{self._home or '?'}/") else 0
+                depth = depth or (5 if path.startswith("/usr/") else 3)
+                sizes["/".join(path.split("/")[:depth])] += self.tree.sizes[path]
+            elif path not in volumes:
+                yield f"the empty folder {path}: add `mkdir -p {path}` to `run` if it is needed"
+        for place, size in sizes.most_common(_MOST_NOTES):
+            yield f"{amount(size)} in {place}: use `copy` or `run` if the program needs it"
+        if rest := [place for place, _ in sizes.most_common()[_MOST_NOTES:]]:
+            yield f"smaller files: {listing(rest)}"
 
-    def saving(self) -> str:
-        """Estimate the size of the row's image, beside this one's."""
+    def estimate_size(self) -> str | None:
+        """Estimate the size of the row's image. What `apt` will install there is not known."""
+        if self._debs():
+            return None
         whole, sizes = sum(sum(each.sizes.values()) for each in self.layers), self.tree.sizes
-        kept = sum(size for path, size in sizes.items() if self._is_carried(path))
+        kept = sum(
+            size
+            for path, size in sizes.items()
+            if path.startswith(f"{self.python.site}/") or self._is_copied(path)
+        )
         has_wheels = any(map(sonames.is_toolkit_wheel, self.packages))
         cuda = {lib.soname: lib.path for lib in self.tree.libraries() if sonames.family(lib.name)}
         kept += _OF_OURS + (0 if has_wheels else sum(sizes.get(path, 0) for path in cuda.values()))
         gain = f"{amount(whole - kept)} smaller" if kept < whole else "no smaller"
-        return f"its image would be about {amount(kept)}, before `apt`: {gain} than this one"
+        return f"its image would be about {amount(kept)}: {gain} than this one"
 
 
 def _without_runner(words: list[str]) -> list[str]:

@@ -14,7 +14,6 @@ from imgbuild.lock import project_alone
 from imgbuild.model import AddApt, LeaveOut, Split, Targets
 from imgbuild.reference.cards import needs_arm, parse_arch
 from imgbuild.reference.tables import number
-from imgbuild.render import leaks
 from imgbuild.render.user_files import Chooser
 from imgbuild.spec import starter, yaml_text
 from imgbuild.spec.expand import load
@@ -23,8 +22,9 @@ from imgbuild.spec.shipping import find, rows
 from imgbuild.spec.starter import Fleet, Starter
 from imgbuild.spec.values import CPU
 from imgbuild.support import files
-from imgbuild.support.text import agree, listing
+from imgbuild.support.text import agree, listing, some_of
 from imgbuild.workflow import outputs
+from imgbuild.workflow.public_paths import choose_public_paths
 from imgbuild.workflow.schedule import Outcome
 from imgbuild.workflow.workspace import Workspace
 
@@ -57,10 +57,14 @@ def write(
         dockerfile = os.path.relpath(on_ours[0].file, folder) if on_ours else None
         others = (os.path.relpath(b.file, folder) for b in builds if b not in on_ours[:1])
         notes += (f"left out {name}; --dockerfile takes it" for name in others)
-        return replace(_laid_out(file, fleet, repository, dockerfile, check), notes=notes)
+        written = _laid_out(file, fleet, repository, dockerfile, check)
+        return replace(written, notes=[*notes, *written.notes])
     if not fleet.archs and (own := _own_gpus()):
         fleet = replace(fleet, archs=own, why=_OWN_ARCHS)
-    lines = [*yaml_text.head(write_schema(file), repository), *rows.text(builds, folder, fleet)]
+    lines = [
+        *yaml_text.head(write_schema(file), repository),
+        *rows.write_rows(builds, folder, fleet, repository, notes),
+    ]
     files.write(file, "\n".join(lines) + "\n")
     names = list(dict.fromkeys(os.path.relpath(build.file, folder) for build in builds))
     return Written(f" from {listing(names)}", check(file), notes)
@@ -83,7 +87,11 @@ def _laid_out(
     check: Callable[[Path], Outcome],
 ) -> Written:
     row = starter.for_folder(file.absolute().parent, lambda each: _installed_by(each, file))
-    copy = _without_sources(row.folder) if row.is_package else row.copy
+    has_copy = (row.file or row.is_package) and not dockerfile
+    copy, private = _choose_copies(row) if has_copy else (row.copy, [])
+    notes = [f"left out of `copy`, as ignored by git or secret: {some_of(private, 20)}"] * bool(
+        private
+    )
     row = replace(row, repository=repository, dockerfile=dockerfile, copy=copy)
     for_cpu = row.for_cpu and replace(row.for_cpu, dockerfile=dockerfile, copy=copy)
     row = replace(row, for_cpu=for_cpu)
@@ -110,7 +118,7 @@ def _laid_out(
             fleet = replace(
                 fleet, rows=fleet.rows or tuple(_rows(split, row.framework, fleet.archs))
             )
-    return Written(f" for {row.framework}, from {row.file}" if row.file else "", outcome)
+    return Written(f" for {row.framework}, from {row.file}" if row.file else "", outcome, notes)
 
 
 def _rows(split: Split, name: str, cards: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -135,19 +143,20 @@ def _installed_by(row: Starter, file: Path) -> set[str]:
     return project_alone.names(cell.requirements, cell.targets)
 
 
-def _without_sources(folder: Path) -> tuple[str, ...]:
-    """What `copy` should take. A package's sources would hide its installed copy."""
+def _choose_copies(row: Starter) -> tuple[tuple[str, ...], list[str]]:
+    """Return what `copy` should take, and the private files that it must leave out.
+
+    A package's sources are left out too, since they would hide the installed package.
+    """
+    folder = row.folder.resolve()
     sources = {path.parent.name for path in folder.glob("*/__init__.py")} - {*_NOT_INSTALLED}
-    if not sources:
-        return (".",)
-    tree = Chooser(folder, Workspace(folder).generated()).package("files/0", folder)
-    top = {name: entry for name, entry in tree.items() if name.count("/") == 2}
-    # A file that `copy` names by itself is shipped, even if it is a secret.
-    secret = leaks.untracked_secrets((), top)
-    names = (
-        entry.path.name for name, entry in top.items() if name not in secret and not entry.is_link
-    )
-    return tuple(name for name in names if name not in sources and not name.startswith("."))
+    chooser = Chooser(folder, Workspace(folder).generated())
+    entries = (chooser.package if row.is_package else chooser.tree)("files/0", folder)
+    if not (row.is_package and sources):
+        return choose_public_paths(folder, entries, ["."])
+    top = (entry for name, entry in entries.items() if name.count("/") == 2 and not entry.is_link)
+    names = (entry.path.name for entry in top if not entry.path.name.startswith("."))
+    return choose_public_paths(folder, entries, [name for name in names if name not in sources])
 
 
 def _own_gpus() -> tuple[str, ...]:

@@ -1,5 +1,7 @@
 """`imgbuild init --from IMAGE`: the row that imgbuild would build for what an image holds."""
 
+import os
+import tarfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,11 +10,12 @@ from imgbuild import manifest
 from imgbuild.audit.in_engine import layers_of
 from imgbuild.audit.layers import tree_of
 from imgbuild.engine import transfer
-from imgbuild.engine.client import Engine
+from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput
 from imgbuild.layers.contents import Records
 from imgbuild.model import AddApt, Cell, LeaveOut, Platform
+from imgbuild.scan.tree import Tree
 from imgbuild.spec import working, yaml_text
 from imgbuild.spec.expand import load
 from imgbuild.spec.starter import Fleet
@@ -28,7 +31,7 @@ from imgbuild.workflow.schedule import Outcome
 def write(
     file: Path, name: str, fleet: Fleet, repository: str, check: Callable[[Path], Outcome]
 ) -> Written:
-    """Write and check the row. Only the image's Python and apt-mark are run, with no network."""
+    """Write and check the row. What is run in the image has no network."""
     engine, platform = Engine(), Platform(fleet.platforms[0]) if fleet.platforms else None
     image = transfer.whole(engine, name, platform) or transfer.pull(
         engine, name, platform or engine.platform
@@ -40,10 +43,11 @@ def write(
     with Lease() as lease:
         layers = layers_of(engine, image, Records(lease))
     tree = tree_of(image, layers)
-    if not (python := environment_of(containers, image, tree)):
+    if not (python := environment_of(containers, image, tree, layers)):
         raise BadInput(f"{name} has no Python to take packages from", "Keep its Dockerfile.")
     asked_for = containers.run(image.id, ["apt-mark", "showmanual"], user="0").out.split()
-    held = Holdings(image, layers, tree, python, asked_for, file.resolve().parent)
+    of_packages = _paths_of_debian_packages(containers, image, tree)
+    held = Holdings(image, layers, tree, python, asked_for, file.resolve().parent, of_packages)
     before = _row_of(sealed.id, file.with_name(working.DEFAULT.name)) if sealed else None
     archs = fleet.archs or (sealed and (sealed.targets or ("cpu",))) or held.usual_archs()
     keys = [f"name: {yaml_text.quoted(sealed.id)}"] if sealed else []
@@ -51,7 +55,13 @@ def write(
     keys += [f"driver: {fleet.driver}"] if fleet.driver else []
     if before and before.config.tests:
         keys.append(f"tests: {yaml_text.listed(before.config.tests)}")
-    repository = before.repository if before and repository == "imgbuild" else repository
+    for key in ("tags", "nightly_tags"):
+        if before and getattr(before, key):
+            keys.append(f"{key}: {yaml_text.listed(getattr(before, key))}")
+    if before and repository == "imgbuild":
+        repository = before.repository
+        if before.mirrors:
+            keys.append(f"repository: {yaml_text.listed([repository, *before.mirrors])}")
     head = [*yaml_text.head(write_schema(file), repository), "", "images:"]
 
     def checked(added: dict[str, list[str]]) -> Outcome:
@@ -67,7 +77,27 @@ def write(
     notes += (
         f"added {listing(names)} to `{key}`, as `check` proposed" for key, names in added.items()
     )
-    return Written(f" from {name}", checked(added) if added else outcome, [*notes, held.saving()])
+    notes += filter(None, [None if "apt" in added else held.estimate_size()])
+    return Written(f" from {name}", checked(added) if added else outcome, notes)
+
+
+def _paths_of_debian_packages(
+    containers: Containers, image: EngineImage, tree: Tree
+) -> frozenset[str]:
+    """List the paths that dpkg has installed, with the links among their folders followed."""
+    if "/var/lib/dpkg/status" not in tree.files:
+        return frozenset()
+    paths = set[str]()
+    with (
+        containers.created(image.id, ["/never-started"]) as container,
+        containers.files(container, "/var/lib/dpkg/info") as stream,
+        tarfile.open(fileobj=stream, mode="r|") as archive,
+    ):
+        for member in archive:
+            if member.name.endswith(".list") and (content := archive.extractfile(member)):
+                paths.update(os.fsdecode(content.read()).splitlines())
+    split = (path.rpartition("/") for path in paths)
+    return frozenset(paths | {f"{tree.resolve(folder)}/{name}" for folder, _, name in split})
 
 
 def _row_of(cell_id: str, matrix: Path) -> Cell | None:

@@ -34,6 +34,7 @@ from imgbuild.render.plan import from_torch_index
 from imgbuild.seal import laid_out
 from imgbuild.support.cache import Lease
 from imgbuild.testing import early
+from imgbuild.testing.environment import find_program_python
 from imgbuild.verdict.installed.assess import Audit
 from imgbuild.workflow.prepare import Preparer
 from imgbuild.workflow.results import Refused, result
@@ -81,11 +82,19 @@ class LaidOut(Making):
             assembly = Assembly(runner, self._writer(cache), say, check)
             with self._unsealed(assembly) as made:
                 progress(cell.key, "auditing")
-                if own := self.context.own:
-                    refuse_secrets(cell, own, made.image, made.own_count, cache.blobs)
+                refuse_secrets(cell, self.context.own, made.image, made.own_count, cache.blobs)
                 audit = self._audit(made, cache)
+                layers = cache.records.contents_of(made.image.described.layers)
+                started = find_program_python(self.containers, made.in_engine, layers)
                 progress(cell.key, "sealing")
-                last = laid_out.seal(self.inputs, self.context.lock, made.image.described, audit)
+                last = laid_out.seal(
+                    self.inputs,
+                    self.context.lock,
+                    made.image.described,
+                    audit,
+                    cache.records,
+                    started,
+                )
                 image = last.put_on(made.image, cache.blobs)
                 sealed = load(engine, image, untested_name(workspace, cell))
             cache.keep_sealed(sealed.id, image)

@@ -7,7 +7,7 @@ from imgbuild.choose.finder import Finder
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.lock.earlier import Earlier
 from imgbuild.lock.lockfile import Lock
-from imgbuild.lock.preferences import Key, pins_of, release_of
+from imgbuild.lock.preferences import Key, held_pins, pins_of, release_of
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Finding
 from imgbuild.spec.project.stated import name_of
@@ -23,16 +23,16 @@ def mend(healer: Healer, last: Lock | None, finder: Finder, *, upgrade: bool) ->
     `last` is the lock that the run began with.
     """
     cell, failure = healer.cell, healer.failure
+    releases = Earlier(healer.lock, finder)
     try:
         if last and (moved := _moved(healer, last, upgrade=upgrade)):
             if healer.is_flaky():
                 return healer.trials.run(cell, healer.lock, None)
-            if found := healer.heal([moved], None):
+            if found := healer.heal(_from_last_lock(last, moved), releases):
                 return found
         was_current = last and is_current(last, cell.requirements, cell.targets)
-        if not (broken := _broken(failure)) or (upgrade and was_current):
+        if not (broken := _broken(failure)) or (upgrade and last and was_current and not last.held):
             return failure
-        releases = Earlier(healer.lock, finder)
         found = healer.heal(_earlier(healer, releases, broken), releases)
         return found or _with_advice(healer, releases, broken)
     except OutOfBuilds:
@@ -49,6 +49,19 @@ def _moved(healer: Healer, last: Lock, *, upgrade: bool) -> Holds:
     return {
         k: pin for k, pin in before.items() if k in now and release_of(pin) != release_of(now[k])
     }
+
+
+def _from_last_lock(last: Lock, moved: Holds) -> Iterator[Holds]:
+    """Yield sets of the last lock's pins that may pass: first only those that it held, then all.
+
+    The project may need a held package's new release by now, so those are also tried upgraded.
+    """
+    held = [key for key in moved if key in held_pins(last)]
+    if held and len(held) < len(moved):
+        yield {key: moved[key] for key in held}
+    yield moved
+    for upgraded in ([held] if held[1:] else []) + [[key] for key in held]:
+        yield {key: pin for key, pin in moved.items() if key not in upgraded}
 
 
 def _broken(failure: CellResult) -> dict[str, bool]:
@@ -71,7 +84,12 @@ def _earlier(healer: Healer, releases: Earlier, broken: dict[str, bool]) -> Iter
         yield releases.as_of(keys, date)
     is_own = all(Key("pypi", name) not in healer.pins for name in broken) and not date
     named = healer.suspects(healer.failure, keys)
-    yield from releases.stepping_back(named or (() if date or is_own else keys))
+    stepped = named or (() if date or is_own else keys)
+    yield from releases.stepping_back(stepped)
+    # A release with no wheel comes last, since it must be compiled, and an old one often cannot be.
+    if date:
+        yield releases.as_of(keys, date, sdists=named or keys)
+    yield from releases.stepping_back(stepped, with_sdists=True)
 
 
 def _pinned(cell: Cell) -> set[str]:
@@ -87,7 +105,15 @@ def _with_advice(healer: Healer, releases: Earlier, broken: dict[str, bool]) -> 
     date, failure = releases.released(broken), healer.failure
     for key in healer.suspects(failure, keys) or keys[:4]:
         other = healer.for_cell(_unpinned(healer.cell, key.name))
-        earlier = [releases.as_of([key], date)] if date else releases.stepping_back([key])
+        earlier = [
+            holds
+            for sdists in ([], [key])
+            for holds in (
+                [releases.as_of([key], date, sdists)]
+                if date
+                else releases.stepping_back([key], with_sdists=bool(sdists))
+            )
+        ]
         for holds in (each for each in earlier if each and other.passes(each)):
             return _advised(healer, key, release_of(other.newest(holds, releases)[key]))
     for key in (Key("pypi", name) for name in broken if name in pinned):

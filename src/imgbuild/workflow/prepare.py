@@ -1,10 +1,12 @@
 """The steps that need no engine: check, lock and render."""
 
+import hashlib
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from imgbuild import __version__
 from imgbuild.choose.finder import Finder
 from imgbuild.errors import CellFailed
 from imgbuild.lock import lockfile
@@ -12,7 +14,7 @@ from imgbuild.lock.locker import Locker
 from imgbuild.lock.lockfile import Lock, LockResult, SourcePin
 from imgbuild.lock.preferences import preferring
 from imgbuild.lock.row_hash import is_current
-from imgbuild.model import Cell, CellResult, Requirements
+from imgbuild.model import Cell, CellResult, Held, Requirements
 from imgbuild.reference.pythons import manylinux_of
 from imgbuild.render import folder, leaks, own_dockerfile
 from imgbuild.render.context import Context, Files, guest_files, render
@@ -20,7 +22,7 @@ from imgbuild.render.own_dockerfile import OwnDockerfile
 from imgbuild.render.plan import place_of, stamped_place
 from imgbuild.render.user_files import Chooser, UserFile
 from imgbuild.support import cache, files
-from imgbuild.workflow.results import Refused, remarks, result
+from imgbuild.workflow.results import Refused, remarks, result, row_key
 from imgbuild.workflow.schedule import Progress, committing
 from imgbuild.workflow.upgrade import upgraded
 from imgbuild.workflow.workspace import Workspace
@@ -89,7 +91,13 @@ class Preparer:
         return Files(generated=guest_files(), own=own, git_states=states)
 
     def locked(
-        self, cell: Cell, *, frozen: bool = False, upgrade: bool = False, base: str | None = None
+        self,
+        cell: Cell,
+        *,
+        frozen: bool = False,
+        upgrade: bool = False,
+        keeps_holds: bool = True,
+        base: str | None = None,
     ) -> tuple[Lock, CellResult]:
         """Return a lock that passes, and the report on it. Nothing is written."""
         old = self._current_lock(cell) if frozen else self._read_lock(cell)
@@ -97,21 +105,32 @@ class Preparer:
         self._own(cell)
         is_same_row = bool(old and is_current(old, cell.requirements, cell.targets))
         if upgrade:
-            found = upgraded(partial(self.solve, cell, base=base), old if is_same_row else None)
+            solve, last = partial(self.solve, cell, base=base), old if is_same_row else None
+            last = last if keeps_holds or not last else last.model_copy(update={"held_for": None})
+            found = upgraded(solve, last, self.finder(cell, base), partial(self.hash_project, cell))
         elif old and old.held and not is_same_row:  # what was held is tried again
             found = self.solve(cell, preferring(old, {}, [each.name for each in old.held]), base)
         else:
             found = self.solve(cell, old or self.workspace.resolution(cell), base, frozen=frozen)
         assert found.lock
+        still_held = {each.name for each in found.lock.held or ()}
+        freed = (each for each in (old and old.held) or () if each.name not in still_held)
+        notes = [*found.notes, *map(no_longer_held, freed)]
         return found.lock, result(
             cell,
             note="unchanged" if found.lock == old else "locked",
             assessment=found.assessment.with_python(found.lock.versions()["python"]),
             resolved=found.lock.resolved,
-            changes=() if found.lock == old else [*found.notes, *lockfile.changes(old, found.lock)],
+            changes=() if found.lock == old else [*notes, *lockfile.changes(old, found.lock)],
             findings=remarks(cell),
             held=found.lock.held or (),
         )
+
+    def hash_project(self, cell: Cell, lock: Lock) -> str:
+        """Hash the row and the project's own files, but nothing that depends on the locked pins."""
+        context = self.context(cell, lock)
+        own = sorted(item for item in context.digests.items() if item[0] not in context.generated)
+        return hashlib.sha256(repr((__version__, row_key(cell), own)).encode()).hexdigest()
 
     def solve(
         self, cell: Cell, previous: Lock | None, base: str | None, *, frozen: bool = False
@@ -241,6 +260,10 @@ class Preparer:
             fix = "Run `imgbuild matrix lock`, and commit images/."
             raise CellFailed("lock-stale", f"{cell.id} {problem}", fix)
         return lockfile.limited_to_hashes(lock, cell.requirements.packages)
+
+
+def no_longer_held(held: Held) -> str:
+    return f"{held.name} is no longer held"
 
 
 def _git_states(cell: Cell, lock: Lock) -> dict[str, str]:

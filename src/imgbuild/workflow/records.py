@@ -41,6 +41,21 @@ def merged(workspace: Workspace, cells: Sequence[Cell], others: Sequence[Path]) 
     ]
 
 
+def published_images(
+    workspace: Workspace, results: Sequence[CellResult], others: Sequence[Path]
+) -> list[CellResult]:
+    """Return each cell's result, or the image that is live where a rollback has replaced it."""
+    paths = (p for folder in (workspace.state, *others) for p in folder.rglob("cells/live/*.json"))
+    live = {r.key: r for r in sorted(map(read_record, paths), key=lambda r: r.finished or "")}
+
+    def choose(result: CellResult) -> CellResult:
+        other = live.get(result.key)
+        is_later = other and (other.finished or "") > (result.finished or "")
+        return other if other and (is_later or result.published.withdrawn) else result
+
+    return list(map(choose, results))
+
+
 def _standing(workspace: Workspace, cell: Cell, record: CellResult) -> CellResult:
     # A record of imgbuild 0.1 has no hashes of this kind, so only its targets can be compared.
     if record.targets != cell.targets.archs or record.row not in (None, row_key(cell)):

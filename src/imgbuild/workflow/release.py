@@ -4,17 +4,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 from imgbuild.build.inputs import source_hash
-from imgbuild.errors import CellFailed, Unavailable
+from imgbuild.errors import BadInput, CellFailed, Unavailable
 from imgbuild.lock import lockfile
-from imgbuild.model import RELEASE, Cell, CellResult, Diff, now
+from imgbuild.model import RELEASE, Built, Cell, CellResult, Diff, now
 from imgbuild.release import decide, diff, mirror, tags
 from imgbuild.release.forward import OwnTags
 from imgbuild.spec import own_tags
 from imgbuild.support.text import listing
 from imgbuild.workflow.index import publish_index
 from imgbuild.workflow.prepare import Preparer
-from imgbuild.workflow.publish import ENDINGS, Options, Publisher, naming_tags, staying_lines
-from imgbuild.workflow.pushed import as_pushed
+from imgbuild.workflow.publish import Options, Publisher
+from imgbuild.workflow.pushed import as_pushed, save_live_image
 from imgbuild.workflow.results import Refused, result
 from imgbuild.workflow.schedule import Outcome, Run, for_each
 
@@ -54,6 +54,10 @@ class Release:
     def _check(self, cell: Cell) -> CellResult:
         """Refuse to give a release's tag to another image, while nothing has been written."""
         registry = tags.registry_of(cell)
+        for tag in cell.release_tags if cell.release and not cell.commit else ():
+            if "{commit}" in tag:
+                fix = "Publish from a git checkout, or take {commit} out of that tag."
+                raise BadInput(f"the release's tag {tag} needs a commit, and there is none", fix)
         self.was_live[cell.id] = tags.history(registry, cell.id).tags.get(cell.id)
         for written, tag in cell.own_tags(self._version(cell)).items():
             if RELEASE in written and (there := registry.manifest(tag)):
@@ -87,7 +91,7 @@ class Release:
     def _image(self, cell: Cell) -> CellResult:
         history = tags.history(tags.registry_of(cell), cell.key) if cell.is_part else None
         if history and (digest := self._theirs(cell)) and (dated := history.naming(digest)):
-            return as_pushed(cell, None, history, dated, self.options.base, "pushed before")
+            return as_pushed(cell, history, dated, Built(base=self.options.base), "pushed before")
         return self.publisher.publish(cell)
 
     def _here(self, cell: Cell) -> list[CellResult]:
@@ -105,6 +109,9 @@ class Release:
             self._join(cell)
         if cell.mirrors and not self.options.dry_run:
             self._mirror(cell, self._here(cell)[0])
+        if self._here(cell)[0].published.withdrawn and not self.options.dry_run:
+            history = tags.history(tags.registry_of(cell), cell.id)
+            save_live_image(self.workspace, self.run.matrix.platforms_of(cell), history)
         return self._here(cell)[0]
 
     def _mirror(self, cell: Cell, found: CellResult) -> None:
@@ -145,16 +152,11 @@ class Release:
             for each in self._here(cell):
                 self._keep(replace(each, note=f"pushed; its tags wait for {listing(missing)}"))
             return
-        decision, history = publish_index(self.publisher, parts, images)
-        status, note = ENDINGS.get(decision.state, ("passed", ""))
-        index = None
-        if self.options.dry_run and decision.state in ("uploading", "published"):
-            note = f"would move its tag to {decision.dated}"
-        else:
-            names = naming_tags(cell, history, decision)
-            index = tags.pushed_image(cell.repository, history, decision.dated, names)
+        publication = publish_index(self.publisher, parts, images)
+        publication.require_release_tags()
+        index = None if self.options.dry_run and publication.is_new else publication.image()
         joined = tuple(image.digest for image in images.values())
+        withdrawn, changes = publication.decision.state == "withdrawn", publication.describe_tags()
         for each in self._here(cell):
-            ended = replace(each, status=status, note=note, changes=staying_lines(decision))
-            withdrawn = decision.state == "withdrawn"
+            ended = replace(each, status=publication.status, note=publication.note, changes=changes)
             self._keep(ended.in_registry(withdrawn=withdrawn, index=index, joined=joined))

@@ -18,11 +18,13 @@ from imgbuild.model import (
     Finding,
     Held,
     ImageRef,
+    Secret,
     Split,
     Status,
     TestRun,
 )
 from imgbuild.render.own_dockerfile import OwnDockerfile
+from imgbuild.support import secrets
 from imgbuild.support.text import clean
 
 # Run records store a hash of these in this order, so the list never changes.
@@ -58,9 +60,15 @@ def row_key(cell: Cell) -> str:
 def remarks(cell: Cell, own: OwnDockerfile | None = None) -> list[Finding]:
     """Notes on the row's files, and on what its Dockerfile fetches that no hash follows."""
     found = [Finding("harmless", "info", n, "Nothing.") for n in cell.requirements.project.notes]
+    for secret in map(Secret.parse, cell.config.secrets if cell.config.dockerfile else ()):
+        if not secrets.read(secret, cell.requirements.project.folder):
+            message = f"the secret {secret.origin} is not set, so the Dockerfile goes without it"
+            found.append(Finding("harmless", "info", message, "Nothing, if it is optional."))
     if cell.is_as_written:
-        message = f"{cell.config.dockerfile} is not locked, so what it downloads causes no rebuild"
-        fix = "Pin what it installs. `imgbuild init --from IMAGE` writes a row that is locked."
+        message = (
+            f"{cell.config.dockerfile} is not locked: only --upgrade fetches its downloads anew"
+        )
+        fix = "Run `matrix build --upgrade` on a schedule, or lock it with `init --from IMAGE`."
         found.append(Finding("harmless", "info", message, fix, own.downloads if own else ()))
     elif own and own.downloads:
         message = f"a change in what {own.name} downloads with ADD causes no rebuild"
@@ -133,6 +141,8 @@ def of_image(
         recipe=sealed.recipe,
         inputs=sealed.inputs,
         fingerprint=sealed.fingerprint,
+        identity=sealed.identity or None,
+        sealed_identity=sealed.sealed_identity or None,
         components=sealed.components,
         sizes=sealed.sizes,
     )

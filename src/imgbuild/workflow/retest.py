@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from imgbuild import __version__
 from imgbuild.build.bases import check_runs
-from imgbuild.build.inputs import source_hash
+from imgbuild.build.inputs import BuildInputs, source_hash
 from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
@@ -31,7 +31,7 @@ class Retester:
 
     def test(self, cell: Cell) -> CellResult:
         engine = Engine()
-        pushed = self._pushed(engine, cell) if self.candidate else None
+        pushed, inputs = self._pushed(engine, cell) if self.candidate else (None, None)
         name = f"{cell.repository}@{pushed.digest}" if pushed else self.name
         image = self._fetch(engine, cell, name)
         if image.platform != cell.platform:
@@ -41,7 +41,7 @@ class Retester:
         check_runs(containers, image)
         sealed = seal.read(containers, image, cell.id)
         cell = replace(cell, release=cell.release or sealed.release)
-        current = self._source(cell) == sealed.source
+        current = bool(inputs) or self._source(cell) == sealed.source
         record = self.run.workspace.record(image.id)
         # Another release's hash of the files cannot be compared, so only its row can.
         is_older = sealed.imgbuild != __version__ and record and record.row in (None, row_key(cell))
@@ -58,6 +58,10 @@ class Retester:
         found = of_image(cell, sealed, named, record.built.base if record else self.base, tested)
         found = found.in_registry(withdrawn=bool(record and record.published.withdrawn))
         found = replace(found, finished=now())
+        if inputs:  # other inputs may have given the same image first
+            found = replace(
+                found, built=replace(found.built, source=inputs.source, recipe=inputs.recipe)
+            )
         if current:
             self.run.workspace.save(found)
         if found.status == "passed" and (found.published.withdrawn or not current):
@@ -71,15 +75,15 @@ class Retester:
         except CellFailed:
             return None
 
-    def _pushed(self, engine: Engine, cell: Cell) -> ImageRef:
+    def _pushed(self, engine: Engine, cell: Cell) -> tuple[ImageRef, BuildInputs]:
         inputs = current_inputs(engine, self.run.workspace, cell, self.base)
         registry = tags.registry_of(cell)
         history = tags.history(registry, cell.key)
-        if not (pushed := tags.inputs_of(registry, history, inputs.recipe)):
+        if not (dated := history.find_latest_build(inputs.recipe)):
             fix = "Run `imgbuild matrix publish --require-gpu` where it was built."
             message = f"no image of {cell.id} with these inputs is pushed"
             raise CellFailed("build-failed", message, fix)
-        return tags.pushed_image(cell.repository, history, history.dated(pushed)[0])
+        return tags.pushed_image(cell.repository, history, dated), inputs
 
     def _fetch(self, engine: Engine, cell: Cell, name: str | None) -> EngineImage:
         if image := transfer.whole(engine, name or cell.tag, cell.platform):

@@ -1,54 +1,142 @@
-"""`matrix rollback` for one id, with all of its platforms. It needs no engine."""
+"""`matrix rollback`, for each selected id with all of its platforms. It needs no engine.
 
-from dataclasses import replace
+A rollback that fails must be safe to run again. So every id is planned before anything is written,
+then each is marked as pending, and the markers are cleared only when every repository is done.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from imgbuild.model import Cell, CellResult, now
 from imgbuild.release import backward, mirror, tags
-from imgbuild.release.history import Point, TagHistory
-from imgbuild.spec.expand import Matrix
-from imgbuild.spec.own_tags import KEPT_TAG
+from imgbuild.release.backward import Rollback
+from imgbuild.release.history import WITHDRAWN, Point, TagHistory
+from imgbuild.workflow.pushed import save_live_image
 from imgbuild.workflow.results import result
-from imgbuild.workflow.workspace import Workspace
+from imgbuild.workflow.schedule import Outcome, Run, for_each
 
 
-def roll_back(
-    matrix: Matrix, workspace: Workspace, cell: Cell, to: str | None, *, dry_run: bool
-) -> CellResult:
-    registry = tags.registry_of(cell)
-    history = tags.history(registry, cell.id)
-    decision = backward.roll_back(history, to, partial(tags.moving_tags, cell))
-    sealed = tags.sealed_in(registry, history.tags[decision.dated], cell.platform)
-    moves = [action for action in decision.actions if isinstance(action, Point)]
-    elsewhere = [
-        f"the tag {move.tag} goes back to {history.naming(move.digest)}"
-        for move in moves
-        if not KEPT_TAG.search(move.tag) and move.digest != history.tags[decision.dated]
-    ]
-    moving = tags.moving_tags(cell, history.tags[decision.dated])
-    own = [*moving.tags.values(), *moving.nightly.values()]
-    if not dry_run:
-        for move in moves:
-            tags.write(registry, move)
-        history = tags.history(registry, cell.id, *(move.tag for move in moves))
-        for each in matrix.platforms_of(cell):
-            _note_withdrawal(workspace, each, history, decision.dated)
-        moved = (move.tag for move in moves if not KEPT_TAG.search(move.tag))
-        mirror.update(cell, [*moved, *own, cell.id])
-    image = tags.pushed_image(cell.repository, history, decision.dated, own)
-    note = f"{'would move' if dry_run else 'moved'} to {decision.dated}"
-    assessment, version = (sealed.assessment, sealed.version) if sealed else (None, None)
-    found = result(cell, "passed", note, assessment=assessment, resolved=version, changes=elsewhere)
-    return replace(found, image=image, is_part=False)
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    to: str | None  # a dated tag, a day or a release to go to
+    release: str | None  # a release to withdraw
+    dry_run: bool
 
 
-def _note_withdrawal(workspace: Workspace, cell: Cell, history: TagHistory, live: str) -> None:
-    if latest := workspace.latest(cell):
-        inputs = (
-            str(latest.published.index.digest)[7:19]
-            if latest.published.index
-            else latest.built.inputs
+def roll_back(run: Run, options: Options) -> Outcome:
+    cells = run.matrix.one_for_each_id().cells
+    histories = {cell.id: tags.history(tags.registry_of(cell), cell.id) for cell in cells}
+    is_plain = not (options.to or options.release)
+    finished = _finished_before_a_failure(cells, histories) if is_plain else set()
+    plans = dict[str, Rollback]()
+
+    def plan(cell: Cell) -> CellResult:
+        if cell.id in finished:
+            plans[cell.id] = Rollback(withdrawn=None, actions=(), moving_tags=())
+        else:
+            plans[cell.id] = _plan(cell, histories[cell.id], options)
+        return _describe(cell, histories[cell.id], plans[cell.id], dry_run=options.dry_run)
+
+    planned = for_each(cells, plan)
+    if planned.status:
+        results = [
+            result(cell, "skipped", "not rolled back") if each.status == "passed" else each
+            for cell, each in zip(cells, planned.results, strict=True)
+        ]
+        return replace(planned, results=results)
+    if options.dry_run:
+        return planned
+    described = {each.id: each for each in planned.results}
+
+    def move_tags(cell: Cell) -> CellResult:
+        _write(cell, plans[cell.id].actions)
+        history = histories[cell.id].after(plans[cell.id].actions)
+        _update_records(run, cell, history)
+        mirror.update(cell, _tags_for_mirrors(cell, history, plans[cell.id]))
+        return described[cell.id]
+
+    for cell in cells:
+        _write(cell, plans[cell.id].begin)
+    outcome = for_each(cells, move_tags)
+    for cell in () if outcome.status else cells:
+        _write(cell, plans[cell.id].end)
+    return outcome
+
+
+def _finished_before_a_failure(cells: Sequence[Cell], histories: dict[str, TagHistory]) -> set[str]:
+    """Return the ids that a failed rollback has finished: those before the first pending one."""
+    finished = set[str]()
+    for cell in cells:
+        if backward.unfinished_rollback(histories[cell.id]):
+            return finished
+        if backward.has_just_rolled_back(histories[cell.id]):
+            finished.add(cell.id)
+    return set()
+
+
+def _plan(cell: Cell, history: TagHistory, options: Options) -> Rollback:
+    tags_of = partial(tags.moving_tags, cell)
+    if options.release:
+        return backward.plan_withdrawal(history, tags_of, options.release)
+    if options.to:
+        return backward.plan_return(history, tags_of, options.to)
+    return backward.plan_rollback(history, tags_of)
+
+
+def _write(cell: Cell, actions: Sequence[Point]) -> None:
+    for action in actions:
+        tags.write(tags.registry_of(cell), action)
+
+
+def _tags_for_mirrors(cell: Cell, history: TagHistory, plan: Rollback) -> list[str]:
+    """List all tags that any rollback can have changed, so that an earlier one is finished too."""
+    names = list[str]()
+    for dated in (
+        tag for tag in history.dated() if cell.mirrors and tag + WITHDRAWN in history.tags
+    ):
+        own = tags.moving_tags(cell, history.tags[dated])
+        names += (dated, dated + WITHDRAWN, *own.tags.values(), *own.nightly.values())
+    return [*names, *plan.moving_tags]
+
+
+def _describe(cell: Cell, before: TagHistory, plan: Rollback, *, dry_run: bool) -> CellResult:
+    """Return the result that names each tag which moves, or which stays on a withdrawn image."""
+    after = before.after(plan.actions)
+
+    def name(digest: str) -> str:
+        release = after.release_of(digest)
+        return f"{after.naming(digest)}" + (f" (release {release})" if release else "")
+
+    lines = []
+    if plan.withdrawn:
+        lines.append(
+            f"{name(after.tags[plan.withdrawn])} {'would be' if dry_run else 'is'} withdrawn"
         )
-        for dated in history.dated(inputs)[:1] if inputs else ():
-            withdrawn = dated != live and history.withdrawn(dated)
-            workspace.save(replace(latest.in_registry(withdrawn=withdrawn), finished=now()))
+    for move in (move for move in plan.actions if move.tag in plan.moving_tags):
+        lines.append(
+            f"the tag {move.tag} {'would go' if dry_run else 'goes'} back to {name(move.digest)}"
+        )
+    lines += (f"the tag {tag} stays on the withdrawn image: {why}" for tag, why in plan.stuck)
+    if not (dated := after.naming(after.tags.get(cell.id))):  # only pre-releases are out
+        return replace(result(cell, "passed", changes=lines), is_part=False)
+    sealed = tags.sealed_in(tags.registry_of(cell), after.tags[dated], cell.platform)
+    assessment, version = (sealed.assessment, sealed.version) if sealed else (None, None)
+    stays = plan.withdrawn and before.tags[cell.id] == after.tags[cell.id] and not plan.begin
+    note = f"stays at {dated}" if stays else f"{'would move' if dry_run else 'moved'} to {dated}"
+    described = result(cell, "passed", note, assessment=assessment, resolved=version, changes=lines)
+    own = tags.moving_tags(cell, after.tags[dated])
+    image = tags.pushed_image(
+        cell.repository, after, dated, [*own.tags.values(), *own.nightly.values()]
+    )
+    return replace(described, image=image, is_part=False)
+
+
+def _update_records(run: Run, cell: Cell, history: TagHistory) -> None:
+    """Note in each platform's run record whether its image is withdrawn, and what is live."""
+    platforms = run.matrix.platforms_of(cell)
+    for latest in filter(None, map(run.workspace.latest, platforms)):
+        if dated := history.naming(latest.pulled_as.digest):
+            is_withdrawn = history.is_barred(dated)
+            run.workspace.save(replace(latest.in_registry(withdrawn=is_withdrawn), finished=now()))
+    save_live_image(run.workspace, platforms, history)

@@ -1,44 +1,69 @@
-"""Locking the newest of everything, but for what must stay held."""
+"""Locking the newest of everything. Last night's holds stay only if nothing has changed since."""
 
+import hashlib
+import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from imgbuild.choose.finder import Finder
+from imgbuild.lock.earlier import Earlier
 from imgbuild.lock.lockfile import Lock, LockResult
-from imgbuild.lock.preferences import preferring, still_held
+from imgbuild.lock.preferences import AnyPin, Key, held_pins, pins_of, preferring, release_of
 from imgbuild.model import Held
 from imgbuild.workflow.results import Refused, evidence_of
 
 Solve = Callable[[Lock | None], LockResult]  # it keeps that lock's pins, and raises a refusal
 
 
-def upgraded(solve: Solve, last: Lock | None) -> LockResult:
-    """Return the upgrade of the `last` lock. What that holds stays until another release comes."""
-    found, held = _newest(solve, last)
-    if last and found.lock and (pins := still_held(last, found.lock)):
-        found, names = solve(preferring(found.lock, pins)), {key.name for key in pins}
-        held += (each for each in last.held or () if each.name in names)
-    by_name = tuple(sorted(held, key=lambda each: each.name))
-    return replace(
-        found, lock=found.lock and found.lock.model_copy(update={"held": by_name or None})
-    )
+def upgraded(
+    solve: Solve, last: Lock | None, finder: Finder, project: Callable[[Lock], str]
+) -> LockResult:
+    """Return the upgrade of the `last` lock. `project` hashes the row and the project's files."""
+    found, held = _newest(solve, last, finder)
+    assert found.lock
+    newest = found.lock.model_copy(update={"held": tuple(held) or None})
+    if last and last.held_for and last.held_for == hash_search(newest, last, finder, project(last)):
+        return solve(last)
+    return replace(found, lock=newest)
 
 
-def _newest(solve: Solve, last: Lock | None) -> tuple[LockResult, list[Held]]:
-    """Resolve afresh. A package whose newest release stops the resolver stays as it was."""
-    before = {pin.name: pin.version for pin in last.pypi} if last else {}
-    held: dict[str, Held] = {}
+def hash_search(newest: Lock, healed: Lock, finder: Finder, project: str) -> str:
+    """Hash all that a search for holds depends on. While it is the same, so is the result.
+
+    That is the project, every newest release, and each release between a held one and the newest.
+    """
+    releases = Earlier(newest, finder)
+    pins = sorted((key, release_of(pin)) for key, pin in pins_of(newest).items())
+    between = [
+        (key, [each.version for each in releases.between(key, pin)])
+        for key, pin in sorted(held_pins(healed).items())
+    ]
+    return hashlib.sha256(json.dumps([project, pins, between]).encode()).hexdigest()[:16]
+
+
+def _newest(solve: Solve, last: Lock | None, finder: Finder) -> tuple[LockResult, list[Held]]:
+    """Resolve afresh. A package whose newest release stops the resolver steps back to the last."""
+    before = {pin.name: pin for pin in last.pypi} if last else {}
+    held, untried = dict[str, Held](), dict[str, list[AnyPin]]()
+    pins = dict[Key, AnyPin]()
     while True:
         try:
-            kept = preferring(last, {}, before.keys() - held.keys()) if last and held else None
-            return solve(kept), list(held.values())
+            kept = preferring(last, pins, before.keys() - held.keys()) if last and held else None
+            return solve(kept), [held[name] for name in sorted(held)]
         except Refused as refusal:
             error = next(f for f in refusal.result.findings if f.severity == "error")
-            name = error.package or ""
+            name, key = error.package or "", Key("pypi", error.package or "")
             release = re.match(rf"{re.escape(name)} ([0-9]\S*)", error.message)
-            if name not in before.keys() - held.keys() or not release or release[1] == before[name]:
+            if not last or name not in before or not release or untried.get(name) == []:
                 raise
-            evidence = evidence_of(refusal.result)
-            held[name] = Held(
-                name=name, version=before[name], refused=release[1], evidence=evidence
-            )
+            if name not in held:
+                if release[1] == before[name].version:
+                    raise
+                refused = {key: before[name].model_copy(update={"version": release[1]})}
+                between = Earlier(preferring(last, refused), finder).between(key, before[name])
+                untried[name] = [*between, before[name]]
+                evidence = evidence_of(refusal.result)
+                held[name] = Held(name=name, version="", refused=release[1], evidence=evidence)
+            pins[key] = untried[name].pop(0)
+            held[name] = replace(held[name], version=pins[key].version)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from imgbuild import manifest
 from imgbuild.build import taken
 from imgbuild.build.steps import unfinished_name
-from imgbuild.engine.client import Engine
+from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.load import load
 from imgbuild.errors import Halt, Unavailable
 from imgbuild.layers.cache import LayerCache
@@ -32,6 +32,19 @@ class Upload:
         with Lease() as lease:
             is_cached = self._from_cache(LayerCache(lease, self.compression))
         return bool(is_cached or self._engine().image(self.id, self.cell.platform))
+
+    def preview(self) -> str:
+        """Let a dry run read the image as if it had been pushed, and return a digest for it."""
+        with Lease() as lease:
+            kept = LayerCache(lease, self.compression).sealed(self.id)
+        if kept:
+            return self.registry.preview_image(Image(kept.config.encode(), ()).described)
+        return self.registry.preview_image(self._in_engine())
+
+    def _in_engine(self) -> EngineImage:
+        if not (tested := self._engine().image(self.id, self.cell.platform)):
+            raise Unavailable(f"the image of {self.cell.id} has been removed", "Build it again.")
+        return tested
 
     def send(self, owner: str, say: Callable[[str], object]) -> str:
         """Push the image, and return its digest. `owner` is the workspace's key."""
@@ -67,9 +80,7 @@ class Upload:
         return Image(config, tuple(known[each] for each in described.layers)) if is_whole else None
 
     def _from_engine(self, cache: LayerCache) -> Image:
-        engine = self._engine()
-        if not (tested := engine.image(self.id, self.cell.platform)):
-            raise Unavailable(f"the image of {self.cell.id} has been removed", "Build it again.")
+        engine, tested = self._engine(), self._in_engine()
         sealed = manifest.from_labels(tested.labels)
         if sealed and (base := engine.image(sealed.base.id, tested.platform)):
             taken.base_of(engine, base, cache)

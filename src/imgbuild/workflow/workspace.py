@@ -16,6 +16,7 @@ from imgbuild.lock import lockfile
 from imgbuild.lock.lockfile import Lock
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import AMD64, Cell, CellResult
+from imgbuild.render.context import Files
 from imgbuild.support import files, verbose
 from imgbuild.support.text import clean
 from imgbuild.workflow import outputs
@@ -36,6 +37,11 @@ def read_record(path: Path) -> CellResult:
 
 def _short(image_id: str) -> str:
     return image_id.rpartition(":")[2][:12]
+
+
+def _hashes_by_path(used: Files) -> dict[str, str]:
+    every = (*used.user_files.values(), *(used.own.files.values() if used.own else ()))
+    return {str(file.path): f"{file.mode:o} {file.digest[:16]}" for file in every}
 
 
 class Workspace:
@@ -91,6 +97,22 @@ class Workspace:
         if record.image.id:
             paths.append(self._run(record.image.id))
         files.write_all(dict.fromkeys(paths, json.dumps(data, indent=1).encode()))
+
+    def save_live(self, record: CellResult) -> None:
+        """Keep what the cell's tags name in the registry, where that is not the latest build."""
+        data = {"schema": RECORD_SCHEMA, **record.flat()}
+        files.write(self.state / "cells/live" / f"{record.key}.json", json.dumps(data, indent=1))
+
+    def note_files(self, cell: Cell, used: Files) -> None:
+        """Remember the hash of each of the project's files that a build has used."""
+        files.write(self.state / "inputs" / f"{cell.key}.json", json.dumps(_hashes_by_path(used)))
+
+    def changed_files(self, cell: Cell, now: Files) -> list[str]:
+        """List the project's files that were added, changed or removed since the last build."""
+        before = files.cached(self.state / "inputs" / f"{cell.key}.json", json.loads)
+        differing = before.items() ^ _hashes_by_path(now).items() if before else ()
+        home = self.state.parent.resolve()
+        return sorted({os.path.relpath(path, home) for path, _ in differing})
 
     def _run(self, image: str) -> Path:
         return self.state / "runs" / f"{image.rpartition(':')[2]}.json"

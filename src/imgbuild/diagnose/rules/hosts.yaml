@@ -335,3 +335,14 @@
   fix: >-
     Use a later release of the package (Warp 1.8.1 for driver 580), or hold the host at an older
     driver. Branch 580 is the last for Maxwell, Pascal and Volta.
+
+- id: needs-buildkit
+  cause: build-failed
+  weight: 90
+  match:
+    - option requires buildkit
+    - 'unknown flag:? (mount|chmod|link|parents|exclude)'
+  message: the Dockerfile needs BuildKit, and the classic builder was used
+  fix: >-
+    Install Docker's buildx plugin, 0.13 or later, and leave --builder out. Without that plugin,
+    imgbuild takes the classic builder.

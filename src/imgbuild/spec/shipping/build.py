@@ -9,6 +9,7 @@ _NOT_SHIPPED = {
     *("dev", "devel", "develop", "development", "devcontainer", "debug", "gitpod", "lint"),
     *("doc", "docs", "test", "tests", "testing", "e2e", "ci", "github", "fixtures", "windows"),
     *("example", "examples", "benchmark", "benchmarks", "vendor", "third", "3rdparty"),
+    *("archive", "archived", "deprecated", "obsolete"),
 }
 
 
@@ -20,7 +21,10 @@ class Build:
     arguments: Mapping[str, str] = field(default_factory=dict)
     platforms: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    images: tuple[tuple[str, str], ...] = ()  # each repository and tag that it is given
     label: str = ""  # its name in a bake or Compose file
+    declared_in: str = ""  # that file's name, without its ending
 
 
 def words(name: str) -> list[str]:

@@ -3,19 +3,34 @@
 import glob
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from imgbuild.spec import dockerfile
 from imgbuild.spec.dockerfile import UNKNOWN, Stage
 from imgbuild.spec.shipping import declared
 from imgbuild.spec.shipping.build import Build, why_not_shipped
-from imgbuild.spec.shipping.rows import HARDWARE
-from imgbuild.support import cancel
+from imgbuild.spec.shipping.hardware import HARDWARE
+from imgbuild.support import git
 
 _NAME = re.compile(r"(docker|container)file([._-].+)?|.+\.(docker|container)file", re.I)
 _NO_DOCKERFILE = re.compile(r"\.(dockerignore|j2|jinja2?|te?mpl(ate)?|in|md|py|sh|bak|old|orig)$")
+_WORKFLOWS = (
+    *(".github/workflows/*.y*ml", ".gitlab-ci.y*ml", ".gitlab/**/*.y*ml", ".circleci/config.yml"),
+    *(
+        ".buildkite/*.y*ml",
+        ".drone.yml",
+        "azure-pipelines*.y*ml",
+        "cloudbuild*.y*ml",
+        "Jenkinsfile",
+    ),
+)
+_BUILDS_IMAGES = re.compile(
+    r"docker/(build-push|bake|metadata)-action"
+    r"|(docker|podman|buildx|compose)[ .].{0,60}\b(build|bake)"
+    r"|buildah|kaniko|buildctl|depot/|cloud-builders/docker|Docker@[0-9]|Dockerfile"
+)
 _PROJECT_FILES = ("pyproject.toml", "requirements.txt", "setup.py", "package.json", ".dockerignore")
 
 
@@ -37,12 +52,37 @@ def builds(
 
     files = [path.resolve() for path in chosen] or list(filter(ships, found))
     lists = [p for p in paths if files and declared.FILE.fullmatch(p.name) and ships(p)]
-    named = [build for path in lists for build in declared.builds_in(path, left)]
+    named = [build for path in lists for build in declared.builds_in(path, folder, paths, left)]
     taken = [build for build in named if build.file in files]
-    unique = {(b.file, b.context, b.target, *b.arguments.items()): b for b in reversed(taken)}
     plain = (path for path in files if all(build.file != path for build in taken))
     guessed = [build for path in plain for build in _guessed(path, folder, left)]
-    return [*reversed(unique.values()), *guessed], left
+    left += _unread_workflows(folder)
+    return [*_merge_equal(taken), *guessed], left
+
+
+def _merge_equal(declared_builds: Sequence[Build]) -> list[Build]:
+    """Make one build of those that give the same image, with all of their tags and platforms."""
+    merged: dict[object, Build] = {}
+    for build in declared_builds:
+        key = (build.file, build.context, build.target, *sorted(build.arguments.items()))
+        first = merged.get(key, build)
+        merged[key] = replace(
+            first,
+            images=tuple(dict.fromkeys([*first.images, *build.images])),
+            platforms=tuple(dict.fromkeys([*first.platforms, *build.platforms])),
+            secrets=tuple(dict.fromkeys([*first.secrets, *build.secrets])),
+        )
+    return list(merged.values())
+
+
+def _unread_workflows(folder: Path) -> Iterator[str]:
+    """Yield a line for each CI workflow that builds images. `init` cannot read what it builds."""
+    for path in sorted(path for pattern in _WORKFLOWS for path in folder.glob(pattern)):
+        if path.is_file() and _BUILDS_IMAGES.search(path.read_text("utf-8", "replace")):
+            yield (
+                f"the workflow {path.relative_to(folder).as_posix()}, which was not read: compare "
+                "its images, arguments, platforms and tags with the rows"
+            )
 
 
 def starts_from_ours(file: Path) -> bool:
@@ -53,10 +93,7 @@ def starts_from_ours(file: Path) -> bool:
 
 def _files(folder: Path) -> list[Path]:
     """List what git tracks or could, or outside a checkout all but environments and caches."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    git = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=false", "ls-files", "-z"]
-    done = shutil.which("git") and cancel.run([*git, "-co", "--exclude-standard"], env, folder)
-    paths = [folder / name for name in done.stdout.split("\0") if name] if done else []
+    paths = git.list_files(folder, "--cached", "--others", "--exclude-standard")
     for home, folders, names in () if paths else os.walk(folder):
         folders[:] = (name for name in folders if not name.startswith("."))
         paths += (Path(home, name) for name in names)

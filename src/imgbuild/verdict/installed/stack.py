@@ -26,6 +26,10 @@ class FoundStack:
         pattern = re.compile(f"{framework.at_import}|{framework.on_gpu}")
         first = [library for library in install.libraries if pattern.match(library.name)]
         self.loaded = loader.load(first, direct, install.root, framework.wheel_sites(install))
+        alone = (
+            loader.load(first, direct, install.root, []) if framework.preloading else self.loaded
+        )
+        self.preloaded = [lib for name, lib in self.loaded.items() if name not in alone]
         vendors = (lib for name, lib in self.loaded.items() if sonames.family(name))
         self.needs = sorted(
             {*direct, *filter(sonames.family, (n for v in vendors for n in v.needed))}

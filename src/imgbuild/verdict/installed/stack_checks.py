@@ -55,6 +55,15 @@ def _linked_driver(found: FoundStack) -> Iterator[Finding]:
 
 
 def _libraries(found: FoundStack) -> Iterator[Finding]:
+    if found.preloaded:
+        yield Finding(
+            cause="harmless",
+            severity="info",
+            message=f"{found.subject} takes CUDA from NVIDIA's wheels, which must be loaded first",
+            evidence=tuple(library.path for library in found.preloaded[:3]),
+            fix="Nothing in an image that imgbuild has sealed, whose launcher loads them. "
+            f"In any other, {found.framework.preloading}.",
+        )
     for name in found.needs:
         if name in found.loaded:
             continue

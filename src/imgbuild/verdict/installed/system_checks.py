@@ -79,7 +79,7 @@ def _start_conditions(tree: Tree, driver: str | None) -> Iterator[Finding]:
     if env.get("NVIDIA_DISABLE_REQUIRE", "").lower() in ("1", "true"):
         return
     conditions = {k: v for k, v in env.items() if k.startswith("NVIDIA_REQUIRE_") and v}
-    if env.get("CUDA_VERSION") and "NVIDIA_REQUIRE_CUDA" not in env:
+    if env.get("CUDA_VERSION") and not env.get("NVIDIA_REQUIRE_CUDA"):
         conditions["CUDA_VERSION"] = f"cuda>={env['CUDA_VERSION']}"  # the toolkit adds this itself
     for name, condition in conditions.items():
         # Spaces part alternatives, so only a lone condition is certain to refuse a driver.
@@ -91,5 +91,6 @@ def _start_conditions(tree: Tree, driver: str | None) -> Iterator[Finding]:
             message=f"{name} stops the container from starting on "
             + (f"driver {driver}" if refused else "older drivers, even ones that could run it"),
             evidence=(f"{name}={env[name][:100]}",),
-            fix=f"Unset {name}, or set NVIDIA_DISABLE_REQUIRE=true.",
+            fix="Set NVIDIA_DISABLE_REQUIRE=true in the image. An empty NVIDIA_REQUIRE_CUDA is no "
+            "fix: the toolkit then demands CUDA_VERSION, with no exception for data-centre GPUs.",
         )
