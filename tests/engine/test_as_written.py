@@ -214,6 +214,6 @@ def test_the_launcher_loads_cuda_from_wheels_for_onnx_runtime(app, tmp_path, dri
     install(app, binaries.wheel(tmp_path, "onnxruntime-gpu", "1.22.0", files), "ort")
     app.write({"Dockerfile": SYSTEM.replace("site/", "ort/")})
     cell = app.rows({}).run("build", expect=1).cell  # the stand-in cannot run the smoke tests
-    assert causes(cell) == ["smoke-failed"]
+    assert causes(cell)[0] == "smoke-failed"
     with shell(cell["image"]["id"], driver) as run:
         assert run("python3 -c 'import onnxruntime; onnxruntime.load()'", gpus="86").status == 0

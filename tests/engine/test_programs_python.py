@@ -55,8 +55,11 @@ def test_another_release_in_front_or_none_fails_the_cell(project):
         "copy": "/src/torch",
     }
     for name, cell in build(project, rows, 1).items():
-        (found,) = (f for f in cell["findings"] if f["cause"] == "python-dependency")
-        assert said[name] in str(found["evidence"])
+        errors = [f for f in cell["findings"] if f["cause"] == "python-dependency"]
+        assert [said[name] in str(f["evidence"]) for f in errors] == [True], (
+            name,
+            cell["findings"],
+        )
 
 
 def test_an_environment_that_shares_the_locked_packages_is_tested_as_it_is(project):

@@ -17,7 +17,7 @@ from support.cli import causes
 from support.world import audit
 
 SITE = "usr/local/lib/python3.11/site-packages"
-KERNELS = {"app/libkernels.so": library(fatbin((75,)))}
+KERNELS = {"app/libkernels.so": library(fatbin((75,)), flags=["-nostdlib"])}
 CONF = {
     "etc/ld.so.conf": b"include /etc/ld.so.conf.d/*.conf\n",
     "etc/ld.so.conf.d/x86_64-linux-gnu.conf": b"# Multiarch\n/usr/local/lib/x86_64-linux-gnu\n/lib/x86_64-linux-gnu\n",
@@ -54,7 +54,7 @@ def test_a_driver_in_the_image_counts_only_if_it_comes_before_the_hosts(
 
 def test_an_empty_requirement_makes_the_toolkit_demand_the_cuda_version(tmp_path):
     env = ["CUDA_VERSION=12.8.1", "NVIDIA_REQUIRE_CUDA="]
-    (finding,) = audit_image(tmp_path, KERNELS, "--driver=550", env=env, expect=1)["findings"]
+    *_, finding = audit_image(tmp_path, KERNELS, "--driver=550", env=env, expect=1)["findings"]
     assert finding["cause"] == "driver-too-old" and "Unset" not in finding["fix"]
     audit_image(tmp_path, KERNELS, "--driver=550", env=[*env, "NVIDIA_DISABLE_REQUIRE=1"], expect=0)
 

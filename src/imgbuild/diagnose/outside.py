@@ -61,7 +61,8 @@ def is_from_outside(error: Raised, *, at_import: bool) -> bool:
     """Whether an exception is known to mean that the host lacks something, and not the image."""
     if _OF_A_PACKAGE.search(error.line):
         return False
-    if _READS_ITS_SURROUNDINGS.search(error.frames):  # such as int(os.getenv("PORT"))
+    # As in int(os.getenv("PORT")). A ValueError shows that the variable is set, to a wrong value.
+    if _READS_ITS_SURROUNDINGS.search(error.frames) and not error.line.startswith("ValueError"):
         return not error.line.startswith(("NameError", "ImportError"))
     if _OF_LOGIC.match(error.line):
         return bool(re.fullmatch(r"KeyError: '[A-Z][A-Z0-9]*(_[A-Z0-9]+)+'", error.line))

@@ -16,9 +16,10 @@ Head = Callable[[str], bytes | None]  # a file's first bytes, or None if there i
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?")
 _PLAIN_NAMES = ("python", "python3")
 # Tools that are written in Python and only start the program: the distribution's own, such as
-# supervisord, and those that choose an environment.
+# supervisord, those that choose an environment, and imgbuild's launcher.
 TOOL = re.compile(
     r"(/usr)?/s?bin/[^/]+|(.*/)?(conda|mamba|poetry|pdm|pipenv|hatch|supervisord|pip[0-9.]*)"
+    r"|imgbuild_guest"
 )
 # Where a path is too long for a first line, pip and uv start a script with sh, which runs Python.
 _BY_SHELL = re.compile(r"""#!/bin/sh\n'''exec' ["']?([^"'\n]+?)["']? "\$0\"""")

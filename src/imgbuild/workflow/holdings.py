@@ -36,8 +36,9 @@ _WITH_VALUE = ("-n", "--name", "-p", "--prefix", "--extra", "--group", "--projec
 _BRINGS_A_STACK = re.compile(r"/usr/local/(bin/python3\.[0-9]+|cuda[^/]*/.*)$")
 # What package managers and builds leave behind, what imgbuild seals in, and CUDA and Python.
 _HOUSEKEEPING = re.compile(
-    r"/(var/(cache|log|lib/(dpkg|apt|ucf|systemd|pam))|tmp|run|proc|sys|dev|opt/(imgbuild|nvidia)"
+    r"/(var/(cache|log|lib/(dpkg|apt|ucf|systemd|pam|python))|tmp|run|proc|sys|dev|opt/(imgbuild|nvidia)"
     r"|etc/(alternatives|apt|dpkg|ssl/certs|ld\.so\.\w+(\.d)?|(passwd|group|g?shadow|sub[ug]id)-?)"
+    r"|(etc|usr/local/share)/(ca-certificates(\.conf)?|inputrc|python3)"
     r"|usr/(local/)?(share/(doc|man|info)|(lib|include)/(lib)?python[^/]*)"
     r"|usr/local/(cuda[^/]*|bin/(imgbuild-|python|pip|pydoc|idle|2to3)[^/]*))(/|$)"
     r"|.*/(\.cache|__pycache__)(/|$)"
@@ -176,6 +177,7 @@ class Holdings:
             for path, file_hash in every.items()
             if path not in parents and system.get(path) != file_hash
             if path not in self.of_packages and path != "/"
+            if not self.tree.links.get(path, "").startswith("/etc/alternatives/")
             if not path.startswith(of_python) and not _HOUSEKEEPING.match(path)
         ]
 
@@ -265,7 +267,8 @@ class Holdings:
             elif path not in volumes:
                 yield f"the empty folder {path}: add `mkdir -p {path}` to `run` if it is needed"
         for place, size in sizes.most_common(_MOST_NOTES):
-            yield f"{amount(size)} in {place}: use `copy` or `run` if the program needs it"
+            about = f" ({amount(size)})" if size > 10**5 else ""
+            yield f"{place}{about}: use `copy` or `run` if the program needs it"
         if rest := [place for place, _ in sizes.most_common()[_MOST_NOTES:]]:
             yield f"smaller files: {listing(rest)}"
 

@@ -68,5 +68,9 @@ class Variables:
         folders = [
             f for f in self._env.get(name, "").split(":") if not _STANDARD_FOLDER.fullmatch(f)
         ]
-        pythons = [f for f in folders if f.startswith((f"{self._prefix}/", "/opt/conda/"))]
+        pythons = [
+            f
+            for f in folders
+            if f.startswith((f"{self._prefix}/bin", f"{self._prefix}/lib", "/opt/conda/"))
+        ]
         return [folder for folder in folders if folder not in pythons], pythons

@@ -100,7 +100,10 @@ class Publisher:
     def pushed_digest(self, cell: Cell) -> str | None:
         """Return what `publish` would give the cell's tags, if the registry has that already."""
         history = tags.history(tags.registry_of(cell), cell.key)
-        dated = history.find_image(*self._identify(self._standing(cell), history))
+        standing = self._standing(cell)
+        dated = history.find_image(*self._identify(standing, history))
+        if not dated and not standing.record:
+            raise Refused(self._refusal(cell, "unbuilt", "", None))
         return history.tags[dated] if dated else None
 
     def _standing(self, cell: Cell) -> _Standing:

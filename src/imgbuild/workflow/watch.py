@@ -77,5 +77,9 @@ def _failure(cell: Cell, error: BuildError) -> Exception:
     finding = Finding(
         "build-failed", "error", f"{cell.id} did not build", fix, evidence, package=package
     )
-    explained = [reworded(cell, f) for f in explain_text("\n".join(said)) if f.severity == "error"]
+    explained = [
+        reworded(cell, f)
+        for f in explain_text("\n".join([*said, error.message]))
+        if f.severity == "error"
+    ]
     return Refused(result(cell, findings=(finding, *explained)))
