@@ -10,8 +10,8 @@ TOOLS := $(CURDIR)/.venv/tools/bin
 PYTEST := PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest $(if $(CI),--no-skips)
 PARALLEL := --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: build unit test test-long test-engines test-images sweep test-gpu lint bench engine-stop test-tools
-
+.PHONY: build unit quick test test-long test-engines test-images sweep test-gpu lint bench engine-stop test-tools
+.PHONY: test-part-quick test-part-images test-part-engine
 build: .venv/ready
 	$(ENGINE) $(BIN)/imgbuild matrix build --file $(MATRIX) $(ARGS)
 
@@ -19,8 +19,19 @@ build: .venv/ready
 unit: lint
 	PATH="$$PATH:$(TOOLS)" $(BIN)/pytest tests/unit -m "not slow" --numprocesses=auto $(ARGS)
 
+# Each kind of row, leaks and the publish gate, on the real engine.
+quick: lint test-tools
+	$(PYTEST) tests/engine tests/unit -m "(quick or unit) and not slow" $(PARALLEL) $(ARGS)
+
 test: lint test-tools
 	$(PYTEST) -m "not every_image and not long" $(PARALLEL) $(ARGS)
+
+# `make test` in three parts, for a CI service that runs jobs side by side.
+test-part-quick: quick
+test-part-images: test-tools
+	$(PYTEST) tests/images tests/unit -m "(slow or not unit) and not every_image and not long" $(PARALLEL)
+test-part-engine: test-tools
+	$(PYTEST) tests/engine -m "not quick and not long" $(PARALLEL)
 
 test-long: test-tools
 	$(PYTEST) -m long $(PARALLEL) $(ARGS)

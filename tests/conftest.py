@@ -9,6 +9,7 @@ from support import binaries, turns
 from support.cli import ROOT
 
 os.environ["TESTCONTAINERS_RYUK_DISABLED"] = "true"  # it would be pulled from a registry
+os.environ.setdefault("IMGBUILD_START_TIMEOUT", "5")  # the test programs start at once
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
 )
@@ -18,6 +19,11 @@ settings.load_profile("seeded")
 def pytest_sessionstart():
     """Where PYTHONDONTWRITEBYTECODE is set, each start of imgbuild would compile it again."""
     compileall.compile_dir(ROOT / "src", quiet=1)
+
+
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(ROOT / "tests/unit"):
+        item.add_marker("unit")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -18,6 +18,7 @@ from imgbuild.model import (
     Support,
     Verdict,
 )
+from imgbuild.model.runtime import ASSEMBLED, Launcher, Runtime
 
 LABEL = "imgbuild.manifest"
 _PACKAGES = "imgbuild.packages"
@@ -49,7 +50,7 @@ class Manifest(BaseModel):
     stacks: tuple[Stack, ...]
     archs: dict[str, Support]
     findings: tuple[Finding, ...]
-    launcher: dict[str, Any]
+    launcher: Launcher
     # imgbuild 0.1 wrote none of these.
     source: str = ""
     recipe: str = ""
@@ -65,6 +66,20 @@ class Manifest(BaseModel):
     # From imgbuild 0.6 on. seal/identity.py explains both.
     identity: str = ""
     sealed_identity: str = ""
+    stored_runtime: Runtime | None = Field(None, alias="runtime")
+
+    @property
+    def runtime(self) -> Runtime:
+        """The stored runtime, or the runtime of an image from before imgbuild 0.6.
+
+        A label has neither a runtime nor a launcher, so this needs the whole manifest.
+        """
+        if self.stored_runtime:
+            return self.stored_runtime
+        if self.launcher.python or not self.launcher.model_fields_set:
+            return Runtime(python=self.launcher.python)
+        program_python = "python" if self.launcher.locked else None
+        return ASSEMBLED.model_copy(update={"program_python": program_python})
 
     @property
     def is_cpu(self) -> bool:
@@ -88,9 +103,9 @@ class Manifest(BaseModel):
         return self.model_dump_json(by_alias=True, exclude_unset=True, exclude={"findings": plain})
 
     def label(self) -> str:
-        """The manifest, cut down to fit in a label. The verdicts are always kept."""
-        short = self.model_copy(update={"launcher": {}, "components": (), "packages": ()})
-        short = short.model_copy(update={"sizes": ()}) if self.sizes else short
+        """Return the manifest, cut down to fit in a label. The verdicts are always kept."""
+        short = self.model_copy(update={"launcher": Launcher(), "components": (), "packages": ()})
+        short.model_fields_set.difference_update(("sizes", "stored_runtime"))
         for field in ("findings", "stacks", "held"):
             while len(short.text().encode()) > _MAX_LABEL and getattr(short, field):
                 short = short.model_copy(update={field: getattr(short, field)[:-1]})

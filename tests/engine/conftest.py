@@ -7,7 +7,7 @@ from contextlib import suppress
 import docker
 import pytest
 
-from imgbuild.build.choice import choose
+from imgbuild.build.choose_builder import choose_builder
 from imgbuild.engine.client import Engine
 from support import binaries
 from support.bases import copy_with_label
@@ -64,7 +64,7 @@ def project(make_project, tiny):
 
 @pytest.fixture(scope="session")
 def has_buildkit():
-    return choose("auto", Engine(), None, "tests").name == "buildkit"
+    return choose_builder("auto", Engine.from_environment(), None, "tests").name == "buildkit"
 
 
 @pytest.fixture(params=["buildkit", "classic"])

@@ -36,7 +36,7 @@ def pack_again(repository, tag):
 
 
 def is_whole(name):
-    return not Engine().lacks_blobs(Engine().image(name))
+    return not Engine.from_environment().lacks_blobs(Engine.from_environment().image(name))
 
 
 @pytest.mark.on_each_engine
@@ -44,14 +44,14 @@ def test_the_base_keeps_its_blobs_and_the_engine_holds_what_is_published(publish
     built = publisher.rows({}).run("build").cell["image"]
     pushed = publisher.run("publish").cell["image"]
     assert digests(publisher.repository, CELL)[:1] == digests(base, base.rpartition(":")[2])
-    assert built["id"] == pushed["digest"] or not Engine().has_containerd
+    assert built["id"] == pushed["digest"] or not Engine.from_environment().has_containerd
 
 
 @pytest.mark.on_each_engine
 def test_an_image_whose_pull_skipped_blobs_can_be_run_compared_audited_and_tested(
     client, publisher
 ):
-    if not Engine().has_containerd:
+    if not Engine.from_environment().has_containerd:
         engine_lacks("only the containerd store keeps blobs")
     publisher.rows({}).run("build")
     name = publisher.run("publish").cell["image"]["tags"][0]
@@ -66,7 +66,7 @@ def test_an_image_whose_pull_skipped_blobs_can_be_run_compared_audited_and_teste
         assert not is_whole(name), "this engine no longer skips blobs, so the mending can go"
         imgbuild(*command, cwd=publisher.folder, env=publisher.env)
         assert is_whole(name)
-        client.images.remove(Engine().image(name).id, force=True)
+        client.images.remove(Engine.from_environment().image(name).id, force=True)
 
 
 @pytest.mark.parametrize("reach", ["loopback", "archive"])
@@ -74,7 +74,7 @@ def test_an_image_whose_pull_skipped_blobs_can_be_run_compared_audited_and_teste
 def test_a_build_after_a_pull_of_the_same_layers_in_other_blobs(
     publisher, new_engine, reach, tmp_path
 ):
-    if not Engine().has_containerd:
+    if not Engine.from_environment().has_containerd:
         engine_lacks("only the containerd store keeps blobs")
     publisher.rows({}).run("build")
     name = publisher.run("publish").cell["image"]["tags"][0]
@@ -97,7 +97,7 @@ def test_single_gzip_gives_layers_of_one_member(publisher):
 
 
 def test_a_pull_after_compression_has_changed_is_whole(client, publisher):
-    if not Engine().has_containerd:
+    if not Engine.from_environment().has_containerd:
         engine_lacks("only the containerd store keeps blobs")
     publisher.rows({}).run("build")
     with (publisher.folder / "matrix.yaml").open("a") as matrix:

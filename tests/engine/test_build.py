@@ -39,6 +39,7 @@ def test_an_image_is_measured_sealed_and_tested(client, tiny, tiny_tag):
 
 
 @pytest.mark.on_each_engine
+@pytest.mark.quick
 def test_the_users_content(client, project):
     (project.folder / "my app").mkdir()
     (project.folder / "my app/run.sh").write_text("#!/bin/sh\necho ran")

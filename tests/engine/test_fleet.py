@@ -28,7 +28,7 @@ ROWS = (
 @pytest.fixture(scope="module")
 def fleet(make_project, tmp_path_factory):
     """Built and published by two runners with a folder each, as 1.2.3."""
-    engine, folder = Engine(), tmp_path_factory.mktemp("fleet")
+    engine, folder = Engine.from_environment(), tmp_path_factory.mktemp("fleet")
     binaries.torch_wheel(folder, "2.6.0+standin", tag="py3-none-manylinux_2_28_x86_64")
     for platform in (AMD64, ARM64):
         binaries.cpu_torch_wheel(folder, platform)
@@ -49,7 +49,7 @@ def fleet(make_project, tmp_path_factory):
             published = runner.run("publish", RELEASE, f"--platform={platform}")
             runs.append((built, published, registry.tags()))
         yield first, second, registry, runs
-    for name in engine.names(first.repository):
+    for name in engine.list_tags(first.repository):
         engine.remove(name)
 
 

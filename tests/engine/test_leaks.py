@@ -6,6 +6,8 @@ import os
 import shutil
 import uuid
 
+import pytest
+
 from imgbuild.support import files
 from support import binaries
 from support.cli import causes, imgbuild
@@ -17,6 +19,7 @@ LOGIN = {"IMGBUILD_REGISTRY_USERNAME": USER, "IMGBUILD_REGISTRY_PASSWORD": PASSW
 LIST = ["sh", "-c", "cd /app && find . -mindepth 1 -printf '%m %y %P\\n' | sort"]
 
 
+@pytest.mark.quick
 def test_the_environments_login_goes_to_one_host(project, tmp_path):
     with TokenService(tmp_path) as other:
         name = f"{other.registry.host}/x"
@@ -43,6 +46,7 @@ def test_the_environments_login_goes_to_one_host(project, tmp_path):
         assert other.logins.pop() == f"{USER}:{PASSWORD}"
 
 
+@pytest.mark.quick
 def test_copy_takes_what_docker_would_with_its_permissions(client, project):
     files = {
         **dict.fromkeys([".env", "a.pem", "sub/b.pem", "data/big", "data/keep", "Notes"], 0o644),
@@ -79,6 +83,7 @@ def test_copy_takes_what_docker_would_with_its_permissions(client, project):
     assert causes(project.run("render", "--check", expect=1).cell) == ["lock-stale"]
 
 
+@pytest.mark.quick
 def test_a_hash_that_the_user_states_binds(project, tmp_path):
     wheel = binaries.wheel(tmp_path, "imgbuild-pinned", "1", {"pinned.py": ""})
     true, false = hashlib.sha256(wheel.read_bytes()).hexdigest(), "0" * 64
@@ -102,6 +107,7 @@ def test_a_hash_that_the_user_states_binds(project, tmp_path):
         assert "r.txt, line 2" in project.run("lock", expect=2).json["error"]
 
 
+@pytest.mark.quick
 def test_no_step_leaves_a_login_or_a_token(client, project, tmp_path):
     """The wheel is built from a lock that another machine made, so the build has to fetch it."""
     wheel = binaries.wheel(tmp_path, "six", "0.1", {"six.py": f"OURS = True  # {uuid.uuid4()}"})

@@ -121,6 +121,7 @@ def test_what_it_breaks_is_refused(project, steps, cause, said):
     ]
 
 
+@pytest.mark.quick
 def test_the_builder_has_the_last_word_on_what_is_used(client, project, base, has_buildkit):
     """imgbuild reads neither a substitution, nor the instructions that a base brings along."""
     if not has_buildkit:

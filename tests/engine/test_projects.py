@@ -193,6 +193,7 @@ def test_a_step_that_fails_or_swaps_the_framework(client, project):
     assert client.images.get(image["tags"][0]).id == image["id"]
 
 
+@pytest.mark.quick
 def test_secrets(client, project, on_buildkit):
     def build(*lines, expect=1, **env):
         return project.rows({"run": list(lines), "secrets": ["TOKEN"]}).run(

@@ -27,6 +27,7 @@ def fresh_runner(project):
     shutil.rmtree(project.folder / ".imgbuild/cells")
 
 
+@pytest.mark.quick
 def test_three_nights(project, registry, new_engine):
     project.rows({"name": "a"}, {"name": "b", "archs": [86], "driver": 550})
     project.run("build")
@@ -135,9 +136,10 @@ def test_an_image_of_other_inputs_is_not_published(project, registry):
 
 
 @pytest.mark.on_each_engine
+@pytest.mark.quick
 def test_the_gpu_gate(project, registry, new_engine, driver, tmp_path):
     """The GPU machine's toolkit and driver are stand-ins, so its tests can never open the gate."""
-    if Engine().is_podman:
+    if Engine.from_environment().is_podman:
         engine_lacks("the stand-in toolkit is a hook that only Docker runs")
     shutil.copy(driver / "libcuda.so.1", tmp_path)
     hook = tmp_path / "nvidia-container-runtime-hook"

@@ -61,7 +61,7 @@ def test_a_registry_on_loopback_is_reached_without_the_proxy(registry, monkeypat
 
 
 def test_an_engine_on_this_machine_gives_only_the_layers_that_are_asked_for(tiny_tag):
-    engine, taken = Engine(), []
+    engine, taken = Engine.from_environment(), []
     if not engine.has_containerd:
         engine_lacks("the older store gives small layers too")
     image = engine.image(tiny_tag)

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,9 @@ from imgbuild.engine.client import Engine
 from imgbuild.engine.containers import Containers
 from imgbuild.seal import layer as seal
 from imgbuild.spec.expand import load
-from imgbuild.testing import tester
+from imgbuild.testing import plan, results
+from imgbuild.testing.runner import Gpu
+from imgbuild.workflow.image_tests import make_docker_tester
 from support import binaries
 from support.binaries import fatbin, library
 from support.cli import causes, finish
@@ -78,7 +81,7 @@ def test_a_server_a_usage_message_and_a_missing_database_pass(scripts):
         },
         0,
     )
-    assert result_of(cells["quiet"], "start") == ("passed", "still running after 20 s")
+    assert result_of(cells["quiet"], "start") == ("passed", "still running after 5 s")
     assert result_of(cells["healthy"], "start") == ("passed", "healthy")
     assert causes(cells["usage"], "info") == causes(cells["database"], "info") == ["harmless"]
     assert result_of(cells["usage"], "start")[0] == "skipped"
@@ -148,13 +151,16 @@ def test_a_package_that_fails_only_where_there_is_a_gpu(project, tmp_path):
     project.rows({"packages": [wheel.name], "copy": {"driver": "/standin"}})
     (cell,) = load(project.folder / "matrix.yaml").cells
     image = project.run("build").cell["image"]["id"]
-    sealed = seal.read(Containers(Engine()), Engine().image(image), cell.id)
-    runner = tester.Tester(Containers(Engine()), cell, image, sealed, print)
-    run = runner._run
-    runner._run = lambda command, **options: run(command, **options | {"env": options["env"] | env})
-    results = runner._smoke("gpu", None, {"item": "0", "name": "stand-in", "arch": "sm_86"})
-    assert [(t.device, t.status) for t in results if t.name == "load kit"] == [("gpu", "failed")]
-    assert not runner.really_tested
+    containers = Containers(Engine.from_environment())
+    image = containers.engine.image(image)
+    sealed = seal.read_manifest(containers, image, cell.id)
+    tester = make_docker_tester(containers, cell, image, sealed, None, print)
+    (smoke,) = plan.plan_gpu_tests(sealed, Gpu("0", "stand-in", "sm_86"))
+    smoke = replace(smoke, env=smoke.env | env, needs_gpu=False)
+    judged = results.judge_outcome(tester.subject, smoke, tester.runner.run(smoke))
+    (load_kit,) = (each.test for each in judged if each.test.name == "load kit")
+    assert (load_kit.device, load_kit.status, load_kit.package) == ("gpu", "failed", "kit")
+    assert not any(each.had_real_gpu for each in judged)
 
 
 def test_what_a_run_line_does_to_the_locked_packages(client, project):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import imgbuild
 from imgbuild.model import Support
-from imgbuild.seal.decision_table import decision_table
+from imgbuild.seal.decision_table import make_decision_table
 from imgbuild.seal.null_driver import null_driver
 
 # For each, what its images set on the CPU, and a program that prints how many GPUs it has.
@@ -39,7 +39,7 @@ class Staged:
         }
         (guest / "stack.json").write_text(json.dumps(stack))
         native = Support(verdict="native", min_driver="450", basis="measured")
-        table = decision_table(dict.fromkeys(served, native), allow_jit=False)
+        table = make_decision_table(dict.fromkeys(served, native), allow_jit=False)
         (home / "manifest.json").write_text(json.dumps({"launcher": {"table": table}}))
         (home / "null").mkdir()
         (home / "null/libcuda.so.1").write_bytes(null_driver([]))

@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 _FORKS = multiprocessing.get_context("forkserver")
-_PRELOADED = "cli.main workflow.build workflow.init lock.resolver"
-_FORKS.set_forkserver_preload([f"imgbuild.{name}" for name in _PRELOADED.split()])
+_COMMANDS = [f"workflow.{name}.command" for name in ("build", "publish", "init")]
+_FORKS.set_forkserver_preload([f"imgbuild.{n}" for n in ("cli.main", "lock.resolver", *_COMMANDS)])
 
 
 def run(arguments, cwd, env, stdin, timeout):

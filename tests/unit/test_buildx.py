@@ -6,13 +6,13 @@ import re
 
 import pytest
 
-from imgbuild.build.buildx import Follower
+from imgbuild.build.buildx import ProgressParser
 
 ID, DIGEST = "k3x0w9q1zr5t7v2m8n4b6c1d0", "sha256:" + "ab" * 32
 
 
 def lost(error):
-    follower = Follower(lambda _: None)
+    follower = ProgressParser(lambda _: None)
     for line in ("#1 [image 1/1] RUN x", "#1 0.1 failed to solve: not found", f"ERROR: {error}"):
         follower.read(line)
     return follower.lost_cache
@@ -63,7 +63,7 @@ def test_the_lines_of_steps_that_run_at_once_stay_apart(is_early_version):
         return {"vertex": name, "data": data, "timestamp": "2026-01-01T00:00:01Z"}
 
     ended = {"completed": "2026-01-01T00:00:02Z"}
-    follower = Follower(lambda _: None, step_in=str.upper)
+    follower = ProgressParser(lambda _: None, step_in=str.upper)
     for status in (
         {"vertexes": [vertex("a"), vertex("b")], "logs": [log("a", "no such ")]},
         {"logs": [log("b", "fine\n"), log("a", "file")]},

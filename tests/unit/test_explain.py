@@ -1,11 +1,12 @@
 import io
+import re
 import textwrap
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imgbuild.diagnose import smi
+from imgbuild.diagnose import logs, smi
 from imgbuild.diagnose.logs import explain, explain_text, rules
 from support.cli import NO_ENGINE, causes, imgbuild
 
@@ -219,3 +220,12 @@ def test_a_card_that_comes_with_arm_gets_a_row_for_arm():
     table = TABLE.format("NVIDIA GH200 480GB").replace("550.90.07", "580.65.06")
     (found,) = explain_text(table)
     assert "platforms: [linux/arm64]" in found.fix and "tensorflow" not in found.fix
+
+
+def test_no_fix_for_a_dockerfile_names_a_key_of_a_locked_row():
+    keys = "apt|without|packages|compiler|base|cuda_from|from_source|wheel|cudnn|imgbuild matrix"
+    fixes = {rule.id: rule.dockerfile_fix or rule.fix for rule in logs.rules()}
+    assert not [name for name, fix in fixes.items() if re.search(rf"`({keys})[`: ]", fix)]
+    (old,) = logs.explain_text("ImportError: /lib/libc.so.6: version `GLIBC_2.38' not found")
+    assert "a newer `base`" in old.fix
+    assert "api.Dockerfile's last stage FROM a newer" in old.for_dockerfile("api.Dockerfile").fix

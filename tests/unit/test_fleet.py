@@ -7,7 +7,7 @@ import yaml
 
 from imgbuild import catalogue
 from imgbuild.errors import BadInput
-from imgbuild.model import AMD64, ARM64, CellResult, ImageRef, Published, Support
+from imgbuild.model import AMD64, ARM64, ImageRef, ReleaseState, RunRecord, Support
 from imgbuild.report.tags_page import tags_page
 from imgbuild.spec.expand import load
 from support import binaries
@@ -187,13 +187,13 @@ def test_a_tags_node_affinity_takes_just_the_nodes_that_it_serves():
 
     image = ImageRef(tags=("r/x:a-1", "r/x:latest"), digest="sha256:0")
     shared = {"id": "a-1", "framework": "torch", "version": "1", "status": "passed"}
-    shared["published"] = Published(index=image, pull_bytes=3 * 10**9)
+    shared["published"] = ReleaseState(index=image, pull_bytes=3 * 10**9)
     archs = {"sm_75": native("525.60.13"), "sm_86": native("525.60.13"), "sm_120": native("570.26")}
     refused = {"sm_80": Support(verdict="jit", min_driver="550", basis="measured")}
     page = tags_page(
         [
-            CellResult(**shared, archs=archs | refused, targets=("sm_75",)),
-            CellResult(**shared, archs=refused, platform=ARM64, is_cpu=True),
+            RunRecord(**shared, archs=archs | refused, targets=("sm_75",)),
+            RunRecord(**shared, archs=refused, platform=ARM64, is_cpu=True),
         ]
     )
     assert "`docker run --gpus all r/x:latest`" in page and "3.00 GB to pull" in page

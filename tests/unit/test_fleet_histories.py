@@ -12,7 +12,7 @@ from imgbuild.model import AMD64, ARM64, Cell, Targets
 from imgbuild.oci.registry import RawManifest
 from imgbuild.release import backward, decide, tags
 from imgbuild.release.forward import OwnTags
-from imgbuild.workflow.index import publish_index
+from imgbuild.workflow.publish.index import publish_index
 
 OWN = ("latest", "{release}")
 
@@ -153,6 +153,6 @@ def test_a_tag_names_only_an_index_whose_every_image_passed(monkeypatch):
 
 
 def test_the_histories_find_a_join_that_ignores_the_gate(monkeypatch):
-    monkeypatch.setattr("imgbuild.workflow.index._passed_on_gpu", lambda *_: True)
+    monkeypatch.setattr("imgbuild.workflow.publish.index._passed_on_gpu", lambda *_: True)
     with pytest.raises(AssertionError, match="what was held went live"):
         live_through(150, monkeypatch)

@@ -1,21 +1,13 @@
 """How cells share work, and what the steps hand to each other."""
 
-import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
-from imgbuild.engine.containers import Outcome
 from imgbuild.lock.lockfile import Lock, Pin
-from imgbuild.manifest import parse
-from imgbuild.model import ImageRef
-from imgbuild.model import TestRun as Run
 from imgbuild.render.plan import make_plan
 from imgbuild.spec.expand import load
-from imgbuild.testing.tester import Tester as ImageTester
-from imgbuild.workflow.results import of_image
 from support.cli import ROOT, finish, imgbuild, wait_until
 
 STORED = ROOT / "tests/stored/54e0bfd"
@@ -45,7 +37,7 @@ def test_a_shared_failure_names_every_cell_and_no_other(world):
 @pytest.mark.parametrize("options", [[], ["--verbose"]])
 def test_an_internal_error_saves_its_traceback(world, monkeypatch, options):
     script = (
-        "from imgbuild.workflow.prepare import Preparer\n"
+        "from imgbuild.workflow.prepare.preparer import Preparer\n"
         "Preparer.check = lambda *_: {}['https://user:hunter22@example.com']\n"
         "from imgbuild.__main__ import main; main()"
     )
@@ -67,26 +59,3 @@ def test_cudnn_from_conda_and_as_a_wheel_are_two_steps():
     lock = Lock(row="", conda=conda, pypi=(pin("nvidia-cudnn-cu11", "cuda"),))
     names = [step.name for step in make_plan(load(STORED / "matrix.yaml").cells[0], lock).installs]
     assert len(set(names)) == len(names) and sum("cudnn" in name for name in names) == 2
-
-
-@pytest.mark.parametrize(
-    ("status", "has_device_node", "basis"),
-    [("passed", True, "tested"), ("passed", False, "measured"), ("failed", True, "measured")],
-)
-def test_only_a_pass_beside_a_gpus_device_node_earns_tested(status, has_device_node, basis):
-    """The containers' reports are written here. Nothing runs on a GPU."""
-
-    def run(image, command, gpus=None, **_):
-        test = {"name": "sum", "device": "gpu" if gpus else "cpu", "status": status}
-        report = {"ok": status == "passed", "tests": [test], "device_node": has_device_node}
-        report |= {"gpus": [{"item": "0", "name": "a test double", "arch": "sm_75"}]}
-        return Outcome(0, json.dumps(report), "")
-
-    (cell,) = load(STORED / "matrix.yaml").cells
-    sealed = parse((STORED / "manifest.json").read_text())
-    engine = SimpleNamespace(is_podman=False, image=lambda *_: None)
-    containers = SimpleNamespace(run=run, engine=engine, is_emulated=False)
-    tester = ImageTester(containers, cell, "image", sealed, len)
-    tester._imports = tester._start = list
-    archs = of_image(cell, sealed, ImageRef(), None, tester.test("gpu", None, Run())).archs
-    assert (archs["sm_75"].basis, archs["sm_80"].basis) == (basis, "measured")

@@ -12,9 +12,9 @@ from imgbuild.lock.preferences import pins_of
 from imgbuild.model import Cell, Finding, ImageConfig, Requirements, Targets
 from imgbuild.model import TestResult as Result
 from imgbuild.render.archive import tar_bytes
-from imgbuild.workflow.heal import Healer, Trials
-from imgbuild.workflow.mend import mend
-from imgbuild.workflow.results import result
+from imgbuild.workflow.build.hold_candidates import hold_back_packages
+from imgbuild.workflow.build.hold_search import HoldSearch, Trials
+from imgbuild.workflow.results import make_result
 from support import binaries
 from support.cli import causes
 from support.world import audit
@@ -45,14 +45,18 @@ def night(fails):
     def run(cell, lock, tests):
         trials.append(tests)
         if not fails({pin.name for pin in lock.pypi if pin.version == "2"}):
-            return result(cell, held=lock.held or ())
-        found = result(cell, findings=[Finding("smoke-failed", "error", "failed", "", ("Error",))])
+            return make_result(cell, held=lock.held or ())
+        found = make_result(
+            cell, findings=[Finding("smoke-failed", "error", "failed", "", ("Error",))]
+        )
         return type(found)(**vars(found) | {"tests": (Result("mine", "cpu", "failed", "torch"),)})
 
     newest = lock_at("2")
-    healer = Healer(CELL, newest, run(CELL, newest, None), Trials(lambda _, lock: lock, run, len))
+    healer = HoldSearch(
+        CELL, newest, run(CELL, newest, None), Trials(lambda _, lock: lock, run, len)
+    )
     assert len(pins_of(newest)) == 41
-    return mend(healer, lock_at("1"), NO_INDEX, upgrade=True), trials
+    return hold_back_packages(healer, lock_at("1"), NO_INDEX, upgrade=True), trials
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -5,7 +5,7 @@ import pytest
 from imgbuild.model import AMD64
 from imgbuild.oci.description import Description
 from imgbuild.render.dockerfile import LAUNCHER
-from imgbuild.testing.program import command_line, python_behind_entrypoint, python_named_by
+from imgbuild.testing.command_line import command_line, python_behind_entrypoint, python_named_by
 
 OURS, VENV = "/opt/conda/bin/python", "/app/.venv/bin/python"
 FILES = {

@@ -17,6 +17,7 @@ import requests
 
 from imgbuild import manifest
 from imgbuild.build.inputs import source_hash
+from imgbuild.cli.options import connect
 from imgbuild.errors import ImgbuildError, Unavailable
 from imgbuild.layers.cache import LayerCache
 from imgbuild.model import Component, ImageRef, now
@@ -30,9 +31,9 @@ from imgbuild.release import tags
 from imgbuild.render.archive import tar_bytes
 from imgbuild.spec.expand import load
 from imgbuild.support.cache import Lease
-from imgbuild.workflow import publish, release, rollback
-from imgbuild.workflow.prepare import Preparer
-from imgbuild.workflow.results import of_image
+from imgbuild.workflow.prepare.preparer import Preparer
+from imgbuild.workflow.publish import command, publisher, rollback
+from imgbuild.workflow.results import make_image_record
 from imgbuild.workflow.schedule import Run
 from imgbuild.workflow.workspace import Workspace
 from support import servers
@@ -167,7 +168,7 @@ class World:
     def run(self, name):
         tags._registry.cache_clear()  # as in a new process
         matrix = load(self.project.folder / "matrix.yaml", name)
-        return Run(matrix, Workspace(matrix.folder, matrix.every), lambda *_: None)
+        return Run(matrix, Workspace(matrix.folder, matrix.every), lambda *_: None, connect)
 
     def build(self, built):
         """Leave what `matrix build` would: a sealed image in the cache, and its run record."""
@@ -207,7 +208,7 @@ class World:
             image = image.with_config({"Labels": labels}, now())
             cache.keep_sealed(digest_of(image.config), image)
         named = ImageRef(id=digest_of(image.config))
-        run.workspace.save(of_image(cell, sealed, named, None, Results()))
+        run.workspace.save(make_image_record(cell, sealed, named, None, Results()))
 
     def until_it_ends(self, command):
         """Run a command, and again after each outage. Return its last status."""
@@ -223,8 +224,8 @@ class World:
         return status
 
     def publish(self, name, dry_run=False):
-        options = publish.Options(base=None, require_gpu=False, dry_run=dry_run, key=None)
-        return release.Release(self.run(name), options).publish()
+        options = publisher.Options(base=None, require_gpu=False, dry_run=dry_run, key=None)
+        return command.Release(self.run(name), options).publish()
 
     def roll_back(self, name):
         options = rollback.Options(to=None, release=name, dry_run=False)

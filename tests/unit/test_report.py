@@ -14,7 +14,7 @@ from imgbuild.workflow.workspace import Workspace
 from support.cli import Project
 
 NASTY = "<script>document.title='x'</script> | [a](b) **c** `d` jax[cuda12] [/opt/x] _e_"
-RECORD = model.CellResult(
+RECORD = model.RunRecord(
     id="a-2.6.0",
     framework="torch",
     version="2.6.0",

@@ -163,5 +163,5 @@ def test_an_import_that_aborts(tmp_path, said, status):
     Project(tmp_path).rows({"framework": "torch", "version": "2.6.0", "archs": [75]})
     (cell,) = load(tmp_path / "matrix.yaml").cells
     package = {"name": "kit", "modules": ["kit"], "status": -6, "output": said}
-    ((test, _),) = import_test.results(cell, {"packages": [package]})
+    ((test, _),) = import_test.read_results(cell, {"packages": [package]})
     assert test.status == status and said in test.detail

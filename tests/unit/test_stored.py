@@ -14,7 +14,7 @@ from imgbuild.model import Component
 from imgbuild.oci.description import Description
 from imgbuild.seal.layer import is_intact
 from imgbuild.spec.expand import load
-from imgbuild.workflow.results import row_key
+from imgbuild.workflow.results import hash_row
 from imgbuild.workflow.workspace import read_record
 from support.cli import ROOT
 
@@ -54,7 +54,7 @@ def test_a_stored_lock_is_current_and_is_written_back_unchanged(sample):
 @pytest.mark.parametrize("sample", HASHES)
 def test_the_hashes_in_records_and_tags_are_what_they_were(sample, monkeypatch):
     made_from = build_inputs(cell_of(sample), monkeypatch)
-    assert (row_key(cell_of(sample)), made_from.source, made_from.recipe) == HASHES[sample]
+    assert (hash_row(cell_of(sample)), made_from.source, made_from.recipe) == HASHES[sample]
     assert made_from.full_hash([]) == made_from.recipe
 
 
@@ -70,7 +70,7 @@ def test_a_stored_record_and_manifest_open_whole(sample):
     stored = json.loads((STORED / sample / "record.json").read_text())
     record = read_record(STORED / sample / "record.json")
     assert [test.name for test in record.tests] == [test["name"] for test in stored["tests"]] != []
-    assert record.row in (None, row_key(cell_of(sample)))
+    assert record.row in (None, hash_row(cell_of(sample)))
     text = (STORED / sample / "manifest.json").read_text()
     assert json.loads(manifest.parse(text).text()) == json.loads(text)
 

@@ -1,4 +1,7 @@
-"""A built image against its lock: the user's own steps may have removed or replaced a package."""
+"""Comparing a built image with its lock.
+
+The user's own steps may have removed or replaced a package.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,14 +20,16 @@ from imgbuild.scan.tree import Tree
 from imgbuild.support import sets
 from imgbuild.verdict.required import required_names
 
-_MOVE_IT = "Take that out of your own steps, and name the version that you want under `packages`."
+_USE_PACKAGES_KEY = (
+    "Take that out of your own steps, and name the version that you want under `packages`."
+)
 
 # The folders that a lock is installed in.
 HOME = re.compile(r"/opt/(conda/lib/python|tensorflow).*/site-packages|/opt/tensorflow")
 
 
-def _installed(tree: Tree) -> list[Distribution]:
-    """The packages of the image's own Python, and not of another environment."""
+def _list_installed(tree: Tree) -> list[Distribution]:
+    """Return the packages of the image's own Python, and not those of another environment."""
     return [each for each in distributions(tree) if HOME.fullmatch(each.root)]
 
 
@@ -32,54 +37,61 @@ def _is_version(found: str, locked: str) -> bool:
     return locked == UNKNOWN_VERSION or canonicalize_version(found) == canonicalize_version(locked)
 
 
-def named(wanted: Requirements, lock: Lock) -> dict[str, str]:
-    """The locked Python packages that the row names and needs, with their versions."""
+def list_named(wanted: Requirements, lock: Lock) -> dict[str, str]:
+    """Return the locked Python packages that the row names and needs, with their versions."""
     required = required_names(wanted)
-    every = {pin.name: pin.version for pin in lock.pypi}
-    every |= {pin.name: pin.version for pin in lock.sources or ()}
-    return {name: version for name, version in every.items() if name in required}
+    locked = {pin.name: pin.version for pin in lock.pypi}
+    locked |= {pin.name: pin.version for pin in lock.sources or ()}
+    return {name: version for name, version in locked.items() if name in required}
 
 
-def _must_stay(wanted: Requirements, lock: Lock) -> dict[str, str]:
-    return named(wanted, lock) | {p.name: p.version for p in lock.pypi if p.layer == "framework"}
+def _list_essential(wanted: Requirements, lock: Lock) -> dict[str, str]:
+    return list_named(wanted, lock) | {
+        p.name: p.version for p in lock.pypi if p.layer == "framework"
+    }
 
 
-def versions(wanted: Requirements, lock: Lock, tree: Tree) -> dict[str, str]:
-    """The framework and the named packages, with their versions in the image's own Python."""
+def installed_versions(wanted: Requirements, lock: Lock, tree: Tree) -> dict[str, str]:
+    """Return the versions of the framework and of the named packages in the image's own Python."""
     framework = frameworks.ALL[wanted.framework]
-    names = {*_must_stay(wanted, lock), framework.wheel_names and framework.known_as}
-    return {each.name: each.version for each in _installed(tree) if each.name in names}
+    names = {*_list_essential(wanted, lock), framework.wheel_names and framework.known_as}
+    return {each.name: each.version for each in _list_installed(tree) if each.name in names}
 
 
-def findings(
+def compare_with_lock(
     wanted: Requirements, lock: Lock, tree: Tree, present: Sequence[Component]
 ) -> Iterator[Finding]:
-    installed = _installed(tree)
-    for name, version in _must_stay(wanted, lock).items():
-        found = [each.version for each in installed if each.name == name]
-        if not found or not all(_is_version(each, version) for each in found):
-            yield _changed(name, version, found)
-    asked = {spec.split()[0] for spec in wanted.packages.conda} - {*wanted.packages.optional}
-    for pin in (pin for pin in lock.conda if pin.layer == "python" and pin.name in asked):
-        found = [c.version for c in present if c.kind == "conda" and c.name == pin.name]
-        if found != [pin.version]:
-            yield _changed(pin.name, pin.version, found)
-    yield from _unlocked(wanted, lock, installed)
+    """Yield a finding for each package that the row names and that the image no longer has as
+    locked.
+    """
+    installed = _list_installed(tree)
+    for name, version in _list_essential(wanted, lock).items():
+        versions = [each.version for each in installed if each.name == name]
+        if not versions or not all(_is_version(each, version) for each in versions):
+            yield _changed_package_finding(name, version, versions)
+    conda_names = {spec.split()[0] for spec in wanted.packages.conda} - {*wanted.packages.optional}
+    for pin in (pin for pin in lock.conda if pin.layer == "python" and pin.name in conda_names):
+        versions = [c.version for c in present if c.kind == "conda" and c.name == pin.name]
+        if versions != [pin.version]:
+            yield _changed_package_finding(pin.name, pin.version, versions)
+    yield from _find_unlocked_dependencies(wanted, lock, installed)
 
 
-def _changed(name: str, version: str, found: list[str]) -> Finding:
+def _changed_package_finding(name: str, version: str, versions: list[str]) -> Finding:
     subject = name if version == UNKNOWN_VERSION else f"{name} {version}"
     return Finding(
         cause="python-dependency",
         severity="error",
-        message=f"{subject} has been {'replaced in' if found else 'removed from'} the image",
-        evidence=tuple(f"it has {name} {each}" for each in found),
-        fix=_MOVE_IT,
+        message=f"{subject} has been {'replaced in' if versions else 'removed from'} the image",
+        evidence=tuple(f"it has {name} {each}" for each in versions),
+        fix=_USE_PACKAGES_KEY,
         package=name,
     )
 
 
-def _unlocked(wanted: Requirements, lock: Lock, installed: list[Distribution]) -> Iterator[Finding]:
+def _find_unlocked_dependencies(
+    wanted: Requirements, lock: Lock, installed: list[Distribution]
+) -> Iterator[Finding]:
     """Report a dependency that a local package has once it is built, and the lock lacks."""
     folders = {pin.name for pin in lock.sources or () if pin.kind == "path" and not pin.file}
     known = {each.name for each in installed} | {*wanted.packages.without, *lock.versions()}
@@ -103,9 +115,9 @@ def _requirements(distribution: Distribution, python: str) -> Iterator[Requireme
                 yield needed
 
 
-def with_hashes(lock: Lock, tree: Tree, present: Sequence[Component]) -> Iterator[Component]:
-    """The image's packages. Each that is still as it was locked gets the lock's hash."""
-    reinstalled = {each.name for each in _installed(tree) if _has_installer(tree, each)}
+def add_hashes(lock: Lock, tree: Tree, present: Sequence[Component]) -> Iterator[Component]:
+    """Yield the image's packages. Each that is still as it was locked gets the lock's hash."""
+    reinstalled = {each.name for each in _list_installed(tree) if _has_installer(tree, each)}
     hashes = {
         (each.kind, each.name, canonicalize_version(each.version)): each.sha256
         for each in lock.components()
@@ -118,7 +130,10 @@ def with_hashes(lock: Lock, tree: Tree, present: Sequence[Component]) -> Iterato
 
 
 def _has_installer(tree: Tree, distribution: Distribution) -> bool:
-    """Our own steps write no INSTALLER file, and pip, uv and conda do."""
+    """Say whether pip, uv or conda installed a package.
+
+    imgbuild's own steps write no INSTALLER file.
+    """
     text = tree.files.get(f"{distribution.folder}/RECORD")
     owns = records.parse(text if isinstance(text, str) else "").owns
     return sets.key(f"{distribution.folder.rpartition('/')[2]}/INSTALLER") in sets.unpack(owns)

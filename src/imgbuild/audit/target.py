@@ -1,14 +1,15 @@
-"""Whatever the user names to a tree: a path, an image in the engine, or one in a registry."""
+"""Reading whatever the user names: a path, an image in the engine, or one in a registry."""
 
 import re
 from contextlib import suppress
 from pathlib import Path
 
-from imgbuild.audit.in_engine import read_image
-from imgbuild.audit.layers import read_layers, read_saved
-from imgbuild.engine.client import Engine
+from imgbuild.audit.engine_image import ContainerImage
+from imgbuild.audit.image_source import StreamedImage, read_tree
+from imgbuild.audit.saved_image import read_saved
+from imgbuild.engine.client import Connect
 from imgbuild.engine.containers import Containers
-from imgbuild.engine.transfer import whole
+from imgbuild.engine.transfer import inspect_and_repair
 from imgbuild.errors import BadInput, Halt, Unavailable
 from imgbuild.model import Platform
 from imgbuild.oci.logins import split_name
@@ -17,8 +18,8 @@ from imgbuild.scan.readers import Budget, read_path
 from imgbuild.scan.tree import Tree
 
 
-def read_target(target: str, platform: Platform) -> Tree:
-    """Of an image for several platforms, the one for `platform` is read."""
+def read_target(target: str, platform: Platform, connect: Connect) -> Tree:
+    """Read a path or an image. From an index, the image for `platform` is read."""
     path = Path(target)
     if path.exists():
         return read_saved(path, platform) or read_path(path)
@@ -26,13 +27,13 @@ def read_target(target: str, platform: Platform) -> Tree:
         raise BadInput(f"there is no file or folder {target}", "Check the path.")
     engine = None
     with suppress(Halt):  # a registry can be read without one
-        engine = Engine()
-    if engine and (image := whole(engine, target, platform)):
+        engine = connect()
+    if engine and (image := inspect_and_repair(engine, target, platform)):
         if image.platform != platform and "/" in target:  # its registry may have that one too
             with suppress(Unavailable, BadInput):
                 if (remote := _read_remote(target, platform)).platform == platform:
                     return remote
-        return read_image(Containers(engine, platform=image.platform), image)
+        return read_tree(ContainerImage(image, Containers(engine, platform=image.platform)))
     return _read_remote(target, platform)
 
 
@@ -52,4 +53,4 @@ def _read_remote(name: str, platform: Platform) -> Tree:
         )
     budget = Budget(name, sum(layer["size"] for layer in manifest["layers"]), is_image=True)
     layers = [layer["digest"] for layer in manifest["layers"]]
-    return read_layers(name, registry.image(manifest), layers, registry.blob, budget)
+    return read_tree(StreamedImage(registry.image(manifest), name, layers, registry.blob, budget))

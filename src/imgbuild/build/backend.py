@@ -1,4 +1,4 @@
-"""What a back end is given, and what it must do."""
+"""What a builder is given, and the interface that BuildKit and the classic builder share."""
 
 import json
 import re
@@ -77,7 +77,7 @@ class Job:
     def request(self, *, buildkit: bool) -> Request:
         return Request(
             kind="image" if self.side is None else "side",
-            entries=self._entries(buildkit=buildkit),
+            entries=self._list_context(buildkit=buildkit),
             platform=self.parent.platform,
             images={"BASE": self.parent}
             | ({"CUDA_FROM": self.cuda_from} if self.cuda_from else {}),
@@ -86,18 +86,18 @@ class Job:
             secrets={f"user-{name}": value for name, value in self.secrets.items()},
             network=self.network,
             use_cache=self.use_cache,
-            step_in=self._step_in,
+            step_in=self._find_step,
         )
 
-    def _entries(self, *, buildkit: bool) -> dict[str, bytes | UserFile]:
-        """The Dockerfile, and the files of the context that it uses."""
+    def _list_context(self, *, buildkit: bool) -> dict[str, bytes | UserFile]:
+        """Return the Dockerfile, and the files of the context that it uses."""
         context, installs = self.context, any(step.installs for step in self.steps)
-        every = {**context.generated, **context.user_files, **self.fetched, **self.more}
+        available = {**context.generated, **context.user_files, **self.fetched, **self.more}
         used = ["vendor/tools", *(place for step in self.steps for place in step.inputs)]
         if self.side is None:
             used += (f"files/{number}" for number in range(len(self.cell.config.copy)))
         starts = tuple(f"{place}/" for place in used)
-        found = {name: entry for name, entry in every.items() if f"{name}/".startswith(starts)}
+        needed = {name: entry for name, entry in available.items() if f"{name}/".startswith(starts)}
         text = dockerfile(
             self.cell,
             context.plan,
@@ -106,9 +106,9 @@ class Job:
             side=self.side or (),
         )
         tools = host.tools(self.cell.targets.platform, installers=installs)
-        return {**found, **tools, "Dockerfile": text.encode()}
+        return {**needed, **tools, "Dockerfile": text.encode()}
 
-    def _step_in(self, instruction: str) -> Step | None:
+    def _find_step(self, instruction: str) -> Step | None:
         with suppress(ValueError):
             words = json.loads(instruction[instruction.index(json.dumps(LAYER)[:-1]) :])
             command = tuple(words[len(LAYER) :])
@@ -119,37 +119,40 @@ class Job:
 class Backend(Protocol):
     name: str
 
-    def built(
+    def build(
         self, engine: Engine, request: Request, listen: Listener
     ) -> AbstractContextManager[EngineImage]:
-        """Build the image, which has a name until the block ends."""
+        """Build the image. It keeps a temporary tag until the block ends."""
 
 
 @contextmanager
-def scratch_name(owner: str) -> Iterator[str]:
+def scratch_name(engine: Engine, owner: str) -> Iterator[str]:
     """Give a name for an unsealed image, until the block ends. `owner` is the workspace's key."""
     name = f"{SCRATCH}:{owner}-{uuid.uuid4().hex[:12]}"
     try:
         yield name
     finally:
         with suppress(ImgbuildError):  # then the next run in this folder removes it
-            Engine().remove(name)
+            engine.reconnect().remove(name)
 
 
-def descends(image: EngineImage, parent: EngineImage) -> bool:
-    """Whether an image has all of the parent's layers. A name may have moved meanwhile."""
+def is_built_on(image: EngineImage, parent: EngineImage) -> bool:
+    """Say whether an image has all of the parent's layers.
+
+    The parent's tag may have moved meanwhile.
+    """
     return image.layers[: len(parent.layers)] == parent.layers
 
 
-def replaced() -> Unavailable:
+def replaced_error() -> Unavailable:
     return Unavailable("an image was removed or replaced during the build", "Run again.")
 
 
-def too_long() -> Halt:
+def timeout_error() -> Halt:
     fix = "If it is only slow, raise IMGBUILD_BUILD_TIMEOUT."
     return Halt(f"the build took longer than {timeout('BUILD')} s", fix)
 
 
 def ran_out_of_space(*lines: str) -> bool:
-    """Whether a step's output shows a full disk. micromamba says only that a write failed."""
+    """Say whether a step's output shows a full disk. micromamba says only that a write failed."""
     return any(re.search("no space left|libmamba Write failed", line, re.I) for line in lines)

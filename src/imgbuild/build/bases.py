@@ -1,4 +1,4 @@
-"""Finding a base for a platform, and seeing that the engine can run it."""
+"""Finding a base image for a platform, and checking that the engine can run it."""
 
 import hashlib
 from contextlib import suppress
@@ -33,21 +33,26 @@ class Bases:
         self.unchecked = set[str]()  # the bases whose registries could not be asked
 
     def image(self, engine: Engine, name: str, platform: Platform) -> EngineImage:
-        image = self._once((name, platform), lambda: self._find(engine, name, platform))
+        image = self._once((name, platform), lambda: self._find_or_pull(engine, name, platform))
         if image.platform != platform:
-            fix = (
-                f"Name one that has {platform}, or tag such an image as {_beside(name, platform)}."
-            )
+            tag = _name_with_platform(name, platform)
+            fix = f"Name one that has {platform}, or tag such an image as {tag}."
             raise BadInput(f"{name} is for {image.platform}, and the image is for {platform}", fix)
         return image
 
-    def _find(self, engine: Engine, name: str, platform: Platform) -> EngineImage:
-        """A name holds one platform in an engine, so another's is kept under a name of ours."""
-        ours = (
+    def _find_or_pull(self, engine: Engine, name: str, platform: Platform) -> EngineImage:
+        """Return the engine's copy of a base, or pull it.
+
+        A tag names one platform in an engine, so another platform's image gets a tag of
+        imgbuild's.
+        """
+        foreign_name = (
             f"{_FOREIGN}:{hashlib.sha256(name.encode()).hexdigest()[:12]}-{platform.architecture}"
         )
-        names = (name, _beside(name, platform), ours)
-        here, *_ = local = [transfer.whole(engine, each, platform) for each in names]
+        names = (name, _name_with_platform(name, platform), foreign_name)
+        local_image, *_ = local = [
+            transfer.inspect_and_repair(engine, each, platform) for each in names
+        ]
         for image in () if self._refresh else local:
             if image and image.platform == platform:
                 if self._follow and self._is_from_its_registry(engine, name, image):
@@ -56,15 +61,15 @@ class Bases:
         if platform == engine.platform:
             return transfer.pull(engine, name, platform)
         with suppress(Unavailable):  # the engine may know a mirror that we do not
-            if digest := _digest_for(name, platform):
+            if digest := _find_platform_digest(name, platform):
                 image = transfer.pull(engine, f"{Registry(name).name}@{digest}", platform)
-                engine.tag(image.id, *ours.split(":"))
+                engine.tag(image.id, *foreign_name.split(":"))
                 return image
-        is_anothers = here and here.platform != platform
-        return here if here and is_anothers else transfer.pull(engine, name, platform)
+        is_anothers = local_image and local_image.platform != platform
+        return local_image if local_image and is_anothers else transfer.pull(engine, name, platform)
 
     def _is_from_its_registry(self, engine: Engine, name: str, image: EngineImage) -> bool:
-        """Whether a pull may renew a base. One that was built here must not be replaced."""
+        """Say whether a pull may renew a base. A base that was built here must not be replaced."""
         digests = {each.partition("@")[2] for each in image.digests}
         if "@" in name or not digests or image.is_built_here:
             return False
@@ -85,24 +90,24 @@ class Bases:
         return False
 
 
-def _beside(name: str, platform: Platform) -> str:
+def _name_with_platform(name: str, platform: Platform) -> str:
     name = name.partition("@")[0]
     return f"{name}{'' if ':' in name.rpartition('/')[2] else ':latest'}-{platform.architecture}"
 
 
-def _digest_for(name: str, platform: Platform) -> str | None:
+def _find_platform_digest(name: str, platform: Platform) -> str | None:
     manifest = Registry(name).manifest(split_name(name)[2] or "latest")
     entry = entry_for(platform, manifest.data.get("manifests", [])) if manifest else None
     return entry["digest"] if entry else None
 
 
-def check_runs(containers: Containers, base: EngineImage) -> None:
+def require_emulation(containers: Containers, base: EngineImage) -> None:
     """Refuse an engine that cannot emulate the image's platform."""
     done = containers.run(base.id, ["true"]) if containers.is_emulated else None
     if done and done.status != 0 and "executable file" not in done.err:  # it may have no `true`
-        engine, said = containers.engine, " ".join(clean(done.err or done.out).split())[-200:]
+        engine, error_text = containers.engine, " ".join(clean(done.err or done.out).split())[-200:]
         raise Halt(
-            f"the engine is {engine.platform}, and cannot run {base.platform}: {said}",
+            f"the engine is {engine.platform}, and cannot run {base.platform}: {error_text}",
             "Let it emulate that with `docker run --privileged --rm tonistiigi/binfmt --install "
             f"{base.platform.architecture}`, or leave it out with `--platform {engine.platform}`.",
         )

@@ -9,16 +9,16 @@ from pathlib import Path
 from imgbuild.build.backend import (
     Request,
     ran_out_of_space,
-    replaced,
+    replaced_error,
     scratch_name,
 )
-from imgbuild.build.buildx import Follower, watch, written
+from imgbuild.build.buildx import ProgressParser, run_buildx, write_context
 from imgbuild.build.context_name import link_to_context
 from imgbuild.build.events import Listener, Output
-from imgbuild.engine.client import Engine, EngineImage, disk_full
+from imgbuild.engine.client import Engine, EngineImage, disk_full_error
 from imgbuild.errors import Unavailable
 
-# imgbuild packs the new layers, and the engine unpacks them when it gets the sealed image.
+# imgbuild compresses the new layers, and the engine unpacks them when it gets the sealed image.
 _PLAIN = "type=image,compression=uncompressed,oci-mediatypes=true,unpack=false"
 _TRIES = 3
 
@@ -31,25 +31,25 @@ class BuildKit:
         self.program, self.env, self.owner = program, env, owner
 
     @contextmanager
-    def built(self, engine: Engine, request: Request, listen: Listener) -> Iterator[EngineImage]:
-        with scratch_name(self.owner) as name:
-            self._build(engine, request, name, listen)
+    def build(self, engine: Engine, request: Request, listen: Listener) -> Iterator[EngineImage]:
+        with scratch_name(engine, self.owner) as name:
+            self._run_buildx(engine, request, name, listen)
             if not (image := engine.image(name, request.platform)):
-                raise replaced()
+                raise replaced_error()
             yield replace(image, tags=(name,))  # another cell's name for it may go at any time
 
-    def _build(self, engine: Engine, request: Request, name: str, listen: Listener) -> None:
-        images = {key: self._name_of(engine, image) for key, image in request.images.items()}
+    def _run_buildx(self, engine: Engine, request: Request, name: str, listen: Listener) -> None:
+        images = {key: self._reference_for(engine, image) for key, image in request.images.items()}
         options = [f"--tag={name}", f"--platform={request.platform}"]
         options += [] if request.use_cache else ["--no-cache"]
         options += [f"--target={request.target}"] if request.target else []
-        # A proxy's address may hold a login, which other users could read in a command line.
+        # A proxy's address may hold credentials, which other users could read in a command line.
         env = {k: v for k, v in request.arguments.items() if k.lower().endswith("_proxy")}
         for key, value in {**request.arguments, **images}.items():
             options.append(f"--build-arg={key}" if key in env else f"--build-arg={key}={value}")
         for known_as, image in request.renamed.items():
             options.append(
-                f"--build-context={known_as}=docker-image://{self._name_of(engine, image)}"
+                f"--build-context={known_as}=docker-image://{self._reference_for(engine, image)}"
             )
         if request.network == "host":
             options += ["--network=host", "--allow=network.host"]
@@ -59,13 +59,13 @@ class BuildKit:
             **({"imgbuild": request.settings} if request.settings else {}),
             **request.secrets,
         }
-        follower = Follower(listen, request.step_in)
+        follower = ProgressParser(listen, request.step_in)
         for number, (key, value) in enumerate(secrets.items()):
             env[f"IMGBUILD_SECRET_{number}"] = value
             options.append(f"--secret=id={key},env=IMGBUILD_SECRET_{number}")
         options.append(f"--output={_PLAIN}" if engine.has_containerd else "--load")
         folder = link_to_context(request.folder, request.used) if request.folder else nullcontext()
-        with written(request.kind, request.entries) as place, folder as context:
+        with write_context(request.kind, request.entries) as place, folder as context:
             command = [
                 *self.program,
                 "build",
@@ -73,27 +73,27 @@ class BuildKit:
                 f"--file={place / request.file}",
             ]
             command += [*options, str(context or place)]
-            _solve(engine, command, {**os.environ, **self.env, **env}, follower)
+            _run_with_retries(engine, command, {**os.environ, **self.env, **env}, follower)
 
-    def _name_of(self, engine: Engine, base: EngineImage) -> str:
+    def _reference_for(self, engine: Engine, base: EngineImage) -> str:
         if names := (*base.tags, *base.digests):
             return names[0]
         engine.tag(base.id, "imgbuild.invalid/base", base.id[7:19])  # untagging would delete it
         return f"imgbuild.invalid/base:{base.id[7:19]}"
 
 
-def _solve(
-    engine: Engine, command: Sequence[str | Path], env: Mapping[str, str], follower: Follower
+def _run_with_retries(
+    engine: Engine, command: Sequence[str | Path], env: Mapping[str, str], follower: ProgressParser
 ) -> None:
     for attempt in range(_TRIES):
         if attempt:
-            follower = follower.anew()
+            follower = follower.restart()
             follower.listen(Output("imgbuild: BuildKit lost part of its cache; building again"))
-        if not watch(engine, command, env, follower):
+        if not run_buildx(engine, command, env, follower):
             return
         error = follower.failure()
         if ran_out_of_space(error.message, *error.tail):
-            raise disk_full()
+            raise disk_full_error()
         if not follower.lost_cache:
             raise error
     raise Unavailable(

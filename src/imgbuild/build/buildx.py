@@ -15,10 +15,10 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from imgbuild.build.backend import Entries, too_long
+from imgbuild.build.backend import Entries, timeout_error
 from imgbuild.build.events import BuildError, Listener, Output, StepStarted
 from imgbuild.engine.client import Engine
-from imgbuild.engine.pulse import while_it_answers
+from imgbuild.engine.watchdog import stop_if_engine_stalls
 from imgbuild.render import folder
 from imgbuild.render.archive import EPOCH
 from imgbuild.render.plan import Step
@@ -51,7 +51,7 @@ class _Vertex:
         return f"{(datetime.fromisoformat(time) - self.started).total_seconds():.1f}"
 
 
-class Follower:
+class ProgressParser:
     """Turns the output of `--progress=rawjson` into events. Steps may run at the same time."""
 
     def __init__(
@@ -64,7 +64,10 @@ class Follower:
         self.line: int | None = None  # of the instruction that failed
 
     def read(self, line: str) -> None:
-        """Early versions indent the JSON and capitalise its keys. buildx's errors are not JSON."""
+        """Read one line.
+
+        Early versions indent the JSON and capitalise its keys, and buildx's errors are not JSON.
+        """
         if self._document or line == "{" or line.startswith('{"'):
             self._document += line
             if line.endswith("}") and not line.startswith(" "):
@@ -81,7 +84,7 @@ class Follower:
         for each in (each for each in started if each["digest"] not in self.vertices):
             began = datetime.fromisoformat(each["started"])
             vertex = _Vertex(len(self.vertices) + 1, self.step_in(each["name"]), began)
-            self._say(self.vertices.setdefault(each["digest"], vertex), each["name"])
+            self._log(self.vertices.setdefault(each["digest"], vertex), each["name"])
         for log in (log for log in status.get("logs") or () if log["vertex"] in self.vertices):
             data = base64.b64decode(log.get("data") or "")
             self._output(self.vertices[log["vertex"]], data, log["timestamp"])
@@ -89,7 +92,7 @@ class Follower:
             vertex, error = self.vertices[each["digest"]], each.get("error")
             self._output(vertex, b"\n", each["completed"])
             done = "CACHED" if each.get("cached") else f"DONE {vertex.age(each['completed'])}s"
-            self._say(vertex, f"ERROR: {error}" if error else done)
+            self._log(vertex, f"ERROR: {error}" if error else done)
             if error and not self.failed and "canceled" not in error:
                 self.failed = vertex
 
@@ -99,21 +102,23 @@ class Follower:
             if vertex.step and not vertex.tail:
                 self.listen(StepStarted(vertex.step))
             vertex.tail.append(line)
-            self._say(vertex, f"{vertex.age(time)} {line}")
+            self._log(vertex, f"{vertex.age(time)} {line}")
 
-    def _say(self, vertex: _Vertex, text: str) -> None:
+    def _log(self, vertex: _Vertex, text: str) -> None:
         self.listen(Output(f"#{vertex.number} {clean(text)}"))
 
     @property
     def lost_cache(self) -> bool:
-        """Any prune, even of other records, can drop one that a running build needs.
+        """Whether a prune has dropped a cache record that the build needed.
+
+        Any prune can do that.
 
         https://github.com/moby/buildkit/issues/5784
         """
         return bool(_LOST.search(self.error))
 
-    def anew(self) -> "Follower":
-        return Follower(self.listen, self.step_in)
+    def restart(self) -> "ProgressParser":
+        return ProgressParser(self.listen, self.step_in)
 
     def failure(self) -> BuildError:
         tail, step = (self.failed.tail, self.failed.step) if self.failed else ((), None)
@@ -121,8 +126,10 @@ class Follower:
 
 
 @contextmanager
-def written(kind: str, entries: Entries) -> Iterator[Path]:
-    """A context as a folder. BuildKit keeps one copy for each name, and updates that.
+def write_context(kind: str, entries: Entries) -> Iterator[Path]:
+    """Write a context to a folder.
+
+    BuildKit keeps one copy for each folder name, and updates that copy.
 
     It takes a file with the same size and date for the same file. Layers need fixed dates and hold
     whole seconds, so each file's nanoseconds come from its content.
@@ -150,8 +157,8 @@ def written(kind: str, entries: Entries) -> Iterator[Path]:
         yield place if exact else place.rename(place.with_name(uuid.uuid4().hex))
 
 
-def watch(
-    engine: Engine, command: Sequence[str | Path], env: Mapping[str, str], follower: Follower
+def run_buildx(
+    engine: Engine, command: Sequence[str | Path], env: Mapping[str, str], follower: ProgressParser
 ) -> int:
     """Run buildx, and return its exit status. Killing it ends the build too."""
     process = subprocess.Popen(
@@ -172,7 +179,7 @@ def watch(
             with (
                 cancel.stopped_by(kill),
                 deadline("BUILD", kill) as expired,
-                while_it_answers(kill) as silent,
+                stop_if_engine_stalls(engine, kill) as silent,
             ):
                 assert process.stdout
                 for line in process.stdout:
@@ -181,7 +188,7 @@ def watch(
         finally:
             kill()
     if expired.is_set():
-        raise too_long()
+        raise timeout_error()
     if silent.is_set():
-        raise engine.silent()
+        raise engine.stalled_error()
     return process.returncode

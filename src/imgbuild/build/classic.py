@@ -8,10 +8,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from imgbuild.build.backend import Entries, Request, ran_out_of_space, scratch_name, too_long
-from imgbuild.build.events import BuildError, Created, Listener, Output, StepStarted, letters
-from imgbuild.engine.build import Refusal, building
-from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
+from imgbuild.build.backend import Entries, Request, ran_out_of_space, scratch_name, timeout_error
+from imgbuild.build.events import (
+    BuildError,
+    Created,
+    Listener,
+    Output,
+    StepStarted,
+    strip_punctuation,
+)
+from imgbuild.engine.build import BuildRefused, start_build
+from imgbuild.engine.client import Engine, EngineImage, disk_full_error, stream_error
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.model import Platform
 from imgbuild.render import archive, host
@@ -30,7 +37,7 @@ class Classic:
         self.owner = owner
 
     @contextmanager
-    def built(self, engine: Engine, request: Request, listen: Listener) -> Iterator[EngineImage]:
+    def build(self, engine: Engine, request: Request, listen: Listener) -> Iterator[EngineImage]:
         fix = "Install Docker's buildx plugin, and leave --builder out."
         if request.secrets:
             raise BadInput("the classic builder would leave `secrets` in the image's history", fix)
@@ -45,10 +52,10 @@ class Classic:
         options = {"network": request.network, "use_cache": request.use_cache}
         options |= {"file": request.file, "target": request.target}
         entries, platform = request.entries, request.platform
-        image = _run(
+        image = _run_build(
             engine, platform, entries, listen, on_instruction, arguments=arguments, **options
         )
-        with scratch_name(self.owner) as name:
+        with scratch_name(engine, self.owner) as name:
             engine.tag(image.id, *name.split(":"))
             yield replace(image, tags=(name,))
             # The image is the builder's cache of its last step. Removing its name would delete it,
@@ -58,7 +65,7 @@ class Classic:
                 engine.tag(parents[0].id, *name.split(":"))
 
 
-def _run(
+def _run_build(
     engine: Engine,
     platform: Platform,
     entries: Entries,
@@ -70,22 +77,24 @@ def _run(
         archive.write_tar(entries, tar)
         tar.seek(0)
         try:
-            with building(engine, tar, too_long, platform, archive.EPOCH, **options) as events:
-                built = _follow(events, listen, on_instruction)
-        except Refusal as refusal:
+            with start_build(
+                engine, tar, timeout_error, platform, archive.EPOCH, **options
+            ) as events:
+                image_id = _read_events(events, listen, on_instruction)
+        except BuildRefused as refusal:
             raise BuildError(str(refusal), []) from refusal
-    if not built:
-        raise engine.gone()
-    if not (image := engine.image(built, platform)):
+    if not image_id:
+        raise engine.stopped_error()
+    if not (image := engine.image(image_id, platform)):
         raise Unavailable("an image was removed as it was built", "Run again.")
     return image
 
 
-def _follow(
+def _read_events(
     events: Iterator[dict[str, Any]], listen: Listener, on_instruction: Callable[[str], Step | None]
 ) -> str | None:
     image, step, partial = None, None, ""
-    ours = False  # a step from the cache is another folder's to prune
+    is_new = False  # a step from the cache is another folder's to prune
     tail: deque[str] = deque(maxlen=200)
     begun: list[tuple[str, deque[str], Step | None]] = [("", tail, None)]
     for event in events:
@@ -97,21 +106,25 @@ def _follow(
             if instruction := _INSTRUCTION.fullmatch(line):
                 tail = deque(maxlen=200)
                 image = None  # an earlier stage's ID is not the result
-                ours, step = not instruction[1].startswith("FROM"), on_instruction(instruction[1])
+                is_new, step = not instruction[1].startswith("FROM"), on_instruction(instruction[1])
                 begun.append((instruction[1], tail, step))
             elif not (note := _NOTE.fullmatch(line)):
                 tail.append(line)
             elif (note[1] or "").startswith("Using cache"):
-                ours = False
-            elif ours and re.fullmatch("[0-9a-f]{12}", note[1] or ""):
+                is_new = False
+            elif is_new and re.fullmatch("[0-9a-f]{12}", note[1] or ""):
                 listen(Created(note[1]))
         if error:
             listen(Output(error))
             # Podman may begin the next stage before it says which instruction failed.
-            named = (e for e in reversed(begun[1:]) if letters(f"STEP {e[0]}") in letters(error))
+            named = (
+                e
+                for e in reversed(begun[1:])
+                if strip_punctuation(f"STEP {e[0]}") in strip_punctuation(error)
+            )
             shown, tail, step = next(named, begun[-1])
             if ran_out_of_space(error, *tail):
-                raise disk_full()
+                raise disk_full_error()
             if "layer not known" in error:
                 raise Unavailable("an image was removed while the builder read it", "Run again.")
             raise BuildError(error, list(tail), step, instruction=shown)

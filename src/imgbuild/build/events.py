@@ -44,6 +44,6 @@ class BuildError(ImgbuildError):
         self.shell: str | None = None  # a command that opens the state before that step
 
 
-def letters(text: str) -> str:
-    """What is left of an instruction however a builder spaces and quotes it."""
+def strip_punctuation(text: str) -> str:
+    """Return an instruction's letters and digits, which no builder's quoting changes."""
     return re.sub(r"\W", "", text)

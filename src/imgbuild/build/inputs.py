@@ -54,7 +54,7 @@ def source_hash(cell: Cell, context: Files, *, with_release: bool = True) -> str
     if config.dockerfile:  # with the settings that are applied after it
         gates += [config.dockerfile, config.target, config.build_args, config.secrets]
         gates += [config.user, config.env, config.labels]
-    if cell.is_as_written:
+    if not cell.has_lockfile:
         gates += [config.context, targets.cpu, targets.cards, cell.platform]
     digests = dict(context.digests)
     if not with_release:
@@ -82,7 +82,7 @@ class BuildInputs:
 
     @property
     def our_base(self) -> EngineImage:
-        """The base of an image that imgbuild lays out."""
+        """The base of a locked row's image."""
         assert self.base, "the row has a framework"
         return self.base
 
@@ -90,8 +90,8 @@ class BuildInputs:
     def base_content(self) -> str:
         """A hash of the base. Its ID would not do, since that differs between kinds of engine."""
         borrowed = [self.cuda_from.layers] if self.cuda_from else []
-        others = ((name, *_describe(each)) for name, each in self.others.items())
-        return _hash(*(_describe(self.base) if self.base else ()), *borrowed, *others)
+        others = ((name, *_list_inherited(each)) for name, each in self.others.items())
+        return _hash(*(_list_inherited(self.base) if self.base else ()), *borrowed, *others)
 
     @property
     def recipe(self) -> str:
@@ -108,7 +108,10 @@ class BuildInputs:
         return _hash(self.unreleased_source, self.base_content, debian)
 
     def full_hash(self, installed: Iterable[Component]) -> str:
-        """The `inputs` hash. It starts as the recipe does, so that tags can be found by either."""
+        """Return the `inputs` hash.
+
+        It starts as the recipe does, so that tags can be found by either.
+        """
         if self.is_fully_locked:
             return self.recipe
         return (
@@ -116,7 +119,7 @@ class BuildInputs:
         )
 
 
-def _describe(base: EngineImage) -> list[object]:
+def _list_inherited(base: EngineImage) -> list[object]:
     """List what an image inherits from its base: the layers, the variables and other settings."""
     others = sorted(
         (k, json.dumps(v, sort_keys=True)) for k, v in base.settings.items() if k != "Env"
@@ -124,7 +127,7 @@ def _describe(base: EngineImage) -> list[object]:
     return [base.layers, base.env, *others]
 
 
-def inputs_of(
+def collect_inputs(
     bases: Bases, engine: Engine, cell: Cell, context: Files, override: str | None
 ) -> BuildInputs:
     wanted, platform = cell.requirements, cell.platform
@@ -132,7 +135,7 @@ def inputs_of(
         cell=cell,
         source=source_hash(cell, context),
         unreleased_source=source_hash(cell, context, with_release=False),
-        base=None if cell.is_as_written else bases.image(engine, override or wanted.base, platform),
+        base=bases.image(engine, override or wanted.base, platform) if cell.has_lockfile else None,
         override=override,
         cuda_from=bases.image(engine, wanted.cuda_from, platform) if wanted.cuda_from else None,
         others={
@@ -142,10 +145,10 @@ def inputs_of(
     )
 
 
-def debian_on_offer(
+def simulate_apt(
     containers: Containers, inputs: BuildInputs, network: str | None
 ) -> list[Component]:
-    """The Debian packages that a build would install today."""
+    """Return the Debian packages that a build would install today."""
     script = (VENDOR / "settings.sh").read_text(encoding="utf-8")
     done = containers.run(
         inputs.our_base.id,
@@ -156,8 +159,10 @@ def debian_on_offer(
     )
     listed = re.findall(r"^Inst ([^\s:]+)\S* (?:\[\S+\] )?\((\S+)", done.out, re.M)
     if done.status != 0:
-        said = " ".join(clean(done.err).split())[-300:]
+        error_text = " ".join(clean(done.err).split())[-300:]
         fix = "Check the network and the base's mirror of Debian, and the names under `apt`."
-        raise Unavailable(f"apt cannot say which versions it would install today: {said}", fix)
+        raise Unavailable(
+            f"apt cannot say which versions it would install today: {error_text}", fix
+        )
     versions = dict(listed)
     return [Component(kind="deb", name=name, version=v) for name, v in sorted(versions.items())]

@@ -7,7 +7,7 @@ from imgbuild.support import secrets
 from imgbuild.support.text import keep_secret
 
 
-def secrets_of(cell: Cell) -> dict[str, str]:
+def read_secrets(cell: Cell) -> dict[str, str]:
     """Read the secrets that the user's own steps may see, by their ids.
 
     As with Docker, a Dockerfile may go without a secret unless a mount says `required`.

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from imgbuild import manifest
 from imgbuild.cli import output
-from imgbuild.cli.options import Driver, Json, driver_version
+from imgbuild.cli.options import Driver, Json, connect, driver_version
 from imgbuild.model import AMD64, ARM64, Platform
 from imgbuild.reference.cards import needs_arm, parse_arch, with_faults
 from imgbuild.report import documents, terminal
@@ -62,7 +62,7 @@ def audit(
         required=frozenset(map(canonicalize_name, each(require))),
         optional=frozenset(map(canonicalize_name, each(optional))),
     )
-    tree = read_target(target, demands.platform)
+    tree = read_target(target, demands.platform, connect)
     sealed = manifest.from_labels(tree.labels)
     if not cards and (
         arch or (sealed and sealed.is_cpu and not any(lib.main for lib in tree.libraries()))

@@ -56,10 +56,10 @@ def build(
     ] = False,
 ) -> None:
     """Check, lock, build, audit, seal, test and tag each cell."""
-    from imgbuild.workflow.attempt import Options
-    from imgbuild.workflow.build import Builder
-    from imgbuild.workflow.cleanup import space_warning, tidy
-    from imgbuild.workflow.records import recorded
+    from imgbuild.workflow.build.cell_builds import Options
+    from imgbuild.workflow.build.command import Builder
+    from imgbuild.workflow.cleanup import estimate_space_warning, removing_leftovers
+    from imgbuild.workflow.report import save_failures
 
     if upgrade and (locked or baked):
         raise BadInput("--upgrade changes the lock", "Leave --locked and --baked out.")
@@ -75,11 +75,11 @@ def build(
         skip_published=skip_published,
         adopt=baked,
     )
-    with running(file, only, platforms, release) as run, tidy(run.workspace):
-        if warning := space_warning(run.matrix):
+    with running(file, only, platforms, release) as run, removing_leftovers(run):
+        if warning := estimate_space_warning(run):
             output.note(f"warning: {warning}")
         work = Builder(run, options).run
-        outcome = recorded(run.workspace, run.each(work, jobs))
+        outcome = save_failures(run.workspace, run.each(work, jobs))
     output.finish_cells(as_json, outcome)
 
 
@@ -101,10 +101,10 @@ def test(
     ] = None,
 ) -> None:
     """Run the tests again on built or pushed images."""
-    from imgbuild.workflow.cleanup import tidy
+    from imgbuild.workflow.cleanup import removing_leftovers
     from imgbuild.workflow.retest import Retester
 
-    with running(file, only, platforms, release) as run, tidy(run.workspace):
+    with running(file, only, platforms, release) as run, removing_leftovers(run):
         if image and (candidate or len(run.matrix.cells) > 1):
             raise BadInput(
                 "--image is for one cell",
@@ -129,7 +129,7 @@ def bake(
     ),
 ) -> None:
     """Render the cells and write a `docker buildx bake` file for them."""
-    from imgbuild.workflow.bake import Baker
+    from imgbuild.workflow.build.bake import Baker
 
     with running(file, only, platforms, release) as run:
         baker = Baker(run, out, base, network)

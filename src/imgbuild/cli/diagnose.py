@@ -7,7 +7,7 @@ import typer
 from rich.text import Text
 
 from imgbuild.cli import output
-from imgbuild.cli.options import Gpus, Json
+from imgbuild.cli.options import Gpus, Json, connect
 from imgbuild.diagnose.smi import Gpu
 from imgbuild.errors import BadInput
 from imgbuild.reference.cards import parse_arch
@@ -63,7 +63,7 @@ def doctor(
     else:
         host = hosts.local_gpus()
     host.gpus = _named(gpus) or host.gpus
-    error = None if file else hosts.add_engine(host)
+    error = None if file else hosts.add_engine(host, connect)
     hosts.add_advice(host)
     rows = [] if file else [("engine", host.engine), ("toolkit", host.toolkit)]
     rows += [

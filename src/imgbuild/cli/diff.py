@@ -6,7 +6,7 @@ import typer
 from rich.text import Text
 
 from imgbuild.cli import output
-from imgbuild.cli.options import Json
+from imgbuild.cli.options import Json, connect
 from imgbuild.report import summary
 from imgbuild.spec.values import platform_name
 from imgbuild.support.text import clean
@@ -21,7 +21,9 @@ def diff(
     """Say how two images differ: packages, verdicts, oldest drivers, and bytes to pull."""
     from imgbuild.release.diff import compare, describe
 
-    first = describe(old, platform_name(platform) if platform else None, output.note)
-    found = compare(first, describe(new, first.image.platform if platform else None, output.note))
+    first = describe(connect, old, platform_name(platform) if platform else None, output.note)
+    found = compare(
+        first, describe(connect, new, first.image.platform if platform else None, output.note)
+    )
     text = Text("".join(f"{clean(line)}\n" for line in summary.changes(found)))
     output.finish(as_json, text, **vars(found))

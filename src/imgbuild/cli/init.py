@@ -7,7 +7,16 @@ import typer
 from rich.text import Text
 
 from imgbuild.cli import output
-from imgbuild.cli.options import MATRIX, Driver, File, Json, driver_version, platform_names, running
+from imgbuild.cli.options import (
+    MATRIX,
+    Driver,
+    File,
+    Json,
+    connect,
+    driver_version,
+    platform_names,
+    running,
+)
 from imgbuild.errors import BadInput
 from imgbuild.report import documents, terminal
 from imgbuild.spec.schema import json_schema
@@ -17,7 +26,7 @@ from imgbuild.workflow.schedule import Outcome
 
 
 def _check(file: Path) -> Outcome:
-    from imgbuild.workflow.prepare import Preparer
+    from imgbuild.workflow.prepare.preparer import Preparer
 
     with running(file, None, writes=False) as run:
         return run.each(Preparer(run.workspace, run.progress).check)
@@ -42,8 +51,8 @@ def init(
 ) -> None:
     """Write a matrix for the project here, or a starter, and its JSON Schema for editors."""
     from imgbuild.spec.starter import Fleet
-    from imgbuild.workflow import init_from
-    from imgbuild.workflow.init import write
+    from imgbuild.workflow.init import from_image
+    from imgbuild.workflow.init.command import write_matrix
 
     if image and dockerfile:
         raise BadInput("--from reads an image, and no Dockerfile", "Leave --dockerfile out.")
@@ -57,9 +66,11 @@ def init(
         archs=tuple(cards), platforms=named, driver=driver_version(driver), is_stated=bool(cards)
     )
     if image:
-        written = init_from.write(file, image, fleet, repository_name(repository), _check)
+        written = from_image.write_from_image(
+            connect(), file, image, fleet, repository_name(repository), _check
+        )
     else:
-        written = write(file, fleet, repository_name(repository), dockerfile or (), _check)
+        written = write_matrix(file, fleet, repository_name(repository), dockerfile or (), _check)
     outcome, made = written.outcome, f"wrote {file}{written.source}"
     then = "Run" if arch or image else "Name your GPUs in it, then run"
     command = "imgbuild matrix build" + ("" if file == MATRIX else f" -f {file}")
@@ -69,7 +80,7 @@ def init(
         said += terminal.cells(outcome.results)
     else:
         said += Text(f"{made}. {then} `{command}`.\n")
-    content = {"file": str(file), "cells": documents.cells(outcome.results), "diff": ""}
+    content = {"file": str(file), "cells": documents.cells(outcome.results)}
     content["notes"] = list(map(clean, written.notes))
     output.finish(as_json, said, ok=outcome.status == 0, error=outcome.error, **content)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -16,6 +16,9 @@ from imgbuild.spec.expand import Matrix, load
 from imgbuild.spec.values import platform_name
 from imgbuild.workflow.schedule import Run
 from imgbuild.workflow.workspace import Workspace
+
+if TYPE_CHECKING:
+    from imgbuild.engine.client import Engine
 
 MATRIX = working.DEFAULT
 
@@ -73,6 +76,13 @@ def driver_version(text: str | None) -> str | None:
     return text
 
 
+def connect() -> "Engine":
+    """Connect to the engine that the environment names. Every command's engine comes from here."""
+    from imgbuild.engine.client import Engine  # slow to import
+
+    return Engine.from_environment()
+
+
 @contextmanager
 def running(
     file: Path,
@@ -85,4 +95,4 @@ def running(
     matrix = selected(file, only, platforms, release)
     workspace = Workspace(matrix.folder, matrix.every)
     with workspace.exclusive() if writes else nullcontext(), output.progress() as progress:
-        yield Run(matrix, workspace, progress)
+        yield Run(matrix, workspace, progress, connect)

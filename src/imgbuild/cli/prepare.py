@@ -19,7 +19,7 @@ from imgbuild.cli.options import (
 )
 from imgbuild.model import AMD64, Assessment, Support
 from imgbuild.report import documents, terminal
-from imgbuild.workflow.results import result
+from imgbuild.workflow.results import make_record
 
 
 def list_cells(
@@ -41,7 +41,9 @@ def list_cells(
         platform = cell.platform if any(c.platform != AMD64 for c in matrix.every) else ""
         rows.append([cell.id, platform, wanted.framework or "-", wanted.version, archs, names])
     results = (
-        result(c, assessment=Assessment(archs=dict.fromkeys(c.targets.archs, unjudged)))
+        make_record(
+            c, "passed", assessment=Assessment(archs=dict.fromkeys(c.targets.archs, unjudged))
+        )
         for c in matrix.cells
     )
     text = terminal.table(["cell", "platform", "framework", "version", "targets", "tag"], rows)
@@ -57,7 +59,7 @@ def check(
     jobs: Jobs = 4,
 ) -> None:
     """Predict which GPUs each cell will serve. Needs no engine."""
-    from imgbuild.workflow.prepare import Preparer
+    from imgbuild.workflow.prepare.preparer import Preparer
 
     with running(file, only, platforms, writes=False) as run:
         outcome = run.each(Preparer(run.workspace, run.progress).check, jobs)
@@ -74,7 +76,7 @@ def lock(
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Move every pin that can.")] = False,
 ) -> None:
     """Resolve Python, CUDA, cuDNN and every package to a hashed lock."""
-    from imgbuild.workflow.prepare import Preparer
+    from imgbuild.workflow.prepare.preparer import Preparer
 
     with running(file, only, platforms) as run:
         preparer = Preparer(run.workspace, run.progress)
@@ -92,7 +94,7 @@ def render(
     check: Annotated[bool, typer.Option("--check", help="Write nothing; fail on drift.")] = False,
 ) -> None:
     """Write each cell's Dockerfile and lock to images/."""
-    from imgbuild.workflow.prepare import Preparer
+    from imgbuild.workflow.prepare.preparer import Preparer
 
     with running(file, only, platforms, writes=not check) as run:
         preparer = Preparer(run.workspace, run.progress)

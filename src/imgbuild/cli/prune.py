@@ -19,15 +19,14 @@ def prune(
     ] = False,
 ) -> None:
     """Remove the untagged images that this matrix's builds left, and trim the cache."""
-    from imgbuild.engine.client import Engine
     from imgbuild.workflow import cleanup
 
     with running(file, None) as run:
         if dry_run:
-            images = cleanup.stale_images(Engine(), run.workspace)
+            images = cleanup.list_unused_images(run.connect(), run.workspace)
         else:
-            with cleanup.tidy(run.workspace):
-                images = list(cleanup.prune(Engine(), run.workspace))
+            with cleanup.removing_leftovers(run):
+                images = list(cleanup.prune(run.connect(), run.workspace))
     freed, left = cache.trim(0 if empty else cache.limit(), dry_run=dry_run)
     verb = "would remove" if dry_run else "removed"
     text = (

@@ -25,8 +25,8 @@ def publish(
     ] = None,
 ) -> None:
     """Push each passing image under a dated tag, then move its cell's tags."""
-    from imgbuild.workflow import release as releasing
-    from imgbuild.workflow.publish import Options
+    from imgbuild.workflow.publish import command as releasing
+    from imgbuild.workflow.publish.publisher import Options
 
     options = Options(base=base, require_gpu=require_gpu, dry_run=dry_run, key=sign)
     with running(file, only, platforms, release) as run:
@@ -48,7 +48,7 @@ def rollback(
     ] = None,
 ) -> None:
     """Withdraw an image, and move its tags back to the images before it. Needs no engine."""
-    from imgbuild.workflow.rollback import Options, roll_back
+    from imgbuild.workflow.publish.rollback import Options, roll_back
 
     if to and release:
         raise BadInput("--release withdraws a release, and --to goes to one", "Give only one.")

@@ -10,7 +10,7 @@ from imgbuild.cli import output
 from imgbuild.cli.options import MATRIX, File, Json, Only, Platforms, Release, selected
 from imgbuild.report import documents, terminal
 from imgbuild.support import files
-from imgbuild.workflow import outputs
+from imgbuild.workflow import generated_files
 from imgbuild.workflow.workspace import Workspace
 
 
@@ -30,11 +30,11 @@ def report(
     """Write the latest results as Markdown, JUnit, HTML, a table of tags, and SBOMs."""
     from imgbuild.report import html, junit, markdown, sbom
     from imgbuild.report.tags_page import tags_page
-    from imgbuild.workflow.records import merged, published_images
+    from imgbuild.workflow.report import merge_records, published_images
 
     matrix = selected(file, only, platforms, release)
     workspace = Workspace(matrix.folder, matrix.every)
-    results = merged(workspace, matrix.cells, records or [])
+    results = merge_records(workspace, matrix.cells, records or [])
     texts = {
         "summary.md": markdown.markdown(results),
         "junit.xml": junit.junit(results),
@@ -48,7 +48,7 @@ def report(
         (out or workspace.state / "report") / name: text.encode() for name, text in texts.items()
     }
     if out:
-        outputs.check_replaceable(paths, "--out")
+        generated_files.check_replaceable(paths, "--out")
         workspace.note_generated(*paths)
     files.write_all(paths)
     text = terminal.cells(results) + Text("\n" + "".join(f"wrote {path}\n" for path in paths))

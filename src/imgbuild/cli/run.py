@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from imgbuild.cli import output
+from imgbuild.cli.options import connect
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.model import Platform
 
@@ -49,18 +50,17 @@ def run(
     ],
 ) -> None:
     """`docker run`, with GPUs where the engine has them. Given no tag, it picks one."""
-    from imgbuild.engine.client import Engine
     from imgbuild.engine.containers import SHM_SIZE
-    from imgbuild.workflow.fetch import image_to_run
+    from imgbuild.workflow.run_image import find_image_to_run
 
     options, name, command = split(arguments)
     program = shutil.which("docker") or shutil.which("podman")
     if not program:
         raise Unavailable("there is no docker command", "Install Docker's command-line client.")
-    engine = Engine()
+    engine = connect()
     stated = re.search(r"(?:^| )--platform[ =](\S+)", " ".join(options))
     platform = Platform.of(stated[1].removesuffix("/v8")) if stated else None
-    name, image = image_to_run(engine, name, platform, output.note)
+    name, image = find_image_to_run(engine, name, platform, output.note)
     ours = ["--rm", "--interactive"]
     if image.platform != engine.platform and not stated:
         ours.append(f"--platform={image.platform}")
@@ -80,17 +80,17 @@ def _gpu_options(program: str, engine: "Engine", image: "EngineImage") -> list[s
     """The options of `docker run` that give this image the engine's GPUs, if it has any."""
     from imgbuild.diagnose.logs import explain_text
     from imgbuild.engine.containers import CDI_DEVICE, Containers, GpuRequest
-    from imgbuild.engine.gpus import LIST_GROUPS, GpuOffer, gpu_offer, groups_in
+    from imgbuild.engine.gpus import LIST_GROUPS, GpuOffer, find_gpu_offer, parse_groups
 
     by_cdi = f"--device={CDI_DEVICE}"
     if os.path.basename(program) == "podman":  # it reads CDI where its API does not
         finder, *arguments = LIST_GROUPS
         trial = [program, "run", "--rm", f"--entrypoint={finder}", by_cdi, image.id, *arguments]
         done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        request = GpuRequest("cdi", groups_in(done.stdout))
+        request = GpuRequest("cdi", parse_groups(done.stdout))
         offer = GpuOffer(None if done.returncode in _PODMANS_OWN_ERRORS else request)
     else:
-        offer = gpu_offer(Containers(engine, platform=image.platform), image.id)
+        offer = find_gpu_offer(Containers(engine, platform=image.platform), image.id)
     if offer.refusal:
         fixes = (found.fix for found in explain_text(offer.refusal))
         said = f"starting with no GPU, since the engine refused them: {offer.refusal[-300:]}"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from imgbuild.diagnose import smi
 from imgbuild.diagnose.logs import explain_text
-from imgbuild.engine.client import Engine
+from imgbuild.engine.client import Connect
 from imgbuild.errors import ImgbuildError
 from imgbuild.model import Finding
 from imgbuild.reference import tables
@@ -70,10 +70,10 @@ def _has_cdi_spec() -> bool:
     return any(b"nvidia.com/gpu" in p.read_bytes() for p in specs if os.access(p, os.R_OK))
 
 
-def add_engine(host: Host) -> ImgbuildError | None:
+def add_engine(host: Host, connect: Connect) -> ImgbuildError | None:
     host.toolkit = next(filter(shutil.which, _TOOLKIT), None)
     try:
-        engine = Engine()
+        engine = connect()
         info = engine.info
     except ImgbuildError as error:
         return error

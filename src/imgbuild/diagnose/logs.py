@@ -45,6 +45,7 @@ class Rule:
     match: list[str]
     message: str
     fix: str = "Nothing: it is harmless."
+    dockerfile_fix: str | None = None  # for a project's Dockerfile, if `fix` is for a locked row
     severity: Severity = "error"
     weight: int = 0
     detail: str = ""  # replaces `message` when the pattern that matched has all of its {groups}
@@ -146,6 +147,7 @@ def _finding(hit: _Hit, clues: Clues) -> Finding:
         values["library"] = spelt[0] if spelt else values["library"]
     apt = facts.apt_for([values["library"]]) if rule.apt and "library" in values else []
     fix = f"Add `apt: [{', '.join(apt)}]` to the row." if apt else rule.fix
+    step = f"In {{dockerfile}}, add `RUN apt-get install -y {' '.join(apt)}`."
     wanted = set(re.findall(r"\{(\w+)\}", rule.detail))
     message = rule.detail if rule.detail and wanted <= values.keys() else rule.message
     return Finding(
@@ -154,6 +156,7 @@ def _finding(hit: _Hit, clues: Clues) -> Finding:
         message=message.format(**values),
         evidence=tuple(hit.evidence),
         fix=" ".join([fix, *(_advice(clues) if rule.row else ())]),
+        dockerfile_fix=step if apt else rule.dockerfile_fix or rule.fix,
         arch=clues.archs[0] if len(clues.archs) == 1 and rule.cause != "harmless" else None,
     )
 

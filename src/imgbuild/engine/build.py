@@ -1,4 +1,4 @@
-"""The engine's own call to build."""
+"""The classic builder's endpoint in the engine's API."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,18 +8,18 @@ from docker.auth import AuthConfig
 from docker.errors import APIError, StreamParseError
 
 from imgbuild.engine.client import Engine
-from imgbuild.engine.pulse import while_it_answers
+from imgbuild.engine.watchdog import stop_if_engine_stalls
 from imgbuild.model import Platform
 from imgbuild.support.limits import deadline, timeout
 from imgbuild.support.text import clean
 
 
-class Refusal(Exception):
+class BuildRefused(Exception):
     """The engine would not start the build."""
 
 
 @contextmanager
-def building(
+def start_build(
     engine: Engine,
     context: IO[bytes],
     too_long: Callable[[], Exception],
@@ -32,13 +32,13 @@ def building(
     file: str | None = None,
     target: str | None = None,
 ) -> Iterator[Iterator[dict[str, Any]]]:
-    """The events of a build that tags nothing."""
+    """Start a build that tags nothing, and give its stream of events."""
     # Otherwise docker-py runs every credential helper, and a broken one fails a local build.
-    # The base is already present, so no login is needed.
+    # The base is already present, so no credentials are needed.
     engine.api._auth_configs = AuthConfig({"auths": {"imgbuild.invalid": {}}})
     # Podman dates /run in every layer with the time of the build, unless it is given one.
     engine.api.params = {"timestamp": date, "layers": 1} if engine.is_podman else {}
-    with engine.calling():
+    with engine.translating_errors():
         try:
             events = engine.api.build(
                 fileobj=context,
@@ -58,7 +58,7 @@ def building(
             with (
                 engine.streaming() as reply,
                 deadline("BUILD", reply.raw.shutdown) as expired,
-                while_it_answers(reply.raw.shutdown) as silent,
+                stop_if_engine_stalls(engine, reply.raw.shutdown) as silent,
             ):
                 engine.api._disable_socket_timeout(engine.api._get_raw_response_socket(reply))
                 try:
@@ -67,10 +67,10 @@ def building(
                     if expired.is_set():
                         raise too_long()
                     if silent.is_set():
-                        raise engine.silent()
+                        raise engine.stalled_error()
         except APIError as error:
             if error.status_code == 400:
-                raise Refusal(clean(str(error.explanation))) from error
+                raise BuildRefused(clean(str(error.explanation))) from error
             raise
         except StreamParseError as error:
-            raise engine.gone() from error
+            raise engine.stopped_error() from error

@@ -1,4 +1,4 @@
-"""Connecting to the engine, and its images."""
+"""Connecting to the engine, and inspecting, tagging and removing its images."""
 
 import http.client
 import json
@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,12 +52,12 @@ class EngineImage(Description):
 
 
 def stream_error(event: Mapping[str, Any]) -> str | None:
-    """Builds and pulls report failure inside an HTTP 200."""
+    """Return the error in an event, if any. Builds and pulls report failure inside an HTTP 200."""
     message = (event.get("errorDetail") or {}).get("message") or event.get("error")
     return clean(message) if message else None
 
 
-def disk_full() -> Halt:
+def disk_full_error() -> Halt:
     return Halt("the container engine's disk is full", f"{FREE_SPACE}, and run again.")
 
 
@@ -68,7 +68,7 @@ def context_name() -> str:
 
 
 def _system_containerd_root() -> Path:
-    """Where the system's own containerd keeps images, whatever Docker's `data-root` is."""
+    """Return where the system's containerd keeps images, whatever Docker's `data-root` is."""
     settings = {}
     with suppress(OSError, ValueError):
         settings = tomllib.loads(Path("/etc/containerd/config.toml").read_text(encoding="utf-8"))
@@ -76,23 +76,28 @@ def _system_containerd_root() -> Path:
 
 
 class Engine:
-    """One connection. Each thread makes its own."""
+    """One connection to the engine. Each thread needs a connection of its own."""
 
     api: Any
 
-    def __init__(self) -> None:
-        context = os.environ.get("DOCKER_CONTEXT")
-        uses_context = context and not os.environ.get("DOCKER_HOST")
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        """Connect to the engine that DOCKER_HOST or DOCKER_CONTEXT names in these variables."""
+        self._environment = environment
+        context = environment.get("DOCKER_CONTEXT")
+        uses_context = context and not environment.get("DOCKER_HOST")
         if uses_context and not docker.ContextAPI.get_context(context):
             fix = "Choose one from `docker context ls`."
             raise BadInput(f"DOCKER_CONTEXT names '{context}', which does not exist", fix)
         self.endpoint = (
-            os.environ.get("DOCKER_HOST") or f"the {context or 'current'} Docker context"
+            environment.get("DOCKER_HOST") or f"the {context or 'current'} Docker context"
         )
         try:
             # docker-py would ask /version, which a busy Podman is slow to answer.
             client = docker.from_env(
-                version="1.41", timeout=timeout("CONNECT"), use_ssh_client=True
+                version="1.41",
+                timeout=timeout("CONNECT"),
+                use_ssh_client=True,
+                environment=environment,
             )
             self.api = client.api
             answer = self._ping()
@@ -107,42 +112,55 @@ class Engine:
         self._last: requests.Response | None = None
         self.api.hooks["response"].append(lambda reply, **_: setattr(self, "_last", reply))
 
+    @classmethod
+    def from_environment(cls) -> "Engine":
+        """Connect as this process's variables say. Only a command does so, and passes it on."""
+        return cls(dict(os.environ))
+
+    def reconnect(self) -> "Engine":
+        """Open another connection to the same engine: for a thread, or while this one streams."""
+        return Engine(self._environment)
+
     def _ping(self) -> Any:
         return self.api.get(f"{self.api.base_url}/_ping", timeout=timeout("CONNECT"))
 
-    def answers(self) -> bool:
+    def is_reachable(self) -> bool:
         try:
             return bool(self._ping().ok)
         except _TRANSPORT:
             return False
 
     @contextmanager
-    def calling(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
+        """Turn docker-py's exceptions into imgbuild's errors, each with a fix."""
         try:
             yield
         except APIError as error:
             if "no space left" in str(error.explanation).lower():
-                raise disk_full() from error
+                raise disk_full_error() from error
             raise Unavailable(
                 f"the engine refused: {error.explanation}", "Check its log."
             ) from error
         except _TRANSPORT as error:
             cancel.checkpoint()
             if "timed out" in str(error):
-                raise self.silent() from error
-            raise self.gone() from error
+                raise self.stalled_error() from error
+            raise self.stopped_error() from error
 
-    def silent(self) -> ImgbuildError:
+    def stalled_error(self) -> ImgbuildError:
         fix = "Restart it; if it is only slow, raise IMGBUILD_SILENCE_TIMEOUT."
         return Halt(f"the engine at {self.endpoint} was silent for {timeout('SILENCE')} s", fix)
 
-    def gone(self) -> ImgbuildError:
+    def stopped_error(self) -> ImgbuildError:
         fix = "Start it again and rerun; finished cells are kept."
         return Halt(f"the engine at {self.endpoint} stopped answering", fix)
 
     @contextmanager
     def streaming(self) -> Iterator[requests.Response]:
-        """The reply to the last call. Closing it is the only way to make the engine stop."""
+        """Give the reply to the last call.
+
+        Closing the reply is the only way to stop the engine's work.
+        """
         reply = self._last
         assert reply is not None
         try:
@@ -154,12 +172,12 @@ class Engine:
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        with self.calling():
+        with self.translating_errors():
             return dict(self.api.info())
 
     @property
     def identity(self) -> str:
-        """A word that stays the same for this engine. Podman makes up an ID for each call."""
+        """A string that stays the same for this engine. Podman makes up a new ID for each call."""
         keys = ("Name", "DockerRootDir") if self.is_podman else ("ID",)
         return re.sub(r"\W", "", "".join(self.info[key] for key in keys))[-200:]
 
@@ -172,43 +190,50 @@ class Engine:
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
 
     def unpacked_size(self, image: EngineImage) -> int:
-        """The containerd store's own figure counts packed layers."""
+        """Return an image's size on disk. The containerd store reports compressed sizes."""
         if not self.has_containerd:
             return image.size
-        with self.calling():
+        with self.translating_errors():
             return sum(step["Size"] for step in self.api.history(image.id))
 
     def registry_has(self, name: str) -> bool:
-        with self.calling():
+        with self.translating_errors():
             try:
                 return bool(self.api.inspect_distribution(name))
             except (APIError, DockerException):
                 return False
 
-    def names(self, repository: str) -> list[str]:
-        return [tag for each in self._images(name=repository) for tag in each["RepoTags"] or ()]
+    def list_tags(self, repository: str) -> list[str]:
+        return [
+            tag for each in self._list_images(name=repository) for tag in each["RepoTags"] or ()
+        ]
 
-    def newest(self, count: int) -> list[str]:
-        images = sorted(self._images(), key=lambda each: -each["Created"])
+    def list_newest_images(self, count: int) -> list[str]:
+        images = sorted(self._list_images(), key=lambda each: -each["Created"])
         ours = [each for each in images if "imgbuild.invalid/" in str(each["RepoTags"])]
         return [each["Id"] for each in (*ours, *images)][:count]
 
-    def _images(self, **options: object) -> list[dict[str, Any]]:
-        """On the containerd store a listing fails if an image goes while it is made."""
-        with self.calling():
+    def _list_images(self, **options: object) -> list[dict[str, Any]]:
+        """List images, with retries: on the containerd store, a listing fails if an image is
+        removed meanwhile.
+        """
+        with self.translating_errors():
             for _ in range(4):
                 with suppress(APIError):
                     return list(self.api.images(**options))
             return list(self.api.images(**options))
 
-    def network(self, stated: str | None) -> str | None:
-        """Without a bridge, the default network has only loopback, so the host's is used."""
-        with self.calling():
+    def choose_network(self, stated: str | None) -> str | None:
+        """Return the network to use.
+
+        With no bridge, the default network has only loopback, so the host's is used.
+        """
+        with self.translating_errors():
             bridged = stated or any(each["Driver"] == "bridge" for each in self.api.networks())
         return stated if bridged else "host"
 
     def free_bytes(self) -> int | None:
-        """The free space where images are kept, or None for an engine on another machine."""
+        """Return the free space where images are kept, or None for an engine on another machine."""
         root = Path(self.info.get("DockerRootDir") or "")
         address = (self.info.get("Containerd") or {}).get("Address", "")
         if self.has_containerd and address.startswith("/run/containerd/"):
@@ -217,23 +242,25 @@ class Engine:
         return shutil.disk_usage(root).free if is_local and os.path.exists(root) else None
 
     def _inspect(self, name: str, platform: Platform | None) -> Any:
-        """Docker 28's containerd store describes the host's platform, unless it is given one.
+        """Inspect one platform of an image.
 
-        The ID that it then gives is that platform's manifest, which no other call accepts.
+        Docker 28's containerd store describes the host's platform unless it is given one. It
+        then returns the ID of that platform's manifest, which no other call accepts, so the
+        index's ID is kept.
         """
-        found = self.api.inspect_image(name)
-        if not platform or found.get("Architecture") == platform.architecture:
-            return found
+        inspected = self.api.inspect_image(name)
+        if not platform or inspected.get("Architecture") == platform.architecture:
+            return inspected
         if version_gte(self.api.api_version, "1.49") and not self.is_podman:
             wanted = json.dumps({"os": "linux", "architecture": platform.architecture})
             url = self.api._url("/images/{0}/json", name)
             reply = self.api._get(url, params={"platform": wanted})
             if reply.ok and reply.json().get("Architecture"):
-                return reply.json() | {"Id": found["Id"]}
-        return found
+                return reply.json() | {"Id": inspected["Id"]}
+        return inspected
 
     def lacks_blobs(self, image: EngineImage) -> bool:
-        """Whether a pull into the containerd store has skipped a blob of this image.
+        """Say whether a pull into the containerd store has skipped a blob of this image.
 
         Docker 28 then says nothing of its layers, and Docker 26 leaves it out of listings.
         """
@@ -241,46 +268,49 @@ class Engine:
             return self.has_containerd
         if version_gte(self.api.api_version, "1.49") or not image.tags:
             return False
-        listed = self._images(name=parse_repository_tag(image.tags[0])[0])
+        listed = self._list_images(name=parse_repository_tag(image.tags[0])[0])
         return all(each["Id"] != image.id for each in listed)
 
     def image(self, name: str, platform: Platform | None = None) -> EngineImage | None:
-        """The image of that name. Of an index, it is this platform's if the engine has that."""
-        with self.calling():
+        """Return the image of that name.
+
+        For an index, that is this platform's image if the engine has it.
+        """
+        with self.translating_errors():
             try:
-                found = self._inspect(name, platform)
+                inspected = self._inspect(name, platform)
             except APIError as error:
                 if isinstance(error, NotFound) or error.status_code == 400:
                     return None
                 raise
         return EngineImage(
-            id=found["Id"],
-            size=found["Size"],
-            platform=Platform.of(found.get("Architecture") or platform or self.platform),
-            layers=tuple((found.get("RootFS") or {}).get("Layers") or ()),
-            config=found.get("Config") or {},
-            tags=tuple(found.get("RepoTags") or ()),
-            digests=tuple(found.get("RepoDigests") or ()),
-            is_built_here=bool(found.get("Parent")),
+            id=inspected["Id"],
+            size=inspected["Size"],
+            platform=Platform.of(inspected.get("Architecture") or platform or self.platform),
+            layers=tuple((inspected.get("RootFS") or {}).get("Layers") or ()),
+            config=inspected.get("Config") or {},
+            tags=tuple(inspected.get("RepoTags") or ()),
+            digests=tuple(inspected.get("RepoDigests") or ()),
+            is_built_here=bool(inspected.get("Parent")),
         )
 
-    def parents(self) -> dict[str, tuple[str, bool]]:
-        """Every image by its short ID, with its parent's and whether it has a name."""
+    def list_parents(self) -> dict[str, tuple[str, bool]]:
+        """Map each image's short ID to its parent's, and to whether the image has a tag."""
         return {
             image["Id"][7:19]: (
                 image.get("ParentId", "")[7:19],
                 any(tag != "<none>:<none>" for tag in image.get("RepoTags") or ()),
             )
-            for image in self._images(all=True)
+            for image in self._list_images(all=True)
         }
 
     def tag(self, image: str, repository: str, tag: str) -> None:
-        with self.calling():
+        with self.translating_errors():
             self.api.tag(image, repository, tag, force=True)
 
     def remove(self, name: str) -> bool:
-        """Never by force: an image that a container or another image uses is kept."""
-        with self.calling():
+        """Remove a tag or an image, but never by force: an image that is in use is kept."""
+        with self.translating_errors():
             try:
                 self.api.remove_image(name, noprune=True)
             except APIError as error:
@@ -288,3 +318,6 @@ class Engine:
                     return False
                 raise
         return True
+
+
+Connect = Callable[[], Engine]  # for a step that may not need an engine at all

@@ -43,13 +43,16 @@ class Outcome:
     err: str
     seconds: int = 0  # its deadline
     started: bool = True  # if not, `err` is the engine's refusal
+    probe_status: int | None = None  # in a start, of the last readiness probe that has ended
 
 
 class Running:
+    """A container that has been started, and may still be running."""
+
     def __init__(self, engine: Engine, container: str) -> None:
         self.engine, self.container = engine, container
         self.refusal: str | None = None  # why the engine could not start it
-        with engine.calling():
+        with engine.translating_errors():
             try:
                 engine.api.start(container)
             except APIError as error:
@@ -58,22 +61,22 @@ class Running:
                 self.refusal = str(error.explanation)
 
     def status(self) -> int | None:
-        """None while it runs."""
-        with self.engine.calling():
+        """Return the exit status, or None while the container runs."""
+        with self.engine.translating_errors():
             state = self.engine.api.inspect_container(self.container)["State"]
         return None if state["Running"] else int(state["ExitCode"])
 
     def cpu_seconds(self) -> float:
-        """The CPU time that it has used, or 0 where the engine cannot count that."""
+        """Return the CPU time that the container has used, or 0 if the engine cannot tell."""
         api, stats = self.engine.api, {}
-        with self.engine.calling(), suppress(APIError, ValueError):
+        with self.engine.translating_errors(), suppress(APIError, ValueError):
             url = api._url("/containers/{0}/stats", self.container)
             stats = api._result(api._get(url, params={"stream": 0, "one-shot": 1}), json=True)
         return float(stats.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0)) / 1e9
 
     def output(self) -> str:
-        """Standard error comes last, where the reason for an exit is looked for."""
-        with self.engine.calling():
+        """Return what the container has printed, with standard error last."""
+        with self.engine.translating_errors():
             streams = [
                 self.engine.api.logs(self.container, stdout=is_out, stderr=not is_out, tail=2000)
                 for is_out in (True, False)
@@ -81,15 +84,17 @@ class Running:
         return "\n".join(each.decode(errors="replace").rstrip() for each in streams).strip()
 
     def execute(self, command: Sequence[str]) -> str | None:
-        """Start a command in it, for `status_of`. None if the container has just ended."""
-        with self.engine.calling(), suppress(APIError):
+        """Start a command in the container, and return an ID for `status_of`, or None if the
+        container has ended.
+        """
+        with self.engine.translating_errors(), suppress(APIError):
             started: str = self.engine.api.exec_create(self.container, list(command))["Id"]
             self.engine.api.exec_start(started, detach=True)
             return started
         return None
 
     def status_of(self, execution: str) -> int | None:
-        with self.engine.calling(), suppress(APIError):
+        with self.engine.translating_errors(), suppress(APIError):
             state = self.engine.api.exec_inspect(execution)
             return None if state["Running"] else state["ExitCode"]
         return None
@@ -107,10 +112,13 @@ class Containers:
     def created(
         self, image: str, command: Sequence[str], as_user_would: bool = False, **options: Any
     ) -> Iterator[str]:
-        """The command replaces the entrypoint, unless it is run `as_user_would`."""
+        """Create a container, and remove it afterwards.
+
+        The command replaces the entrypoint, unless `as_user_would`.
+        """
         cancel.checkpoint()
         api = self.engine.api
-        with self.engine.calling():
+        with self.engine.translating_errors():
             container = api.create_container(
                 image,
                 entrypoint=None if as_user_would else list(command),
@@ -123,7 +131,7 @@ class Containers:
         try:
             yield container
         finally:
-            _remove(container)
+            _remove(self.engine, container)
 
     def run(self, image: str, command: Sequence[str], **options: Any) -> Outcome:
         with self.finished(image, command, **options) as (_, outcome):
@@ -140,9 +148,10 @@ class Containers:
         read_only: bool = False,
         network: str | None = "none",
         gpus: GpuRequest | None = None,
-        as_user_would: bool = False,
     ) -> Iterator[tuple[str, Outcome]]:
-        """A container that has run to its end, and whose files can still be read."""
+        """Run a container to its end, and give it with its outcome, so that its files can still be
+        read.
+        """
         api = self.engine.api
         host = api.create_host_config(
             network_mode=network,
@@ -156,8 +165,8 @@ class Containers:
         # Where nvidia is the default runtime, the image's own variable would ask for GPUs.
         env = {**({} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}), **(env or {})}
         options = {"environment": env, "user": user, "host_config": host}
-        with self.created(image, command, as_user_would, **options) as container:
-            yield container, self._outcome(container)
+        with self.created(image, command, **options) as container:
+            yield container, self._start_and_wait(container)
 
     @contextmanager
     def started(self, image: str, env: Mapping[str, str], tar: bytes = b"") -> Iterator[Running]:
@@ -171,20 +180,20 @@ class Containers:
         env = {"NVIDIA_VISIBLE_DEVICES": "void", **env}
         with self.created(image, [], as_user_would=True, environment=env, host_config=host) as made:
             if tar:
-                with self.engine.calling():
+                with self.engine.translating_errors():
                     self.engine.api.put_archive(made, "/", tar)
             yield Running(self.engine, made)
 
-    def _outcome(self, container: str) -> Outcome:
+    def _start_and_wait(self, container: str) -> Outcome:
         api = self.engine.api
-        with self.engine.calling():
+        with self.engine.translating_errors():
             try:
                 api.start(container)
             except APIError as error:
-                said = str(error.explanation)
-                if "no space left" in said:
+                refusal = str(error.explanation)
+                if "no space left" in refusal:
                     raise
-                return Outcome(125, "", said, started=False)  # a refused start is a result
+                return Outcome(125, "", refusal, started=False)  # a refused start is a result
             status = self._wait(container)
             out, err = (
                 api.logs(container, stdout=is_out, stderr=not is_out, tail=20000)
@@ -195,28 +204,37 @@ class Containers:
 
     def _wait(self, container: str) -> int | None:
         def kill() -> None:
-            Engine().api.kill(container)
+            self.engine.reconnect().api.kill(container)
 
         seconds = timeout("TEST", self.slowdown) + timeout("SILENCE")
         with deadline("TEST", kill, self.slowdown) as expired, cancel.stopped_by(kill):
             result = self.engine.api.wait(container, timeout=seconds)
         return None if expired.is_set() else int(result["StatusCode"])
 
-    def folder(self, container: str, path: str) -> tarfile.TarInfo | None:
-        """Return the owner and permissions of a container's folder, or None if it has none."""
+    def stat_folders(self, image: str, paths: Sequence[str]) -> list[tarfile.TarInfo]:
+        """Return the owners and permissions of those of these folders that an image has."""
+        if not paths:
+            return []
+        with self.created(image, ["/never-started"]) as container:
+            return [found for path in paths if (found := self._stat_folder(container, path))]
+
+    def _stat_folder(self, container: str, path: str) -> tarfile.TarInfo | None:
         with (
             suppress(Unavailable),
-            self.files(container, path) as stream,
+            self.open_tar(container, path) as stream,
             tarfile.open(fileobj=stream, mode="r|") as tar,
         ):
-            found = next(iter(tar))
-            found.name = path
-            return found
+            member = next(iter(tar))
+            member.name = path
+            return member
         return None
 
-    def head(self, container: str, path: str) -> bytes | None:
-        """The first bytes of a container's file, behind any links. None if there is none."""
-        with self.engine.calling():
+    def read_head(self, container: str, path: str) -> bytes | None:
+        """Return the first bytes of a container's file, following links.
+
+        Return None if there is no such file.
+        """
+        with self.engine.translating_errors():
             try:
                 about = self.engine.api.get_archive(container, path)[1]
             except APIError:  # engines answer 404, or 500 where a folder on the way is a file
@@ -229,35 +247,39 @@ class Containers:
                 if not member.issym():
                     file = tar.extractfile(member)
                     return file.read(1024) if file else None
-        return self.head(container, about["linkTarget"]) if about["linkTarget"] != path else None
+        return (
+            self.read_head(container, about["linkTarget"]) if about["linkTarget"] != path else None
+        )
 
     @contextmanager
-    def file(self, container: str, path: str) -> Iterator[IO[bytes] | None]:
-        with self.files(container, path) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+    def open_file(self, container: str, path: str) -> Iterator[IO[bytes] | None]:
+        with (
+            self.open_tar(container, path) as stream,
+            tarfile.open(fileobj=stream, mode="r|") as tar,
+        ):
             yield tar.extractfile(next(iter(tar)))
 
     @contextmanager
-    def files(self, container: str, path: str | None = None) -> Iterator[IO[bytes]]:
-        """A tar stream of one path in a container, or of all of it."""
+    def open_tar(self, container: str, path: str | None = None) -> Iterator[IO[bytes]]:
+        """Give a tar stream of one path in a container, or of the whole container."""
         api = self.engine.api
-        with self.engine.calling():
+        with self.engine.translating_errors():
             api.get_archive(container, path) if path else api.export(container)
             with self.engine.streaming() as reply:
                 yield cast(IO[bytes], reply.raw)
 
 
-def _remove(container: str) -> None:
-    """This uses a new connection with a short deadline, since the engine may be frozen."""
+def _remove(engine: Engine, container: str) -> None:
+    """Remove a container over a new connection, which gives up soon if the engine is frozen."""
     with suppress(ImgbuildError):
-        engine = Engine()
-        with engine.calling():
+        engine = engine.reconnect()
+        with engine.translating_errors():
             engine.api.remove_container(container, force=True, v=True)
 
 
-def sweep(label: str, value: str) -> None:
+def remove_containers(engine: Engine, label: str, value: str) -> None:
     """Remove the containers of one run, or those that a killed run left in one folder."""
-    engine = Engine()
-    with engine.calling():
-        found = engine.api.containers(all=True, filters={"label": f"{label}={value}"})
-    for container in found:
-        _remove(container["Id"])
+    with engine.translating_errors():
+        containers = engine.api.containers(all=True, filters={"label": f"{label}={value}"})
+    for container in containers:
+        _remove(engine, container["Id"])

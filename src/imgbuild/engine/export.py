@@ -1,4 +1,4 @@
-"""An image's config, and some of its layers, out of the engine."""
+"""Exporting an image's config, and some of its layers, from the engine."""
 
 import io
 import json
@@ -12,13 +12,13 @@ from docker.errors import APIError
 
 from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, EngineImage
-from imgbuild.engine.loopback import Loopback, may_reach
+from imgbuild.engine.loopback import LoopbackRegistry, may_reach_loopback
 from imgbuild.errors import Unavailable
 from imgbuild.oci.description import Description
 from imgbuild.oci.digest import CHUNK
 
-# Given a layer, packed or not, it returns the digest of its plain tar. It may get unwanted ones.
-Take = Callable[[io.BufferedReader], str]
+# Reads a layer, compressed or not, and returns its diff ID. It may be given unwanted layers too.
+LayerConsumer = Callable[[io.BufferedReader], str]
 _MAX_CONFIG = 8 << 20
 
 
@@ -26,30 +26,36 @@ def export(
     engine: Engine,
     image: EngineImage,
     wanted: Collection[str],
-    take: Take,
-    held: Collection[str] = (),
+    consume: LayerConsumer,
+    unwanted_blobs: Collection[str] = (),
 ) -> bytes:
-    """Give the wanted layers to `take`, and return the config.
+    """Give the wanted layers to `consume`, and return the config.
 
-    A layer is known by the hash of what was read, whatever its name. `held` has the digests of
-    blobs that are not wanted, so that the engine can skip those.
+    A layer is known by the hash of its bytes, whatever its name. The engine can skip the blobs
+    whose digests are in `unwanted_blobs`.
     """
-    taking = _Taking(image, wanted, take, held)
-    # The older store packs what it pushes with zlib, which pays only if most layers are left out.
+    receiver = _Receiver(image, wanted, consume, unwanted_blobs)
+    # overlay2 compresses what it pushes, so a push is quicker only if most layers are left out.
     is_quick = engine.has_containerd or len({*image.layers} - {*wanted}) > 2
     # An image with no other tag would be deleted when our temporary one is removed.
-    if is_quick and image.tags and may_reach(engine):
-        _have_it_pushed(engine, taking)
-    if not taking.is_done:
-        _save(engine, taking)
-    if taking.missing or not taking.config:
+    if is_quick and image.tags and may_reach_loopback(engine):
+        _export_by_push(engine, receiver)
+    if not receiver.is_done:
+        _export_by_save(engine, receiver)
+    if receiver.missing or not receiver.config:
         raise Unavailable(f"the engine did not give all of {image.id}", "Build it again.")
-    return taking.config
+    return receiver.config
 
 
-class _Taking:
+class _Receiver:
+    """Sorts the blobs that the engine sends into the config, the wanted layers and the rest."""
+
     def __init__(
-        self, image: EngineImage, wanted: Collection[str], take: Take, held: Collection[str]
+        self,
+        image: EngineImage,
+        wanted: Collection[str],
+        take: LayerConsumer,
+        held: Collection[str],
     ) -> None:
         self.image, self.missing, self.take, self.held = image, set(wanted), take, held
         self.config: bytes | None = None
@@ -78,33 +84,36 @@ class _Taking:
             self.config = content
 
 
-def _have_it_pushed(engine: Engine, taking: _Taking) -> None:
-    """An engine that cannot reach this process gives nothing."""
-    with Loopback({}, taking.unwanted, taking) as server:
+def _export_by_push(engine: Engine, receiver: _Receiver) -> None:
+    """Have the engine push the image to this process.
+
+    An engine that cannot reach it sends nothing.
+    """
+    with LoopbackRegistry({}, receiver.unwanted, receiver) as server:
         try:
-            engine.tag(taking.image.id, server.name, "latest")
-            with engine.calling(), suppress(APIError):
+            engine.tag(receiver.image.id, server.name, "latest")
+            with engine.translating_errors(), suppress(APIError):
                 events = engine.api.push(server.name, "latest", stream=True, auth_config={})
                 with engine.streaming():
                     for _ in events:
                         if server.called.is_set():  # so that a kill leaves no name behind
                             break
-                    Engine().remove(server.name)
+                    engine.reconnect().remove(server.name)
                     for _ in events:
-                        if taking.is_done:  # the older store would note the manifest's digest
+                        if receiver.is_done:  # overlay2 would note the manifest's digest
                             break
         finally:
             engine.remove(server.name)
 
 
-def _save(engine: Engine, taking: _Taking) -> None:
+def _export_by_save(engine: Engine, receiver: _Receiver) -> None:
     with (
-        transfer.saved(engine, taking.image.id) as stream,
+        transfer.open_saved_image(engine, receiver.image.id) as stream,
         tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK) as archive,
     ):
         for member in archive:
             named = re.search(r"([0-9a-f]{64})(\.tar|\.json|/layer\.tar)?$", member.name)
-            if member.isreg() and named and f"sha256:{named[1]}" not in taking.unwanted:
-                taking(cast(io.BufferedReader, archive.extractfile(member)))
-            if taking.is_done:
+            if member.isreg() and named and f"sha256:{named[1]}" not in receiver.unwanted:
+                receiver(cast(io.BufferedReader, archive.extractfile(member)))
+            if receiver.is_done:
                 break

@@ -1,4 +1,7 @@
-"""How an engine gives a container its GPUs, found by asking. Only the container can confirm it."""
+"""Finding out how an engine gives GPUs to a container.
+
+Only the container can confirm that it has one.
+"""
 
 import re
 from dataclasses import dataclass
@@ -27,33 +30,33 @@ class GpuOffer:
     refusal: str | None = None  # what it said, if it has a toolkit that then failed
 
 
-def groups_in(listed: str) -> tuple[str, ...]:
-    """The groups that LIST_GROUPS has printed, but for root's."""
+def parse_groups(listed: str) -> tuple[str, ...]:
+    """Return the groups that LIST_GROUPS has printed, except root's."""
     return tuple(sorted({word for word in listed.split() if word.isdigit()} - {"0"}))
 
 
-def gpu_offer(containers: Containers, image: str) -> GpuOffer:
+def find_gpu_offer(containers: Containers, image: str) -> GpuOffer:
     """Start the image with `--gpus`, and after any refusal with CDI."""
     if containers.is_emulated:
         return GpuOffer()
     # Podman drops requests with no error: `--gpus` always, and CDI's too in Podman 4.
     if containers.engine.is_podman:
-        offer = _ask(containers, image, "cdi")
-        is_dropped = offer.request and _ask(containers, image, "nothing").request
+        offer = _try_request(containers, image, "cdi")
+        is_dropped = offer.request and _try_request(containers, image, "nothing").request
         return GpuOffer() if is_dropped else offer
-    if (first := _ask(containers, image, "gpus")).request:
+    if (first := _try_request(containers, image, "gpus")).request:
         return first
-    if (second := _ask(containers, image, "cdi")).request:
+    if (second := _try_request(containers, image, "cdi")).request:
         return second
     if _BY_THE_IMAGE in (first.refusal or ""):
         return GpuOffer(GpuRequest("gpus"))
     return first if first.refusal else second
 
 
-def _ask(containers: Containers, image: str, way: GpuWay) -> GpuOffer:
+def _try_request(containers: Containers, image: str, way: GpuWay) -> GpuOffer:
     done = containers.run(image, LIST_GROUPS, gpus=GpuRequest(way))
     if done.started or _NO_PROGRAM.search(done.err):
-        return GpuOffer(GpuRequest(way, groups_in(done.out)))
+        return GpuOffer(GpuRequest(way, parse_groups(done.out)))
     return GpuOffer(
         refusal=None if _NO_GPUS.search(done.err) else " ".join(clean(done.err).split())
     )

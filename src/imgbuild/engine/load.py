@@ -1,4 +1,4 @@
-"""An image that imgbuild holds as data, into the engine. Only the layers that it lacks are sent.
+"""Loading an image from imgbuild's cache into the engine. Only the missing layers are sent.
 
 The containerd store keeps each layer's blob, so it gets the very blobs that are published. Given
 another form of a layer, it would skip that layer's download in a later pull, and the pulled image
@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from docker.errors import APIError
 
-from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
-from imgbuild.engine.loopback import Loopback, may_reach
+from imgbuild.engine.client import Engine, EngineImage, disk_full_error, stream_error
+from imgbuild.engine.loopback import LoopbackRegistry, may_reach_loopback
 from imgbuild.errors import Unavailable
 from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
@@ -21,7 +21,7 @@ from imgbuild.oci.layer import Blob
 
 _one_at_a_time = threading.Lock()  # two pulls of one layer would both unpack it
 _out_of_reach: set[str] = set()  # engines on this machine with a network of their own
-_LOOKED_AT = 100  # of an engine's images, the newest
+_LOOKED_AT = 100  # how many of the engine's newest images are searched for shared layers
 
 
 def load(engine: Engine, image: Image, name: str) -> EngineImage:
@@ -30,26 +30,26 @@ def load(engine: Engine, image: Image, name: str) -> EngineImage:
     manifest, (config, *layers) = image.manifest(packed=engine.has_containerd)
 
     def loaded() -> EngineImage:
-        if not (found := engine.image(name, described.platform)):
-            raise _replaced()
-        return found
+        if not (image_in_engine := engine.image(name, described.platform)):
+            raise _replaced_error()
+        return image_in_engine
 
     with _one_at_a_time:
-        can_pull = may_reach(engine) and engine.identity not in _out_of_reach
-        if not (can_pull and _pulled(engine, described, [manifest, config, *layers], name)):
+        can_pull = may_reach_loopback(engine) and engine.identity not in _out_of_reach
+        if not (can_pull and _load_by_pull(engine, described, [manifest, config, *layers], name)):
             _out_of_reach.add(engine.identity)
             lacking = layers[_count_present(engine, described) :]
             if engine.has_containerd:
                 _send_layout(engine, manifest, [config, *lacking], name)
             else:
-                _send_saved(engine, config, layers, lacking, name)
-        found = supply_blobs(engine, loaded, manifest, layers)
-    if found.layers != described.layers:
-        raise _replaced()
-    return found
+                _send_docker_archive(engine, config, layers, lacking, name)
+        image_in_engine = send_missing_blobs(engine, loaded, manifest, layers)
+    if image_in_engine.layers != described.layers:
+        raise _replaced_error()
+    return image_in_engine
 
 
-def supply_blobs(
+def send_missing_blobs(
     engine: Engine, inspect: Callable[[], EngineImage], manifest: Blob, blobs: Sequence[Blob]
 ) -> EngineImage:
     """Send an image's layers until the containerd store has them all, and return the image.
@@ -59,52 +59,58 @@ def supply_blobs(
     waiting = list(blobs)
     while engine.lacks_blobs(image := inspect()):
         if not waiting:
-            raise _refused("it still lacks one of their blobs")
+            raise _refusal_error("it still lacks one of their blobs")
         name = f"imgbuild.invalid/blobs:{uuid.uuid4().hex}"
         try:
             _send_layout(engine, manifest, [waiting.pop(0)], name)
         finally:
-            Engine().remove(name)
+            engine.reconnect().remove(name)
     return image
 
 
-def _replaced() -> Unavailable:
+def _replaced_error() -> Unavailable:
     return Unavailable("an image was removed or replaced as it was loaded", "Run again.")
 
 
-def _refused(problem: str) -> Exception:
+def _refusal_error(problem: str) -> Exception:
     if "no space left" in problem.lower():
-        return disk_full()
+        return disk_full_error()
     return Unavailable(f"the engine did not take the image's layers: {problem}", "Check its log.")
 
 
-def _pulled(engine: Engine, image: Description, blobs: Sequence[Blob], name: str) -> bool:
-    """False if the engine cannot reach this process."""
-    with Loopback({"latest": blobs[0], **{blob.digest: blob for blob in blobs}}) as server:
+def _load_by_pull(engine: Engine, image: Description, blobs: Sequence[Blob], name: str) -> bool:
+    """Have the engine pull the image from this process.
+
+    Return False if the engine cannot reach it.
+    """
+    with LoopbackRegistry({"latest": blobs[0], **{blob.digest: blob for blob in blobs}}) as server:
         try:
-            with engine.calling():
+            with engine.translating_errors():
                 options = {"stream": True, "decode": True, "platform": image.platform}
                 try:
                     events = engine.api.pull(server.name, "latest", auth_config={}, **options)
                     with engine.streaming():
-                        said = (e for e in events if stream_error(e) or server.errors)
-                        problem = next((stream_error(e) or "stopped" for e in said), None)
+                        errors = (e for e in events if stream_error(e) or server.errors)
+                        problem = next((stream_error(e) or "stopped" for e in errors), None)
                 except APIError as error:
                     problem = str(error.explanation)
             if not problem:
                 engine.tag(server.name, *name.rsplit(":", 1))
         finally:
-            Engine().remove(server.name)
+            engine.reconnect().remove(server.name)
     if problem and server.called.is_set():
-        raise _refused(problem)
+        raise _refusal_error(problem)
     return not problem
 
 
 def _count_present(engine: Engine, image: Description) -> int:
-    """How many of its first layers the engine has. It holds a layer only with those beneath it."""
-    others = (engine.image(each, image.platform) for each in engine.newest(_LOOKED_AT))
-    theirs = {each.layers[:n] for each in others if each for n in range(len(each.layers) + 1)}
-    return max((len(start) for start in theirs if image.layers[: len(start)] == start), default=0)
+    """Count the image's first layers that the engine has.
+
+    An engine keeps a layer only with those beneath it.
+    """
+    others = (engine.image(each, image.platform) for each in engine.list_newest_images(_LOOKED_AT))
+    prefixes = {each.layers[:n] for each in others if each for n in range(len(each.layers) + 1)}
+    return max((len(start) for start in prefixes if image.layers[: len(start)] == start), default=0)
 
 
 def _path(blob: Blob) -> str:
@@ -120,12 +126,12 @@ def _send_layout(engine: Engine, manifest: Blob, blobs: Sequence[Blob], name: st
     _send(engine, entries)
 
 
-def _send_saved(
-    engine: Engine, config: Blob, layers: Sequence[Blob], lacking: Sequence[Blob], name: str
+def _send_docker_archive(
+    engine: Engine, config: Blob, layers: Sequence[Blob], missing: Sequence[Blob], name: str
 ) -> None:
-    """Send what `docker save` once wrote, with an empty file for each layer that the engine has."""
+    """Send a `docker save` archive, with an empty file for each layer that the engine has."""
     entries = dict.fromkeys(map(_path, layers), Blob.of(b""))
-    entries |= {_path(each): each for each in (config, *lacking)}
+    entries |= {_path(each): each for each in (config, *missing)}
     about = {"Config": _path(config), "RepoTags": [name], "Layers": list(map(_path, layers))}
     _send(engine, entries | {"manifest.json": Blob.of_json([about])})
 
@@ -140,12 +146,12 @@ def _send(engine: Engine, entries: Mapping[str, Blob]) -> None:
             yield bytes(-member.size % tarfile.BLOCKSIZE)
         yield bytes(2 * tarfile.BLOCKSIZE)
 
-    with engine.calling():
+    with engine.translating_errors():
         events = engine.api.load_image(filter(None, archive()), quiet=True)
         with engine.streaming():
             for event in events:
                 # The containerd store reports a layer that it cannot unpack as ordinary output.
                 if (said := event.get("stream", "")).startswith("Error unpacking image"):
-                    raise _refused(said.strip())
+                    raise _refusal_error(said.strip())
                 if problem := stream_error(event):
-                    raise _refused(problem)
+                    raise _refusal_error(problem)

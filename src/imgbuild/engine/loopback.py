@@ -18,21 +18,27 @@ from imgbuild.engine.client import Engine
 from imgbuild.oci.digest import CHUNK, digest_of
 from imgbuild.oci.layer import Blob, reading
 
-Taker = Callable[[io.BufferedReader], object]
+BlobConsumer = Callable[[io.BufferedReader], object]
 _TLS_HELLO = b"\x16"
 
 
-def may_reach(engine: Engine) -> bool:
-    """Podman speaks plain HTTP only to registries that its own settings name."""
+def may_reach_loopback(engine: Engine) -> bool:
+    """Say whether the engine may be able to use this registry.
+
+    Podman speaks plain HTTP only to registries that its settings name.
+    """
     return engine.info.get("Name") == socket.gethostname() and not engine.is_podman
 
 
-class Loopback(ThreadingHTTPServer):
+class LoopbackRegistry(ThreadingHTTPServer):
     daemon_threads = False  # so that closing the server waits for its threads
     request_queue_size = 128
 
     def __init__(
-        self, offered: Mapping[str, Blob], unwanted: Collection[str] = (), take: Taker | None = None
+        self,
+        offered: Mapping[str, Blob],
+        unwanted: Collection[str] = (),
+        take: BlobConsumer | None = None,
     ) -> None:
         """A pull gets what is `offered`, by digest or tag. A push gives its blobs to `take`."""
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -63,11 +69,11 @@ class Loopback(ThreadingHTTPServer):
         return True
 
     def handle_error(self, *_: object) -> None:
-        """A broken connection only means that a blob is missing afterwards."""
+        """Ignore a broken connection, which only means that a blob is missing afterwards."""
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Loopback
+    server: LoopbackRegistry
 
     def handle(self) -> None:
         if self.connection.recv(1, socket.MSG_PEEK) == _TLS_HELLO:  # the engine tries HTTPS first
@@ -85,13 +91,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
 
-    def _is_ours(self) -> bool:
+    def _is_our_repository(self) -> bool:
         if is_ours := self.path.startswith(f"/v2/{self.server.repository}/"):
             self.server.called.set()
         return is_ours
 
     def _head(self) -> Blob | None:
-        name, is_ours = self.path.rpartition("/")[2], self._is_ours()
+        name, is_ours = self.path.rpartition("/")[2], self._is_our_repository()
         if is_ours and not self.server.errors and (blob := self.server.offered.get(name)):
             about = {"Content-Type": blob.media_type, "Docker-Content-Digest": blob.digest}
             self._reply(200, about | {"Content-Length": str(blob.size)})
@@ -127,7 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
         sizes = range(int(self.headers["Content-Length"]), 0, -CHUNK)
         return reading(self.rfile.read(min(left, CHUNK)) for left in sizes)
 
-    def _take(self) -> bool:
+    def _receive_blob(self) -> bool:
         body = self._body()
         try:
             if body.peek(1) and self.server.take:
@@ -141,17 +147,17 @@ class _Handler(BaseHTTPRequestHandler):
         return True
 
     def do_PATCH(self) -> None:
-        if not self._is_ours():
+        if not self._is_our_repository():
             self._reply(404)
-        elif self._take():
+        elif self._receive_blob():
             self._reply(202, {"Location": self.path, "Range": "0-0"})
 
     def do_PUT(self) -> None:
-        if not self._is_ours():
+        if not self._is_our_repository():
             self._reply(404)
         elif "/manifests/" in self.path:
             self._reply(201, {"Docker-Content-Digest": digest_of(self._body().read())})
-        elif self._take():
+        elif self._receive_blob():
             digest = parse_qs(urlsplit(self.path).query)["digest"][0]
             self.server.unwanted.add(digest)  # the engine asks for it once more
             self._reply(201, {"Docker-Content-Digest": digest})

@@ -1,4 +1,4 @@
-"""Images into the engine and out of it."""
+"""Pulling images into the engine, and saving them from it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +7,8 @@ from typing import IO, cast
 from docker.errors import APIError
 from docker.utils import parse_repository_tag
 
-from imgbuild.engine.client import Engine, EngineImage, disk_full, stream_error
-from imgbuild.engine.load import supply_blobs
+from imgbuild.engine.client import Engine, EngineImage, disk_full_error, stream_error
+from imgbuild.engine.load import send_missing_blobs
 from imgbuild.errors import Unavailable
 from imgbuild.model import Platform
 from imgbuild.oci import logins
@@ -18,8 +18,11 @@ from imgbuild.oci.push import blob_in
 from imgbuild.oci.registry import OCI_MANIFEST, Registry
 
 
-def whole(engine: Engine, name: str, platform: Platform | None) -> EngineImage | None:
-    """The engine's image of that name. Its registry gives any blob that its pull skipped."""
+def inspect_and_repair(engine: Engine, name: str, platform: Platform | None) -> EngineImage | None:
+    """Return the engine's image of that name.
+
+    Any blob that a pull has skipped is downloaded first.
+    """
     image = engine.image(name, platform)
     if not image or not engine.lacks_blobs(image):
         return image
@@ -30,17 +33,19 @@ def whole(engine: Engine, name: str, platform: Platform | None) -> EngineImage |
     problem = Unavailable(f"{lacks}, and no registry has that", fix)
     for registry in (Registry(each) for each in image.digests if "/" in each):
         try:
-            if found := _blobs_in(registry, image.id, image.platform):
-                return supply_blobs(engine, lambda: engine.image(name, platform) or image, *found)
+            if found := _find_blobs(registry, image.id, image.platform):
+                return send_missing_blobs(
+                    engine, lambda: engine.image(name, platform) or image, *found
+                )
         except Unavailable as error:
             problem = Unavailable(f"{lacks}, and {error.message}", f"{error.fix} Or else: {fix}")
     raise problem
 
 
-def _blobs_in(
+def _find_blobs(
     registry: Registry, digest: str, platform: Platform
 ) -> tuple[Blob, list[Blob]] | None:
-    """The manifest of a registry's image, and its layers."""
+    """Return the manifest of a registry's image, and the blobs of its layers."""
     raw = registry.manifest(digest)
     if raw and (entry := entry_for(platform, raw.data.get("manifests", []))):
         raw = registry.manifest(entry["digest"])
@@ -51,10 +56,11 @@ def _blobs_in(
 
 
 def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
+    """Pull an image for one platform, with the credentials that imgbuild has for its registry."""
     repository, reference = parse_repository_tag(name)
     host = logins.split_name(name)[0]
     login = logins.login_for(host)
-    with engine.calling():
+    with engine.translating_errors():
         try:
             events = engine.api.pull(
                 parse_repository_tag(repository)[0],
@@ -69,8 +75,8 @@ def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
         except APIError as error:
             problem = str(error.explanation)
     if problem and "no space left" in problem:
-        raise disk_full()
-    if problem or not (image := whole(engine, name, platform)):
+        raise disk_full_error()
+    if problem or not (image := inspect_and_repair(engine, name, platform)):
         fix = "Check the name and the network, or use an image that the engine has."
         refused = any(word in str(problem).lower() for word in ("auth", "denied"))
         raise Unavailable(
@@ -80,9 +86,9 @@ def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
 
 
 @contextmanager
-def saved(engine: Engine, image: str) -> Iterator[IO[bytes]]:
-    """The stream that `docker save` writes."""
-    with engine.calling():
+def open_saved_image(engine: Engine, image: str) -> Iterator[IO[bytes]]:
+    """Give the stream that `docker save` would write."""
+    with engine.translating_errors():
         engine.api.get_image(image)
         with engine.streaming() as reply:
             yield cast(IO[bytes], reply.raw)

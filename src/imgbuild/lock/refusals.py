@@ -39,7 +39,8 @@ def refusal(said: str, wanted: Requirements, targets: Targets, python: str) -> C
         f"Correct or loosen {lists}, or choose another `python` or `version`.",
     )
     failure = CellFailed(cause, message, fix, evidence)
-    failure.finding = replace(failure.finding, package=package)
+    _, version = failed_sdist(said) or (None, None)
+    failure.finding = replace(failure.finding, package=package, version=version)
     return failure
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,13 @@ Compression = Literal["gzip", "zstd", "single-gzip"]
 DEFAULT_BASE = "debian:bookworm-slim"
 RELEASE = "{release}"  # in a tag, a variable or a label
 NO_RELEASE = "dev"
+
+
+class RowKind(Enum):
+    """Where a cell's image comes from. spec/row.py decides this, and workflow/rows/ acts on it."""
+
+    LOCKED = auto()  # imgbuild assembles the image from a lockfile
+    DOCKERFILE = auto()  # the project's Dockerfile is built unchanged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,6 +208,7 @@ class Cell:
     targets: Targets
     requirements: Requirements
     config: ImageConfig
+    kind: RowKind = RowKind.LOCKED
     name: str = ""  # the start of its id
     repository: str = "imgbuild"
     mirrors: tuple[str, ...] = ()  # more repositories, which get the same digests and tags
@@ -214,9 +223,13 @@ class Cell:
         return self.targets.platform
 
     @property
-    def is_as_written(self) -> bool:
-        """Whether the project's Dockerfile is built as it is, with no lock and no layer of ours."""
-        return not self.requirements.framework
+    def has_lockfile(self) -> bool:
+        return self.kind is RowKind.LOCKED
+
+    @property
+    def dockerfile_name(self) -> str:
+        """What messages call the Dockerfile that makes this cell's image."""
+        return self.config.dockerfile or "the image's Dockerfile"
 
     @property
     def is_part(self) -> bool:

@@ -1,20 +1,19 @@
-"""Verdicts, findings and what a command did."""
+"""Verdicts, findings and test results."""
 
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
-from functools import cache
 from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
 
 from imgbuild.model.measured import Versions
-from imgbuild.model.platform import AMD64, Platform
 
 Verdict = Literal["native", "jit", "unsupported", "unknown"]
 Basis = Literal["predicted", "measured", "tested"]
 Severity = Literal["error", "warning", "info"]
 Status = Literal["passed", "failed", "error", "skipped"]
 Device = Literal["cpu", "gpu"]
+TestKind = Literal["smoke", "load", "import", "locked-packages", "start", "script"]
+_NOT_IN_JSON = pydantic.Field(exclude=True)
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,20 @@ class Finding:
     evidence: tuple[str, ...] = ()
     arch: str | None = None
     package: str | None = None
-    remedy: Annotated[Remedy | None, pydantic.Field(exclude=True)] = None  # not in any JSON
+    remedy: Annotated[Remedy | None, _NOT_IN_JSON] = None
+    version: Annotated[str | None, _NOT_IN_JSON] = None  # the release of `package` that is at fault
+    # The fix for an image that a project's Dockerfile makes, if `fix` names keys of a locked row.
+    dockerfile_fix: Annotated[str | None, _NOT_IN_JSON] = None
+
+    def for_dockerfile(self, name: str) -> "Finding":
+        """Return the finding with the fix for the Dockerfile of this name."""
+        fix = self.dockerfile_fix.replace("{dockerfile}", name) if self.dockerfile_fix else self.fix
+        return replace(self, fix=fix, dockerfile_fix=None, remedy=None)
+
+    def with_advice(self, advice: str) -> "Finding":
+        """Return the finding with a sentence added to each of its fixes."""
+        other = self.dockerfile_fix and f"{self.dockerfile_fix} {advice}"
+        return replace(self, fix=f"{self.fix} {advice}", dockerfile_fix=other)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,16 +141,8 @@ class TestResult:
     arch: str | None = None
     detail: str | None = None
     emulated: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageRef:
-    """Where an image is: in an engine by its ID, and in a registry by its digest."""
-
-    id: str | None = None
-    tags: tuple[str, ...] = ()
-    digest: str | None = None
-    size: int | None = None
+    kind: TestKind | None = None  # None in a run record from before imgbuild 0.6
+    package: str | None = None  # the package that a `load` or `import` test is about
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,108 +199,3 @@ class TestRun:
     tests: tuple[TestResult, ...] = ()
     findings: tuple[Finding, ...] = ()
     on_gpus: frozenset[str] = frozenset()  # the architectures that it passed on, with a real GPU
-
-
-@dataclass(frozen=True, kw_only=True)
-class Built:
-    """What a sealed image was made from, and what it holds. build/inputs.py explains the hashes."""
-
-    base: str | None = None  # what --base named
-    source: str | None = None
-    recipe: str | None = None
-    inputs: str | None = None
-    fingerprint: str | None = None
-    identity: str | None = None
-    sealed_identity: str | None = None
-    components: tuple[Component, ...] = ()
-    sizes: tuple[Size, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Published:
-    """How an image stands in its registry."""
-
-    withdrawn: bool = False
-    index: ImageRef | None = None  # what joins it with the other platforms' images
-    joined: tuple[str, ...] = ()  # the digests in that index
-    pull_bytes: int | None = None
-    diff: Diff | None = None  # against the image that was live
-
-
-@dataclass(frozen=True, kw_only=True)
-class CellResult:
-    """What a command did with one cell. A run record is one of these, stored."""
-
-    # The cell.
-    id: str
-    framework: str
-    version: str
-    targets: tuple[str, ...] = ()
-    labels: dict[str, str] = field(default_factory=dict)
-    row: str | None = None  # a hash of its row; imgbuild 0.1 stored none
-    platform: Platform = AMD64
-    is_part: bool = False  # one of several platforms' results for this id
-    is_cpu: bool = False
-    release: str | None = None
-    # How the command ended.
-    status: Status
-    note: str = ""
-    changes: tuple[str, ...] = ()
-    finished: str | None = None
-    is_stale: Annotated[bool, pydantic.Field(exclude=True)] = False  # not of today's files
-    # What was predicted or measured.
-    resolved: str | None = None  # the exact version
-    stacks: tuple[Stack, ...] = ()
-    archs: dict[str, Support] = field(default_factory=dict)
-    packages: tuple[Package, ...] = ()
-    findings: tuple[Finding, ...] = ()
-    held: tuple[Held, ...] = ()
-    # Its image, once it has one.
-    image: ImageRef = ImageRef()
-    tests: tuple[TestResult, ...] = ()
-    built: Built = Built()
-    published: Published = Published()
-
-    @staticmethod
-    def parse(data: dict[str, Any]) -> "CellResult":
-        """Read the form that `flat` gives."""
-        return _adapter().validate_python(data | {"built": data, "published": data})
-
-    def flat(self) -> dict[str, Any]:
-        """Return it as JSON with every key at the top, as it is stored and printed."""
-        data: dict[str, Any] = _adapter().dump_python(self, mode="json")
-        built, published = data.pop("built"), data.pop("published")
-        return {**data, **built, **published}
-
-    def in_registry(self, **changes: Any) -> "CellResult":
-        """Return it with these changes to `published`."""
-        return replace(self, published=replace(self.published, **changes))
-
-    @property
-    def key(self) -> str:
-        return f"{self.id}-{self.platform.architecture}" if self.is_part else self.id
-
-    @property
-    def title(self) -> str:
-        return f"{self.id} ({self.platform})" if self.is_part else self.id
-
-    @property
-    def pulled_as(self) -> ImageRef:
-        """The image, with the names that its users know it by."""
-        named = self.published.index or self.image
-        return replace(self.image, tags=named.tags, digest=named.digest)
-
-    @property
-    def test_run(self) -> TestRun:
-        tested = (arch for arch, support in self.archs.items() if support.basis == "tested")
-        return TestRun(tests=self.tests, on_gpus=frozenset(tested))
-
-
-@cache
-def _adapter() -> pydantic.TypeAdapter[CellResult]:
-    return pydantic.TypeAdapter(CellResult)
-
-
-def now() -> str:
-    """The time, as run records and image labels hold it."""
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from imgbuild import manifest
-from imgbuild.audit.in_engine import layers_of
+from imgbuild.audit.engine_image import record_layers
 from imgbuild.audit.target import read_target
 from imgbuild.engine import transfer
-from imgbuild.engine.client import Engine, EngineImage
+from imgbuild.engine.client import Connect, Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput, Halt, ImgbuildError
 from imgbuild.layers.contents import Records
@@ -34,6 +34,7 @@ class Described:
     archs: Mapping[str, Support]
     packed: Mapping[str, int] | None  # each layer's size, if a registry has the image
     held: tuple[Held, ...] = ()
+    engine: Engine | None = None  # if the image is in one
 
 
 def _sealed(image: Description, whole: Callable[[], Manifest | None]) -> Manifest | None:
@@ -65,11 +66,13 @@ def published(registry: Registry, reference: str, platform: Platform) -> Describ
     )
 
 
-def describe(name: str, platform: Platform | None, say: Callable[[str], object]) -> Described:
+def describe(
+    connect: Connect, name: str, platform: Platform | None, say: Callable[[str], object]
+) -> Described:
     """An image in the engine, or else in its registry. One that is not sealed is audited."""
-    local, remote, reference = None, None, split_name(name)[2] or "latest"
+    engine, local, remote, reference = None, None, None, split_name(name)[2] or "latest"
     with suppress(Halt):  # a registry can be read without one
-        local = transfer.whole(Engine(), name, platform)
+        local = transfer.inspect_and_repair(engine := connect(), name, platform)
     local = local if local and platform in (None, local.platform) else None
     wanted = platform or (local.platform if local else Platform.of("amd64"))
     with suppress(*(ImgbuildError,) if local else ()):
@@ -84,17 +87,17 @@ def describe(name: str, platform: Platform | None, say: Callable[[str], object])
     packed = remote[1] if remote and remote[0].layers == image.layers else None
 
     def whole() -> Manifest | None:
-        if not local:
+        if not (engine and local):
             return tags.whole_manifest(Registry(name), reference, wanted)
         label = manifest.from_labels(local.labels)
-        return label and seal.read(Containers(Engine(), platform=wanted), local, label.id)
+        return label and seal.read_manifest(Containers(engine, platform=wanted), local, label.id)
 
     if sealed := _sealed(image, whole):
-        return Described(image, sealed.components, sealed.archs, packed, sealed.held)
+        return Described(image, sealed.components, sealed.archs, packed, sealed.held, engine)
     say(f"{name} is not as imgbuild seals an image, so all of it is read")
-    tree = read_target(name, image.platform)
+    tree = read_target(name, image.platform, connect)
     archs = assess(tree, name, Demands(platform=image.platform)).assessment.archs
-    return Described(image, list(contents.components(tree)), archs, packed)
+    return Described(image, list(contents.components(tree)), archs, packed, engine=engine)
 
 
 def _versions(components: Iterable[Component]) -> dict[tuple[str, str], str]:
@@ -108,9 +111,9 @@ def _verdicts(archs: Mapping[str, Support]) -> dict[str, Any]:
     return {a: {"verdict": s.verdict, "min_driver": s.min_driver} for a, s in archs.items()}
 
 
-def _unpacked(image: EngineImage) -> dict[str, int]:
+def _unpacked(engine: Engine, image: EngineImage) -> dict[str, int]:
     with Lease() as lease:
-        layers = layers_of(Engine(), image, Records(lease))
+        layers = record_layers(engine, image, Records(lease))
     return {d: sum(each.sizes.values()) for d, each in zip(image.layers, layers, strict=True)}
 
 
@@ -119,8 +122,8 @@ def compare(old: Described, new: Described) -> Diff:
     served, serves = _verdicts(old.archs), _verdicts(new.archs)
     sizes = new.packed
     if sizes is None:
-        assert isinstance(new.image, EngineImage)
-        sizes = _unpacked(new.image)
+        assert new.engine and isinstance(new.image, EngineImage)
+        sizes = _unpacked(new.engine, new.image)
     return Diff(
         packages=tuple(
             {"name": key[0], "kind": key[1], "from": had.get(key), "to": has.get(key)}

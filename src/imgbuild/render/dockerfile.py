@@ -13,13 +13,14 @@ import jinja2
 from imgbuild import frameworks
 from imgbuild.lock.lockfile import SourcePin
 from imgbuild.model import NO_RELEASE, RELEASE, Cell, ImageConfig, Index, Indexes
+from imgbuild.model.runtime import ASSEMBLED
 from imgbuild.reference.tables import arch_lists
 from imgbuild.render.plan import INPUTS, ImagePlan, Step, last_names, place_of
 from imgbuild.spec.dockerfile import text_of
 
 LAYER = ("bash", "/opt/imgbuild/tools/layer.sh")
 _SETTINGS = "type=secret,id=imgbuild,target=/dev/imgbuild-settings"
-LAUNCHER = ("/opt/conda/bin/tini", "--", "/usr/local/bin/imgbuild-exec")
+LAUNCHER = ASSEMBLED.entrypoint_prefix
 RELEASE_ARGUMENT = "IMGBUILD_RELEASE"
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}

@@ -70,7 +70,7 @@ def would_ship(cell: Cell, paths: Iterable[Path]) -> CellFailed:
     return CellFailed(
         "secret-copied",
         f"{cell.id} would copy what looks like secrets, which whoever pulls it could read",
-        f"{fix}." if cell.is_as_written else f"{fix}, or name it by itself under `copy`.",
+        f"{fix}, or name it by itself under `copy`." if cell.has_lockfile else f"{fix}.",
         (some_of(names, 10),),
     )
 

@@ -59,16 +59,19 @@ def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDock
             patterns.update(stage.reads)
             downloads += map(without_credentials, stage.downloads)
         bases[builder] = _bases(cell, _images(every, target), shown)
-    if cell.is_as_written and _OURS in starts:
+    if not cell.has_lockfile and _OURS in starts:
         fix = "Give the row the `framework` and `version` to make that image from."
         raise BadInput(f"{cell.config.dockerfile} starts from imgbuild's image", fix)
-    if not cell.is_as_written and not any(start == _OURS or UNKNOWN in start for start in starts):
+    if cell.has_lockfile and not any(start == _OURS or UNKNOWN in start for start in starts):
         raise not_ours(cell, f"starts from {starts[0] or 'no image'}, and not from imgbuild's")
     places = (Path(f"{file}.dockerignore"), folder / ".dockerignore", folder / ".containerignore")
     rules = next((path for path in places if path.is_file()), None)
     # Each checkout of one commit has other files in .git, so the commit stands for them.
     chooser = Chooser(
-        folder, generated | {folder / ".git"}, rules=str(rules or ""), as_docker=cell.is_as_written
+        folder,
+        generated | {folder / ".git"},
+        rules=str(rules or ""),
+        as_docker=not cell.has_lockfile,
     )
     files = {name: UserFile.at(file.resolve())}
     if rules:
@@ -76,11 +79,11 @@ def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDock
             rules.resolve()
         )
     paths = {path for pattern in patterns for path in _matches(folder, pattern)}
-    in_git = {path for path in paths if cell.is_as_written and path.is_relative_to(folder / ".git")}
+    in_git = {p for p in paths if not cell.has_lockfile and p.is_relative_to(folder / ".git")}
     for path in paths - in_git:
         files |= chooser.in_place(path)
     is_ignored = chooser.ignored and chooser.ignored(PurePosixPath(".git/HEAD"))
-    has_git = cell.is_as_written and (folder / ".git").is_dir() and not is_ignored
+    has_git = not cell.has_lockfile and (folder / ".git").is_dir() and not is_ignored
     return OwnDockerfile(
         name=name,
         folder=folder,

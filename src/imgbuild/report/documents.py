@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from imgbuild.errors import ImgbuildError
-from imgbuild.model import CellResult, Library
+from imgbuild.model import Library, RunRecord
 from imgbuild.support.text import clean
 
 SCHEMA = 1
@@ -32,15 +32,15 @@ def document(ok: bool, error: ImgbuildError | None = None, **content: Any) -> st
     return json.dumps(head | to_jsonable_python(content), indent=None)
 
 
-def cells(results: Iterable[CellResult]) -> list[dict[str, Any]]:
+def cells(results: Iterable[RunRecord]) -> list[dict[str, Any]]:
     """One for each id. It describes the first platform, and has passed only if all of them have."""
-    by_id: dict[str, list[CellResult]] = {}
+    by_id: dict[str, list[RunRecord]] = {}
     for result in results:
         by_id.setdefault(result.id, []).append(result)
     return list(map(_cell, by_id.values()))
 
 
-def _cell(platforms: list[CellResult]) -> dict[str, Any]:
+def _cell(platforms: list[RunRecord]) -> dict[str, Any]:
     first = platforms[0]
     whole = replace(
         first,
@@ -49,7 +49,7 @@ def _cell(platforms: list[CellResult]) -> dict[str, Any]:
         image=first.pulled_as,
     )
     listed = [
-        {"platform": each.platform, "pull_bytes": each.published.pull_bytes}
+        {"platform": each.platform, "pull_bytes": each.release_state.pull_bytes}
         | {
             key: value
             for key, value in _plain(each).items()
@@ -60,7 +60,7 @@ def _cell(platforms: list[CellResult]) -> dict[str, Any]:
     return _plain(whole) | {"platforms": listed}
 
 
-def _plain(result: CellResult) -> dict[str, Any]:
+def _plain(result: RunRecord) -> dict[str, Any]:
     data = {key: value for key, value in result.flat().items() if key not in _INTERNAL}
     for test in (test for test in data["tests"] if not test["emulated"]):
         del test["emulated"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from imgbuild.model import CellResult
+from imgbuild.model import RunRecord
 from imgbuild.reference import tables
 from imgbuild.reference.cards import CARDS
 from imgbuild.report import summary
@@ -13,7 +13,7 @@ from imgbuild.support.text import clean
 from imgbuild.verdict.rule import WORST_FIRST
 
 
-def html(results: Sequence[CellResult]) -> str:
+def html(results: Sequence[RunRecord]) -> str:
     targets = {arch for result in results for arch in result.targets}
     archs = sorted({*targets, *tables.DESKTOP_ARCHS}, key=tables.number)
     environment = jinja2.Environment(

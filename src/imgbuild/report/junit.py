@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from imgbuild.model import CellResult
+from imgbuild.model import RunRecord
 from imgbuild.support.text import clean
 
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped"}
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def junit(results: Sequence[CellResult]) -> str:
+def junit(results: Sequence[RunRecord]) -> str:
     root = ElementTree.Element("testsuites", name="imgbuild")
     for result in results:
         suite = ElementTree.SubElement(root, "testsuite", name=clean(result.title))

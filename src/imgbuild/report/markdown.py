@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from imgbuild.model import Assessment, CellResult
+from imgbuild.model import Assessment, RunRecord
 from imgbuild.reference import tables
 from imgbuild.report import summary
 from imgbuild.support.text import clean
@@ -16,7 +16,7 @@ def escape(text: str) -> str:
     return re.sub(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
 
 
-def markdown(results: Sequence[CellResult]) -> str:
+def markdown(results: Sequence[RunRecord]) -> str:
     ids = {result.id for result in results}
     passed = ids - {result.id for result in results if result.status != "passed"}
     lines = [
@@ -56,9 +56,9 @@ def markdown(results: Sequence[CellResult]) -> str:
             if result.built.sizes
             else []
         )
-        if result.published.diff:
+        if result.release_state.diff:
             items.append("- Since the image that was live:")
-            items += (f"  - {escape(line)}" for line in summary.changes(result.published.diff))
+            items += (f"  - {escape(line)}" for line in summary.changes(result.release_state.diff))
         for finding in result.findings:
             items.append(
                 f"- **{finding.severity}** ({escape(finding.cause)}): {escape(finding.message)}"

@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from imgbuild import __version__
-from imgbuild.model import CellResult, Component
+from imgbuild.model import Component, RunRecord
 
 
 def _component(component: Component) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def _component(component: Component) -> dict[str, Any]:
     return {**entry, "hashes": hashes} if component.sha256 else entry
 
 
-def sbom(result: CellResult) -> str:
+def sbom(result: RunRecord) -> str:
     components = {entry["bom-ref"]: entry for entry in map(_component, result.built.components)}
     properties = {f"imgbuild:label:{name}": value for name, value in result.labels.items()}
     properties |= {f"imgbuild:verdict:{arch}": each.verdict for arch, each in result.archs.items()}

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from imgbuild.model import CellResult, Device, Diff, Package, Size
+from imgbuild.model import Device, Diff, Package, RunRecord, Size
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.rule import WORST_FIRST
 
 
-def tests(result: CellResult, device: Device) -> str:
+def tests(result: RunRecord, device: Device) -> str:
     ran = [test for test in result.tests if test.device == device]
     statuses = [test.status for test in ran]
     how = " (emulated)" if any(test.emulated for test in ran) else ""
@@ -20,7 +20,7 @@ def tests(result: CellResult, device: Device) -> str:
     return f"passed{how}{skipped}"
 
 
-def targets(result: CellResult) -> str:
+def targets(result: RunRecord) -> str:
     """Such as `sm_50, sm_86 native (measured)`."""
     if not result.targets:
         return "cpu" if result.is_cpu else "none (not judged)"
@@ -67,7 +67,7 @@ def package_rows(packages: Sequence[Package], archs: Sequence[str]) -> list[list
     return rows
 
 
-def oldest_driver(result: CellResult) -> str:
+def oldest_driver(result: RunRecord) -> str:
     """The oldest driver that runs the image on all of its targets."""
     drivers = [
         result.archs[arch].min_driver if arch in result.archs else None for arch in result.targets
@@ -79,7 +79,7 @@ def amount(count: int) -> str:
     return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.{int(count < 1e7)}f} MB"
 
 
-def size(result: CellResult) -> str:
+def size(result: RunRecord) -> str:
     return amount(result.image.size) if result.image.size else "-"
 
 
@@ -102,13 +102,13 @@ def changes(diff: Diff) -> list[str]:
     return [*(lines or ["no package, verdict or driver differs"]), *held, size]
 
 
-def usual_tag(result: CellResult) -> str:
+def usual_tag(result: RunRecord) -> str:
     """The name that follows the cell's newest image, if it has one."""
     names = result.pulled_as.tags
     moving = (name for name in names if name.endswith(f":{result.id}"))
     return next(moving, min(names, key=len, default=""))
 
 
-def pull_command(result: CellResult) -> str:
+def pull_command(result: RunRecord) -> str:
     """Empty for an image that is in no registry."""
     return f"docker pull {usual_tag(result)}" if result.image.digest and result.image.tags else ""

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from imgbuild.model import ARM64, CellResult
+from imgbuild.model import ARM64, RunRecord
 from imgbuild.reference import tables
 from imgbuild.reference.cards import CARDS, needs_arm
 from imgbuild.report import summary
@@ -17,7 +17,7 @@ from imgbuild.support.text import numbers
 _HEADER = ("Tag", "Platform", "Hardware", "Oldest driver", "Size", "Command")
 
 
-def _served(result: CellResult) -> list[str]:
+def _served(result: RunRecord) -> list[str]:
     """The GPUs that it has kernels for, and any target that it is allowed to compile for."""
     return [
         arch
@@ -27,26 +27,26 @@ def _served(result: CellResult) -> list[str]:
     ]
 
 
-def _example(arch: str, result: CellResult) -> str:
+def _example(arch: str, result: RunRecord) -> str:
     cards = sorted(CARDS.get(arch, ()), key=lambda c: needs_arm(c) != (result.platform == ARM64))
     return f"{cards[0]} ({arch})" if cards else arch
 
 
-def _names(result: CellResult) -> list[str]:
+def _names(result: RunRecord) -> list[str]:
     """The project's own tags first. An image that is held has none that users should pull."""
     names = [name for name in result.pulled_as.tags if not KEPT_TAG.search(name)]
     return sorted(names, key=lambda name: name.endswith((f":{result.id}", f":{result.key}")))
 
 
-def _row(result: CellResult) -> str:
+def _row(result: RunRecord) -> str:
     served, names = _served(result), _names(result)
     drivers = {arch: result.archs[arch].min_driver for arch in served}
     oldest = min(filter(None, drivers.values()), key=numbers, default="-")
     later = [f"{d} on {arch}" for arch, d in drivers.items() if d and d != oldest]
     hardware = ", ".join(_example(arch, result) for arch in served) or "unknown"
     size = (
-        f"{summary.amount(result.published.pull_bytes)} to pull"
-        if result.published.pull_bytes
+        f"{summary.amount(result.release_state.pull_bytes)} to pull"
+        if result.release_state.pull_bytes
         else None
     )
     values = (
@@ -60,7 +60,7 @@ def _row(result: CellResult) -> str:
     return f"| {' | '.join(values)} |"
 
 
-def _terms(result: CellResult) -> Iterator[dict[str, Any]]:
+def _terms(result: RunRecord) -> Iterator[dict[str, Any]]:
     """A node must match one term, and all of that term's expressions."""
 
     def has(key: str, operator: str, *values: object) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def _terms(result: CellResult) -> Iterator[dict[str, Any]]:
         yield {"matchExpressions": expressions}
 
 
-def tags_page(results: Sequence[CellResult]) -> str:
+def tags_page(results: Sequence[RunRecord]) -> str:
     usable = [r for r in results if r.status in ("passed", "skipped") and _names(r)]
     usable = [r for r in usable if not r.is_stale]
     lines = ["<!-- Written by `imgbuild matrix report`. -->", "## Which tag do I pull?", ""]

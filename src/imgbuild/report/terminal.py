@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from imgbuild.model import Assessment, CellResult, Finding, Package, Size
+from imgbuild.model import Assessment, Finding, Package, RunRecord, Size
 from imgbuild.reference import tables
 from imgbuild.reference.cards import label
 from imgbuild.report import summary
@@ -53,12 +53,12 @@ def _packages(packages: Sequence[Package], archs: Sequence[str]) -> Text:
     return table(header, rows) if rows else Text()
 
 
-def _without_verdicts(result: CellResult) -> CellResult:
+def _without_verdicts(result: RunRecord) -> RunRecord:
     errors = tuple(finding for finding in result.findings if finding.severity == "error")
     return replace(result, archs={}, packages=(), tests=(), findings=errors, resolved=None)
 
 
-def cells(results: Sequence[CellResult], *, brief: bool = False) -> Text:
+def cells(results: Sequence[RunRecord], *, brief: bool = False) -> Text:
     """`brief` is for a command that comes after the one that has shown the verdicts."""
     if brief:
         results = [_without_verdicts(r) if r.status != "failed" else r for r in results]
@@ -91,9 +91,9 @@ def cells(results: Sequence[CellResult], *, brief: bool = False) -> Text:
             title += f": {result.framework} {result.resolved}"
         lines = [
             *result.changes,
-            *(summary.changes(result.published.diff) if result.published.diff else ()),
+            *(summary.changes(result.release_state.diff) if result.release_state.diff else ()),
         ]
-        title += ", since the image that was live" if result.published.diff else ""
+        title += ", since the image that was live" if result.release_state.diff else ""
         if lines or shown or title != result.title:
             text.append(f"\n{title}\n", "bold")
             text.append(_packages(shown, result.targets))

@@ -11,11 +11,13 @@ from imgbuild.spec.project.pyproject import Project
 from imgbuild.support.text import listing, without_credentials
 
 
-def oci_labels(cell: Cell, holds: str, version: str, base: manifest.Base) -> dict[str, str]:
-    """Describe an image as its project does. `holds` is its framework, with its `version`."""
-    env, project = os.environ, _project_of(cell)
+def make_oci_labels(cell: Cell, software: str, version: str, base: manifest.Base) -> dict[str, str]:
+    """Return the labels that describe an image. `software` is its framework, with its `version`."""
+    env, project = os.environ, _read_project_metadata(cell)
     hosts = f"{listing(cell.targets.archs)}, or the CPU" if cell.targets.archs else "the CPU"
-    plain = None if cell.targets.makes_no_claim else f"{holds or cell.id} for {hosts}"
+    default_description = (
+        None if cell.targets.makes_no_claim else f"{software or cell.id} for {hosts}"
+    )
     on_github = (
         "GITHUB_REPOSITORY" in env and f"{env.get('GITHUB_SERVER_URL')}/{env['GITHUB_REPOSITORY']}"
     )
@@ -23,7 +25,7 @@ def oci_labels(cell: Cell, holds: str, version: str, base: manifest.Base) -> dic
     stated = next((urls[key] for key in ("source", "source code", "repository") if key in urls), "")
     values = {
         "title": project.get("name") or cell.repository.rpartition("/")[2],
-        "description": project.get("description") or plain,
+        "description": project.get("description") or default_description,
         "version": cell.release or version,
         "created": now(),
         "base.name": base.name,
@@ -34,7 +36,7 @@ def oci_labels(cell: Cell, holds: str, version: str, base: manifest.Base) -> dic
     return {f"org.opencontainers.image.{key}": str(text) for key, text in values.items() if text}
 
 
-def _project_of(cell: Cell) -> dict[str, Any]:
+def _read_project_metadata(cell: Cell) -> dict[str, Any]:
     """Return what the pyproject.toml in the context, or else beside the matrix, says of itself."""
     home = cell.requirements.project.folder
     for folder in (home / (cell.config.context or ""), home):

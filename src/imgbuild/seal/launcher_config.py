@@ -1,13 +1,14 @@
-"""What the launcher and the smoke tests are told of the image that they are in."""
+"""Making the settings that the launcher and the smoke tests read inside an image."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
 
 from imgbuild import frameworks
 from imgbuild.model import Cell, Support
+from imgbuild.model.runtime import GpuPackage, Launcher, NamedPackage
 from imgbuild.reference import sonames, tables
 from imgbuild.scan.elf import DRIVER
-from imgbuild.seal.decision_table import decision_table
+from imgbuild.seal.decision_table import make_decision_table
 from imgbuild.verdict.code import assemblers
 from imgbuild.verdict.installed.assess import Audit
 from imgbuild.verdict.installed.stack import FoundStack
@@ -21,17 +22,18 @@ _EVERY_ARCH = (*tables.ARCHS, *tables.LATER_ARCHS)
 _ON_THE_PATH = re.compile(r"/opt/cuda/(.*/)?lib/(.*/)?lib(cudnn\w*|[A-Za-z]+)\.so[.0-9]*$")
 
 
-def required_archs(audit: Audit) -> dict[str, Support]:
+def judge_required_packages(audit: Audit) -> dict[str, Support]:
+    """Return the worst verdict of the required packages on every architecture."""
     codes = [each.code for each in audit.packages if each.required and each.code]
     return worst([code.supports("measured", _EVERY_ARCH) for code in codes]) if codes else {}
 
 
-def launcher(
-    cell: Cell, audit: Audit, stack: FoundStack | None, named: list[dict[str, Any]]
-) -> dict[str, Any]:
-    """Return the launcher's settings. It uses any GPU that the `stack`, or else all, serve.
+def make_launcher(
+    cell: Cell, audit: Audit, stack: FoundStack | None, named: Sequence[NamedPackage]
+) -> Launcher:
+    """Return the launcher's settings. `named` has the packages that the import test tries.
 
-    `named` has the packages that the import test tries.
+    The launcher uses any GPU that the `stack` supports, or else that all required packages support.
     """
     libraries = {lib.soname or lib.name for lib in (stack.vendor_libraries if stack else ())}
     libraries |= {
@@ -41,64 +43,66 @@ def launcher(
         and (family := sonames.family(lib.name))
         and (not stack or family in ("cupti", "curand", "nccl"))
     }
-    archs = stack.code.supports("measured", _EVERY_ARCH) if stack else required_archs(audit)
-    table = decision_table(archs, cell.targets.allow_jit) if archs else None
+    packages = [
+        _describe_package(each, cell.requirements.packages.optional)
+        for each in audit.packages
+        if each.entry.source == "pypi"
+        and not (stack and each.entry.framework == stack.framework.name)
+        if each.code or (not each.bundled and _uses_cuda(each))
+    ]
+    extended = {package.name: package.after for package in packages}
     folders = [each.entry.file for each in audit.packages if each.required and each.code]
-    found: dict[str, Any] = {
-        "id": cell.id,
-        **({"is_cpu": True} if cell.targets.cpu else {"table": table} if table else {}),
-        "measured": [d.folder for d in stack.install.distributions]
-        if stack
-        else list(filter(None, folders)),
-        "links_driver": bool(stack and stack.linking_driver),
-        "libraries": sorted(libraries),
-        "named": named,
-        "packages": [
-            _package(each, cell.requirements.packages.optional)
-            for each in audit.packages
-            if each.entry.source == "pypi"
-            and not (stack and each.entry.framework == stack.framework.name)
-            if each.code or (not each.bundled and _uses_cuda(each))
-        ],
-    }
-    extended = {package["name"]: package["after"] for package in found["packages"]}
-    for package in (each for each in found["named"] if extended.get(each["name"])):
-        package["after"] = extended[package["name"]]
-    # Each library comes before those that need it.
-    preloads = {e.framework.modules[0]: e.preloaded[::-1] for e in audit.stacks if e.preloaded}
-    if preloads:
-        found["preloads"] = {name: [lib.path for lib in libs] for name, libs in preloads.items()}
+    folders = [each.folder for each in stack.install.distributions] if stack else folders
+    launcher = Launcher(
+        id=cell.id,
+        measured=tuple(filter(None, folders)),
+        links_driver=bool(stack and stack.linking_driver),
+        libraries=tuple(sorted(libraries)),
+        named=tuple(
+            each.model_copy(update={"after": extended.get(each.name, ())}) for each in named
+        ),
+        packages=tuple(packages),
+    )
+    archs = (
+        stack.code.supports("measured", _EVERY_ARCH) if stack else judge_required_packages(audit)
+    )
+    if cell.targets.cpu:
+        launcher.is_cpu = True
+    elif archs:
+        launcher.table = make_decision_table(archs, cell.targets.allow_jit)
+    for each in (each for each in audit.stacks if each.preloaded):
+        paths = [library.path for library in reversed(each.preloaded)]  # dependencies come first
+        launcher.preloads = launcher.preloads | {each.framework.modules[0]: paths}
     if stack and stack.framework.xla and not cell.targets.cpu:
         ptxas = find_ptxas(stack)
-        found["ptxas"] = ptxas.path if ptxas else None
-    return found
+        launcher.ptxas = ptxas.path if ptxas else None
+    return launcher
 
 
 def _uses_cuda(package: JudgedPackage) -> bool:
-    """A package with no device code may still extend a framework, or call the driver."""
+    """Say whether a package with no device code extends a framework, or calls the driver."""
     needs = package.needs
     return bool(needs.cuda or any(DRIVER in lib.needed for lib in needs.loadable)) or any(
         extends([lib]) for lib in needs.loadable if lib.kind == "module" or package.required
     )
 
 
-def _package(package: JudgedPackage, optional: tuple[str, ...]) -> dict[str, Any]:
+def _describe_package(package: JudgedPackage, optional: tuple[str, ...]) -> GpuPackage:
     entry, code = package.entry, package.code
     verdicts = {arch: code.judge(arch).verdict for arch in _EVERY_ARCH} if code else {}
     loadable = package.needs.loadable
     framework, tested = extends(loadable), [lib for lib in loadable if lib.main or extends([lib])]
     names = {name for library in tested for name in (library.name, library.soname)}
-    return {
-        "name": entry.name,
-        "modules": entry.modules,
-        "required": package.required and not package.implied,
-        "optional": entry.name in optional,
-        "after": frameworks.ALL[framework].modules[:1] if framework else (),
-        "libraries": [] if entry.framework or package.bundled else [lib.path for lib in tested],
-        "linked_by": [lib.path for lib in loadable if names.intersection(lib.needed)],
-        "links_driver": any(DRIVER in library.needed for library in entry.libraries),
-        "unserved": " ".join(
-            arch for arch, verdict in verdicts.items() if verdict == "unsupported"
-        ),
-        "assembles": bool(assemblers(entry)),
-    }
+    is_tested_elsewhere = entry.framework or package.bundled
+    return GpuPackage(
+        name=entry.name,
+        modules=entry.modules,
+        required=package.required and not package.implied,
+        optional=entry.name in optional,
+        after=frameworks.ALL[framework].modules[:1] if framework else (),
+        libraries=() if is_tested_elsewhere else tuple(library.path for library in tested),
+        linked_by=tuple(lib.path for lib in loadable if names.intersection(lib.needed)),
+        links_driver=any(DRIVER in library.needed for library in entry.libraries),
+        unserved=" ".join(arch for arch, verdict in verdicts.items() if verdict == "unsupported"),
+        assembles=bool(assemblers(entry)),
+    )

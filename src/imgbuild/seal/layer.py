@@ -18,13 +18,14 @@ from imgbuild.layers.contents import Records
 from imgbuild.layers.stored import Blobs
 from imgbuild.manifest import Manifest
 from imgbuild.model import Held, Platform, now
+from imgbuild.model.runtime import Launcher, Runtime
 from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
 from imgbuild.reference import tables
 from imgbuild.render.archive import EPOCH
 from imgbuild.scan.sizes import by_package
 from imgbuild.seal import identity, launcher_config
-from imgbuild.seal.labels import oci_labels
+from imgbuild.seal.labels import make_oci_labels
 from imgbuild.seal.null_driver import null_driver
 from imgbuild.verdict.installed.assess import Audit
 
@@ -43,9 +44,11 @@ class Seal:
         above = (each for path in self.files for each in PurePosixPath(path).parents[:-1])
         return sorted(set(map(str, above)))
 
-    def put_on(self, image: Image, blobs: Blobs, existing: Sequence[tarfile.TarInfo] = ()) -> Image:
+    def append_to(
+        self, image: Image, blobs: Blobs, existing: Sequence[tarfile.TarInfo] = ()
+    ) -> Image:
         """Append the seal. The `existing` folders keep their owners and permissions."""
-        output, kept = io.BytesIO(), {each.name: each for each in existing}
+        output, by_path = io.BytesIO(), {each.name: each for each in existing}
         with tarfile.open(fileobj=output, mode="w") as tar:
             for path in (*self.folders, *self.files):
                 data, member = self.files.get(path), tarfile.TarInfo(path[1:])
@@ -54,7 +57,7 @@ class Seal:
                     member.type = tarfile.DIRTYPE
                 elif not data.startswith(b"#!"):
                     member.mode = 0o644
-                if before := kept.get(path):
+                if before := by_path.get(path):
                     member.uid, member.gid, member.mode = before.uid, before.gid, before.mode
                 member.size = len(data or b"")
                 tar.addfile(member, io.BytesIO(data or b""))
@@ -63,20 +66,24 @@ class Seal:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contents:
+class SealContents:
     """What a seal says of the image beneath it, and the files that it adds."""
 
     framework: str
     version: str
     base_name: str
     base: EngineImage | None
-    launcher: dict[str, Any]
+    launcher: Launcher
+    runtime: Runtime
     files: Mapping[str, bytes]
     held: tuple[Held, ...] = ()
 
 
 def _fingerprint(layers: Sequence[str], image: Description, labels: Mapping[str, str]) -> str:
-    """A hash of all that decides what a container does. Podman's own label is left out."""
+    """Hash the layers and settings that decide what a container does.
+
+    Podman's own label is left out.
+    """
     ours = {k: v for k, v in labels.items() if k not in (manifest.LABEL, "io.buildah.version")}
     start = [image.config.get(key) or None for key in ("Entrypoint", "Cmd", "User", "WorkingDir")]
     text = json.dumps([list(layers), image.env, start, ours], sort_keys=True)
@@ -84,12 +91,15 @@ def _fingerprint(layers: Sequence[str], image: Description, labels: Mapping[str,
 
 
 def is_intact(image: Description, sealed: Manifest) -> bool:
-    """False for an image that was built FROM a sealed one, and so inherited its manifest."""
+    """Say whether an image is as it was sealed.
+
+    An image that is built FROM a sealed one inherits its manifest, and is not.
+    """
     return sealed.fingerprint == _fingerprint(image.layers[:-1], image, image.labels)
 
 
-def read(containers: Containers, image: EngineImage, cell_id: str) -> Manifest:
-    """The whole manifest of an image that is as imgbuild sealed it for this cell."""
+def read_manifest(containers: Containers, image: EngineImage, cell_id: str) -> Manifest:
+    """Return the whole manifest of an image that is as imgbuild sealed it for this cell."""
     sealed = manifest.from_labels(image.labels)
     if not sealed or sealed.id != cell_id:
         fix = "Build it with `imgbuild matrix build`, or select its cell with --only."
@@ -104,13 +114,13 @@ def read(containers: Containers, image: EngineImage, cell_id: str) -> Manifest:
         raise CellFailed("unknown-build", message, fix)
     with (
         containers.created(image.id, ["/never-started"]) as container,
-        containers.file(container, manifest.PATH) as file,
+        containers.open_file(container, manifest.PATH) as file,
     ):
         return (file and manifest.parse(file.read())) or sealed
 
 
-def make(
-    inputs: BuildInputs, image: Description, audit: Audit, about: Contents, records: Records
+def make_seal(
+    inputs: BuildInputs, image: Description, audit: Audit, about: SealContents, records: Records
 ) -> Seal:
     """Make the seal for an image that has passed its audit."""
     cell, beneath = inputs.cell, about.base
@@ -119,12 +129,14 @@ def make(
     base_id, inherited = (beneath.id, beneath.labels) if beneath else ("", {})
     base = manifest.Base(name=about.base_name, id=base_id, digest=next(digests, None))
     own = {name for name, text in image.labels.items() if inherited.get(name) != text}
-    labels = oci_labels(cell, f"{about.framework} {about.version}".strip(), about.version, base)
+    labels = make_oci_labels(
+        cell, f"{about.framework} {about.version}".strip(), about.version, base
+    )
     labels = {k: v for k, v in labels.items() if k not in own | dict(cell.config.labels).keys()}
     labels |= manifest.component_labels(components)
     later = {
         arch: support.verdict
-        for arch, support in launcher_config.required_archs(audit).items()
+        for arch, support in launcher_config.judge_required_packages(audit).items()
         if arch not in tables.ARCHS and support.verdict in ("native", "jit")
     }
     optional: dict[str, Any] = {
@@ -154,6 +166,7 @@ def make(
         findings=(*assessment.findings, *(each.warning for each in about.held)),
         packages=assessment.packages,
         launcher=about.launcher,
+        runtime=about.runtime,
         components=components,
         sizes=tuple(by_package(audit.tree)[:_LARGEST]),
     )
@@ -164,7 +177,7 @@ def make(
     return Seal(sealed, files, {**image.config, "Labels": labels})
 
 
-def null_driver_for(audit: Audit, platform: Platform) -> bytes:
+def make_null_driver(audit: Audit, platform: Platform) -> bytes:
     """Return a null driver with every function that the image's libraries call."""
     calls = (call for library in audit.tree.libraries() for call in library.driver_calls)
     return null_driver(calls, platform)

@@ -1,48 +1,52 @@
 """The settings of an image that a project's own Dockerfile has finished."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from imgbuild import frameworks
+from imgbuild.manifest import Manifest
 from imgbuild.model import NO_RELEASE, RELEASE, Cell
 from imgbuild.oci.description import Description
-from imgbuild.render.dockerfile import DEFAULT_COMMAND, LAUNCHER, by_use_of_release
+from imgbuild.render.dockerfile import DEFAULT_COMMAND
 
 
-def finished(cell: Cell, image: Description) -> Description:
-    """Put the launcher in front, and apply the settings that the row had to leave until now."""
-    if not cell.config.dockerfile:
-        return image
+def apply_row_settings(
+    cell: Cell,
+    image: Description,
+    labels: Mapping[str, str],
+    env: Mapping[str, str] | None = None,
+    entrypoint_prefix: Sequence[str] = (),
+) -> Description:
+    """Apply the row's user, and these labels, variables and start of the entrypoint."""
     config: dict[str, Any] = dict(image.config)
-    release = cell.release or NO_RELEASE
-    own = tuple(config.get("Entrypoint") or ())
-    if not cell.is_as_written and own[: len(LAUNCHER)] != LAUNCHER:
-        config["Entrypoint"] = [*LAUNCHER, *own]
+
+    def with_release(values: Mapping[str, str]) -> dict[str, str]:
+        release = cell.release or NO_RELEASE
+        return {name: text.replace(RELEASE, release) for name, text in values.items()}
+
+    entrypoint = list(config.get("Entrypoint") or ())
+    if entrypoint[: len(entrypoint_prefix)] != list(entrypoint_prefix):
+        config["Entrypoint"] = [*entrypoint_prefix, *entrypoint]
     if cell.config.user and (config.get("User") or "0").partition(":")[0] in ("root", "0"):
         config["User"] = cell.config.user
-    if not cell.is_as_written:
-        late = {n: text.replace(RELEASE, release) for n, text in by_use_of_release(cell)[1].items()}
-        config["Env"] = [f"{name}={text}" for name, text in (image.env | late).items()]
-    stated = (label for label in cell.config.labels if cell.is_as_written or RELEASE in label[1])
-    labels = {name: text.replace(RELEASE, release) for name, text in stated}
-    config["Labels"] = image.labels | labels
+    if env is not None:
+        config["Env"] = [f"{name}={text}" for name, text in (image.env | with_release(env)).items()]
+    config["Labels"] = image.labels | with_release(labels)
     return replace(image, config=config)
 
 
-def as_shipped(cell: Cell, image: Description) -> Cell:
-    """Return the cell, with the way that its sealed image starts in place of the row's."""
-    if not cell.config.dockerfile:
-        return cell
-    config, framework = image.config, frameworks.ALL.get(cell.requirements.framework)
-    entrypoint = tuple(config.get("Entrypoint") or ())[len(LAUNCHER) if framework else 0 :]
+def read_start_settings(cell: Cell, image: Description, sealed: Manifest) -> Cell:
+    """Return the cell with the entrypoint, command and healthcheck that its sealed image has."""
+    config, prefix = image.config, sealed.runtime.entrypoint_prefix
     command = tuple(config.get("Cmd") or ())
-    is_default = framework and command == (DEFAULT_COMMAND[framework.language],)
+    is_default = prefix and command == (DEFAULT_COMMAND[frameworks.ALL[sealed.framework].language],)
     kind, *check = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
     shell = (config.get("Shell") or ["/bin/sh", "-c"]) if kind == "CMD-SHELL" else []
     shipped = replace(
         cell.config,
-        entrypoint=entrypoint,
-        command=() if is_default else command,
+        entrypoint=tuple(config.get("Entrypoint") or ())[len(prefix) :],
+        command=() if is_default and not cell.config.command else command,
         healthcheck=(*shell, *check),
         workdir=config.get("WorkingDir") or None,
     )

@@ -24,6 +24,7 @@ from imgbuild.model import (
     Packages,
     ProjectSettings,
     Requirements,
+    RowKind,
     Targets,
 )
 from imgbuild.spec import schema
@@ -66,8 +67,9 @@ class Row:
         self.keys = file.defaults.model_copy(
             update={k: getattr(own, k) for k in own.model_fields_set}
         )
-        self.is_as_written = bool(self.keys.dockerfile and not self.keys.framework)
-        needed = ("name", "archs") if self.is_as_written else ("framework", "version", "archs")
+        is_locked = self.keys.framework or not self.keys.dockerfile
+        self.kind = RowKind.LOCKED if is_locked else RowKind.DOCKERFILE
+        needed = ("framework", "version", "archs") if is_locked else ("name", "archs")
         for key in (key for key in needed if not getattr(self.keys, key)):
             fix = f"Add it here or under `defaults`, such as `{key}: {_EXAMPLES[key]}`."
             raise document.error(self.location, f"this image has no '{key}'", fix)
@@ -83,7 +85,7 @@ class Row:
     def check_keys(self) -> None:
         """Refuse what belongs to the other kind of row."""
         keys = self.keys
-        if self.is_as_written:
+        if self.kind is not RowKind.LOCKED:
             for name in sorted(keys.model_fields_set - {*_AS_WRITTEN}):
                 problem = f"with no `framework`, {keys.dockerfile} is built as it is"
                 fix = "Do that in the Dockerfile, or give the row a `framework`."
@@ -119,19 +121,19 @@ class Row:
                 if not targets.cpu:
                     bound = next((each.specifier for each in wanted.bounds_on("cuda")), None)
                     wanted = replace(wanted, cuda=cuda or bound, cudnn=cudnn)
-                if not self.is_as_written:
+                if self.kind is RowKind.LOCKED:
                     self.check_framework(wanted)
                 cell = Cell(id=id_, targets=targets, requirements=wanted, config=config, name=name)
                 repository, *mirrors = keys.repository or self.repository
                 own = {"repository": repository, "mirrors": tuple(mirrors)}
                 own |= {"tags": tuple(keys.tags), "nightly_tags": tuple(keys.nightly_tags)}
-                cells.append(replace(cell, platforms=platforms, **own))
+                cells.append(replace(cell, kind=self.kind, platforms=platforms, **own))
             yield tuple(cells)
 
     def shared(self, targets: Targets) -> tuple[Requirements, ImageConfig]:
         """What the row's cells for one platform have in common."""
         keys = self.keys
-        if self.is_as_written:
+        if self.kind is not RowKind.LOCKED:
             project = ProjectSettings(folder=self.document.path.absolute().parent)
             packages = Packages(optional=_sorted(keys.optional))
             wanted = Requirements(framework="", version="", packages=packages, project=project)
@@ -192,7 +194,7 @@ class Row:
             raise self.fail("build_args", "imgbuild sets IMGBUILD_IMAGE", "Remove it.")
         path = self.path("dockerfile", keys.dockerfile)
         name = os.path.relpath(path, folder)
-        if (name.startswith("../") and not self.is_as_written) or not path.is_file():
+        if (name.startswith("../") and self.kind is RowKind.LOCKED) or not path.is_file():
             fix = "Name a file in the matrix's folder, which is the build's context, or below it."
             raise self.fail("dockerfile", f"'{keys.dockerfile}' cannot be built from here", fix)
         return name

@@ -21,7 +21,7 @@ from imgbuild.scan.environment import Observed
 from imgbuild.scan.tree import NULL_DRIVER
 from imgbuild.support import cancel
 from imgbuild.support.limits import timeout
-from imgbuild.testing.program import TOOL
+from imgbuild.testing.command_line import TOOL
 
 _HOOK = Path(__file__).with_name("observer_hook.py.txt")
 _SCRIPT, _REPORT = "/.imgbuild-observer/hook.py", "/.imgbuild-observer/report"
@@ -73,7 +73,7 @@ def _watch(containers: Containers, program: Running) -> list[dict[str, Any]]:
     busy_at, cpu_seconds = began, 0.0
     while True:
         has_ended = program.status() is not None
-        with containers.file(program.container, _REPORT) as file:
+        with containers.open_file(program.container, _REPORT) as file:
             lines = file.read().splitlines(keepends=True) if file else []
         events = [json.loads(line) for line in lines if line.endswith(b"\n")]
         now, used = time.monotonic(), program.cpu_seconds()

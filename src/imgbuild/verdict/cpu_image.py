@@ -12,7 +12,7 @@ from imgbuild.verdict import floors, needs, parts, problems, required, together
 from imgbuild.verdict.needs import Surroundings
 from imgbuild.verdict.parts import Parts
 from imgbuild.verdict.per_gpu import Demands, no_gpus
-from imgbuild.verdict.per_package import JudgedPackage
+from imgbuild.verdict.per_package import JudgedPackage, with_versions
 
 
 def is_for_cuda(soname: str) -> bool:
@@ -43,7 +43,7 @@ def judge(
         every.append(each)
     findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
     findings += together.overwrites([*ours, *others], demands)
-    return Assessment(archs=no_gpus(basis), findings=tuple(findings)), every
+    return Assessment(archs=no_gpus(basis), findings=with_versions(findings, others)), every
 
 
 def _loading(each: JudgedPackage, around: Surroundings) -> Iterator[Finding]:
@@ -75,5 +75,6 @@ def _needs_cuda(package: Artifact, names: Sequence[str], severity: Severity) -> 
         message=f"{problems.subject(package)} needs CUDA, which a CPU image does not have",
         evidence=(f"it links {listing(names[:3])}",) if names else (),
         fix=f"{use} `without: [{package.name}]` in the CPU image's row.",
+        dockerfile_fix=f"In {{dockerfile}}, install {counterpart or 'its CPU build'} in its place.",
         remedy=LeaveOut((package.name,)),
     )

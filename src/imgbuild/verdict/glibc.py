@@ -39,6 +39,9 @@ class Glibc:
                 evidence=(f"{newest.name} takes symbols of that version",),
                 fix=f"Use a `base` with glibc {newest.glibc} or later (Debian 12 has 2.36, Ubuntu "
                 "24.04 has 2.39), or compile the package for this one with `from_source`.",
+                dockerfile_fix="Start {dockerfile}'s last stage FROM an image with glibc "
+                f"{newest.glibc} or later (Debian 12 has 2.36, Ubuntu 24.04 has 2.39), or compile "
+                "on its base.",
             )
 
 
@@ -61,4 +64,6 @@ def _stack(message: str, names: Sequence[str], severity: Severity) -> Finding:
         evidence=(f"an executable stack is asked for by {listing(names[:3])}",),
         fix="Use a later release of it, or a `base` with an older glibc, such as "
         "debian:bookworm-slim.",
+        dockerfile_fix="Use a later release of it, or start {dockerfile} FROM an image with an "
+        "older glibc, such as debian:bookworm-slim.",
     )

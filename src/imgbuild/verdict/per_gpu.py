@@ -137,6 +137,8 @@ def _not_native(subject: str, arch: str, gpu: str, found: GpuVerdict, allow_jit:
         message=f"{subject} cannot run on {gpu}",
         evidence=found.why,
         fix="Choose a build with kernels for this GPU; `imgbuild matrix check` proposes one.",
+        dockerfile_fix="In {dockerfile}, install a build with kernels for this GPU, or compile "
+        "with it in TORCH_CUDA_ARCH_LIST or CMAKE_CUDA_ARCHITECTURES. Or take it out of `archs`.",
         arch=arch,
     )
 

@@ -1,6 +1,6 @@
 """A list of packages to an image's verdicts. `check` gives it a lock's, and `audit` a tree's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from imgbuild.model import Artifact, Assessment, Basis, Finding, Package, Severity, Targets
@@ -98,7 +98,15 @@ def judge(
     for each in rest:
         too_new = problems.driver_too_new(each.entry, driver, _severity(each.required))
         findings += (replace(finding, package=each.entry.name) for finding in too_new)
-    return Assessment(archs=overall, findings=tuple(findings), packages=listed), every
+    return Assessment(
+        archs=overall, findings=with_versions(findings, others), packages=listed
+    ), every
+
+
+def with_versions(findings: Iterable[Finding], packages: Sequence[Artifact]) -> tuple[Finding, ...]:
+    """Add to each finding the version of its package, which an upgrade may step back from."""
+    versions = {each.name: each.version for each in packages}
+    return tuple(replace(each, version=versions.get(each.package or "")) for each in findings)
 
 
 def _severity(is_fatal: bool) -> Severity:
@@ -156,6 +164,8 @@ def _findings(
                 next(finding for finding in again if finding.severity == "error"),
                 severity="info" if refusals[0].cause == "slow-ptx-jit" else "warning",
                 fix=f"That only affects work that uses {entry.name}. To require it, name it.",
+                dockerfile_fix=f"That only affects work that uses {entry.name}. To require it, "
+                "name it under `require`.",
             )
 
 

@@ -99,6 +99,9 @@ def no_cuda_libraries(
             if other
             else f"Install {listing(sorted(wheels))}. `imgbuild matrix lock --upgrade` adds such "
             "libraries, unless a pin or a constraint rules them out.",
+            dockerfile_fix=None
+            if other
+            else f"In {{dockerfile}}, install {listing(sorted(wheels))}.",
             package=package.name,
         )
 
@@ -110,13 +113,17 @@ def _is_cudnn(name: str) -> bool:
 def _system(package: Artifact, names: list[str], severity: Severity, ending: str) -> Finding:
     apt, instead = facts.apt_for(names), facts.of(package.name, package.version).instead
     fix = f"Add `apt: [{', '.join(apt)}]`" if apt else "Add the Debian package that has it to `apt`"
+    step = f"add `RUN apt-get install -y {' '.join(apt)}`" if apt else "install what has it"
     if instead:
         fix += f", or use {instead}, with `without: [{package.name}]`"
+        step += f", or install {instead} in place of {package.name}"
     return Finding(
         cause="system-library-missing",
         severity=severity,
         message=f"{subject(package)} needs {listing(sorted(names))}, {ending}",
         fix=f"{fix}. If nothing imports it, name it under `optional`.",
+        dockerfile_fix=f"In {{dockerfile}}, {step}. If nothing imports it, name it under "
+        "`optional`.",
         remedy=AddApt(tuple(apt)) if apt else None,
     )
 
@@ -140,6 +147,8 @@ def no_nvcc(package: Artifact, presence: Presence, severity: Severity) -> Iterat
             evidence=(facts.of(package.name, package.version).source,),
             fix="From CUDA 12 on, `imgbuild matrix lock --upgrade` adds one, unless the row has "
             f"`compiler: false`. Or use a `base` with nvcc, or add `optional: [{package.name}]`.",
+            dockerfile_fix="Start {dockerfile}'s last stage FROM an image with nvcc, such as "
+            f"nvidia/cuda's devel, or add `optional: [{package.name}]`.",
         )
 
 
@@ -150,6 +159,8 @@ def cpu_build(package: Artifact, severity: Severity) -> Finding:
         message=f"{subject(package)} is installed in its CPU build, and cannot use a GPU",
         fix=f"{facts.of(package.name, package.version).gpu_build} If the CPU is what you want, add "
         f"`optional: [{package.name}]`.",
+        dockerfile_fix=f"In {{dockerfile}}, install the CUDA build of {package.name} and no "
+        f"other. If the CPU is what you want, add `optional: [{package.name}]`.",
         package=package.name,
     )
 

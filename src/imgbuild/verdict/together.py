@@ -44,6 +44,10 @@ def _overwriting(packages: Sequence[Artifact]) -> Iterator[tuple[Artifact, Artif
                 yield one, other, top
 
 
+def _keep_out(name: str) -> str:
+    return f"In {{dockerfile}}, keep {name} from being installed, as with `--no-deps`."
+
+
 def overwrite(keep: Artifact, drop: Artifact, folder: str) -> Finding:
     return Finding(
         cause="cpu-only-build" if keep.framework else "python-dependency",
@@ -51,6 +55,7 @@ def overwrite(keep: Artifact, drop: Artifact, folder: str) -> Finding:
         message=f"{keep.name} and {drop.name} overwrite each other's files",
         evidence=(f"both install {folder}, and which is left depends on their order",),
         fix=f"Keep one: add `without: [{drop.name}]`.",
+        dockerfile_fix=_keep_out(drop.name),
         package=drop.name,
         remedy=LeaveOut((drop.name,)),
     )
@@ -89,6 +94,7 @@ def nvidia_overwrites(versions: Mapping[str, str], cuda: str | None) -> Iterator
                 message=f"{keep} and {drop} overwrite each other's library",
                 evidence=(f"whether {versions[keep]} or {versions[drop]} is left is chance",),
                 fix=f"Keep one: add `without: [{drop}]`.",
+                dockerfile_fix=_keep_out(drop),
                 package=drop,
                 remedy=LeaveOut((drop,)),
             )
@@ -118,6 +124,7 @@ def on_cards(versions: Mapping[str, str], cards: Sequence[str]) -> Iterator[Find
                 message=f"{name} {version} crashes on the {listing(hit)}",
                 evidence=(f"releases {known.versions} do", known.source),
                 fix="Use a `version` that comes with a later release of it.",
+                dockerfile_fix=f"In {{dockerfile}}, install a later release of {name}.",
                 package=name,
             )
 

@@ -1,4 +1,4 @@
-"""What runs leave on the engine: a warning before its disk fills, and removing what is unused."""
+"""What runs leave on the engine: warning before its disk fills, and removing what is unused."""
 
 import threading
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from imgbuild.choose.framework import choose
 from imgbuild.engine import containers
 from imgbuild.engine.client import FREE_SPACE, Engine
 from imgbuild.errors import Halt, ImgbuildError
-from imgbuild.spec.expand import Matrix
+from imgbuild.workflow.schedule import Run
 from imgbuild.workflow.workspace import Workspace
 
 # Installed size over the download size of the measured packages (the framework, cuBLAS and
@@ -20,16 +20,16 @@ from imgbuild.workflow.workspace import Workspace
 _GROWTH = 3
 
 
-def space_warning(matrix: Matrix) -> str | None:
+def estimate_space_warning(run: Run) -> str | None:
     try:
-        engine = Engine()
+        engine = run.connect()
         free = engine.free_bytes()
     except Halt:
         return None  # the cells will report it
     sizes: dict[str, int] = {}
-    for cell in matrix.cells:
+    for cell in run.matrix.cells:
         wanted = cell.requirements
-        is_unknown = cell.is_as_written or wanted.index or wanted.floats
+        is_unknown = not cell.has_lockfile or wanted.index or wanted.floats
         if free is None or is_unknown or engine.image(cell.tag):
             continue
         with suppress(ImgbuildError):
@@ -46,11 +46,11 @@ def space_warning(matrix: Matrix) -> str | None:
     )
 
 
-def stale_images(engine: Engine, workspace: Workspace) -> list[str]:
+def list_unused_images(engine: Engine, workspace: Workspace) -> list[str]:
     """Return the images that builds in this folder made, and that no tagged image comes from."""
-    parents = engine.parents()
+    parents = engine.list_parents()
     kept = set()
-    made = set(workspace.made())
+    made = set(workspace.list_images())
     for image, (_, tagged) in parents.items():
         if tagged or image not in made:
             for each in (image, *(workspace.built_from(image) if image in made else ())):
@@ -60,43 +60,44 @@ def stale_images(engine: Engine, workspace: Workspace) -> list[str]:
     return sorted((made & parents.keys()) - kept)
 
 
-def _remove_names(workspace: Workspace, *repositories: str) -> None:
+def _remove_temporary_tags(engine: Engine, workspace: Workspace, *repositories: str) -> None:
     """Remove the names that this folder's unfinished images have in these repositories."""
-    engine = Engine()
     for repository in repositories:
-        for name in engine.names(repository):
+        for name in engine.list_tags(repository):
             if name.startswith(f"{repository}:{workspace.key}-"):
                 engine.remove(name)
 
 
 def prune(engine: Engine, workspace: Workspace) -> Iterator[str]:
     """Remove the stale images, and yield each. Children go first, so no parent goes unasked."""
-    before = engine.parents().keys() & set(workspace.made())
-    _remove_names(workspace, SCRATCH, LOADED)
-    yield from sorted(before - engine.parents().keys())
-    left = stale_images(engine, workspace)
+    before = engine.list_parents().keys() & set(workspace.list_images())
+    _remove_temporary_tags(engine, workspace, SCRATCH, LOADED)
+    yield from sorted(before - engine.list_parents().keys())
+    left = list_unused_images(engine, workspace)
     while removed := [image for image in left if engine.remove(image)]:
         yield from removed
         left = [image for image in left if image not in removed]
-    for name in set(workspace.made()) - engine.parents().keys():
+    for name in set(workspace.list_images()) - engine.list_parents().keys():
         workspace.forget(name)
 
 
 @contextmanager
-def tidy(workspace: Workspace) -> Iterator[None]:
+def removing_leftovers(run: Run) -> Iterator[None]:
     """Remove what a killed run left in this folder, and at the end whatever this run leaves."""
 
     def sweep(label: str, value: str) -> None:
         def attempt() -> None:
             with suppress(ImgbuildError):  # cells report a missing engine, after their check
-                containers.sweep(label, value)
-                _remove_names(workspace, SCRATCH)  # a failed build's layers stay until a prune
+                engine = run.connect()
+                containers.remove_containers(engine, label, value)
+                # A failed build's layers stay until a prune.
+                _remove_temporary_tags(engine, run.workspace, SCRATCH)
 
         thread = threading.Thread(target=attempt, daemon=True)  # the engine may be frozen
         thread.start()
         thread.join(2)
 
-    sweep(containers.FOLDER_LABEL, workspace.key)
+    sweep(containers.FOLDER_LABEL, run.workspace.key)
     try:
         yield
     finally:

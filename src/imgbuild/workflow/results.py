@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from typing import Any
 
 from imgbuild.choose.propose import as_yaml
 from imgbuild.manifest import Manifest
@@ -18,6 +19,7 @@ from imgbuild.model import (
     Finding,
     Held,
     ImageRef,
+    RunRecord,
     Secret,
     Split,
     Status,
@@ -39,12 +41,12 @@ _HASHED_KEYS = """
 class Refused(Exception):
     """Ends a cell early, with all that is known of it."""
 
-    def __init__(self, found: CellResult) -> None:
-        self.result = replace(found, status="failed")
+    def __init__(self, result: CellResult) -> None:
+        self.result = replace(RunRecord.of(result), status="failed")
 
 
-def row_key(cell: Cell) -> str:
-    """A hash of the row without its paths. It tells whether a run record is of today's row."""
+def hash_row(cell: Cell) -> str:
+    """Hash the row without its paths. The hash tells whether a run record is of today's row."""
     packages, config = cell.requirements.packages, cell.config
     values = {**vars(cell.targets), **vars(cell.requirements), **vars(packages), **vars(config)}
     values |= {"id": cell.id, "packages": packages.named, "brought": packages.transitive}
@@ -57,28 +59,33 @@ def row_key(cell: Cell) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def remarks(cell: Cell, own: OwnDockerfile | None = None) -> list[Finding]:
-    """Notes on the row's files, and on what its Dockerfile fetches that no hash follows."""
-    found = [Finding("harmless", "info", n, "Nothing.") for n in cell.requirements.project.notes]
+def list_notes(cell: Cell, dockerfile: OwnDockerfile | None = None) -> list[Finding]:
+    """Return notes on the row's files, and on downloads that no hash follows."""
+    notes = [Finding("harmless", "info", n, "Nothing.") for n in cell.requirements.project.notes]
     for secret in map(Secret.parse, cell.config.secrets if cell.config.dockerfile else ()):
         if not secrets.read(secret, cell.requirements.project.folder):
             message = f"the secret {secret.origin} is not set, so the Dockerfile goes without it"
-            found.append(Finding("harmless", "info", message, "Nothing, if it is optional."))
-    if cell.is_as_written:
+            notes.append(Finding("harmless", "info", message, "Nothing, if it is optional."))
+    if not cell.has_lockfile:
         message = (
             f"{cell.config.dockerfile} is not locked: only --upgrade fetches its downloads anew"
         )
         fix = "Run `matrix build --upgrade` on a schedule, or lock it with `init --from IMAGE`."
-        found.append(Finding("harmless", "info", message, fix, own.downloads if own else ()))
-    elif own and own.downloads:
-        message = f"a change in what {own.name} downloads with ADD causes no rebuild"
+        notes.append(
+            Finding("harmless", "info", message, fix, dockerfile.downloads if dockerfile else ())
+        )
+    elif dockerfile and dockerfile.downloads:
+        message = f"a change in what {dockerfile.name} downloads with ADD causes no rebuild"
         fix = "Give each a `--checksum`, or an address that names one version."
-        found.append(Finding("harmless", "info", message, fix, own.downloads))
-    return found
+        notes.append(Finding("harmless", "info", message, fix, dockerfile.downloads))
+    return notes
 
 
-def _named(cell: Cell, finding: Finding) -> Finding:
-    """Add the rows that a finding proposes to its fix. Only here is the cell's name known."""
+def _complete_fix(cell: Cell, finding: Finding) -> Finding:
+    """Choose the fix for the cell's kind of row, and add any rows that the finding proposes."""
+    if not cell.has_lockfile:
+        return finding.for_dockerfile(cell.dockerfile_name)
+    finding = replace(finding, dockerfile_fix=None)
     if not isinstance(finding.remedy, Split) or finding.remedy.is_in_fix:
         return finding
     rows = " ".join(map(as_yaml, finding.remedy.named(cell.name)))
@@ -86,7 +93,7 @@ def _named(cell: Cell, finding: Finding) -> Finding:
     return replace(finding, fix=f"{finding.fix} Split the row: {rows}", remedy=remedy)
 
 
-def result(
+def make_result(
     cell: Cell,
     status: Status | None = None,
     note: str = "",
@@ -99,8 +106,8 @@ def result(
 ) -> CellResult:
     """Make a cell's result. Without a `status`, it has passed unless a finding is an error."""
     wanted, assessment = cell.requirements, assessment or Assessment()
-    every = (*findings, *assessment.findings, *(each.warning for each in held))
-    found = tuple(dict.fromkeys(_named(cell, finding) for finding in every))
+    all_findings = (*findings, *assessment.findings, *(each.warning for each in held))
+    unique_findings = tuple(dict.fromkeys(_complete_fix(cell, finding) for finding in all_findings))
     release = cell.release or NO_RELEASE
     return CellResult(
         id=cell.id,
@@ -108,16 +115,16 @@ def result(
         version=wanted.version,
         resolved=resolved or (None if wanted.floats else wanted.version) or None,
         packages=assessment.packages,
-        status=status or ("passed" if Assessment(findings=found).ok else "failed"),
+        status=status or ("passed" if Assessment(findings=unique_findings).ok else "failed"),
         note=note,
         targets=cell.targets.archs,
         labels={name: text.replace(RELEASE, release) for name, text in cell.config.labels},
         stacks=assessment.stacks,
         archs=assessment.archs,
-        findings=found,
+        findings=unique_findings,
         held=tuple(held),
         changes=tuple(changes),
-        row=row_key(cell),
+        row=hash_row(cell),
         platform=cell.platform,
         is_part=cell.is_part,
         is_cpu=cell.targets.cpu,
@@ -125,10 +132,15 @@ def result(
     )
 
 
-def of_image(
+def make_record(cell: Cell, status: Status, note: str = "", **known: Any) -> RunRecord:
+    """Make the run record of a cell that has no image here. `known` is as for `make_result`."""
+    return RunRecord.of(make_result(cell, status, note, **known))
+
+
+def make_image_record(
     cell: Cell, sealed: Manifest, image: ImageRef, base: str | None, tested: TestRun
-) -> CellResult:
-    """The result for a sealed image. `base` is what --base named."""
+) -> RunRecord:
+    """Make the run record of a sealed image. `base` is what --base named."""
     archs = {
         arch: replace(support, basis="tested") if arch in tested.on_gpus else support
         for arch, support in sealed.archs.items()
@@ -146,16 +158,16 @@ def of_image(
         components=sealed.components,
         sizes=sealed.sizes,
     )
-    found = result(cell, assessment=assessment, resolved=sealed.version)
-    found = replace(found, framework=sealed.framework, held=sealed.held)
-    return replace(found, image=image, tests=tested.tests, built=built)
+    result = make_result(cell, assessment=assessment, resolved=sealed.version)
+    result = replace(result, framework=sealed.framework, held=sealed.held)
+    return replace(RunRecord.of(result), image=image, tests=tested.tests, built=built)
 
 
-def stale(record: CellResult, why: str) -> CellResult:
+def mark_stale(record: RunRecord, why: str) -> RunRecord:
     return replace(record, status="skipped", note=f"stale: {why}", is_stale=True)
 
 
-def evidence_of(failure: CellResult) -> str:
+def pick_evidence(failure: CellResult) -> str:
     """Return the one line that best shows a failure."""
     errors = [finding for finding in failure.findings if finding.severity == "error"]
     lines = [line for finding in errors for line in finding.evidence] or [errors[0].message]

@@ -5,14 +5,18 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from imgbuild.errors import CellFailed, Halt, ImgbuildError, Interrupted, from_os_error
-from imgbuild.model import Cell, CellResult, Finding
+from imgbuild.model import Cell, CellResult, Finding, RunRecord
 from imgbuild.spec.expand import Matrix
 from imgbuild.support import cancel
 from imgbuild.support.crash import internal_error
-from imgbuild.workflow.results import Refused, result
+from imgbuild.workflow.results import Refused, make_result
 from imgbuild.workflow.workspace import Workspace
+
+if TYPE_CHECKING:  # commands that need no engine do not import its client
+    from imgbuild.engine.client import Connect
 
 _GRACE = 5  # seconds that cancelled work has to clean up
 # Held while a cell's files and tag change together. An interrupted run takes it and keeps it.
@@ -23,7 +27,7 @@ Progress = Callable[[str, str], object]  # a cell's key, and what it is doing
 
 @dataclass(frozen=True)
 class Outcome:
-    results: list[CellResult]
+    results: list[RunRecord]
     error: ImgbuildError | None = None  # the gravest error that was not a cell's own fault
 
     @property
@@ -34,11 +38,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Run:
-    """One command's cells, its folder, and where it reports progress."""
+    """One command's cells, its folder, where it reports progress, and its way to an engine."""
 
     matrix: Matrix
     workspace: Workspace
     progress: Progress
+    connect: "Connect"
 
     def each(self, work: Callable[[Cell], CellResult], jobs: int = 1) -> Outcome:
         def shown(cell: Cell) -> CellResult:
@@ -61,7 +66,7 @@ def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: in
                 cell = queue.popleft()
             except IndexError:
                 break
-            done[cell.key] = _attempt(cell, work, errors)
+            done[cell.key] = _run_cell(cell, work, errors)
         finished.set()
 
     # Daemons, because a call to a frozen engine cannot be interrupted.
@@ -81,10 +86,11 @@ def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: in
         errors.append(Interrupted())
     gravest = max(errors, key=lambda e: (e.status == 130, e.status == 2, e.status), default=None)
     note = "interrupted" if isinstance(gravest, Interrupted) else "not started"
-    return Outcome([done.get(c.key) or result(c, "skipped", note) for c in cells], gravest)
+    results = (done.get(cell.key) or make_result(cell, "skipped", note) for cell in cells)
+    return Outcome(list(map(RunRecord.of, results)), gravest)
 
 
-def _attempt(
+def _run_cell(
     cell: Cell, work: Callable[[Cell], CellResult], errors: list[ImgbuildError]
 ) -> CellResult:
     try:
@@ -92,15 +98,15 @@ def _attempt(
     except Refused as refusal:
         return refusal.result
     except CellFailed as failure:
-        return result(cell, "failed", findings=(failure.finding,))
+        return make_result(cell, "failed", findings=(failure.finding,))
     except ImgbuildError as error:
-        problem = error
+        outage = error
     except OSError as error:
-        problem = from_os_error(error)
+        outage = from_os_error(error)
     except Exception as error:
-        problem = internal_error(error)
+        outage = internal_error(error)
     if cancel.requested.is_set():
-        return result(cell, "skipped", "interrupted")
-    errors.append(problem)
-    finding = Finding("build-failed", "error", problem.message, problem.fix)
-    return result(cell, "error", findings=(finding,))
+        return make_result(cell, "skipped", "interrupted")
+    errors.append(outage)
+    finding = Finding("build-failed", "error", outage.message, outage.fix)
+    return make_result(cell, "error", findings=(finding,))

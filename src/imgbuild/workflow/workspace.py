@@ -15,22 +15,22 @@ from imgbuild.errors import BadInput, Unavailable
 from imgbuild.lock import lockfile
 from imgbuild.lock.lockfile import Lock
 from imgbuild.lock.row_hash import is_current
-from imgbuild.model import AMD64, Cell, CellResult
+from imgbuild.model import AMD64, Cell, RunRecord
 from imgbuild.render.context import Files
 from imgbuild.support import files, verbose
 from imgbuild.support.text import clean
-from imgbuild.workflow import outputs
+from imgbuild.workflow import generated_files
 
 RECORD_SCHEMA = 1
 _RESOLUTION_SECONDS = 3600
 
 
-def read_record(path: Path) -> CellResult:
+def read_record(path: Path) -> RunRecord:
     try:
         data = json.loads(path.read_bytes())
         if data["schema"] != RECORD_SCHEMA:
             raise BadInput(f"{path} is from a newer imgbuild", "Upgrade imgbuild.")
-        return CellResult.parse(data)
+        return RunRecord.parse(data)
     except (ValueError, KeyError, TypeError) as error:
         raise BadInput(f"{path} is not a run record", "Delete it, and build again.") from error
 
@@ -47,13 +47,16 @@ def _hashes_by_path(used: Files) -> dict[str, str]:
 class Workspace:
     def __init__(self, folder: Path, cells: Iterable[Cell] = ()) -> None:
         self.images = folder / "images"
-        self._ids = [cell.id for cell in cells if not cell.is_as_written]
+        self._ids = [cell.id for cell in cells if cell.has_lockfile]
         self.state = folder / ".imgbuild"
         place = f"{socket.gethostname()}:{folder.resolve()}"
         self.key = hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
 
     def folder(self, cell: Cell) -> Path:
-        """Of several platforms, x86-64 has the id's own folder, as it would alone."""
+        """Return a cell's folder in `images/`.
+
+        Of several platforms, x86-64 has the id's own folder.
+        """
         is_inside = cell.is_part and cell.platform != AMD64
         return self.images / cell.id / (cell.platform.architecture if is_inside else "")
 
@@ -74,7 +77,7 @@ class Workspace:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """The kernel frees the lock if its holder is killed."""
+        """Lock the folder against other runs. The kernel frees the lock if its holder is killed."""
         holder = self.state / "holder"
         self._make_state()
         lock = FileLock(self.state / "lock", blocking=False)
@@ -90,15 +93,15 @@ class Workspace:
         finally:
             lock.release()
 
-    def save(self, record: CellResult) -> None:
+    def save(self, record: RunRecord) -> None:
         """Keep a result as the cell's latest, and under its image's ID if it has one."""
         data = {"schema": RECORD_SCHEMA, **record.flat()}
         paths = [self.state / "cells" / f"{record.key}.json"]
         if record.image.id:
-            paths.append(self._run(record.image.id))
+            paths.append(self._record_path(record.image.id))
         files.write_all(dict.fromkeys(paths, json.dumps(data, indent=1).encode()))
 
-    def save_live(self, record: CellResult) -> None:
+    def save_live(self, record: RunRecord) -> None:
         """Keep what the cell's tags name in the registry, where that is not the latest build."""
         data = {"schema": RECORD_SCHEMA, **record.flat()}
         files.write(self.state / "cells/live" / f"{record.key}.json", json.dumps(data, indent=1))
@@ -114,48 +117,52 @@ class Workspace:
         home = self.state.parent.resolve()
         return sorted({os.path.relpath(path, home) for path, _ in differing})
 
-    def _run(self, image: str) -> Path:
+    def _record_path(self, image: str) -> Path:
         return self.state / "runs" / f"{image.rpartition(':')[2]}.json"
 
-    def record(self, image: str) -> CellResult | None:
-        return read_record(self._run(image)) if self._run(image).exists() else None
+    def record(self, image: str) -> RunRecord | None:
+        return read_record(self._record_path(image)) if self._record_path(image).exists() else None
 
-    def latest(self, cell: Cell) -> CellResult | None:
+    def latest(self, cell: Cell) -> RunRecord | None:
         path = self.state / "cells" / f"{cell.key}.json"
         return read_record(path) if path.exists() else None
 
-    def keep_resolution(self, cell: Cell, lock: Lock | None) -> None:
-        """Keep the lock of a first build that has failed for the next try, or with None drop it."""
+    def save_resolution(self, cell: Cell, lock: Lock | None) -> None:
+        """Save the lock of a failed first build for the next try. With None, drop it."""
         path = self.state / "resolved" / cell.key / lockfile.FILE
         files.write(path, lock.text()) if lock else path.unlink(missing_ok=True)
 
-    def resolution(self, cell: Cell) -> Lock | None:
-        """Return what `keep_resolution` has kept, unless a mended release may have come since."""
+    def load_resolution(self, cell: Cell) -> Lock | None:
+        """Return what `save_resolution` has saved, unless a corrected release may have come out
+        since.
+        """
         folder = self.state / "resolved" / cell.key
         with suppress(FileNotFoundError, BadInput):
             if time.time() - (folder / lockfile.FILE).stat().st_mtime < _RESOLUTION_SECONDS:
-                found = lockfile.read(folder)
-                return (
-                    found if found and is_current(found, cell.requirements, cell.targets) else None
-                )
+                lock = lockfile.read(folder)
+                return lock if lock and is_current(lock, cell.requirements, cell.targets) else None
         return None
 
-    def _noted(self) -> set[str]:
+    def _list_noted_outputs(self) -> set[str]:
         return set(files.cached(self.state / "outputs.json", json.loads) or ())
 
     def generated(self) -> set[Path]:
-        """The files that imgbuild writes near the matrix. `copy` never takes them."""
+        """Return the files that imgbuild writes near the matrix. `copy` never takes them."""
         home = self.state.parent.resolve()
-        noted = self._noted()
-        usual = filter(outputs.is_ours, (home / "docker-bake.json", *home.glob("*.schema.json")))
-        locks = filter(outputs.is_ours, self.images.glob("*/lock.json"))
+        noted = self._list_noted_outputs()
+        usual = filter(
+            generated_files.is_generated, (home / "docker-bake.json", *home.glob("*.schema.json"))
+        )
+        locks = filter(generated_files.is_generated, self.images.glob("*/lock.json"))
         cells = [*(lock.parent for lock in locks), *(self.images / id_ for id_ in self._ids)]
-        every = (*usual, *cells, *(home / name for name in noted), files.cache_home())
-        return {path.resolve() for path in every}
+        paths = (*usual, *cells, *(home / name for name in noted), files.cache_home())
+        return {path.resolve() for path in paths}
 
     def note_generated(self, *paths: Path) -> None:
         home = self.state.parent.resolve()
-        names = sorted({*self._noted(), *(os.path.relpath(p.resolve(), home) for p in paths)})
+        names = sorted(
+            {*self._list_noted_outputs(), *(os.path.relpath(p.resolve(), home) for p in paths)}
+        )
         self._make_state()
         files.write(self.state / "outputs.json", json.dumps(names))
 
@@ -164,16 +171,20 @@ class Workspace:
         key = repr((text, config.target, config.build_args, config.context, cell.platform))
         return self.state / "dockerfiles" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
 
-    def instructions_of(self, cell: Cell) -> list[str]:
-        """What a builder has shown of the cell's Dockerfile, where imgbuild had misread that."""
+    def shown_instructions(self, cell: Cell) -> list[str]:
+        """Return what a builder has printed of the cell's Dockerfile, where imgbuild had misread
+        the text.
+        """
         is_there = (self.state.parent / str(cell.config.dockerfile)).is_file()
         return (files.cached(self._instructions(cell), json.loads) if is_there else None) or []
 
     def note_instructions(self, cell: Cell, shown: list[str]) -> None:
         files.write(self._instructions(cell), json.dumps(shown))
 
-    def note_made(self, image: str, built_from: str = "") -> None:
-        """Remember an image as ours. Labels cannot tell, since images inherit them.
+    def note_image(self, image: str, built_from: str = "") -> None:
+        """Remember that a build here has made an image.
+
+        Labels cannot tell, since images inherit them.
 
         A sealed image has no parent, so `built_from` names the builder's image that it came from.
         """
@@ -182,7 +193,7 @@ class Workspace:
     def built_from(self, image: str) -> list[str]:
         return (self.state / "made" / image).read_text(encoding="utf-8").split()
 
-    def made(self) -> list[str]:
+    def list_images(self) -> list[str]:
         return sorted(path.name for path in self.state.glob("made/*"))
 
     def forget(self, image: str) -> None:

@@ -63,6 +63,8 @@
   fix: >-
     Set `compiler: true` in the row, and add ninja to `packages` if the line names it. Outside
     imgbuild, install gcc, g++ and Python's headers.
+  dockerfile_fix: >-
+    In {dockerfile}, install gcc, g++ and Python's headers, and ninja if the line names it.
 
 - id: nvcc
   cause: nvcc-missing
@@ -82,6 +84,9 @@
     Name the package under `packages` and `from_source`, and imgbuild compiles it with an nvcc for
     the row's CUDA. FlashInfer and others that are known to run nvcc get it in the image, unless
     `compiler: false`. For any other, use a `base` that has that CUDA's nvcc.
+  dockerfile_fix: >-
+    Start that stage of {dockerfile} FROM an image with this CUDA's nvcc, such as nvidia/cuda's
+    devel.
 
 - id: arch-list
   cause: arch-list-unset
@@ -99,3 +104,5 @@
   fix: >-
     Name the package under `packages`, and imgbuild compiles it for the row's `archs`. In a
     Dockerfile, set TORCH_CUDA_ARCH_LIST, or CUDAARCHS for CMake.
+  dockerfile_fix: >-
+    In {dockerfile}, set TORCH_CUDA_ARCH_LIST, or CUDAARCHS for CMake.

@@ -28,6 +28,9 @@
   message: PyTorch was not built for {gpu}
   fix: >-
     Put the GPU in the row's `archs`; `imgbuild matrix check` names a version that serves it.
+  dockerfile_fix: >-
+    In {dockerfile}, install a build of torch with kernels for this GPU, and put the GPU in the
+    row's `archs`.
 
 - id: no-kernel
   cause: no-kernel-for-gpu
@@ -89,6 +92,9 @@
   fix: >-
     Put the GPU in the row's `archs`, and `imgbuild matrix check` names the package that lacks it
     and a way out. `imgbuild audit IMAGE --arch GPU` does so for any image.
+  dockerfile_fix: >-
+    In {dockerfile}, install a build with kernels for this GPU, or compile with it in
+    TORCH_CUDA_ARCH_LIST or CMAKE_CUDA_ARCHITECTURES. Put the GPU in the row's `archs`.
 
 - id: generation
   cause: no-kernel-for-gpu
@@ -240,6 +246,9 @@
     Install its CUDA build, and uninstall the CPU one first, since they share their files. In a
     matrix, name the CUDA build under `packages` and the CPU one under `without`; for a package that
     is compiled, set its CUDA switch in `build_env`.
+  dockerfile_fix: >-
+    In {dockerfile}, install its CUDA build, and uninstall the CPU one first, since they share their
+    files.
 
 - id: cpu-jaxlib
   cause: cpu-only-build

@@ -257,6 +257,9 @@
   fix: >-
     Look for avx in /proc/cpuinfo. In a virtual machine, pass the host's CPU through; on Arm, use an
     image with linux/arm64 among its `platforms`. Otherwise name your own build with `wheel`.
+  dockerfile_fix: >-
+    Look for avx in /proc/cpuinfo. In a virtual machine, pass the host's CPU through. Otherwise
+    install a build for this CPU in {dockerfile}.
 
 - id: shm
   cause: shm-too-small

@@ -19,6 +19,9 @@
     Install the CUDA that the build was made for; a newer one does not stand in. In a matrix, name
     the package under `packages` with no version, and `imgbuild matrix lock` finds a set that fits.
     `imgbuild audit` shows whether the file is absent or only off the path.
+  dockerfile_fix: >-
+    In {dockerfile}, install the CUDA that the build was made for; a newer one does not stand in.
+    `imgbuild audit` shows whether the file is absent or only off the path.
 
 - id: library-symbol
   cause: cuda-library-mismatch
@@ -54,6 +57,8 @@
     Install exactly that CUDA, and take other copies off LD_LIBRARY_PATH. In a matrix, name the
     package under `packages` with no version, and `imgbuild matrix lock` finds a release for the
     row's CUDA.
+  dockerfile_fix: >-
+    In {dockerfile}, install exactly that CUDA, and take other copies off LD_LIBRARY_PATH.
 
 - id: library-hint
   cause: cuda-library-mismatch
@@ -102,6 +107,9 @@
   fix: >-
     Install the build's major version with a minor no older, and remove other copies. In a matrix,
     leave `cudnn` out.
+  dockerfile_fix: >-
+    In {dockerfile}, install the build's major version of cuDNN with a minor no older, and remove
+    other copies.
 
 - id: cudnn-missing
   cause: cudnn-mismatch
@@ -123,6 +131,8 @@
   fix: >-
     Install that major version of cuDNN; 7, 8 and 9 do not stand in for each other. In a matrix,
     name the package that needs it under `packages` with no version, and lock again.
+  dockerfile_fix: >-
+    In {dockerfile}, install that major version of cuDNN; 7, 8 and 9 do not stand in for each other.
 
 - id: cudnn-start
   cause: cudnn-mismatch
@@ -147,6 +157,9 @@
   match: [could not load libtorchcodec]
   message: TorchCodec did not load, most often for want of FFmpeg's libraries
   fix: "Add `apt: [ffmpeg]` to the row. If they are there, leave torchcodec unpinned and lock again."
+  dockerfile_fix: >-
+    In {dockerfile}, add `RUN apt-get install -y ffmpeg`. If FFmpeg is there, install the release of
+    torchcodec that was built for your torch.
 
 # The loader's line alone, as people paste it. Frameworks print it too, for what they can do without.
 - id: bare-library
@@ -159,6 +172,8 @@
   message: a library of the system is missing
   detail: the system's {library} is missing
   fix: Add the Debian package that has it to `apt`.
+  dockerfile_fix: >-
+    In {dockerfile}, install the system package that has it.
 
 - id: system-library
   cause: system-library-missing
@@ -176,3 +191,5 @@
   message: a library or program of the system is missing
   detail: "{library} is missing: a package links it, and does not bring it"
   fix: Add the Debian package that has it to the row's `apt`; `apt-file search` names it.
+  dockerfile_fix: >-
+    In {dockerfile}, install the system package that has it; `apt-file search` names it.

@@ -13,6 +13,8 @@
     - (messagefactory|symboldatabase) object has no attribute getprototype
   message: protobuf does not match the code that was generated for it
   fix: For TensorFlow before 2.9, install "protobuf<3.21". imgbuild's locks hold such caps.
+  dockerfile_fix: >-
+    For TensorFlow before 2.9, install "protobuf<3.21" in {dockerfile}.
 
 - id: numpy
   cause: python-dependency
@@ -29,6 +31,8 @@
     - 'runtimeerror: numpy is not available'
   message: NumPy is not a version that the framework was built for
   fix: Install "numpy<2"; for TensorFlow before 2.4, "numpy<1.20". imgbuild's locks hold such caps.
+  dockerfile_fix: >-
+    In {dockerfile}, install "numpy<2"; for TensorFlow before 2.4, "numpy<1.20".
 
 - id: executable-stack
   cause: executable-stack
@@ -40,6 +44,9 @@
   fix: >-
     Use a later release of its package, or a `base` with an older glibc, such as
     debian:bookworm-slim. `patchelf --clear-execstack` on the library mends it too.
+  dockerfile_fix: >-
+    Use a later release of its package, or start {dockerfile} FROM an image with an older glibc,
+    such as debian:bookworm-slim. `patchelf --clear-execstack` on the library corrects it too.
 
 - id: glibc
   cause: glibc-too-old
@@ -52,6 +59,9 @@
   fix: >-
     Use a newer `base` (Debian 12 has glibc 2.36, and Ubuntu 24.04 has 2.39), or compile the package
     for yours with `from_source`.
+  dockerfile_fix: >-
+    Start {dockerfile}'s last stage FROM a newer image (Debian 12 has glibc 2.36, and Ubuntu 24.04
+    has 2.39), or compile the package on its base.
 
 - id: symbol-clash
   cause: symbol-clash
@@ -68,6 +78,8 @@
   fix: >-
     Import them in the other order, or use other releases. A build imports the row's packages in one
     process, and `imgbuild matrix check` knows the commonest pairs.
+  dockerfile_fix: >-
+    Import them in the other order, or install other releases in {dockerfile}.
 
 - id: dependency
   cause: python-dependency
@@ -108,6 +120,9 @@
   fix: >-
     Add or pin the package that the line names under `packages`, and lock again. Leave a framework's
     extension unpinned, and the lock takes the release that was built for it.
+  dockerfile_fix: >-
+    In {dockerfile}, install or pin the package that the line names. A framework's extension must be
+    the release that was built for that framework.
 
 - id: no-home
   cause: user-has-no-home
@@ -134,3 +149,5 @@
     - cannot import name [a-z_0-9]{1,60} from [a-z_]
   message: a package is missing, or is of another version than this code expects
   fix: Add or pin the package that the line names under `packages`, and lock again.
+  dockerfile_fix: >-
+    In {dockerfile}, install or pin the package that the line names.

@@ -79,6 +79,10 @@ def main(as_json: bool, skip: List[str]) -> int:
     results = [dict(on_device, name=name, **_attempt(test)) for name, test in tests.items()]
     for name, test in (item for item in toolchain.tests(known).items() if item[0] not in skip):
         results.append({"device": "cpu", "gpu": None, "arch": None, "name": name, **_attempt(test)})
+    packages = {"load " + each["name"]: each["name"] for each in known.get("packages", ())}
+    for result in results:
+        package = packages.get(result["name"])
+        result.update(kind="load" if package else "smoke", package=package)
     ok = all(result["status"] != "failed" for result in results)
     if as_json:
         has_node = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))

@@ -16,7 +16,7 @@ from imgbuild.verdict import code, cpu_image, glibc, per_package, together
 from imgbuild.verdict.entries import LOOSE, entries
 from imgbuild.verdict.installed.in_tree import InTree
 from imgbuild.verdict.installed.stack import FoundStack
-from imgbuild.verdict.installed.stack_checks import check_stack
+from imgbuild.verdict.installed.stack_checks import INSTALL_A_CUDA_BUILD, check_stack
 from imgbuild.verdict.installed.system_checks import check_system
 from imgbuild.verdict.per_gpu import Demands, platform_findings
 from imgbuild.verdict.per_package import JudgedPackage
@@ -179,7 +179,8 @@ def _without_packages(
             message = f"{lone[0].name} {lone[0].version} has no GPU code of its own"
             fix = "Use its CUDA build. If it leaves GPU work to a framework, audit them together."
         name = lone[0].name if lone else None
-        findings.append(Finding("cpu-only-build", "error", message, fix, package=name))
+        finding = Finding("cpu-only-build", "error", message, fix, package=name)
+        findings.append(replace(finding, dockerfile_fix=INSTALL_A_CUDA_BUILD))
     return Assessment(archs=archs, findings=tuple(findings), packages=tuple(packages))
 
 

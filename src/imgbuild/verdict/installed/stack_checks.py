@@ -10,6 +10,11 @@ from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.installed.stack import FoundStack
 from imgbuild.verdict.per_gpu import cudnn_fits
 
+INSTALL_A_CUDA_BUILD = (
+    "In {dockerfile}, install a CUDA build and no other. If the image is for the CPU, write "
+    "`archs: [cpu]`; if it is for another maker's GPUs, `archs: [none]`."
+)
+
 
 def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -> Iterator[Finding]:
     """A stack that is not `essential` may be a CPU build on purpose, as another's dependency."""
@@ -22,6 +27,7 @@ def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -
                 message=f"{found.subject} holds no GPU code",
                 evidence=(f"none of its {len(found.install.libraries)} libraries has any",),
                 fix="Install its CUDA build in place of this one.",
+                dockerfile_fix=INSTALL_A_CUDA_BUILD,
             )
         return
     if any(d.name == found.framework.cpu_wheel for d in found.install.distributions):
@@ -32,6 +38,7 @@ def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -
             evidence=("the one that was installed last has overwritten the other",),
             fix="Uninstall both and install it alone; in a matrix, add "
             f"`without: [{found.framework.cpu_wheel}]`.",
+            dockerfile_fix="In {dockerfile}, uninstall both, and install the CUDA build alone.",
         )
     yield from _linked_driver(found)
     if found.is_installed:
@@ -69,6 +76,7 @@ def _libraries(found: FoundStack) -> Iterator[Finding]:
             continue
         family = str(sonames.family(name))
         severity: Severity = "error"
+        in_dockerfile = None
         if library := found.present(name):
             problem, evidence = "is off the loader's path", [f"it is at {library.path}"]
             fix = (
@@ -79,21 +87,26 @@ def _libraries(found: FoundStack) -> Iterator[Finding]:
         else:
             problem = "is absent"
             evidence = [f"found {p}" for p in found.loader.anywhere(f"lib{family}.so")[:3]]
-            fix = _how_to_install(found, family)
+            fix, in_dockerfile = _how_to_install(found, family)
         cause = "cudnn-mismatch" if family == "cudnn" else "cuda-library-mismatch"
         message = f"{found.subject} needs {name}, which {problem}"
-        yield Finding(cause, severity, message, fix, tuple(evidence))
+        yield Finding(cause, severity, message, fix, tuple(evidence), dockerfile_fix=in_dockerfile)
 
 
-def _how_to_install(found: FoundStack, family: str) -> str:
+def _how_to_install(found: FoundStack, family: str) -> tuple[str, str | None]:
+    """Return the fix for a missing CUDA library, and the fix in a Dockerfile if that differs."""
     cuda = found.built.cuda
     if not cuda:
-        return "Install the CUDA libraries that it was built with."
+        return "Install the CUDA libraries that it was built with.", None
+    base = f"FROM an image that has it, such as nvidia/cuda's cudnn-runtime for CUDA {cuda}."
     if numbers(cuda) < (9, 2):
-        return f"Set `cuda_from` to an image with CUDA {cuda}: no index or channel has one so old."
+        fix = f"Set `cuda_from` to an image with CUDA {cuda}: no index or channel has one so old."
+        return fix, f"Start {{dockerfile}} {base}"
     if numbers(cuda) < (12,):
-        return f"Install conda-forge's cudatoolkit={cuda} and cudnn, and put them on the path."
-    return f"pip install {sonames.wheel_name(sonames.WHEELS[family], numbers(cuda)[0])}"
+        fix = f"Install conda-forge's cudatoolkit={cuda} and cudnn, and put them on the path."
+        return fix, f"Start {{dockerfile}} {base}"
+    fix = f"pip install {sonames.wheel_name(sonames.WHEELS[family], numbers(cuda)[0])}"
+    return fix, f"In {{dockerfile}}, add `RUN {fix}`. Or start {base}"
 
 
 def _cudnn(found: FoundStack) -> Iterator[Finding]:

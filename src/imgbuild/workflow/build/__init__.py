@@ -1,0 +1,1 @@
+"""`matrix build` and `bake`."""

@@ -1,0 +1,1 @@
+"""`imgbuild init`."""

@@ -1,0 +1,1 @@
+"""`matrix check`, `lock` and `render`, which need no engine."""

@@ -1,0 +1,1 @@
+"""`matrix publish` and `rollback`."""
