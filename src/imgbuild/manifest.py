@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from imgbuild.model import (
     Assessment,
     Component,
+    Feature,
     Finding,
     Held,
     Package,
@@ -66,6 +67,8 @@ class Manifest(BaseModel):
     # From imgbuild 0.6 on. seal/identity.py explains both.
     identity: str = ""
     sealed_identity: str = ""
+    features: dict[str, Feature] = {}  # as its files show them
+    excused_features: tuple[str, ...] = ()  # those that may be broken in an image that passes
     stored_runtime: Runtime | None = Field(None, alias="runtime")
 
     @property
@@ -88,7 +91,11 @@ class Manifest(BaseModel):
     @property
     def assessment(self) -> Assessment:
         return Assessment(
-            stacks=self.stacks, archs=self.archs, findings=self.findings, packages=self.packages
+            stacks=self.stacks,
+            archs=self.archs,
+            findings=self.findings,
+            packages=self.packages,
+            features=self.features,
         )
 
     def support(self, arch: str) -> Support | None:
@@ -105,7 +112,9 @@ class Manifest(BaseModel):
     def label(self) -> str:
         """Return the manifest, cut down to fit in a label. The verdicts are always kept."""
         short = self.model_copy(update={"launcher": Launcher(), "components": (), "packages": ()})
-        short.model_fields_set.difference_update(("sizes", "stored_runtime"))
+        short.model_fields_set.difference_update(
+            ("sizes", "stored_runtime", "features", "excused_features")
+        )
         for field in ("findings", "stacks", "held"):
             while len(short.text().encode()) > _MAX_LABEL and getattr(short, field):
                 short = short.model_copy(update={field: getattr(short, field)[:-1]})

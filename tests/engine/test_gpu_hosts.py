@@ -1,6 +1,7 @@
 """What a real engine gives a container. No engine here has a GPU."""
 
 import json
+import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 from docker.errors import NotFound
 
-from support.cli import finish, imgbuild
+from support.binaries import fatbin, library
+from support.cli import Project, finish, imgbuild
 from support.skips import does_not_apply
 
 IN_CSV_MODE = "invoking the NVIDIA Container Runtime Hook directly is not supported"
@@ -101,3 +103,33 @@ def test_an_engine_that_refuses_both_ways_fails_no_image_and_says_why(
         assert "no-cgroups" in imgbuild("run", cell["image"]["id"], "true", env=engine.env).err
         refused = project.run("test", "--device=gpu", env=engine.env, expect=3)
         assert "no-cgroups" in refused.json["error"]
+
+
+def test_gpu_tests_run_in_an_image_with_no_python_and_no_shell(base, new_engine, driver, tmp_path):
+    """The engine gives the stand-in driver, so the tests run, and no verdict becomes `tested`."""
+    source = (
+        "#include <dlfcn.h>\n#include <stdlib.h>\n"
+        'int main(int n, char **_) { return n > 1 || !dlopen("libcuda.so.1", 1) '
+        "|| *getenv(\"IMGBUILD_DEVICE\") != 'g'; }"
+    )
+    row = {"name": "app", "dockerfile": "Dockerfile", "archs": [86], "start_test": False}
+    project = Project(tmp_path / "app", defaults=row, env={"IMGBUILD_NETWORK": "host"})
+    dockerfile = f'FROM {base}\nCOPY app libkernels.so /\nRUN ["rm", "/bin/sh"]\n'
+    project.write({"Dockerfile": dockerfile, "libkernels.so": library(fatbin((80,)))})
+    subprocess.run(
+        ["gcc", "-xc", "-", "-o", project.folder / "app"], input=source, text=True, check=True
+    )
+    engine = refusing_engine(new_engine, tmp_path, IN_CSV_MODE)
+    write_cdi_spec(engine, driver)
+    with engine:
+        rows = (
+            {"name": "good", "gpu_tests": [["/app"]]},
+            {"name": "bad", "gpu_tests": [["/app", "x"]]},
+        )
+        cells = project.rows(*rows).run("build", env=engine.env, expect=1).cells
+    tests = {
+        name: [(t["name"], t["device"], t["status"]) for t in c["tests"]]
+        for name, c in cells.items()
+    }
+    assert tests == {"good": [("/app", "gpu", "passed")], "bad": [("/app x", "gpu", "failed")]}
+    assert cells["good"]["archs"]["sm_86"]["basis"] == "measured"

@@ -19,10 +19,11 @@ from support import binaries
 from support.binaries import fatbin, library
 from support.cli import causes, finish
 from support.containers import output
-from support.servers import Index
+from support.servers import Index, free_port
 
-SERVER = "import http.server; http.server.test(http.server.SimpleHTTPRequestHandler, port=8000)"
-IS_UP = ["python", "-c", "import socket; socket.create_connection(('127.0.0.1', 8000))"]
+PORT = free_port()  # a start with a probe has the tests' network, which here is the host's
+SERVER = f"import http.server as h; h.test(h.SimpleHTTPRequestHandler, port={PORT})"
+IS_UP = ["python", "-c", f"import socket; socket.create_connection(('127.0.0.1', {PORT}))"]
 SCRIPTS = {
     "server.py": SERVER,
     "usage.py": "import argparse; p = argparse.ArgumentParser(); p.add_argument('data'); p.parse_args()",
@@ -62,10 +63,12 @@ def test_a_program_that_cannot_start_fails_its_cell(client, scripts):
             "user": "app",
             "run": ["install -m 600 private.py /"],
         },
-        "curl": {"command": ["python", "server.py"], "healthcheck": "curl localhost:8000"},
+        "background": {"command": "python missing.py & tail -f /dev/null"},
+        "never": {"command": ["python", "server.py"], "ready": f"http://localhost:{PORT}/absent"},
+        "curl": {"command": ["python", "server.py"], "healthcheck": "curl localhost || exit 1"},
     }
     for word, cell in build(scripts, rows, 1).items():
-        assert causes(cell) == ["start-failed"] and word in result_of(cell, "start")[1].lower()
+        assert causes(cell) == ["start-failed"] and word in str(cell["findings"]).lower()
     assert not client.images.list(scripts.repository)
 
 
@@ -76,6 +79,11 @@ def test_a_server_a_usage_message_and_a_missing_database_pass(scripts):
             "quiet": {"command": ["python", "server.py"]},
             "healthy": {"command": ["python", "server.py"], "healthcheck": IS_UP},
             "usage": {"entrypoint": ["python", "usage.py"]},
+            "ready": {
+                "command": "python missing.py || python server.py",
+                "ready": f"http://localhost:{PORT}",
+            },
+            "given": {"entrypoint": ["python", "usage.py"], "start_test": {"args": ["a b"]}},
             "database": {"command": ["python", "database.py"]},
             "mounted": {"command": ["python", "/mnt/train.py"], "start_test": False},
         },
@@ -83,6 +91,8 @@ def test_a_server_a_usage_message_and_a_missing_database_pass(scripts):
     )
     assert result_of(cells["quiet"], "start") == ("passed", "still running after 5 s")
     assert result_of(cells["healthy"], "start") == ("passed", "healthy")
+    assert result_of(cells["ready"], "start") == ("passed", "ready")
+    assert result_of(cells["given"], "start") == ("passed", None)
     assert causes(cells["usage"], "info") == causes(cells["database"], "info") == ["harmless"]
     assert result_of(cells["usage"], "start")[0] == "skipped"
     assert "start" not in [test["name"] for test in cells["mounted"]["tests"]]
@@ -93,6 +103,7 @@ def test_on_a_busy_machine_a_program_still_gets_its_time(scripts):
     """Two rivals for each core leave it about half of the 15 seconds that it needs, in 20."""
     slow = "import time\nwhile time.process_time() < 15: pass\nimport absent"
     rivals = f"for n in $(seq {2 * os.cpu_count()}); do yes >/dev/null & done; wait"
+    scripts.env["IMGBUILD_START_TIMEOUT"] = "20"
     build = (
         scripts.write({"usage.py": slow}).rows({"command": ["python", "usage.py"]}).start("build")
     )
@@ -155,7 +166,7 @@ def test_a_package_that_fails_only_where_there_is_a_gpu(project, tmp_path):
     image = containers.engine.image(image)
     sealed = seal.read_manifest(containers, image, cell.id)
     tester = make_docker_tester(containers, cell, image, sealed, None, print)
-    (smoke,) = plan.plan_gpu_tests(sealed, Gpu("0", "stand-in", "sm_86"))
+    (smoke,) = plan.plan_gpu_tests(sealed, cell, Gpu("0", "stand-in", "sm_86"))
     smoke = replace(smoke, env=smoke.env | env, needs_gpu=False)
     judged = results.judge_outcome(tester.subject, smoke, tester.runner.run(smoke))
     (load_kit,) = (each.test for each in judged if each.test.name == "load kit")

@@ -6,9 +6,11 @@ import struct
 import subprocess
 import tempfile
 import zipfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from imgbuild.model import Library
 from imgbuild.seal.null_driver import null_driver
 
 HERE = Path(__file__).parent
@@ -171,3 +173,46 @@ def commit(folder):
     for command in (["init", "-q", "-b", "main"], ["add", "."], ["commit", "-qm", "A change"]):
         subprocess.run([*git, *command], check=True)
     return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+
+
+def moved(entry, path):
+    """A tree's entry as it would be at another path."""
+    return replace(entry, path=path) if isinstance(entry, Library) else entry
+
+
+def featured_torch_wheels(folder):
+    """The stand-in torch with NVIDIA's wheels and Triton, laid out and linked as the real ones."""
+    code, paths = (
+        fatbin((75, 80, 90)),
+        "$ORIGIN/../../nvidia/cudnn/lib:$ORIGIN/../../nvidia/cu12/lib",
+    )
+    linked = ["libcublas.so.12", "libcufft.so.11", "libcusparse.so.12", "libnccl.so.2"]
+    torch = {
+        "torch/__init__.py": (HERE / "standin_torch.py").read_text(),
+        "torch/version.py": "cuda = '12.4'\n",
+        "torch/lib/libtorch_cuda.so": library(
+            code * 3,
+            source=f"void {SYMBOL}(void) {{}}",
+            soname="libtorch_cuda.so",
+            needed=[*linked, "libcudnn.so.9"],
+            runpath=paths,
+        ),
+        "torch/lib/libtorch_cuda_linalg.so": library(needed=["libcusolver.so.11"], runpath=paths),
+        "torch/lib/libcaffe2_nvrtc.so": library(needed=["libnvrtc.so.12"], runpath=paths),
+    }
+    parts = "graph ops cnn adv heuristic engines_precompiled engines_runtime_compiled"
+    cudnn = {f"nvidia/cudnn/lib/libcudnn_{part}.so.9": library(code) for part in parts.split()}
+    cudnn["nvidia/cudnn/lib/libcudnn.so.9"] = library(soname="libcudnn.so.9", runpath="$ORIGIN")
+    cuda = {f"nvidia/cu12/lib/{name}": _stub(name) for name in (*linked, "libcusolver.so.11")}
+    nvrtc = {
+        f"nvidia/cu12/lib/{n}": _stub(n) for n in ("libnvrtc.so.12", "libnvrtc-builtins.so.12.4")
+    }
+    triton = {"triton/__init__.py": "", "triton/backends/nvidia/bin/ptxas": ptxas("12.4")}
+    triton["triton/_C/libtriton.so"] = library()
+    return [
+        wheel(folder, "torch", "2.6.0", torch, ["nvidia-cudnn-cu12==9.1.0.70", "triton"]),
+        wheel(folder, "nvidia-cudnn-cu12", "9.1.0.70", cudnn),
+        wheel(folder, "nvidia-cublas-cu12", "12.4.5.8", cuda),
+        wheel(folder, "nvidia-cuda-nvrtc-cu12", "12.4.127", nvrtc),
+        wheel(folder, "triton", "3.2.0", triton),
+    ]

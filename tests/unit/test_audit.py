@@ -57,7 +57,8 @@ def test_an_environment_with_loops_and_pipes(site, tmp_path):
 def test_damage_is_unknown_and_never_a_pass(site, name, keep):
     os.truncate(site / name, keep)
     found = audit(site, "--arch", "50", expect=1)
-    assert found["archs"]["sm_50"]["verdict"] == "unknown" and causes(found) == ["unknown-build"]
+    assert found["archs"]["sm_50"]["verdict"] == "unknown"
+    assert causes(found)[0] == "unknown-build" and set(causes(found)[1:]) <= {"cudnn-mismatch"}
     assert causes(audit(site, expect=1)) == ["unknown-build"]
     assert audit(site / name, expect=2)["error"]
 

@@ -187,7 +187,7 @@ def test_a_tags_node_affinity_takes_just_the_nodes_that_it_serves():
 
     image = ImageRef(tags=("r/x:a-1", "r/x:latest"), digest="sha256:0")
     shared = {"id": "a-1", "framework": "torch", "version": "1", "status": "passed"}
-    shared["published"] = ReleaseState(index=image, pull_bytes=3 * 10**9)
+    shared["release_state"] = ReleaseState(index=image, pull_bytes=3 * 10**9)
     archs = {"sm_75": native("525.60.13"), "sm_86": native("525.60.13"), "sm_120": native("570.26")}
     refused = {"sm_80": Support(verdict="jit", min_driver="550", basis="measured")}
     page = tags_page(

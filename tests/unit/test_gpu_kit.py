@@ -1,14 +1,20 @@
 """The half of `make test-gpu` that needs no GPU: compiling each mix, and predicting it."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+import venv
+import zipfile
+from pathlib import Path
 
+import numpy
 import pytest
 
 from gpu import kernels
-from support.cli import ROOT
+from support import binaries
+from support.cli import NO_ENGINE, ROOT
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 
@@ -50,3 +56,29 @@ def test_with_no_gpu_it_says_so_and_fails(tmp_path):
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode and "there is no GPU to test" in done.stderr
     assert not (tmp_path / "results.json").exists()
+
+
+@needs_nvcc
+@pytest.mark.slow
+def test_the_kit_runs_on_a_bare_python_with_a_standin_driver(tmp_path, driver):
+    """All of it runs but the kernels. The stand-in torch computes on the CPU, so those checks fail."""
+    site = tmp_path / "site"
+    zipfile.ZipFile(binaries.torch_wheel(tmp_path)).extractall(site)
+    for each in Path(numpy.__file__).parents[1].glob("numpy*"):
+        (site / each.name).symlink_to(each)
+    venv.create(tmp_path / "bare")
+    next(tmp_path.glob("bare/lib/*/site-packages")).joinpath("site.pth").write_text(str(site))
+    results = tmp_path / "results.json"
+    command = ["make", "test-gpu", f"PYTHON={tmp_path}/bare/bin/python", f"ARGS={results}"]
+    env = os.environ | {"LD_LIBRARY_PATH": str(driver), "STANDIN_GPUS": "86", **NO_ENGINE}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    assert results.exists(), done.stderr
+    report = json.loads(results.read_text())
+    failed = {
+        each["name"]: each["detail"] for each in report["checks"] if each["status"] == "failed"
+    }
+    assert set(failed) == {
+        f"torch: {n}" for n in ("gpu, features", "auto, smoke tests", "gpu, smoke tests")
+    }
+    assert all("it ran on the CPU" in detail for detail in failed.values())
+    assert not report["real_gpu"] and any("predicted jit" in str(c) for c in report["checks"])

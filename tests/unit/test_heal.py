@@ -14,7 +14,7 @@ from imgbuild.model import TestResult as Result
 from imgbuild.render.archive import tar_bytes
 from imgbuild.workflow.build.hold_candidates import hold_back_packages
 from imgbuild.workflow.build.hold_search import HoldSearch, Trials
-from imgbuild.workflow.results import make_result
+from imgbuild.workflow.results import make_record
 from support import binaries
 from support.cli import causes
 from support.world import audit
@@ -45,9 +45,9 @@ def night(fails):
     def run(cell, lock, tests):
         trials.append(tests)
         if not fails({pin.name for pin in lock.pypi if pin.version == "2"}):
-            return make_result(cell, held=lock.held or ())
-        found = make_result(
-            cell, findings=[Finding("smoke-failed", "error", "failed", "", ("Error",))]
+            return make_record(cell, "passed", held=lock.held or ())
+        found = make_record(
+            cell, "failed", findings=[Finding("smoke-failed", "error", "failed", "", ("Error",))]
         )
         return type(found)(**vars(found) | {"tests": (Result("mine", "cpu", "failed", "torch"),)})
 

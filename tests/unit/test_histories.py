@@ -61,16 +61,16 @@ class World:
 
     def build(self, runner):
         digest = f"sha256:{len(self.images):04}"
-        runner.build = self.images[digest] = Built(
+        runner.built = self.images[digest] = Built(
             digest, runner.inputs, self.random.random() > 0.2
         )
 
     def test(self, runner):
         """On a GPU: its own image, or the candidate in the registry."""
         for tag in self.history().dated(runner.inputs)[: self.random.randrange(2)]:
-            runner.build = self.images[self.tags[tag]]
-        if runner.build:
-            runner.build.gpu_tested = True
+            runner.built = self.images[self.tags[tag]]
+        if runner.built:
+            runner.built.gpu_tested = True
 
     def wait(self, _):
         self.day += 1
@@ -79,7 +79,7 @@ class World:
         """Yields between actions, where it may crash or be overtaken."""
         gate, signs, sent = self.random.random() < 0.4, self.random.random() < 0.3, False
         inputs = runner.inputs
-        built = runner.build if runner.build and runner.build.inputs == inputs else None
+        built = runner.built if runner.built and runner.built.inputs == inputs else None
         while True:
             there = built and (sent or built.digest in self.tags.values())
             candidate = decide.Candidate(

@@ -6,6 +6,7 @@ import sys
 # A process of its own, because cancelling is for good.
 SIGNALLED_WORKER = """
 import signal, threading, time
+from imgbuild import model
 from imgbuild.workflow import schedule
 from imgbuild.support import cancel
 
@@ -13,7 +14,7 @@ def work(cell):
     time.sleep(0.5)  # until the main thread waits
     signal.pthread_kill(threading.get_ident(), signal.SIGINT)
     print(cancel.requested.wait(20))
-    return "stopped"
+    return model.CellResult(id="a", framework="", version="", status="passed")
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 print(schedule.for_each([type("Cell", (), {"key": "a"})], work).error.status)

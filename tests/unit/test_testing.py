@@ -34,7 +34,11 @@ class Runner:
     def run(self, command):
         if command.kind == "list-gpus":
             return Outcome(0, json.dumps(GPUS), "")
-        return self.on_gpu if command.gpu else report("passed", device="cpu")
+        return (
+            self.on_gpu
+            if command.gpu and command.kind == "smoke"
+            else report("passed", device="cpu")
+        )
 
 
 def report(status, device="gpu", has_device_node=True, name="sum", **more):
@@ -46,6 +50,7 @@ def report(status, device="gpu", has_device_node=True, name="sum", **more):
 @pytest.fixture
 def subject():
     (cell,) = load(STORED / "matrix.yaml").cells
+    cell = replace(cell, config=replace(cell.config, healthcheck=()))
     return Subject(cell, parse((STORED / "manifest.json").read_text()), "image")
 
 
@@ -105,7 +110,7 @@ def test_the_plan_follows_the_runtime(subject):
     assembled, bare = commands(ASSEMBLED), commands(Runtime())
     assert assembled["smoke"].user and assembled["script"].has_network
     assert assembled["script"].argv == (*ASSEMBLED.entrypoint_prefix, *bare["script"].argv)
-    assert list(bare) == ["start", "script"] and not bare["start"].argv
+    assert list(bare) == ["start", "script"] and bare["start"].argv[-1] == "serve"
     own = commands(Runtime(python="/p", variables={"LD_LIBRARY_PATH": "/x"}))["smoke"]
     assert (own.user, own.env["LD_LIBRARY_PATH"]) == (None, "/x")
 
@@ -118,3 +123,37 @@ def test_a_script_is_repeated_by_its_kind_whatever_its_name(subject):
         ("script", "start")
     ]
     assert plan.select_commands(commands, [replace(failed, kind="smoke")]) is None
+
+
+def with_features(subject, *excused):
+    features = dict.fromkeys(("fft", "linalg", "compile"), model.Feature(status="ok"))
+    changes = {"features": features, "excused_features": excused}
+    return replace(subject, sealed=subject.sealed.model_copy(update=changes))
+
+
+@pytest.mark.parametrize(
+    ("status", "excused", "of_cell", "of_feature"),
+    [
+        ("passed", (), "passed", "ok"),
+        ("failed", (), "failed", "broken"),
+        ("failed", ("fft",), "passed", "broken"),
+    ],
+)
+def test_a_features_job_decides_its_state(subject, status, excused, of_cell, of_feature):
+    outcome = report(status, name="fft", kind="feature", detail="CUFFT_INTERNAL_ERROR")
+    record = run(with_features(subject, *excused), Runner(outcome))
+    assert (record.status, record.features["fft"].status) == (of_cell, of_feature)
+    assert (record.features["fft"].basis, record.features["linalg"].basis) == ("tested", "measured")
+
+
+@pytest.mark.parametrize(("status", "tested"), [(0, {"sm_75"}), (1, set())])
+def test_gpu_tests_open_the_gate_for_an_image_with_no_python(subject, status, tested):
+    class WithNvidiaSmi(Runner):
+        def run(self, command):
+            listed = "GPU-1, a test double, 7.5, 580.1\n" if command.kind == "list-gpus" else ""
+            return Outcome(status if command.kind == "script" else 0, listed, "")
+
+    config = model.ImageConfig(gpu_tests=(("/app", "--self-test"),), command=("/app",))
+    sealed = subject.sealed.model_copy(update={"stored_runtime": Runtime(), "launcher": Launcher()})
+    subject = replace(subject, cell=replace(subject.cell, config=config), sealed=sealed)
+    assert run(subject, WithNvidiaSmi(None)).test_run.on_gpus == tested

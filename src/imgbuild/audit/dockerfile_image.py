@@ -1,9 +1,10 @@
 """The audit of an image that a project's Dockerfile made alone."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from imgbuild import frameworks
+from imgbuild.audit.own_gpu_code import require_own_gpu_code
 from imgbuild.errors import BadInput, CellFailed
 from imgbuild.model import Assessment, Cell, Finding
 from imgbuild.reference import sonames
@@ -18,9 +19,12 @@ _OF_CUDA = ("cuda-library-mismatch", "cudnn-mismatch")
 
 
 def audit_dockerfile_image(
-    cell: Cell, tree: Tree, python: Environment | None, rpms: Sequence[str]
+    cell: Cell, tree: Tree, python: Environment | None, rpms: Sequence[str], added: Collection[str]
 ) -> Audit:
-    """Judge what the program's Python finds in an image, and the libraries that no Python owns."""
+    """Judge what the program's Python finds in an image, and the libraries that no Python owns.
+
+    `added` has the paths that the Dockerfile's own steps have added to its base.
+    """
     listed = {(c.kind, c.name, c.version): c for c in contents.components(tree, rpms)}
     components = tuple(listed[key] for key in sorted(listed))
     optional = frozenset(cell.requirements.packages.optional)
@@ -29,11 +33,16 @@ def audit_dockerfile_image(
         refusals = tuple(_unchecked_nvidia_build(cell, name) for name in used)
         return Audit(Assessment(findings=refusals), tree, [], [], components)
     demanded = Demands(
-        **vars(cell.targets), required=frozenset(cell.config.require), optional=optional
+        **vars(cell.targets),
+        required=frozenset(cell.config.require),
+        optional=optional,
+        features=cell.config.features,
     )
     visible = _hide_unused_packages(tree, python, optional)
     if python:
         visible.files[NULL_DRIVER] = ""  # the seal will add it
+    if not cell.targets.cpu:
+        demanded = require_own_gpu_code(visible, added, demanded)
     try:
         audit = assess(visible, cell.id, demanded)
     except BadInput as error:  # `require` names a package that the program does not find
@@ -105,5 +114,6 @@ def _adjust_severity(cell: Cell, finding: Finding, required: set[str | None]) ->
         is_fatal = False  # most of the files that no package owns are never loaded
     else:
         is_fatal = finding.package in (None, *required) or finding.cause in _OF_CUDA
+        is_fatal |= bool(finding.features)
     is_lowered = finding.severity == "error" and not is_fatal
     return replace(finding, severity="warning") if is_lowered else finding

@@ -39,6 +39,7 @@ def audit_locked_image(
     tree = read_tree(CachedImage(image.described, records))
     wanted = with_source_names(cell.requirements, lock.sources)
     framework, demanded = frameworks.ALL[wanted.framework], demands(wanted, cell.targets)
+    demanded = replace(demanded, features=cell.config.features)
     if added:
         more = user_layers.list_gpu_packages(tree, added) - demanded.optional
         demanded = replace(demanded, required=demanded.required | more)

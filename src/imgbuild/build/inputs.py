@@ -51,11 +51,14 @@ def source_hash(cell: Cell, context: Files, *, with_release: bool = True) -> str
     gates += [wanted.packages.optional, sorted(config.require or required_names(wanted))]
     if not config.start_test:
         gates.append("start_test: false")
+    later_keys = ("gpu_tests", "features", "ready", "start_args", "start_env")
+    gates += [(key, getattr(config, key)) for key in later_keys if getattr(config, key)]
     if config.dockerfile:  # with the settings that are applied after it
         gates += [config.dockerfile, config.target, config.build_args, config.secrets]
         gates += [config.user, config.env, config.labels]
     if not cell.has_lockfile:
         gates += [config.context, targets.cpu, targets.cards, cell.platform]
+        gates.append(targets.datacenter_archs)
     digests = dict(context.digests)
     if not with_release:
         digests.pop(RELEASE_SETTINGS, None)

@@ -11,7 +11,7 @@ from imgbuild import manifest
 from imgbuild.cli import output
 from imgbuild.cli.options import Driver, Json, connect, driver_version
 from imgbuild.model import AMD64, ARM64, Platform
-from imgbuild.reference.cards import needs_arm, parse_arch, with_faults
+from imgbuild.reference.cards import list_datacenter_archs, needs_arm, parse_arch, with_faults
 from imgbuild.report import documents, terminal
 from imgbuild.spec.values import CPU
 
@@ -55,6 +55,7 @@ def audit(
         archs=archs,
         arm_targets=arm_targets,
         cards=with_faults(cards),
+        datacenter_archs=list_datacenter_archs(cards),
         platform=Platform.of(platform) if platform else implied,
         states_platform=bool(platform),
         driver=driver_version(driver),
@@ -83,6 +84,7 @@ def audit(
         stacks=assessment.stacks,
         archs=assessment.archs,
         findings=assessment.findings,
+        features=assessment.features,
         libraries=libraries,
         sizes=sizes,
     )

@@ -7,7 +7,7 @@ import typer
 from rich.text import Text
 
 from imgbuild.cli import output
-from imgbuild.cli.options import Driver, Gpus, Json, driver_version
+from imgbuild.cli.options import Driver, Gpus, Json, connect, driver_version
 from imgbuild.model import Platform
 from imgbuild.reference.cards import parse_arch
 from imgbuild.report import terminal
@@ -32,13 +32,14 @@ def pick(
     as_json: Json = False,
 ) -> None:
     """List the published tags that serve this host, or a named GPU and driver. Pulls no layer."""
-    from imgbuild.diagnose.host import local_gpus
-    from imgbuild.engine.containers import SHM_SIZE
+    from imgbuild.diagnose.host import CDI_ONLY, add_engine, local_gpus
+    from imgbuild.engine.containers import CDI_DEVICE, SHM_SIZE
     from imgbuild.oci.registry import Registry
     from imgbuild.release.cosign import Cosign
     from imgbuild.release.pick import UNSIGNED, list_choices
 
     driver = driver_version(driver)
+    gpu_option = "--gpus all"
     if gpus:
         archs, implied = [parse_arch(name) for name in gpus], max(map(platform_of, gpus))
     else:
@@ -46,6 +47,8 @@ def pick(
         host = local_gpus()
         archs = [gpu.arch or parse_arch(gpu.name) for gpu in host.gpus]
         driver = driver or host.driver
+        if archs and not add_engine(host, connect) and host.toolkit == CDI_ONLY:
+            gpu_option = f"--device {CDI_DEVICE}"
     registry = Registry(repository)
     cosign = Cosign(registry, verify) if verify is not None else None
     hosts = platform_name(platform) if platform else implied
@@ -62,7 +65,7 @@ def pick(
             "verdict": c.verdict,
             "min_driver": c.min_driver,
             "image": names[c.tag],
-            "run": run + ("--gpus all " if archs and not c.is_cpu else "") + names[c.tag],
+            "run": run + (f"{gpu_option} " if archs and not c.is_cpu else "") + names[c.tag],
             "digest": c.digest,
             "cpu": c.is_cpu,
         }

@@ -18,6 +18,9 @@ from imgbuild.support.text import numbers
 _TOOLKIT = ("nvidia-ctk", "nvidia-container-runtime-hook", "nvidia-container-cli")
 
 
+CDI_ONLY = "CDI devices"
+
+
 @dataclass(kw_only=True)
 class Host:
     engine: str | None = None
@@ -81,9 +84,9 @@ def add_engine(host: Host, connect: Connect) -> ImgbuildError | None:
     if "nvidia" in (info.get("Runtimes") or {}):
         host.toolkit = "the engine's nvidia runtime"
     elif any("nvidia" in device.get("ID", "") for device in info.get("DiscoveredDevices") or ()):
-        host.toolkit = "CDI devices"
+        host.toolkit = CDI_ONLY
     elif engine.is_podman:  # it knows no other way, and does not list them
-        host.toolkit = "CDI devices" if _has_cdi_spec() else None
+        host.toolkit = CDI_ONLY if _has_cdi_spec() else None
     if host.gpus and not host.toolkit:
         host.findings += explain_text("could not select device driver")[:1]
         host.findings[-1] = replace(

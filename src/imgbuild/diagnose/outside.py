@@ -1,7 +1,11 @@
-"""The errors that are known to come from outside an image. Any other is the image's."""
+"""The errors of an import that are known to come from outside an image.
+
+Any other is the image's.
+"""
 
 import re
-from dataclasses import dataclass
+
+from imgbuild.diagnose.tracebacks import Raised
 
 _GPU = (
     r"\b(GPUs?|(CUDA|NVIDIA)(-\w+)? (devices?|drivers?))\b"
@@ -31,13 +35,6 @@ _MODEL_FILE = re.compile(
     r"(?i)(no such file|not found|does not exist|doesn't exist).*(/models?/|weights|checkpoint"
     r"|\.(pth?|ckpt|safetensors|onnx|gguf|h5|keras)\b)"
 )
-# A program, though not an import, may also stop for want of its data or of a service.
-_OF_A_PROGRAM = re.compile(
-    r"(?i)usage|argument|database|\bdb\b|sqlite|psycopg|redis|mongo|broker|server|timed? ?out"
-    r"|\bhost|\burl\b|endpoint|credential|password|secret|token|auth|licen[cs]e|config|setting"
-    r"|\bmodel|weights|checkpoint|repo.id|dataset|\bdata\b|FileNotFoundError|no such file"
-    r"|does not exist|doesn't exist|not found|is required|not set|EOFError"
-)
 _READS_ITS_SURROUNDINGS = re.compile(r"\benviron\b|getenv\(|sys\.argv|<frozen os>|/os\.py\"")
 _OF_LOGIC = re.compile(
     r"(Type|Attribute|Name|UnboundLocal|Index|Key|ZeroDivision|Recursion|Reference|Range)Error\b"
@@ -48,28 +45,21 @@ _OF_A_PACKAGE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Raised:
-    """One exception of a traceback."""
-
-    line: str  # its type and the start of its message
-    message: str  # that line, and those that continue it
-    frames: str  # the last of them, with their source
-
-
-def is_from_outside(error: Raised, *, at_import: bool) -> bool:
-    """Whether an exception is known to mean that the host lacks something, and not the image."""
+def is_from_outside(error: Raised) -> bool:
+    """Say whether an exception is known to mean that the host lacks something."""
     if _OF_A_PACKAGE.search(error.line):
         return False
     # As in int(os.getenv("PORT")). A ValueError shows that the variable is set, to a wrong value.
-    if _READS_ITS_SURROUNDINGS.search(error.frames) and not error.line.startswith("ValueError"):
+    if _READS_ITS_SURROUNDINGS.search(error.last_frames) and not error.line.startswith(
+        "ValueError"
+    ):
         return not error.line.startswith(("NameError", "ImportError"))
     if _OF_LOGIC.match(error.line):
         return bool(re.fullmatch(r"KeyError: '[A-Z][A-Z0-9]*(_[A-Z0-9]+)+'", error.line))
-    return says_outside(error.message, at_import=at_import)
+    return says_outside(error.message)
 
 
-def says_outside(text: str, *, at_import: bool) -> bool:
-    """Whether a message names a device, a display, a network, a setting or a model."""
+def says_outside(text: str) -> bool:
+    """Say whether a message names a device, a display, a network, a setting or a model."""
     known = [DEVICE_OR_DISPLAY, _NETWORK, _SETTING, _MODEL_FILE]
-    return any(each.search(text) for each in (known if at_import else [*known, _OF_A_PROGRAM]))
+    return any(each.search(text) for each in known)

@@ -9,6 +9,7 @@ from typing import IO, Any, Literal, cast
 
 from docker.errors import APIError
 from docker.types import DeviceRequest
+from docker.utils import decode_json_header
 
 from imgbuild.engine.client import Engine
 from imgbuild.errors import ImgbuildError, Unavailable
@@ -21,6 +22,7 @@ CDI_DEVICE = "nvidia.com/gpu=all"
 SHM_SIZE = "8g"  # a limit, not a reservation; Docker's 64 MB kills a data loader's workers
 RUN_LABEL, FOLDER_LABEL = "imgbuild.run", "imgbuild.folder"
 EMULATION_SLOWDOWN = 5  # deadlines are this much longer
+_MAX_SCRIPT, _FOLDER_BIT = 1 << 20, 1 << 31
 RUN_ID = uuid.uuid4().hex
 
 _REQUESTS = {
@@ -44,6 +46,8 @@ class Outcome:
     seconds: int = 0  # its deadline
     started: bool = True  # if not, `err` is the engine's refusal
     probe_status: int | None = None  # in a start, of the last readiness probe that has ended
+    probe_output: str = ""
+    help_status: int | None = None  # after a start's usage error, of the same command with --help
 
 
 class Running:
@@ -83,20 +87,17 @@ class Running:
             ]
         return "\n".join(each.decode(errors="replace").rstrip() for each in streams).strip()
 
-    def execute(self, command: Sequence[str]) -> str | None:
-        """Start a command in the container, and return an ID for `status_of`, or None if the
-        container has ended.
-        """
-        with self.engine.translating_errors(), suppress(APIError):
-            started: str = self.engine.api.exec_create(self.container, list(command))["Id"]
-            self.engine.api.exec_start(started, detach=True)
-            return started
-        return None
+    def execute(self, command: Sequence[str]) -> tuple[int, str] | None:
+        """Run a command in the container, and return its exit status and its output.
 
-    def status_of(self, execution: str) -> int | None:
-        with self.engine.translating_errors(), suppress(APIError):
-            state = self.engine.api.exec_inspect(execution)
-            return None if state["Running"] else state["ExitCode"]
+        Return None if the container has ended. This blocks, so it opens a connection of its own.
+        """
+        engine = self.engine.reconnect()
+        with engine.translating_errors(), suppress(APIError):
+            execution = engine.api.exec_create(self.container, list(command))["Id"]
+            output = engine.api.exec_start(execution).decode(errors="replace")
+            status = engine.api.exec_inspect(execution)["ExitCode"]
+            return None if status is None else (status, output)
         return None
 
 
@@ -139,21 +140,43 @@ class Containers:
 
     @contextmanager
     def finished(
+        self, image: str, command: Sequence[str], **access: Any
+    ) -> Iterator[tuple[str, Outcome]]:
+        """Run a container to its end, and give it with its outcome, so that its files can be read.
+
+        By default it has no network and no GPU. `_options` lists what `access` may change.
+        """
+        with self.created(image, command, **self._options(**access)) as container:
+            yield container, self._start_and_wait(container)
+
+    @contextmanager
+    def started(
         self,
         image: str,
-        command: Sequence[str],
-        *,
+        env: Mapping[str, str],
+        tar: bytes = b"",
+        command: Sequence[str] = (),
+        **access: Any,
+    ) -> Iterator[Running]:
+        """Start a command, or else the image's own entrypoint and command, and leave it running.
+
+        The files of `tar` are added to the container first. `access` is as for `finished`.
+        """
+        with self.created(image, command, not command, **self._options(env, **access)) as made:
+            if tar:
+                with self.engine.translating_errors():
+                    self.engine.api.put_archive(made, "/", tar)
+            yield Running(self.engine, made)
+
+    def _options(
+        self,
         env: Mapping[str, str] | None = None,
         user: str | None = None,
         read_only: bool = False,
         network: str | None = "none",
         gpus: GpuRequest | None = None,
-    ) -> Iterator[tuple[str, Outcome]]:
-        """Run a container to its end, and give it with its outcome, so that its files can still be
-        read.
-        """
-        api = self.engine.api
-        host = api.create_host_config(
+    ) -> dict[str, Any]:
+        host = self.engine.api.create_host_config(
             network_mode=network,
             read_only=read_only,
             shm_size=SHM_SIZE,
@@ -164,25 +187,7 @@ class Containers:
         )
         # Where nvidia is the default runtime, the image's own variable would ask for GPUs.
         env = {**({} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}), **(env or {})}
-        options = {"environment": env, "user": user, "host_config": host}
-        with self.created(image, command, **options) as container:
-            yield container, self._start_and_wait(container)
-
-    @contextmanager
-    def started(self, image: str, env: Mapping[str, str], tar: bytes = b"") -> Iterator[Running]:
-        """Start the image's own entrypoint and command, with no network and no GPU.
-
-        The files of `tar` are added to the container first.
-        """
-        host = self.engine.api.create_host_config(
-            network_mode="none", shm_size=SHM_SIZE, log_config={"type": "json-file"}
-        )
-        env = {"NVIDIA_VISIBLE_DEVICES": "void", **env}
-        with self.created(image, [], as_user_would=True, environment=env, host_config=host) as made:
-            if tar:
-                with self.engine.translating_errors():
-                    self.engine.api.put_archive(made, "/", tar)
-            yield Running(self.engine, made)
+        return {"environment": env, "user": user, "host_config": host}
 
     def _start_and_wait(self, container: str) -> Outcome:
         api = self.engine.api
@@ -230,26 +235,24 @@ class Containers:
         return None
 
     def read_head(self, container: str, path: str) -> bytes | None:
-        """Return the first bytes of a container's file, following links.
+        """Return the first bytes of a container's file, following links, or None if it has none.
 
-        Return None if there is no such file.
+        A large file gives no bytes. The engine locks a container until it has sent the whole of a
+        file, and a proxy in between may not pass on that the rest is unwanted.
         """
+        api = self.engine.api
         with self.engine.translating_errors():
-            try:
-                about = self.engine.api.get_archive(container, path)[1]
-            except APIError:  # engines answer 404, or 500 where a folder on the way is a file
-                return None
-            with (
-                self.engine.streaming() as reply,
-                tarfile.open(fileobj=reply.raw, mode="r|") as tar,
-            ):
-                member = next(iter(tar))
-                if not member.issym():
-                    file = tar.extractfile(member)
-                    return file.read(1024) if file else None
-        return (
-            self.read_head(container, about["linkTarget"]) if about["linkTarget"] != path else None
-        )
+            url = api._url("/containers/{0}/archive", container)
+            reply = api.head(url, params={"path": path}, timeout=api.timeout)
+        if not reply.ok:  # engines answer 404, or 500 where a folder on the way is a file
+            return None
+        about = decode_json_header(reply.headers["X-Docker-Container-Path-Stat"])
+        if about["linkTarget"] not in ("", path):
+            return self.read_head(container, about["linkTarget"])
+        if about["size"] > _MAX_SCRIPT or about["mode"] & _FOLDER_BIT:
+            return None if about["mode"] & _FOLDER_BIT else b""
+        with self.open_file(container, path) as file:
+            return file.read()[:1024] if file else None
 
     @contextmanager
     def open_file(self, container: str, path: str) -> Iterator[IO[bytes] | None]:

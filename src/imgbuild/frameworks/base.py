@@ -123,6 +123,10 @@ class Framework:
         """The libraries that it loads with dlopen. A name without a version means any version."""
         yield from ()
 
+    def list_late_libraries(self, install: Install) -> dict[str, bool]:
+        """Return the libraries that only some work loads, each with whether it must be there."""
+        return {}
+
     def wheel_sites(self, install: Install) -> list[str]:
         """The site-packages folders in which it looks for NVIDIA's wheels itself."""
         return []

@@ -53,6 +53,18 @@ class Jax(Framework):
     def wheel_sites(self, install: Install) -> list[str]:
         return [install.root]
 
+    def list_late_libraries(self, install: Install) -> dict[str, bool]:
+        """The plugin refuses to start without CUPTI, whose version its `_versions` module asks."""
+        major = self.stated_cuda(install)
+        if not major or not any(lib.name.startswith("_versions.") for lib in install.libraries):
+            return {}
+        is_checked = not install.tree.env.get("JAX_SKIP_CUDA_CONSTRAINTS_CHECK")
+        return {
+            f"libcupti.so.{major}": is_checked,
+            f"libnvrtc.so.{major}": True,
+            "libnccl.so.2": False,
+        }
+
     def opens(self, install: Install, built: Versions) -> Iterator[str]:
         if built.cuda:
             yield from (f"lib{family}.so.{built.cuda}" for family in ("cudart", "cublas"))

@@ -25,5 +25,11 @@ class Torch(Framework):
     def stated_cuda(self, install: Install) -> str | None:
         return install.stated(r"/torch/version\.py$", r"""^cuda\b.*= ['"]([0-9.]+)""")
 
+    def list_late_libraries(self, install: Install) -> dict[str, bool]:
+        wrappers = (lib for lib in install.libraries if lib.name == "libcaffe2_nvrtc.so")
+        return {
+            name: True for lib in wrappers for name in lib.needed if name.startswith("libnvrtc")
+        }
+
     def wheel_sites(self, install: Install) -> list[str]:
         return install.tree.sites_with(install.root)

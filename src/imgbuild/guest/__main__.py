@@ -7,7 +7,7 @@ import signal
 import sys
 from typing import List
 
-from . import launcher
+from . import driver, launcher
 
 
 def execute(command: List[str]) -> int:
@@ -25,17 +25,21 @@ def doctor(as_json: bool) -> int:
     known, mode = launcher.facts(), launcher.mode()
     decision = launcher.fresh_decision(known)
     ok = mode != "gpu" or decision.device == "gpu"
+    features = known.get("feature_states", {})
     if as_json:
-        print(json.dumps(dict(decision._asdict(), schema=1, ok=ok, mode=mode)))
+        host = {"device_node": driver.has_device_node(), "driver": driver.read_version()}
+        about = dict(decision._asdict(), schema=1, ok=ok, mode=mode, features=features, **host)
+        print(json.dumps(about))
         return int(not ok)
-    rows = known.get("table", {}).get("archs", {})
-    served = [arch for arch, row in rows.items() if "refusal" not in row]
+    served = known.get("table", {}).get("supports", ())
     print("image     {}".format(known.get("id", known["framework"] + " (not sealed)")))
     print(
         "serves    {}".format(
             ", ".join(served) or ("the CPU" if known.get("is_cpu") else "unknown")
         )
     )
+    for name, feature in (item for item in features.items() if item[1]["status"] != "ok"):
+        print("feature   {} is {status}: {detail}".format(name, **feature))
     print(f"mode      {mode}")
     for gpu in decision.gpus:
         state = gpu["refusal"]["reason"] if gpu.get("refusal") else "is used"
@@ -56,10 +60,13 @@ def main(command: str, *arguments: str) -> int:
     if command == "doctor":
         return doctor(parser.parse_args(arguments).json)
     parser.add_argument("--skip", action="append", default=[], help="leave out a test of the tools")
+    parser.add_argument(
+        "--jobs", action="store_true", help="run the GPU features' jobs on a CPU too"
+    )
     options = parser.parse_args(arguments)
     from .smoke import runner
 
-    return runner.main(options.json, options.skip)
+    return runner.main(options.json, options.skip, options.jobs)
 
 
 if __name__ == "__main__":

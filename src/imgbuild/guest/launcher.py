@@ -29,7 +29,8 @@ def facts() -> Json:
         found.update(json.load(file))
     if os.path.exists(MANIFEST):
         with open(MANIFEST, encoding="utf-8") as file:
-            found.update(json.load(file)["launcher"])
+            manifest = json.load(file)
+        found.update(manifest["launcher"], feature_states=manifest.get("features", {}))
     return found
 
 
@@ -173,6 +174,8 @@ def before_import(module: str, origin: Optional[str]) -> None:
         links_driver = any(each.get("links_driver") for each in (known, *packages))
         if decision.device == "cpu" and (decision.case != "no-driver" or links_driver):
             load_null_driver()
+        if decision.device == "gpu":
+            preload(driver.list_mounted_libraries())
         if decision.device == "gpu" and not _imported.get("foreign"):
             preload(known.get("preloads", {}).get(module, []))
         for package in packages:

@@ -39,7 +39,7 @@ class Records:
             self.lease.keep(folder / "record", self.path(key))
 
     def contents(self, diff_id: str) -> Contents | None:
-        return self.get(("contents", diff_id), _CONTENTS)
+        return self.get(("layer contents", diff_id), _CONTENTS)
 
     def contents_of(self, layers: Iterable[str]) -> list[Contents]:
         """The contents of layers that this run has read or found."""
@@ -65,5 +65,5 @@ class Records:
             for _ in chunks_of(stream):  # the padding after the last member
                 pass
         diff_id = f"sha256:{seen.hexdigest()}"
-        self.put(("contents", diff_id), _CONTENTS, contents)
+        self.put(("layer contents", diff_id), _CONTENTS, contents)
         return diff_id, size

@@ -15,6 +15,12 @@ Compression = Literal["gzip", "zstd", "single-gzip"]
 DEFAULT_BASE = "debian:bookworm-slim"
 RELEASE = "{release}"  # in a tag, a variable or a label
 NO_RELEASE = "dev"
+Script = str | tuple[str, ...]  # a line for a shell, or a command that is run with no shell
+# The kinds of GPU work for which a framework loads a library late.
+FEATURES = (
+    *("matmul", "convolution", "rnn", "attention", "linalg", "fft", "sparse"),
+    *("runtime-kernels", "collectives", "compile"),
+)
 
 
 class RowKind(Enum):
@@ -32,6 +38,7 @@ class Targets:
     archs: tuple[str, ...] = ()
     arm_targets: tuple[str, ...] = ()  # GPUs that come only with an Arm CPU, as they were typed
     cards: tuple[str, ...] = ()  # the cards among them that have faults of their own
+    datacenter_archs: tuple[str, ...] = ()  # those for which only data center cards were named
     driver: str | None = None
     allow_jit: bool = False
     cpu: bool = False  # no GPU at all, so the image has the framework's CPU build
@@ -176,7 +183,7 @@ class Copy(NamedTuple):
 class ImageConfig:
     """How an image is put together, started and tested. None of it changes the lock.
 
-    Each field is filled from the matrix key of the same name.
+    Each field is filled from the matrix key of the same name, except those of the start test.
     """
 
     copy: tuple[Copy, ...] = ()
@@ -193,8 +200,14 @@ class ImageConfig:
     expose: tuple[str, ...] = ()
     volumes: tuple[str, ...] = ()
     healthcheck: tuple[str, ...] = ()
-    tests: tuple[str, ...] = ()
+    tests: tuple[Script, ...] = ()
+    gpu_tests: tuple[Script, ...] = ()
+    features: tuple[tuple[str, bool], ...] = ()  # those that the row demands, or excuses
+    ready: tuple[str, ...] = ()  # a command, or one http:// address
     start_test: bool = True
+    start_args: tuple[str, ...] = ()
+    start_env: tuple[tuple[str, str], ...] = ()
+    start_period: int = 0  # in seconds, of the image's own HEALTHCHECK
     dockerfile: str | None = None  # its path from the matrix
     context: str | None = None  # the same for its context, if that is not the matrix's folder
     target: str | None = None

@@ -1,4 +1,4 @@
-"""What binaries hold."""
+"""What binaries hold, and the verdicts that follow from that."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,6 +6,9 @@ from itertools import chain
 from typing import Literal, NamedTuple
 
 from imgbuild.model.platform import AMD64, Platform
+
+Verdict = Literal["native", "jit", "unsupported", "unknown"]
+Basis = Literal["predicted", "measured", "tested"]
 
 
 class Fatbin(NamedTuple):
@@ -50,6 +53,7 @@ class Library:
     other: DeviceCode = DeviceCode()  # fatbins in data sections
     driver_calls: tuple[str, ...] = ()  # what it imports from a linked libcuda
     version: str | None = None  # the CUDA release that a ptxas says it is from
+    compiled_with: str | None = None  # the CUDA release of its kernels, if it links no runtime
     glibc: str | None = None  # the newest symbol version that it needs; for libc, that it has
     executable_stack: bool = False
     needs_numpy_1: bool = False  # it uses NumPy's C interface, as it was before NumPy 2
@@ -91,3 +95,12 @@ class Artifact:
     needs: tuple[str, ...] = ()  # CUDA libraries that it links or opens, and does not hold
     built_for: Versions = Versions()
     libraries: tuple[Library, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Support:
+    """The verdict on one architecture."""
+
+    verdict: Verdict
+    min_driver: str | None
+    basis: Basis

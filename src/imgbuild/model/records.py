@@ -7,17 +7,18 @@ from typing import Annotated, Any
 
 import pydantic
 
+from imgbuild.model.measured import Support
 from imgbuild.model.platform import AMD64, Platform
 from imgbuild.model.results import (
     Component,
     Diff,
+    Feature,
     Finding,
     Held,
     Package,
     Size,
     Stack,
     Status,
-    Support,
     TestResult,
     TestRun,
 )
@@ -85,6 +86,7 @@ class CellResult:
     packages: tuple[Package, ...] = ()
     findings: tuple[Finding, ...] = ()
     held: tuple[Held, ...] = ()
+    features: dict[str, Feature] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -135,7 +137,7 @@ class RunRecord(CellResult):
     @property
     def test_run(self) -> TestRun:
         tested = (arch for arch, support in self.archs.items() if support.basis == "tested")
-        return TestRun(tests=self.tests, on_gpus=frozenset(tested))
+        return TestRun(tests=self.tests, on_gpus=frozenset(tested), features=self.features)
 
 
 @cache

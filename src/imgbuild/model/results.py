@@ -1,18 +1,16 @@
-"""Verdicts, findings and test results."""
+"""Assessments, findings and test results."""
 
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
 
-from imgbuild.model.measured import Versions
+from imgbuild.model.measured import Support, Versions
 
-Verdict = Literal["native", "jit", "unsupported", "unknown"]
-Basis = Literal["predicted", "measured", "tested"]
 Severity = Literal["error", "warning", "info"]
 Status = Literal["passed", "failed", "error", "skipped"]
 Device = Literal["cpu", "gpu"]
-TestKind = Literal["smoke", "load", "import", "locked-packages", "start", "script"]
+TestKind = Literal["smoke", "load", "import", "locked-packages", "start", "script", "feature"]
 _NOT_IN_JSON = pydantic.Field(exclude=True)
 
 
@@ -68,6 +66,7 @@ class Finding:
     package: str | None = None
     remedy: Annotated[Remedy | None, _NOT_IN_JSON] = None
     version: Annotated[str | None, _NOT_IN_JSON] = None  # the release of `package` that is at fault
+    features: Annotated[tuple[str, ...], _NOT_IN_JSON] = ()  # the GPU features that it is about
     # The fix for an image that a project's Dockerfile makes, if `fix` names keys of a locked row.
     dockerfile_fix: Annotated[str | None, _NOT_IN_JSON] = None
 
@@ -94,15 +93,6 @@ class Stack:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Support:
-    """The verdict on one architecture."""
-
-    verdict: Verdict
-    min_driver: str | None
-    basis: Basis
-
-
-@dataclass(frozen=True, kw_only=True)
 class Package:
     """The verdicts on one GPU package."""
 
@@ -115,6 +105,15 @@ class Package:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Feature:
+    """The state of one kind of GPU work, such as convolution."""
+
+    status: Literal["ok", "broken", "absent", "unknown"]
+    basis: Literal["measured", "tested"] = "measured"
+    detail: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Assessment:
     """What a check predicts or an audit measures."""
 
@@ -122,6 +121,7 @@ class Assessment:
     archs: dict[str, Support] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     packages: tuple[Package, ...] = ()
+    features: dict[str, Feature] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -143,6 +143,8 @@ class TestResult:
     emulated: bool = False
     kind: TestKind | None = None  # None in a run record from before imgbuild 0.6
     package: str | None = None  # the package that a `load` or `import` test is about
+    driver: str | None = None  # of the GPU
+    node: str | None = None  # of the cluster, if it ran on one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,3 +201,4 @@ class TestRun:
     tests: tuple[TestResult, ...] = ()
     findings: tuple[Finding, ...] = ()
     on_gpus: frozenset[str] = frozenset()  # the architectures that it passed on, with a real GPU
+    features: dict[str, Feature] = field(default_factory=dict)

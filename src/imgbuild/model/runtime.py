@@ -70,6 +70,9 @@ class Launcher(BaseModel):
     named: tuple[NamedPackage, ...] = ()
     packages: tuple[GpuPackage, ...] = ()
     preloads: dict[str, list[str]] = {}  # for a module, the libraries to load before its import
+    features: dict[str, dict[str, str]] = {}  # for each feature to try, its libraries' paths
+    excused: tuple[str, ...] = ()  # the features that may fail
+    cudnn: str | None = None  # the release that the framework was built with
     ptxas: str | None = None
     locked: dict[str, str] = {}  # the version of each package that the program must find
     python: str | None = None  # the project's Python, if the seal has added the launcher to one

@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterable
 
 from imgbuild.errors import BadInput
@@ -28,6 +29,7 @@ _NOT_NVIDIA = re.compile(
     r"|\b(intel|arc|xpu|gaudi)\b",
     re.I,
 )
+_DATACENTER = re.compile(r"Tesla |T4G|(AX?|L|G?H|G?B|VR)([0-9]{1,3})(?![0-9])(?<!GB10)")
 _ON_ARM = ("gh200", "gb200", "gb300", "vr200", "t4g")  # other cards have the same chips
 _AMBIGUOUS = {
     "titanx": ["GTX TITAN X", "TITAN X Pascal"],
@@ -90,6 +92,15 @@ def with_faults(texts: Iterable[str]) -> tuple[str, ...]:
     """The cards among these that some release fails on, though it serves their architecture."""
     named = {_BY_KEY[key][0] for key in map(_key, texts) if key in _BY_KEY}
     return tuple(sorted(named & CARDS_WITH_FAULTS))
+
+
+def list_datacenter_archs(texts: Iterable[str]) -> tuple[str, ...]:
+    """Return the architectures for which these names can only mean data center cards."""
+    meant: dict[str, list[str]] = defaultdict(list)
+    for text in texts:
+        arch = parse_arch(text)
+        meant[arch] += _BY_KEY[_key(text)][:1] if _key(text) in _BY_KEY else CARDS.get(arch, [""])
+    return tuple(sorted(a for a, cards in meant.items() if all(map(_DATACENTER.match, cards))))
 
 
 def label(arch: str) -> str:

@@ -29,6 +29,7 @@ class Facts:
     is_bindings: bool = False  # it only calls CUDA, and its major version is CUDA's
     libraries_are_optional: bool = False  # it works on a GPU without any of them
     often_on_cpu: bool = False  # packages that depend on it need not mean to use a GPU
+    is_accelerator: bool = False  # programs use it where a GPU allows, and otherwise do without
     shares_llvm: bool = False  # its import puts its LLVM where later libraries find it
     gpu_build: str | None = None  # how to get one, where its usual wheel is for the CPU
     on_cpu: str | None = None  # what takes its place in a CPU image

@@ -15,7 +15,18 @@ SCHEMA = 1
 _INTERNAL = {"components", "base", "row", "source", "recipe", "fingerprint", "sealed_identity"}
 _INTERNAL |= {"platform", "is_part", "is_cpu", "release", "index", "joined", "pull_bytes"}
 _IF_KNOWN = ("sizes", "diff")
-_OF_A_PLATFORM = ("status", "note", "resolved", "targets", "archs", "packages", "image", "tests")
+_OF_A_PLATFORM = (
+    "status",
+    "note",
+    "resolved",
+    "targets",
+    "archs",
+    "packages",
+    "image",
+    "tests",
+    "features",
+)
+_IF_SET = ("emulated", "package", "driver", "node")  # in a test
 _WORST_FIRST = ("error", "failed", "passed", "skipped")
 
 
@@ -62,11 +73,12 @@ def _cell(platforms: list[RunRecord]) -> dict[str, Any]:
 
 def _plain(result: RunRecord) -> dict[str, Any]:
     data = {key: value for key, value in result.flat().items() if key not in _INTERNAL}
-    for test in (test for test in data["tests"] if not test["emulated"]):
-        del test["emulated"]
+    for test in data["tests"]:
+        for key in (key for key in _IF_SET if not test[key]):
+            del test[key]
     data = {key: value for key, value in data.items() if value or key not in _IF_KNOWN}
     data |= {key: data[key] or None for key in ("framework", "version")}
-    return data | {key: _cleaned(data[key]) for key in ("findings", "tests")}
+    return data | {key: _cleaned(data[key]) for key in ("findings", "tests", "features")}
 
 
 def libraries(found: Iterable[Library]) -> list[dict[str, Any]]:

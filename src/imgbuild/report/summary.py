@@ -1,9 +1,9 @@
 """The short phrases that every format shares."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from imgbuild.model import Device, Diff, Package, RunRecord, Size
+from imgbuild.model import Device, Diff, Feature, Package, RunRecord, Size
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.rule import WORST_FIRST
 
@@ -18,6 +18,15 @@ def tests(result: RunRecord, device: Device) -> str:
         return "-" if device == "gpu" and not result.targets else "not run"
     skipped = f", {statuses.count('skipped')} skipped" if "skipped" in statuses else ""
     return f"passed{how}{skipped}"
+
+
+def describe_features(features: Mapping[str, Feature]) -> list[str]:
+    """Return a line for the GPU features that are not ok, with those of one cause together."""
+    groups: dict[tuple[str, str | None], list[str]] = {}
+    for name, feature in features.items():
+        if feature.status != "ok":
+            groups.setdefault((feature.status, feature.detail), []).append(name)
+    return [f"{', '.join(names)}: {status} ({why})" for (status, why), names in groups.items()]
 
 
 def targets(result: RunRecord) -> str:

@@ -55,7 +55,9 @@ def _packages(packages: Sequence[Package], archs: Sequence[str]) -> Text:
 
 def _without_verdicts(result: RunRecord) -> RunRecord:
     errors = tuple(finding for finding in result.findings if finding.severity == "error")
-    return replace(result, archs={}, packages=(), tests=(), findings=errors, resolved=None)
+    return replace(
+        result, archs={}, packages=(), tests=(), features={}, findings=errors, resolved=None
+    )
 
 
 def cells(results: Sequence[RunRecord], *, brief: bool = False) -> Text:
@@ -90,6 +92,7 @@ def cells(results: Sequence[RunRecord], *, brief: bool = False) -> Text:
         if result.resolved not in (None, result.version):
             title += f": {result.framework} {result.resolved}"
         lines = [
+            *summary.describe_features(result.features),
             *result.changes,
             *(summary.changes(result.release_state.diff) if result.release_state.diff else ()),
         ]
@@ -135,6 +138,8 @@ def audit(assessment: Assessment, targets: Sequence[str], sizes: Sequence[Size])
         if arch in targets or arch in tables.DESKTOP_ARCHS
     )
     text.append(table(["GPU", "verdict", "basis", "oldest driver", ""], rows))
+    if lines := summary.describe_features(assessment.features):
+        text.append("".join(f"\n{clean(line)}" for line in lines) + "\n")
     if sizes[1:]:
         total = summary.amount(sum(each.bytes for each in sizes))
         text.append(clean(f"\n{total} unpacked. Largest: {summary.largest(sizes)}\n"))

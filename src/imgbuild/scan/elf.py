@@ -140,9 +140,17 @@ class _Elf:
         for name, header in self.sections:
             if name == ".nv_fatbin" and header["sh_type"] != "SHT_NOBITS":
                 library = replace(library, main=reader.section(*self.span(header)))
+                if not any(name.startswith("libcudart.") for name in library.needed):
+                    library = replace(library, compiled_with=self.find_release(header))
         if patterns.PTXAS.search(path) and (release := _RELEASE.search(self.data)):
             return replace(library, version=release[1].decode())
         return library
+
+    def find_release(self, fatbins: Any) -> str | None:
+        """Return the CUDA release that nvcc has noted in the first cubins, if they are plain."""
+        start, end = self.span(fatbins)
+        release = _RELEASE.search(self.data, start, min(end, start + (1 << 20)))
+        return release[1].decode() if release else None
 
     def data_spans(self) -> Iterator[tuple[int, int]]:
         for name, header in self.sections:

@@ -23,7 +23,7 @@ CUDA_NAME = rb"lib(?:cu|nv)[A-Za-z_]+\.so\.[0-9]+(?:\.[0-9]+)?\x00"
 LIBRARY = re.compile(r"\.(so(\.[0-9]+)*|node)$")
 PTXAS = re.compile(r"/ptxas(-\w+)?$")
 TEXT = re.compile(
-    r"(\.dist-info/(METADATA|INSTALLER|RECORD)|/conda-meta/[^/]+\.json|/etc/ld\.so\.cache"
+    r"(\.dist-info/(METADATA|INSTALLER|RECORD|WHEEL)|/conda-meta/[^/]+\.json|/etc/ld\.so\.cache"
     r"|/etc/ld\.so\.conf(\.d/[^/]+\.conf)?"
     rf"|/var/lib/dpkg/status|/os-release|{'|'.join(_data['build_facts'])})$"
 )

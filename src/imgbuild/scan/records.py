@@ -24,6 +24,7 @@ class Record(NamedTuple):
     modules: tuple[str, ...] = ()
     claims: tuple[tuple[str, str], ...] = ()
     homes: str = ""  # what `home_of` gives for its files
+    libraries: tuple[str, ...] = ()  # its shared libraries, and the files of its GPU compilers
 
 
 def home_of(path: str) -> str:
@@ -33,8 +34,14 @@ def home_of(path: str) -> str:
 
 
 def parse(text: str) -> Record:
-    owns, modules, claims, homes = json.loads(text) if text else Record()
-    return Record(owns, tuple(modules), tuple((top, packed) for top, packed in claims), homes)
+    owns, modules, claims, homes, libraries = json.loads(text) if text else Record()
+    pairs = tuple((top, packed) for top, packed in claims)
+    return Record(owns, tuple(modules), pairs, homes, tuple(libraries))
+
+
+def _libraries(paths: list[str]) -> tuple[str, ...]:
+    kinds = (patterns.LIBRARY, patterns.PTXAS, patterns.PRESENCE)
+    return tuple(path for path in paths if any(kind.search(path) for kind in kinds))
 
 
 def _owns(paths: list[str]) -> str:
@@ -48,7 +55,7 @@ def _homes(paths: list[str]) -> str:
 def of_conda(text: str) -> str:
     with suppress(ValueError, AttributeError, TypeError):
         paths = json.loads(text).get("files", [])
-        return json.dumps(Record(_owns(paths), homes=_homes(paths)))
+        return json.dumps(Record(_owns(paths), homes=_homes(paths), libraries=_libraries(paths)))
     return ""
 
 
@@ -86,4 +93,5 @@ def of_wheel(text: str) -> str:
     names = {name for name in modules if name.isidentifier()} - LITTER - {"setup", "conftest"}
     packed = tuple((top, sets.pack(keys)) for top, keys in sorted(claims.items()))
     paths = [row[0] for row in rows]
-    return json.dumps(Record(_owns(paths), tuple(sorted(names)), packed, _homes(paths)))
+    libraries = _libraries([path for path, _, size in rows if size != "0"])
+    return json.dumps(Record(_owns(paths), tuple(sorted(names)), packed, _homes(paths), libraries))

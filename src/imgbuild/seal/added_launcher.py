@@ -5,6 +5,7 @@ from imgbuild.model import Cell
 from imgbuild.model.runtime import Launcher, NamedPackage
 from imgbuild.render.context import guest_files, stack_file
 from imgbuild.scan.environment import Environment
+from imgbuild.scan.metadata import Distribution, distributions
 from imgbuild.scan.tree import NULL_DRIVER
 from imgbuild.seal import launcher_config, layer
 from imgbuild.seal.decision_table import make_decision_table
@@ -24,7 +25,9 @@ def make_launcher(
     cell: Cell, audit: Audit, python: Environment, stacks: list[FoundStack]
 ) -> Launcher:
     """Return the launcher's settings, for the frameworks that this Python imports."""
-    named = [NamedPackage(name=name, is_own=False) for name in cell.config.require]
+    loose = {each.entry.name for each in audit.packages if each.entry.source == "files"}
+    names = [*cell.config.require, *_list_clashing(cell, audit, python)]
+    named = [NamedPackage(name=n, is_own=False) for n in dict.fromkeys(names) if n not in loose]
     launcher = launcher_config.make_launcher(cell, audit, next(iter(stacks), None), named)
     if launcher.table and (archs := launcher_config.judge_required_packages(audit)):
         # A GPU is used only if every framework supports it.
@@ -40,6 +43,26 @@ def make_launcher(
     # Its libraries need not be on the loader's path, and nothing promises a whole compiler.
     launcher.untested = ("cuda-libraries", "torch-compile", "triton")
     return launcher
+
+
+def _list_clashing(cell: Cell, audit: Audit, python: Environment) -> list[str]:
+    """Name the packages that nothing depends on, and that need another release of a package.
+
+    `pip check` would name them. Whether that matters is left to their import.
+    """
+    packages = [each for each in distributions(audit.tree) if each.root in python.folders]
+    packages.sort(key=lambda each: python.folders.index(each.root), reverse=True)
+    by_name = {each.name: each for each in packages}
+    depended_on = {needed.name for each in by_name.values() for needed in each.requires()}
+
+    def has_clash(package: Distribution) -> bool:
+        present = ((r, by_name[r.name].version) for r in package.requires() if r.name in by_name)
+        return any(
+            not needed.specifier.contains(version, prereleases=True) for needed, version in present
+        )
+
+    spared = {*depended_on, *cell.requirements.packages.optional}
+    return sorted(name for name, each in by_name.items() if name not in spared and has_clash(each))
 
 
 def make_files(

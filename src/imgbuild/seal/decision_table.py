@@ -33,6 +33,7 @@ def make_decision_table(archs: Mapping[str, Support], allow_jit: bool) -> dict[s
     )
     return {
         "archs": {a: row(a, each) for a, each in archs.items() if a in tables.ARCHS or a in served},
+        "supports": [arch for arch in served if arch in tables.ARCHS],
         "otherwise": {"refusal": "gpu-unknown"},
         "refusals": {
             "gpu-too-old": {"reason": f"is too old: it {lacks_kernels}", "fix": use_another_image},

@@ -73,10 +73,30 @@ def make_launcher(
     for each in (each for each in audit.stacks if each.preloaded):
         paths = [library.path for library in reversed(each.preloaded)]  # dependencies come first
         launcher.preloads = launcher.preloads | {each.framework.modules[0]: paths}
+    if features := _list_features(audit, stack):
+        launcher.features, launcher.cudnn = features, stack.built.cudnn if stack else None
+        launcher.excused = audit.excused_features
     if stack and stack.framework.xla and not cell.targets.cpu:
         ptxas = find_ptxas(stack)
         launcher.ptxas = ptxas.path if ptxas else None
     return launcher
+
+
+def _list_features(audit: Audit, stack: FoundStack | None) -> dict[str, dict[str, str]]:
+    """Return the features that the smoke tests try, each with the paths of its libraries."""
+    framework, states = stack.framework.name if stack else "cupy", audit.assessment.features
+    return {
+        name: {
+            library.soname or library.name: library.path
+            for library in user.list_libraries(name)
+            # NVRTC must find its builtins by itself, and so must CuPy and Triton their libraries.
+            if stack and user.name == framework and not re.search(r"builtins|\.alt", library.name)
+        }
+        for user in audit.feature_users
+        if user.name in (framework, "triton")
+        for name in user.features
+        if states[name].status in ("ok", "unknown")
+    }
 
 
 def _uses_cuda(package: JudgedPackage) -> bool:

@@ -167,6 +167,8 @@ def make_seal(
         packages=assessment.packages,
         launcher=about.launcher,
         runtime=about.runtime,
+        features=assessment.features,
+        excused_features=audit.excused_features,
         components=components,
         sizes=tuple(by_package(audit.tree)[:_LARGEST]),
     )

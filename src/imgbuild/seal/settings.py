@@ -41,13 +41,17 @@ def read_start_settings(cell: Cell, image: Description, sealed: Manifest) -> Cel
     config, prefix = image.config, sealed.runtime.entrypoint_prefix
     command = tuple(config.get("Cmd") or ())
     is_default = prefix and command == (DEFAULT_COMMAND[frameworks.ALL[sealed.framework].language],)
-    kind, *check = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
+    healthcheck = config.get("Healthcheck") or {}
+    kind, *check = healthcheck.get("Test") or ["NONE"]
+    entrypoint = tuple(config.get("Entrypoint") or ())[len(prefix) :]
     shell = (config.get("Shell") or ["/bin/sh", "-c"]) if kind == "CMD-SHELL" else []
     shipped = replace(
         cell.config,
-        entrypoint=tuple(config.get("Entrypoint") or ())[len(prefix) :],
-        command=() if is_default and not cell.config.command else command,
+        entrypoint=entrypoint,
+        command=() if is_default and not (entrypoint or cell.config.command) else command,
         healthcheck=(*shell, *check),
+        start_period=(healthcheck.get("StartPeriod") or 0) // 10**9,
+        volumes=tuple(config.get("Volumes") or ()),
         workdir=config.get("WorkingDir") or None,
     )
     return replace(cell, config=shipped)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from imgbuild.errors import BadInput
 from imgbuild.model import AMD64, ARM64, PLATFORMS, Platform, Targets
-from imgbuild.reference.cards import needs_arm, parse_arch, with_faults
+from imgbuild.reference.cards import list_datacenter_archs, needs_arm, parse_arch, with_faults
 from imgbuild.reference.tables import number
 from imgbuild.spec.values import CPU, NONE
 
@@ -44,6 +44,7 @@ def fleet(
             archs=tuple(sorted(set(map(parse_arch, cards)), key=number)),
             arm_targets=tuple(filter(needs_arm, cards)),
             cards=with_faults(cards),
+            datacenter_archs=list_datacenter_archs(cards),
             driver=driver,
             allow_jit=allow_jit,
         )

@@ -43,7 +43,7 @@ _EXAMPLES = {"framework": "torch", "version": "2.6.0", "name": "asr", "archs": "
 _AS_WRITTEN = (
     *("context", "require", "name", "archs", "platforms", "driver", "allow_jit", "repository"),
     *("tags", "nightly_tags", "dockerfile", "target", "build_args", "secrets", "labels"),
-    *("optional", "tests", "start_test"),
+    *("optional", "tests", "gpu_tests", "start_test", "ready", "features"),
 )
 
 
@@ -175,6 +175,11 @@ class Row:
         values["env"] = env_of_files | self.keys.env
         values["dockerfile"] = self.dockerfile()
         values["context"] = self.context()
+        start = self.keys.start_test or schema.StartTest()
+        values |= {"start_args": start.args, "start_env": start.env, "start_period": 0}
+        values["start_test"] = self.keys.start_test is not None
+        if self.keys.ready and not values["start_test"]:
+            raise self.fail("ready", "`start_test` is false, so nothing starts", "Remove one.")
         values["secrets"] = _sorted(self.keys.secrets)
         for secret in (each for each in self.keys.secrets if "=" in each):
             if self.keys.run or not self.keys.dockerfile:

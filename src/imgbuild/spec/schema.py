@@ -1,12 +1,23 @@
 """The keys of matrix.yaml. The JSON Schema for editors is generated from these models."""
 
 import json
+import re
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+)
 
 from imgbuild.errors import BadInput
-from imgbuild.model import DEFAULT_BASE, Compression
+from imgbuild.model import DEFAULT_BASE, FEATURES, Compression
 from imgbuild.spec import values as v
 from imgbuild.spec.document import Document
 from imgbuild.support.text import did_you_mean
@@ -38,6 +49,30 @@ def _entrypoint(value: Any) -> Any:
     return value
 
 
+def _ready(value: Any) -> Any:
+    if not isinstance(value, str) or not re.match(r"\w+://", value):
+        return _command(value)
+    address = urlsplit(value)
+    is_local = address.hostname in ("localhost", "127.0.0.1", "0.0.0.0", "::1")
+    if not (is_local and re.fullmatch("http://[!-~]+", value) and address.port != 0):
+        fix = "Write one like http://localhost:8000/health, or a command."
+        raise ValueError(BadInput(f"'{value}' is not an http address in the container", fix))
+    return [value]
+
+
+def _start_test(value: Any) -> Any:
+    """Read `true` and `false` as the default settings and as none."""
+    if isinstance(value, dict):
+        return value
+    return {} if TypeAdapter(bool).validate_python(value) else None
+
+
+def _feature(name: str) -> str:
+    if name not in FEATURES:
+        raise ValueError(BadInput(f"'{name}' is no GPU feature", did_you_mean(name, FEATURES)))
+    return name
+
+
 _ANY_FORM = WithJsonSchema({"type": ["object", "array", "string"]})
 Copies = Annotated[dict[v.Word, v.Word], BeforeValidator(_copies), _ANY_FORM]
 Command = Annotated[
@@ -48,8 +83,19 @@ Entrypoint = Annotated[
 ]
 
 
+Ready = Annotated[list[str], BeforeValidator(_ready), WithJsonSchema({"type": ["array", "string"]})]
+Features = dict[Annotated[str, AfterValidator(_feature)], bool]
+
+
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class StartTest(_Strict):
+    """What the program needs in order to start."""
+
+    args: list[v.Line] = Field(default=[], description="Arguments for the program.")
+    env: dict[v.Variable, v.Line] = Field(default={}, description="Variables for the program.")
 
 
 class Row(_Strict):
@@ -92,7 +138,11 @@ class Row(_Strict):
     expose: v.Ports = Field([], description="Ports, such as 8000 or 53/udp.")
     volumes: v.Volumes = Field([], description="Folders that are volumes.")
     healthcheck: Command = Field([], description="A command that passes while it is healthy.")
-    start_test: bool = Field(True, description="Start `entrypoint` or `command` as a test.")
+    start_test: Annotated[
+        StartTest | None, BeforeValidator(_start_test, json_schema_input_type=StartTest | bool)
+    ] = Field(StartTest(), description="Arguments and variables for the start test, or false.")
+    ready: Ready = Field([], description="An address or a command that shows the program is ready.")
+    features: Features = Field({}, description="GPU features that must work, or that need not.")
     require: v.PackageNames = Field([], description="More packages that must serve the targets.")
     optional: v.PackageNames = Field([], description="Packages that need not serve the targets.")
     without: v.PackageNames = Field([], description="Dependencies to leave out.")
@@ -104,7 +154,8 @@ class Row(_Strict):
     user: v.User | None = Field(None, description="Who containers run as; made if missing.")
     workdir: v.ImagePath | None = Field(None, description="The working folder.")
     command: Command = Field([], description="The default command: a list, or a shell line.")
-    tests: v.Scripts = Field([], description="Shell commands that must pass in the image.")
+    tests: v.Tests = Field([], description="Commands that must pass in the image, with no GPU.")
+    gpu_tests: v.Tests = Field([], description="Commands that must pass on each GPU at hand.")
     index: v.Index | None = Field(None, description="A package index to look in first.")
     wheel: v.Word | None = Field(None, description="Your own build of the framework.")
     devel: bool = Field(False, description="Keep what is needed to compile extensions.")
@@ -138,6 +189,7 @@ def json_schema() -> str:
     return json.dumps(dialect | MatrixFile.model_json_schema(), indent=2) + "\n"
 
 
+_NESTED: list[tuple[str, type[BaseModel]]] = [("exclude", Exclusion), ("start_test", StartTest)]
 _EXPECTED = {
     "list_type": "a list",
     "dict_type": "a mapping of names to values",
@@ -158,11 +210,13 @@ def validate(document: Document) -> MatrixFile:
         names = (s for s in reversed(location) if isinstance(s, str) and s not in ("[key]", ""))
         key = next(names, "the file")
         cause = error.get("ctx", {}).get("error")
-        if cause and isinstance(cause.args[0], BadInput):
+        if cause and cause.args and isinstance(cause.args[0], BadInput):
             problem, fix = f"{key}: {cause.args[0].message}", cause.args[0].fix
         elif error["type"] == "extra_forbidden":
             model = (
-                MatrixFile if len(location) == 1 else Exclusion if "exclude" in location else Row
+                MatrixFile
+                if len(location) == 1
+                else next((m for k, m in _NESTED if k in location), Row)
             )
             keys = [field.alias or name for name, field in model.model_fields.items()]
             problem, fix = f"unknown key '{key}'", did_you_mean(key, keys)

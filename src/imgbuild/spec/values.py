@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
-from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, TypeAdapter, WithJsonSchema
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
@@ -171,6 +171,20 @@ Word = Annotated[str, _check(_filled), _check(_one_line), WithJsonSchema(_SCALAR
 Script = Annotated[str, _check(_filled), _shaped(r"[^\x00]*", "a command", "Remove the NUL.")]
 Words = Annotated[list[Word], BeforeValidator(_as_list), _SCALARS]
 Scripts = Annotated[list[Script], BeforeValidator(_as_list), _SCALARS]
+
+
+def _test(value: Any) -> str | tuple[str, ...]:
+    """Read one test: a line for a shell, or the words of a command."""
+    if isinstance(value, list) and value:
+        return tuple(TypeAdapter(list[Line]).validate_python(value))
+    return TypeAdapter(Script).validate_python(value)
+
+
+Tests = Annotated[
+    list[Annotated[str | tuple[str, ...], PlainValidator(_test)]],
+    BeforeValidator(_as_list),
+    WithJsonSchema({"type": ["array", "string"], "items": {"type": ["array", *_SCALAR["type"]]}}),
+]
 
 
 def _several(kind: Any) -> Any:

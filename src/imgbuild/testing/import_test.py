@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from imgbuild.diagnose.startup import fault_of_import
+from imgbuild.diagnose.imports import find_import_fault
 from imgbuild.model import Cell, Finding, Status, TestResult
 from imgbuild.support.text import clean, some_of
 
@@ -36,7 +36,7 @@ def _judge_together(
     if status == 0 or run["imported"] >= len(modules):
         return test, None
     module, before = modules[run["imported"]], modules[: run["imported"]]
-    line = fault_of_import(status, run["output"])
+    line = find_import_fault(status, run["output"])
     if not line or not before:
         last = clean(run["output"]).strip().rpartition("\n")[2]
         return replace(test, status="skipped", detail=f"{module} stopped it: {last}"[:400]), None
@@ -54,9 +54,11 @@ def _judge_together(
 
 
 def _find_fault(cell: Cell, package: dict[str, Any]) -> Finding | None:
-    name, line = package["name"], fault_of_import(package["status"], package["output"])
+    name, line = package["name"], find_import_fault(package["status"], package["output"])
     fix = f"Add what it lacks to `packages` or `apt`. If it is unused, add `optional: [{name}]`."
-    in_dockerfile = "Install what it lacks in {dockerfile}, or take it out of `require`."
+    in_dockerfile = (
+        "Install what it lacks in {dockerfile}, or name it under `optional` and not `require`."
+    )
     if package.get("hidden"):
         line = f"its sources in {cell.config.workdir or '/'} hide the installed {package['hidden']}"
         fix = "Leave the package's own folder out of `copy`: `packages` has installed it."

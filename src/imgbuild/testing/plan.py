@@ -1,18 +1,26 @@
 """Planning the tests of a sealed image, from its manifest and its row. Nothing is run here."""
 
+import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from imgbuild import frameworks
 from imgbuild.manifest import Manifest
-from imgbuild.model import Cell, TestResult
+from imgbuild.model import Cell, Script, TestResult
 from imgbuild.model.runtime import Runtime
 from imgbuild.testing import python_test
 from imgbuild.testing.runner import Gpu, TestCommand
+from imgbuild.testing.start_plan import plan_start
 
 _AUTO = {"IMGBUILD_DEVICE": "auto"}
+# JAX and TensorFlow would take most of a GPU's memory, which other jobs may be using.
+_GROW_MEMORY = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+_NVIDIA_SMI = (
+    *("nvidia-smi", "--query-gpu=uuid,name,compute_cap,driver_version"),
+    "--format=csv,noheader",
+)
 # These compile a kernel with the image's own tools, whichever Python starts them.
-_COMPILER_TESTS = ("torch-compile", "triton", "nvcc", "ptxas")
+_COMPILER_TESTS = ("torch-compile", "triton", "nvcc", "ptxas", "compile")
 # Starts the smoke tests on any Python. Those that take a process of their own find their code too.
 _SMOKE = """import os, sys
 sys.path[0] = home = "/opt/imgbuild/python"
@@ -27,27 +35,36 @@ def plan_cpu_tests(sealed: Manifest, cell: Cell, slowdown: int = 1) -> list[Test
     commands = [
         *_plan_smoke_tests(runtime),
         *_plan_python_tests(sealed, slowdown),
-        *_plan_start(runtime, cell),
-        *(_plan_script(script) for script in cell.config.tests),
+        *filter(None, [plan_start(runtime, cell, slowdown)]),
+        *map(_plan_script, cell.config.tests),
     ]
     return [_add_launcher(runtime, command) for command in commands]
 
 
-def plan_gpu_listing(sealed: Manifest) -> TestCommand | None:
-    """Return the command that lists a container's GPUs, if the image has one."""
-    if not sealed.runtime.python:
-        return None
-    argv = ("/usr/local/bin/imgbuild-doctor", "--json")
-    command = TestCommand(kind="list-gpus", argv=argv, title=argv[0], env=_AUTO, needs_gpu=True)
+def plan_gpu_listing(sealed: Manifest) -> TestCommand:
+    """Return the command that lists a container's GPUs.
+
+    An image with no Python has no launcher, but NVIDIA's container toolkit gives it nvidia-smi.
+    """
+    argv = ("/usr/local/bin/imgbuild-doctor", "--json") if sealed.runtime.python else _NVIDIA_SMI
+    env = _AUTO | ({} if sealed.runtime.python else {"NVIDIA_DRIVER_CAPABILITIES": "utility"})
+    command = TestCommand(kind="list-gpus", argv=argv, title=argv[0], env=env, needs_gpu=True)
     return _add_launcher(sealed.runtime, command)
 
 
-def plan_gpu_tests(sealed: Manifest, gpu: Gpu) -> list[TestCommand]:
-    """Return the commands that test one GPU."""
-    runtime, env = sealed.runtime, {"IMGBUILD_DEVICE": "gpu", "CUDA_VISIBLE_DEVICES": gpu.item}
-    smoke = _plan_program_smoke(runtime, ()) if runtime.program_python else _plan_smoke(runtime)
-    command = replace(smoke, kind="smoke", env={**smoke.env, **env}, needs_gpu=True, gpu=gpu)
-    return [_add_launcher(runtime, command)]
+def plan_gpu_tests(sealed: Manifest, cell: Cell, gpu: Gpu) -> list[TestCommand]:
+    """Return the commands that test one GPU: the features, `gpu_tests`, and then the start."""
+    runtime, commands = sealed.runtime, list(map(_plan_script, cell.config.gpu_tests))
+    if runtime.python:
+        smoke = _plan_program_smoke(runtime, ()) if runtime.program_python else _plan_smoke(runtime)
+        commands.insert(0, replace(smoke, kind="smoke", env={**smoke.env, **_GROW_MEMORY}))
+    if start := plan_start(runtime, cell):
+        commands.append(replace(start, watcher=()))
+    env = {"IMGBUILD_DEVICE": "gpu"} | ({"CUDA_VISIBLE_DEVICES": gpu.item} if gpu.item else {})
+    return [
+        _add_launcher(runtime, replace(each, env={**each.env, **env}, needs_gpu=True, gpu=gpu))
+        for each in commands
+    ]
 
 
 def select_commands(
@@ -67,7 +84,7 @@ def select_commands(
 
 
 def _add_launcher(runtime: Runtime, command: TestCommand) -> TestCommand:
-    if command.kind == "start":  # the image's own entrypoint has it
+    if command.kind == "start":  # it has the image's whole entrypoint
         return command
     return replace(command, argv=(*runtime.entrypoint_prefix, *command.argv))
 
@@ -111,16 +128,7 @@ def _plan_python_tests(sealed: Manifest, slowdown: int) -> Iterator[TestCommand]
         yield TestCommand(kind="imports", argv=argv, title=" ".join(argv), env=env)
 
 
-def _plan_start(runtime: Runtime, cell: Cell) -> Iterator[TestCommand]:
-    config, probe = cell.config, cell.config.healthcheck
-    if not (config.start_test and (config.entrypoint or config.command)):
-        return
-    if probe and runtime.entrypoint_prefix:  # so there is a shell, which gives the usual statuses
-        probe = ("/bin/sh", "-c", 'exec "$@"', "sh", *probe)
-    title = " ".join((*config.entrypoint, *config.command))
-    yield TestCommand(kind="start", argv=(), title=title, env=_AUTO, probe=probe)
-
-
-def _plan_script(script: str) -> TestCommand:
-    argv = ("/bin/sh", "-ec", script)
-    return TestCommand(kind="script", argv=argv, title=script, env=_AUTO, has_network=True)
+def _plan_script(script: Script) -> TestCommand:
+    argv = ("/bin/sh", "-ec", script) if isinstance(script, str) else script
+    title = script if isinstance(script, str) else shlex.join(script)
+    return TestCommand(kind="script", argv=argv, title=title, env=_AUTO, has_network=True)

@@ -13,7 +13,8 @@ def can_reuse_results(
     before = manifest.from_labels(passed.labels)
     if not before or before.content != sealed.content or before.release == sealed.release:
         return False
-    if any(manifest.PATH.rpartition("/")[2] in script for script in cell.config.tests):
+    scripts = (*cell.config.tests, *cell.config.gpu_tests)
+    if any(manifest.PATH.rpartition("/")[2] in str(script) for script in scripts):
         return False
     has_same_settings = passed.settings | {"Labels": {}} == image.settings | {"Labels": {}}
     has_same_layers = passed.layers[:-1] == image.layers[:-1]

@@ -8,7 +8,7 @@ from imgbuild.engine.containers import Outcome
 from imgbuild.engine.gpus import GpuOffer
 
 CommandKind = Literal[
-    "smoke", "program-smoke", "locked-packages", "imports", "start", "script", "list-gpus"
+    "smoke", "program-smoke", "locked-packages", "imports", "start", "help", "script", "list-gpus"
 ]
 
 
@@ -16,9 +16,12 @@ CommandKind = Literal[
 class Gpu:
     """A GPU, as a container has seen it."""
 
-    item: str  # how CUDA_VISIBLE_DEVICES names it
-    name: str
-    arch: str
+    item: str = ""  # how CUDA_VISIBLE_DEVICES names it, if the container has several
+    name: str | None = None
+    arch: str | None = None
+    is_real: bool = False  # a stand-in driver has no device node
+    driver: str | None = None
+    node: str | None = None  # in a cluster
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,14 +29,21 @@ class TestCommand:
     """One container of the image."""
 
     kind: CommandKind
-    argv: tuple[str, ...]  # replaces the image's entrypoint and command, except in a start
+    argv: tuple[str, ...]  # replaces the image's entrypoint and command
     title: str  # for the log; for a script, it is also the test's name
     env: Mapping[str, str] = field(default_factory=dict)
     user: str | None = None  # in place of the image's own, on a read-only root
     has_network: bool = False
     needs_gpu: bool = False
     gpu: Gpu | None = None  # the one that it tests
-    probe: tuple[str, ...] = ()  # for a start: it succeeds once the program is ready
+    # For a start.
+    seconds: int = 0  # how long the program has
+    probe: tuple[str, ...] = ()  # a command or an address, which succeeds once it is ready
+    watcher: tuple[str, ...] = ()  # goes in front of `argv`, and reports background jobs
+
+    @property
+    def probe_url(self) -> str | None:
+        return self.probe[0] if self.probe and self.probe[0].startswith("http://") else None
 
 
 class Runner(Protocol):

@@ -10,9 +10,10 @@ from imgbuild.engine.containers import Outcome
 from imgbuild.engine.gpus import GpuOffer
 from imgbuild.errors import Unavailable
 from imgbuild.model import Status, TestResult, TestRun
-from imgbuild.testing import plan, results
+from imgbuild.testing import plan, results, start_test
 from imgbuild.testing.results import Judged, Subject
 from imgbuild.testing.runner import Gpu, Runner, TestCommand
+from imgbuild.testing.start_plan import plan_help
 
 Mode = Literal["auto", "gpu", "cpu"]
 NO_GPUS = "the engine has no GPUs"
@@ -69,7 +70,17 @@ class Tester:
         return outcome
 
     def _run_and_judge(self, command: TestCommand) -> list[Judged]:
-        return results.judge_outcome(self.subject, command, self._run(command))
+        outcome = self._start(command) if command.kind == "start" else self._run(command)
+        return results.judge_outcome(self.subject, command, outcome)
+
+    def _start(self, command: TestCommand) -> Outcome:
+        cell, outcome = self.subject.cell, self._run(command)
+        if command.watcher and outcome.status:  # being traced must not be what failed it
+            outcome = self._run(replace(command, watcher=()))
+        if (ending := start_test.find_ending(cell, outcome)) and "arguments" in ending.excuses:
+            status = self._run(plan_help(self.subject.sealed.runtime, cell, command)).status
+            return replace(outcome, help_status=1 if status is None else status)
+        return outcome
 
     def _run_cpu_tests(self, commands: Sequence[TestCommand]) -> list[Judged]:
         """Run the imports beside the other tests. A start then has the machine to itself."""
@@ -93,23 +104,33 @@ class Tester:
 
     def _run_gpu_tests(self, mode: Mode) -> list[Judged]:
         """Test one GPU of each architecture. Only the container can say which GPUs it has."""
-        if not (listing := plan.plan_gpu_listing(self.subject.sealed)):
-            return self._mark_gpu_tests("skipped", "an image with no Python has no smoke tests")
-        outcome = self._run(listing)
-        if not (report := results.read_report(outcome)):
+        sealed, cell = self.subject.sealed, self.subject.cell
+        if not (sealed.runtime.python or cell.config.gpu_tests):
+            return self._mark_gpu_tests("skipped", "an image with no Python needs `gpu_tests`")
+        outcome = self._run(plan.plan_gpu_listing(sealed))
+        report, listed = results.read_report(outcome), results.read_gpus(outcome)
+        if sealed.runtime.python and not report:
             failed = self._mark_gpu_tests("failed", results.describe_ending(outcome))
             return [replace(each, output=outcome.err + outcome.out) for each in failed]
-        usable = (each for each in reversed(report["gpus"]) if not each.get("refusal"))
-        gpus = {each["arch"]: Gpu(each["item"], each["name"], each["arch"]) for each in usable}
-        if mode == "gpu" and not report["gpus"]:
+        if report and not listed and mode == "gpu":
             message = f"GPU tests were asked for, but {report['reason']}"
             raise Unavailable(message, "Run `imgbuild doctor`.")
-        if not gpus:
-            return self._mark_gpu_tests("failed" if mode == "gpu" else "skipped", report["reason"])
-        commands = [
-            c for gpu in gpus.values() for c in plan.plan_gpu_tests(self.subject.sealed, gpu)
-        ]
+        usable = [gpu for gpu, refusal in listed if not refusal]
+        if not report:  # with no launcher, and perhaps no nvidia-smi
+            usable = (
+                [gpu for gpu in usable if gpu.arch in cell.targets.archs] if listed else [Gpu()]
+            )
+        if not usable:
+            reason = report.get("reason", "none of its GPUs is among `archs`")
+            return self._mark_gpu_tests("failed" if mode == "gpu" else "skipped", reason)
+        gpus = {gpu.arch: gpu for gpu in reversed(usable)}.values()
+        commands = [each for gpu in gpus for each in plan.plan_gpu_tests(sealed, cell, gpu)]
         return [each for command in commands for each in self._run_and_judge(command)]
 
     def _mark_gpu_tests(self, status: Status, detail: str) -> list[Judged]:
-        return list(map(Judged, results.mark_smoke_tests(self.subject, "gpu", status, detail)))
+        tests = results.mark_smoke_tests(self.subject, "gpu", status, detail)
+        own = plan.plan_gpu_tests(self.subject.sealed, self.subject.cell, Gpu())
+        scripts = [
+            replace(tests[0], name=c.title, kind="script") for c in own if c.kind == "script"
+        ]
+        return list(map(Judged, (*tests, *scripts)))

@@ -85,7 +85,7 @@ def _cuda(package: Artifact, main: Library, needs: Needs) -> str | None:
     opened = (name for lib in _own(package) for name in lib.opens)
     stated = sonames.cuda_of(main.needed) or sonames.cuda_of(needs.opened) or cuda_in_name(main)
     stated = package.built_for.cuda or stated or sonames.cuda_of(linked)
-    if stated := stated or sonames.cuda_of(opened):
+    if stated := stated or sonames.cuda_of(opened) or main.compiled_with:
         return stated
     if isas := [isa for fatbin, _ in main.main.groups for _, isa in fatbin.ptx]:
         return tables.cuda_of_ptx(max(isas, key=numbers))

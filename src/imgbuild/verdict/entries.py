@@ -1,8 +1,10 @@
 """A file tree to its packages. A measured wheel and an audited image both come here."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+
+from packaging.utils import canonicalize_name
 
 from imgbuild import frameworks
 from imgbuild.frameworks.base import Framework, Install
@@ -12,6 +14,7 @@ from imgbuild.scan import records
 from imgbuild.scan.metadata import Distribution, distributions
 from imgbuild.scan.tree import Tree
 from imgbuild.support import sets
+from imgbuild.verdict.parts import without_arch
 
 LOOSE = "(loose files)"
 
@@ -103,4 +106,28 @@ def entries(tree: Tree) -> list[Artifact]:
     found = [replace(entry, libraries=tuple(held[n])) for n, entry in enumerate(packages)]
     return [of_framework(*each) for each in installs] + [
         entry for entry in found if entry.libraries or entry.source == "pypi"
+    ]
+
+
+def name_loose_file(library: Library) -> str:
+    """Return what `optional` calls a file of no package.
+
+    Its builds for other GPUs share the name.
+    """
+    return canonicalize_name(without_arch(library).rpartition("/")[2].partition(".")[0]).strip("-")
+
+
+def split_loose_files(packages: list[Artifact], paths: Collection[str]) -> list[Artifact]:
+    """Make a package of each of these files that no package owns, so that each is judged alone."""
+    named: dict[str, list[Library]] = defaultdict(list)
+    kept = []
+    for package in packages:
+        own = [lib for lib in package.libraries if package.name == LOOSE and lib.path in paths]
+        for library in own:
+            named[name_loose_file(library)].append(library)
+        rest = tuple(library for library in package.libraries if library not in own)
+        kept.append(replace(package, libraries=rest) if own else package)
+    return kept + [
+        Artifact(source="files", name=name, version="", whole=True, libraries=tuple(libraries))
+        for name, libraries in named.items()
     ]

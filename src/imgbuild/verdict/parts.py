@@ -73,6 +73,13 @@ def shape(library: Library) -> str:
     return re.sub("[0-9]+", "0", library.name.partition(".so")[0])
 
 
+def without_arch(library: Library) -> str:
+    """Return a library's path without the name of an architecture, as in sm_80 or server-80."""
+    targets = "|".join(target.rstrip("af") for target in library.main.sass() + library.main.ptx())
+    own_number = rf"[-_.]?(?<![0-9])(?:sm[_-]?)?(?:{targets or '(?!)'})[af]?(?![0-9])"
+    return _FOR_GPU.sub("", re.sub(own_number, "", library.path))
+
+
 def _is_tuned(library: Library) -> bool:
     return all(target.endswith(("a", "f")) for target in library.main.sass() or [""])
 
@@ -95,6 +102,7 @@ def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
             other
             for other in coded
             if _FOR_GPU.sub("sm", other.path) == _FOR_GPU.sub("sm", library.path)
+            or without_arch(other) == without_arch(library)
             or (other.main == library.main and shape(other) == shape(library))
         ]
 

@@ -28,6 +28,8 @@ class Demands(Targets):
     extras: frozenset[tuple[str, str]] = frozenset()  # a required package, and an extra of it
     optional: frozenset[str] = frozenset()
     without: frozenset[str] = frozenset()
+    features: tuple[tuple[str, bool], ...] = ()  # those that the row demands, or excuses
+    own_files: frozenset[str] = frozenset()  # GPU code of the project's that no package holds
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -95,7 +95,7 @@ def no_cuda_libraries(
             severity="error" if "error" in map(absent.get, names) else "warning",
             message=f"{subject(package)} needs {listing(names[:3])}, which the image lacks",
             evidence=(f"the image has {other} instead",) if other else (),
-            fix=f"Use a release of {package.name} that was built for {other}."
+            fix=_use_other_build(package, other)
             if other
             else f"Install {listing(sorted(wheels))}. `imgbuild matrix lock --upgrade` adds such "
             "libraries, unless a pin or a constraint rules them out.",
@@ -104,6 +104,15 @@ def no_cuda_libraries(
             else f"In {{dockerfile}}, install {listing(sorted(wheels))}.",
             package=package.name,
         )
+
+
+def _use_other_build(package: Artifact, library: str) -> str:
+    """Return the fix for a package that was built for another major release of this library."""
+    cuda = sonames.cuda_of([library])
+    renamed = re.sub(r"(?<=cu)(da)?1[0-9](?![0-9])", rf"\g<1>{cuda}", package.name)
+    if cuda and renamed != package.name:  # each CUDA has a package of its own
+        return f"Use {renamed} in its place, which is its build for CUDA {cuda}."
+    return f"Use a release of {package.name} that was built for {library}."
 
 
 def _is_cudnn(name: str) -> bool:

@@ -22,4 +22,4 @@ def make_docker_tester(
 ) -> Tester:
     short_id = image.id.rpartition(":")[2][:12]
     subject = Subject(read_start_settings(cell, image, sealed), sealed, short_id, network)
-    return Tester(subject, DockerRunner(containers, image.id, network), log)
+    return Tester(subject, DockerRunner(containers, image.id, cell.platform, network), log)

@@ -122,6 +122,7 @@ def make_result(
         stacks=assessment.stacks,
         archs=assessment.archs,
         findings=unique_findings,
+        features=assessment.features,
         held=tuple(held),
         changes=tuple(changes),
         row=hash_row(cell),
@@ -145,8 +146,17 @@ def make_image_record(
         arch: replace(support, basis="tested") if arch in tested.on_gpus else support
         for arch, support in sealed.archs.items()
     }
-    findings = (*sealed.findings, *tested.findings)
-    assessment = replace(sealed.assessment, archs=archs, findings=findings)
+    # A test's error takes the place of the audit's warning about the same cause.
+    confirmed = {(each.cause, name) for each in tested.findings for name in each.features}
+    open_findings = (
+        f for f in sealed.findings if not confirmed & {(f.cause, n) for n in f.features}
+    )
+    assessment = replace(
+        sealed.assessment,
+        archs=archs,
+        findings=(*open_findings, *tested.findings),
+        features=tested.features or sealed.features,
+    )
     built = Built(
         base=base,
         source=sealed.source,

@@ -54,6 +54,7 @@
     - kernel [a-z0-9_]{5,60} is for sm\d+-sm\d+, but was built for
     - target sm \d+ is not supported
     - this program was not compiled for sm
+    - (this )?kernel only supports sm_?\d+
     - requires (a )?(gpu|device) with (compute )?capability
     - has no kernels in this image
     - invalid value for --gpu-architecture

@@ -102,6 +102,7 @@
     - libcudnn[a-z_]*\.so[.0-9]*:? undefined symbol(?P<but>:? cu(tensormap|getproc|library|launch|mem))?
     - version libcudnn[a-z_]*\.so[.0-9]* not defined
     - could not find cudnn[a-z_0-9]{4,60} in cudnn dso
+    - cudnn_status_(not_supported_)?sublibrary_(unavailable|loading_failed)
   message: the cuDNN that was loaded is not one that the build accepts
   detail: cuDNN {loaded} was loaded, but the build was made with {built}
   fix: >-
@@ -190,6 +191,30 @@
     - unable to find an ffmpeg installation
   message: a library or program of the system is missing
   detail: "{library} is missing: a package links it, and does not bring it"
-  fix: Add the Debian package that has it to the row's `apt`; `apt-file search` names it.
+  fix: >-
+    Add the Debian package that has it to the row's `apt`; `apt-file search` names it.
+    If it is your own library, add its folder to LD_LIBRARY_PATH.
   dockerfile_fix: >-
     In {dockerfile}, install the system package that has it; `apt-file search` names it.
+    If it is your own library, add its folder to LD_LIBRARY_PATH.
+
+- id: solver-handle
+  cause: cuda-library-mismatch
+  weight: 72
+  unless: [memory]
+  match:
+    - 'gpu(solverdn|sparse|blas)create\(.{0,20}\) failed'
+  message: a CUDA library could not be started, which is most often because it is missing
+  fix: >-
+    Run `imgbuild audit` on the image, which names a missing library. If none is missing, another
+    process may have taken the GPU's memory.
+
+- id: compressed-kernels
+  cause: driver-too-old
+  weight: 86
+  match:
+    - 'cuda error: device kernel image is invalid.{0,40}current device: \d+, in function ggml'
+  message: the driver cannot read the kernels, which a newer CUDA has compressed
+  fix: >-
+    Update the driver to 550 or newer. If it is that new already, use a build with kernels for this
+    GPU; `imgbuild audit IMAGE --arch GPU --driver VERSION` tells which is the case.

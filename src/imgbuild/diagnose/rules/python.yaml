@@ -116,6 +116,8 @@
     - 'could not load this library: .{1,200}(torchaudio|torchvision)'
     - disabling (pytorch|tensorflow|jax) because .{1,40}is required but found
     - no module named (torch|flash_attn_2_cuda|vllm\._c)
+    - is required for a normal functioning of this module
+    - cannot find a working triton installation
   message: a package is missing, or does not fit the versions beside it
   fix: >-
     Add or pin the package that the line names under `packages`, and lock again. Leave a framework's
@@ -145,7 +147,8 @@
   unless: [cpu-build]
   match:
     - '(modulenotfounderror|importerror): (no module named|cannot import name)'
-    - 'attributeerror: module [a-z_.0-9]{1,60} has no attribute'
+    - '(?P<but>(warn|optional|skipping|could not import|unable to|fall)[a-z]*.{0,80})?no module named [a-z_]'
+    - 'module [a-z_.0-9]{1,60} has no attribute [a-z_]'
     - cannot import name [a-z_0-9]{1,60} from [a-z_]
   message: a package is missing, or is of another version than this code expects
   fix: Add or pin the package that the line names under `packages`, and lock again.

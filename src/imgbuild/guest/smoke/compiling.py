@@ -4,7 +4,11 @@ Triton reads a kernel's source from its file, which is why these are in one.
 """
 
 import inspect
+import os
+import shutil
+import subprocess
 import sys
+import sysconfig
 from typing import Any
 
 import triton
@@ -32,6 +36,19 @@ def for_targets(*targets: str) -> int:
         kernel = triton.compile(source, target=GPUTarget("cuda", int(target[3:]), 32))
         assert kernel.asm["cubin"].startswith(b"\x7fELF"), f"no cubin was made for {target}"
     return 0
+
+
+def launcher_module() -> int:
+    """Compile a module for this Python, with the C compiler that Triton would choose."""
+    compiler = os.environ.get("CC", shutil.which("gcc") or shutil.which("clang") or "gcc")
+    scheme = "posix_prefix" if "posix_local" in sysconfig.get_scheme_names() else None
+    headers = sysconfig.get_path("include", scheme) if scheme else sysconfig.get_path("include")
+    command = [compiler, "-shared", "-fPIC", "-I", headers, "-x", "c", "-", "-o", os.devnull]
+    return subprocess.run(command, input=b"#include <Python.h>\nint answer;\n").returncode
+
+
+def for_features(*targets: str) -> int:
+    return launcher_module() or for_targets(*targets)
 
 
 def on_gpu() -> int:

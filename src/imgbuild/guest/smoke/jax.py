@@ -6,6 +6,10 @@ import jax
 
 from . import reference as r
 
+# The GPU's values are compared with the CPU's, whichever platforms the image names.
+if jax.config.jax_platforms and "cpu" not in jax.config.jax_platforms:
+    jax.config.update("jax_platforms", jax.config.jax_platforms + ",cpu")
+
 _FILTER = jax.numpy.array(r.FILTER).reshape(r.FILTER_SHAPE)
 
 

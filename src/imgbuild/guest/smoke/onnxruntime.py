@@ -28,16 +28,24 @@ def _value(name: str, kind: str) -> bytes:
 
 
 def _run(operation: bytes, inputs: Dict[str, Any]) -> Any:
+    return run_node(operation, inputs, launcher.settle(launcher.facts()).device == "gpu", {})
+
+
+def run_node(
+    operation: bytes, inputs: Dict[str, Any], on_gpu: bool, attributes: Dict[str, int]
+) -> Any:
+    """Run a model of one node. Return its output, and the device that computed it."""
     node = (
         b"".join(_field(1, name.encode()) for name in inputs)
         + _field(2, b"y")
         + _field(4, operation)
     )
+    for name, number in attributes.items():  # the last bytes give its type, a whole number
+        node += _field(5, _field(1, name.encode()) + _field(3, number) + b"\xa0\x01\x02")
     graph = _field(1, node) + _field(2, b"smoke") + _field(12, _value("y", "float32"))
     graph += b"".join(_field(11, _value(name, str(array.dtype))) for name, array in inputs.items())
     model = _field(1, 7) + _field(7, graph) + _field(8, _field(2, 13))  # IR 7, operator set 13
 
-    on_gpu = launcher.settle(launcher.facts()).device == "gpu"
     options = onnxruntime.SessionOptions()
     if on_gpu:  # each node, session and run could otherwise fall back to the CPU
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")

@@ -9,9 +9,9 @@ import traceback
 from functools import partial
 from typing import Callable, Dict, List, Optional
 
-from .. import launcher
+from .. import driver, launcher
 from ..decide import Json
-from . import reference, toolchain
+from . import feature_checks, features, reference, toolchain
 
 _HERE = os.path.dirname(__file__)
 _PROGRAMS = {
@@ -63,7 +63,30 @@ def _attempt(test: Callable[[], Optional[str]]) -> Json:
     return {"status": "skipped" if skipped else "passed", "detail": skipped}
 
 
-def main(as_json: bool, skip: List[str]) -> int:
+def _check_features(known: Json, skip: List[str]) -> Dict[str, Json]:
+    """Check each feature as far as that can be done with no GPU."""
+    checks: Dict[str, Callable[[], Optional[str]]] = {
+        name: partial(feature_checks.check_libraries, known, libraries)
+        for name, libraries in known["features"].items()
+    }
+    if "compile" in checks:
+        checks["compile"] = partial(toolchain.check_compile_feature, known)
+    if "runtime-kernels" in checks and known["framework"] == "cuda":
+        checks["runtime-kernels"] = partial(feature_checks.compile_with_cupy, known["targets"])
+    return {name: _attempt(check) for name, check in checks.items() if name not in skip}
+
+
+def _run_features(known: Json, capability: int) -> Dict[str, Json]:
+    """Run the job of each feature that has one."""
+    names = [name for name in known["features"] if name != "compile"]
+    jobs = {name: features.find_job(known["framework"], name) for name in names}
+    return {
+        n: _attempt(partial(features.run_job, job, capability)) for n, job in jobs.items() if job
+    }
+
+
+def main(as_json: bool, skip: List[str], runs_jobs: bool = False) -> int:
+    """Run the tests. With `runs_jobs`, the features' jobs run even where there is no GPU."""
     report = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a framework prints stays out of the report
     known = launcher.facts()
@@ -73,19 +96,35 @@ def main(as_json: bool, skip: List[str]) -> int:
     tests: Dict[str, Callable[[], Optional[str]]] = {
         name: partial(_check, known, name, decision.device) for name in known["tests"]
     }
-    skip = [*skip, *known.get("untested", ())]
-    compiling = toolchain.on_gpu(known, gpu["arch"]) if gpu else {}
-    tests.update(item for item in compiling.items() if item[0] not in known.get("untested", ()))
     results = [dict(on_device, name=name, **_attempt(test)) for name, test in tests.items()]
+    # If the framework does not work at all, its features would only repeat that.
+    works = known["language"] == "python" and all(each["status"] == "passed" for each in results)
+    if works and known.get("features"):
+        capability = int(gpu["arch"][3:]) if gpu else 0
+        tried = (
+            _run_features(known, capability) if gpu or runs_jobs else _check_features(known, skip)
+        )
+        results += (
+            dict(on_device, name=name, kind="feature", **each) for name, each in tried.items()
+        )
+    for name, test in toolchain.on_gpu(known, gpu["arch"]).items() if gpu else ():
+        results.append(dict(on_device, name=name, **_attempt(test)))
+    skip = [*skip, *known.get("untested", ())]
     for name, test in (item for item in toolchain.tests(known).items() if item[0] not in skip):
         results.append({"device": "cpu", "gpu": None, "arch": None, "name": name, **_attempt(test)})
     packages = {"load " + each["name"]: each["name"] for each in known.get("packages", ())}
     for result in results:
         package = packages.get(result["name"])
-        result.update(kind="load" if package else "smoke", package=package)
-    ok = all(result["status"] != "failed" for result in results)
+        result.update(kind=result.get("kind", "load" if package else "smoke"), package=package)
+    excused = [*known.get("excused", ())]
+    excused += (
+        toolchain.on_gpu(known, gpu["arch"]).keys() - {"numba"}
+        if gpu and "compile" in excused
+        else ()
+    )
+    ok = all(result["status"] != "failed" or result["name"] in excused for result in results)
     if as_json:
-        has_node = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+        has_node = driver.has_device_node()
         print(
             json.dumps({"schema": 1, "ok": ok, "device_node": has_node, "tests": results}),
             file=report,

@@ -56,11 +56,25 @@ def _package(package: Json) -> Optional[str]:
 def _compiling(test: str, *arguments: str) -> Optional[str]:
     if test != "for_targets" and not shutil.which("g++"):
         return "the image has no compiler"
-    if test != "for_targets" and os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC:
-        return "what it compiles could not be loaded from /tmp, which is mounted noexec"
     if test == "for_targets" and not arguments:
         return "Triton serves none of the targets"
+    return _run_compiling(test, *arguments)
+
+
+def _run_compiling(test: str, *arguments: str) -> Optional[str]:
+    is_loaded = test in ("on_gpu", "torch_compile")
+    if is_loaded and os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC:
+        return "what it compiles could not be loaded from /tmp, which is mounted noexec"
     return _module("compiling", test, *arguments, excuse="this release has no way to try it")
+
+
+def check_compile_feature(known: Json) -> Optional[str]:
+    """Compile Triton's launcher, and a kernel for each target unless the `triton` test does."""
+    triton = _triton(known)
+    if not triton or "triton" not in known.get("untested", ()):
+        return _run_compiling("launcher_module") if triton else None
+    targets = [each for each in known["targets"] if each not in triton["unserved"].split()]
+    return _run_compiling("for_features", *targets)
 
 
 def _triton(known: Json) -> Optional[Json]:
@@ -69,13 +83,18 @@ def _triton(known: Json) -> Optional[Json]:
 
 
 def on_gpu(known: Json, arch: str) -> Dict[str, Test]:
-    triton = _triton(known)
-    if not triton or arch in triton["unserved"].split() or not importlib.util.find_spec("torch"):
-        return {}
-    return {
-        "triton": partial(_compiling, "on_gpu"),
-        "torch-compile": partial(_compiling, "torch_compile", "cuda"),
-    }
+    """Return the tests that compile a kernel and launch it."""
+    found: Dict[str, Test] = {}
+    triton, can_compile = _triton(known), "compile" in known.get("features", ())
+    is_served = triton and arch not in triton["unserved"].split()
+    if is_served and can_compile and importlib.util.find_spec("torch"):
+        found["triton"] = partial(_run_compiling, "on_gpu")
+        found["torch-compile"] = partial(_run_compiling, "torch_compile", "cuda")
+    if any(
+        each["name"] == "numba-cuda" and not each["optional"] for each in known.get("packages", ())
+    ):
+        found["numba"] = partial(_module, "numba_kernel", excuse="")
+    return found
 
 
 def _load(libraries: List[str]) -> Optional[str]:

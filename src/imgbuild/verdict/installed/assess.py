@@ -1,7 +1,7 @@
 """A tree to verdicts and findings."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from imgbuild import frameworks
@@ -13,11 +13,14 @@ from imgbuild.scan.loader import Loader
 from imgbuild.scan.tree import Tree
 from imgbuild.support.text import did_you_mean
 from imgbuild.verdict import code, cpu_image, glibc, per_package, together
-from imgbuild.verdict.entries import LOOSE, entries
+from imgbuild.verdict.entries import LOOSE, entries, split_loose_files
+from imgbuild.verdict.features import FeatureUser, judge_features
+from imgbuild.verdict.installed.feature_checks import inspect_features
 from imgbuild.verdict.installed.in_tree import InTree
 from imgbuild.verdict.installed.stack import FoundStack
 from imgbuild.verdict.installed.stack_checks import INSTALL_A_CUDA_BUILD, check_stack
 from imgbuild.verdict.installed.system_checks import check_system
+from imgbuild.verdict.installed.variables import apply_variables
 from imgbuild.verdict.per_gpu import Demands, platform_findings
 from imgbuild.verdict.per_package import JudgedPackage
 
@@ -33,6 +36,8 @@ class Audit:
     stacks: list[FoundStack]
     packages: list[JudgedPackage]
     components: tuple[Component, ...] = ()  # for the SBOM; only a build's audit lists them
+    feature_users: Sequence[FeatureUser] = ()
+    excused_features: tuple[str, ...] = ()  # those that may be broken in an image that passes
 
     def stack_of(self, framework: str) -> FoundStack | None:
         """Of several copies of a framework, the one that imgbuild installed."""
@@ -52,7 +57,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     """With no `intent`, every framework in the tree is required."""
     loader = Loader(tree)
     stacks = [FoundStack(loader, *found) for found in frameworks.find_installs(tree)]
-    every = entries(tree)
+    every = split_loose_files(entries(tree), demands.own_files)
     if demands.cpu:
         return _for_cpu(loader, stacks, every, subject, demands)
     findings: list[Finding] = []
@@ -104,16 +109,25 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     findings += platform_findings(subject, tree.platform, demands)
     if tree.kind != "package":
         drivers = [stack.loaded[DRIVER] for stack in stacks if DRIVER in stack.loaded]
-        findings += check_system(loader, drivers, demands.driver)
-    if tree.kind == "image" and not intent:
-        findings += _compiler(loader, packages)
+        findings += check_system(loader, drivers)
+    users, broken = (
+        inspect_features(loader, stacks, packages, demands) if around.installed else ([], [])
+    )
+    wishes = dict(demands.features)
+    features, findings = judge_features(users, [*findings, *broken], wishes)
     if not intent and (amd := _for_amd(tree, subject)):
         findings = [amd, *(f for f in findings if f.cause == "platform-mismatch")]
     shown = [
         s for s in stacks if not intent or s.framework.name == intent.framework or s.code.deciders
     ]
     listed, unique = tuple(stack.stack() for stack in shown), tuple(dict.fromkeys(findings))
-    return Audit(replace(assessment, stacks=listed, findings=unique), tree, stacks, packages)
+    assessment = replace(assessment, stacks=listed, findings=unique, features=features)
+    required = {each.entry.framework for each in packages if each.required}
+    in_use = [stack for stack in stacks if stack.framework.name in required]
+    assessment = apply_variables(assessment, tree.env, in_use, demands)
+    needed = {name for user in users for name in set(user.features) - {*user.list_excused(wishes)}}
+    excused = tuple(name for name in features if name not in needed)
+    return Audit(assessment, tree, stacks, packages, feature_users=users, excused_features=excused)
 
 
 def _for_cpu(
@@ -128,9 +142,22 @@ def _for_cpu(
             message = f"{subject} is meant for the CPU, and holds a CUDA build of {stack.subject}"
             fix = "Take out the step that installs it, or name GPUs under `archs`."
             findings.append(Finding("cuda-library-mismatch", "error", message, fix))
+    findings += _find_driver_programs(loader)
     listed = tuple(stack.stack() for stack in stacks)
     assessment = replace(assessment, stacks=listed, findings=tuple(findings))
     return Audit(assessment, loader.tree, stacks, packages)
+
+
+def _find_driver_programs(loader: Loader) -> Iterator[Finding]:
+    """Yield the programs of a CPU image that cannot start without NVIDIA's driver."""
+    for library in loader.tree.libraries():
+        is_loose = library.kind == "program" and "-packages/" not in library.path
+        if is_loose and DRIVER in library.needed and not loader.find_for(library, DRIVER):
+            message = f"{library.path} links {DRIVER}, so it cannot start on a host with no GPU"
+            fix = (
+                "Build it without CUDA, leave it out of the CPU image, or name GPUs under `archs`."
+            )
+            yield Finding("driver-not-mounted", "warning", message, fix)
 
 
 def _for_amd(tree: Tree, subject: str) -> Finding | None:
@@ -202,19 +229,3 @@ def _all_unknown(packages: list[JudgedPackage]) -> Iterator[Finding]:
             doubts = [found.why for found in judged if found.verdict == "unknown"]
             if doubts and not any(found.verdict in ("native", "jit") for found in judged):
                 yield replace(_unknown(each.entry.name, doubts[0]), package=each.entry.name)
-
-
-def _compiler(loader: Loader, packages: list[JudgedPackage]) -> Iterator[Finding]:
-    env = loader.tree.env
-    folders = env.get("PATH", "/usr/bin").split(":")
-    places = (f"{folder}/{name}" for folder in folders for name in ("gcc", "cc", "clang"))
-    if "CC" not in env and not any(map(loader.library, places)):
-        for each in packages:
-            if code.assemblers(each.entry):
-                yield Finding(
-                    cause="compiler-missing",
-                    severity="warning",
-                    message=f"{each.entry.name} needs a C compiler at run time, and PATH has none",
-                    fix="Install gcc, g++ and Python's headers, or build the image with imgbuild.",
-                    package=each.entry.name,
-                )

@@ -43,6 +43,13 @@ class FoundStack:
         markers = (f"{d.folder}/INSTALLER" for d in self.install.distributions)
         return self.install.root.endswith("-packages") or any(m in self.tree.files for m in markers)
 
+    def find_late(self, name: str) -> Library | None:
+        """Return the copy of a library that the framework would load when some work needs it."""
+        own = [library for library in self.install.libraries if name in library.needed]
+        first = own or self.install.libraries[:1]
+        sites = self.framework.wheel_sites(self.install)
+        return self.loader.load(first, [name], self.install.root, sites).get(name)
+
     def present(self, name: str) -> Library | None:
         """The copy that would be loaded, or else one that is off the loader's path."""
         others = map(self.loader.library, self.loader.anywhere(name))

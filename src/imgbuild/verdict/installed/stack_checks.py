@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from imgbuild.model import Finding, Library, Severity
 from imgbuild.reference import sonames, tables
+from imgbuild.reference.features import list_features_needing
 from imgbuild.scan.tree import NULL_DRIVER
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.installed.stack import FoundStack
@@ -87,13 +88,21 @@ def _libraries(found: FoundStack) -> Iterator[Finding]:
         else:
             problem = "is absent"
             evidence = [f"found {p}" for p in found.loader.anywhere(f"lib{family}.so")[:3]]
-            fix, in_dockerfile = _how_to_install(found, family)
+            fix, in_dockerfile = how_to_install(found, family)
         cause = "cudnn-mismatch" if family == "cudnn" else "cuda-library-mismatch"
         message = f"{found.subject} needs {name}, which {problem}"
-        yield Finding(cause, severity, message, fix, tuple(evidence), dockerfile_fix=in_dockerfile)
+        yield Finding(
+            cause,
+            severity,
+            message,
+            fix,
+            tuple(evidence),
+            features=list_features_needing(name),
+            dockerfile_fix=in_dockerfile,
+        )
 
 
-def _how_to_install(found: FoundStack, family: str) -> tuple[str, str | None]:
+def how_to_install(found: FoundStack, family: str) -> tuple[str, str | None]:
     """Return the fix for a missing CUDA library, and the fix in a Dockerfile if that differs."""
     cuda = found.built.cuda
     if not cuda:
@@ -106,7 +115,7 @@ def _how_to_install(found: FoundStack, family: str) -> tuple[str, str | None]:
         fix = f"Install conda-forge's cudatoolkit={cuda} and cudnn, and put them on the path."
         return fix, f"Start {{dockerfile}} {base}"
     fix = f"pip install {sonames.wheel_name(sonames.WHEELS[family], numbers(cuda)[0])}"
-    return fix, f"In {{dockerfile}}, add `RUN {fix}`. Or start {base}"
+    return f"Run `{fix}`.", f"In {{dockerfile}}, add `RUN {fix}`. Or start {base}"
 
 
 def _cudnn(found: FoundStack) -> Iterator[Finding]:
@@ -118,6 +127,7 @@ def _cudnn(found: FoundStack) -> Iterator[Finding]:
             message=f"{found.subject} would reject cuDNN {installed}",
             evidence=(f"it was built with cuDNN {built}",),
             fix=f"Install cuDNN {built} or a later {numbers(built)[0]}.x.",
+            features=list_features_needing("libcudnn.so"),
         )
 
 

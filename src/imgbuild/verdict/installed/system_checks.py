@@ -5,22 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from imgbuild.model import Finding, Library
-from imgbuild.reference import sonames, tables
+from imgbuild.reference import features, sonames
 from imgbuild.scan.elf import DRIVER
 from imgbuild.scan.loader import Loader
 from imgbuild.scan.tree import Tree
-from imgbuild.support.text import numbers
 
 # A package may bring one build for each CUDA, in folders such as cu12 and cu13, and choose itself.
 _FOLDER_FOR_ONE_CUDA = re.compile(r"/cu(da)?_?v?[0-9]{2}(?=/)")
 
 
-def check_system(
-    loader: Loader, loaded_drivers: list[Library], driver: str | None
-) -> Iterator[Finding]:
+def check_system(loader: Loader, loaded_drivers: list[Library]) -> Iterator[Finding]:
     yield from _shadows(loader, loaded_drivers)
     yield from _duplicates(loader.tree)
-    yield from _start_conditions(loader.tree, driver)
 
 
 def _shadows(loader: Loader, loaded: list[Library]) -> Iterator[Finding]:
@@ -59,38 +55,20 @@ def _duplicates(tree: Tree) -> Iterator[Finding]:
         is_second_curand = "/nvidia/cu13/lib/libcurand." in library.path
         if is_cuda and not (is_for_linking or private or is_second_curand):
             copies[name].append(library.path)
-    for name, paths in copies.items():
+    # The parts of one library, as cuDNN has seven, give one finding.
+    groups: dict[tuple[str | None, frozenset[str]], tuple[str, list[str]]] = {}
+    for name, paths in sorted(copies.items()):
         # A wheel cannot hold links, so some have one file under several names side by side.
         distinct = {tree.same.get(path, path) for path in paths}
         folders = {_FOLDER_FOR_ONE_CUDA.sub("/cu*", path).rpartition("/")[0] for path in distinct}
         if len(folders) > 1:
-            is_cudnn = sonames.family(name) == "cudnn"
-            yield Finding(
-                cause="cudnn-mismatch" if is_cudnn else "cuda-library-mismatch",
-                severity="warning",
-                message=f"{name} is present " + ("twice" if len(paths) == 2 else "many times"),
-                evidence=tuple(paths),
-                fix="Keep one: which is loaded depends on search paths and the order of imports.",
-            )
-
-
-def _start_conditions(tree: Tree, driver: str | None) -> Iterator[Finding]:
-    env = tree.env
-    if env.get("NVIDIA_DISABLE_REQUIRE", "").lower() in ("1", "true"):
-        return
-    conditions = {k: v for k, v in env.items() if k.startswith("NVIDIA_REQUIRE_") and v}
-    if env.get("CUDA_VERSION") and not env.get("NVIDIA_REQUIRE_CUDA"):
-        conditions["CUDA_VERSION"] = f"cuda>={env['CUDA_VERSION']}"  # the toolkit adds this itself
-    for name, condition in conditions.items():
-        # Spaces part alternatives, so only a lone condition is certain to refuse a driver.
-        needs = re.fullmatch(r"cuda>=([0-9]+\.[0-9]+)[0-9.]*", condition)
-        refused = driver and needs and numbers(tables.driver_level(driver)) < numbers(needs[1])
+            groups.setdefault((sonames.family(name), frozenset(folders)), (name, paths))
+    for (family, _), (name, paths) in groups.items():
         yield Finding(
-            cause="driver-too-old",
-            severity="error" if refused else "warning",
-            message=f"{name} stops the container from starting on "
-            + (f"driver {driver}" if refused else "older drivers, even ones that could run it"),
-            evidence=(f"{name}={env[name][:100]}",),
-            fix="Set NVIDIA_DISABLE_REQUIRE=true in the image. An empty NVIDIA_REQUIRE_CUDA is no "
-            "fix: the toolkit then demands CUDA_VERSION, with no exception for data-centre GPUs.",
+            cause="cudnn-mismatch" if family == "cudnn" else "cuda-library-mismatch",
+            severity="warning",
+            message=f"{name} is present " + ("twice" if len(paths) == 2 else "many times"),
+            evidence=tuple(paths),
+            fix="Keep one: which is loaded depends on search paths and the order of imports.",
+            features=features.find_listed_features(name),
         )

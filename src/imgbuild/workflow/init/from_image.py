@@ -1,5 +1,6 @@
 """`imgbuild init --from IMAGE`: the row that imgbuild would build for what an image holds."""
 
+import json
 import os
 import tarfile
 from collections.abc import Callable
@@ -60,8 +61,9 @@ def write_from_image(
     keys = [f"name: {yaml_text.quoted(sealed.id)}"] if sealed else []
     keys += [f"archs: {yaml_text.listed(archs)}", f"platforms: [{image.platform}]"]
     keys += [f"driver: {fleet.driver}"] if fleet.driver else []
-    if before and before.config.tests:
-        keys.append(f"tests: {yaml_text.listed(before.config.tests)}")
+    for key in ("tests", "gpu_tests"):
+        if before and (scripts := getattr(before.config, key)):
+            keys.append(f"{key}: {json.dumps(scripts)}")
     for key in ("tags", "nightly_tags"):
         if before and getattr(before, key):
             keys.append(f"{key}: {yaml_text.listed(getattr(before, key))}")

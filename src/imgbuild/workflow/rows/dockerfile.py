@@ -71,11 +71,14 @@ class DockerfileRow(RowBuilder):
     def audit(self, unsealed: Unsealed, cache: LayerCache) -> tuple[Audit, SealContents]:
         cell, containers, image = self.inputs.cell, self.containers, unsealed.in_engine
         source = CachedImage(image, cache.records)
-        tree, python = read_tree(source), None
+        tree, python, layers = read_tree(source), None, source.read_layers()
+        own_layers = layers[len(layers) - unsealed.user_layers :]
         if not cell.targets.makes_no_claim or list_nvidia_builds(tree):
-            python = find_program_environment(containers, image, tree, source.read_layers())
+            python = find_program_environment(containers, image, tree, layers)
         rpms = list_rpms(containers, image, cache.records, image)
-        audit = audit_dockerfile_image(cell, tree, python, rpms)
+        audit = audit_dockerfile_image(
+            cell, tree, python, rpms, {p for each in own_layers for p in each.sizes}
+        )
         return audit, self._describe_seal(unsealed, audit, python)
 
     def _describe_seal(
