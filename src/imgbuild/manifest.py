@@ -69,6 +69,7 @@ class Manifest(BaseModel):
     sealed_identity: str = ""
     features: dict[str, Feature] = {}  # as its files show them
     excused_features: tuple[str, ...] = ()  # those that may be broken in an image that passes
+    values: dict[str, str] = {}  # what `build` found for the row's placeholders
     stored_runtime: Runtime | None = Field(None, alias="runtime")
 
     @property
@@ -148,3 +149,7 @@ def components_in(labels: Mapping[str, str]) -> list[Component] | None:
 
 def from_labels(labels: dict[str, str] | None) -> Manifest | None:
     return parse((labels or {}).get(LABEL, ""))
+
+
+def is_seal_label(name: str) -> bool:
+    return name in (LABEL, CREATED) or name.startswith(_PACKAGES)

@@ -30,7 +30,9 @@ def test_an_image_is_measured_sealed_and_tested(client, tiny, tiny_tag):
     sealed = json.loads(image.labels["imgbuild.manifest"])
     assert image.id == tiny["image"]["id"] and sealed["archs"] == tiny["archs"]
     whole = json.loads(inside(client, tiny_tag, "cat /opt/imgbuild/manifest.json"))
-    assert whole | {"launcher": {}, "components": [], "packages": [], "sizes": []} == sealed
+    in_file_only = {"runtime", "features", "excused_features", "sizes"}
+    whole = {key: value for key, value in whole.items() if key in sealed or key not in in_file_only}
+    assert whole | {"launcher": {}, "components": [], "packages": []} == sealed
     assert max(len(f"{key}{value}".encode()) for key, value in image.labels.items()) <= 4096
     assert image.labels["org.opencontainers.image.base.digest"].startswith("sha256:")
     names = {item.partition("=")[0] for item in image.attrs["Config"]["Env"]}

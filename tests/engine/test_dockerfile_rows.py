@@ -70,11 +70,10 @@ def test_a_refusal_has_its_fix_in_a_dockerfiles_terms(app, tmp_path):
 
 def test_require_and_optional(app, tmp_path):
     install(app, binaries.wheel(tmp_path, "kit", "1", {"kit/_C.so": library(fatbin((90,)))}))
-    cell = app.write({"Dockerfile": SYSTEM}).rows({}).run("build").cell
-    assert causes(cell, "warning") == ["no-kernel-for-gpu"]
-    assert {*causes(app.rows({"require": ["kit"]}).run("build", expect=1).cell)} == {
-        "no-kernel-for-gpu"
-    }
+    cell = app.write({"Dockerfile": SYSTEM}).rows({"optional": ["kit"]}).run("build").cell
+    assert not causes(cell)
+    for row in ({}, {"require": ["kit"]}):  # nothing depends on it, so the project asked for it
+        assert {*causes(app.rows(row).run("build", expect=1).cell)} == {"no-kernel-for-gpu"}
     only_kit = {"archs": [90], "optional": ["torch"]}
     assert app.rows(only_kit).run("build").cell["archs"]["sm_90"]["verdict"] == "native"
 

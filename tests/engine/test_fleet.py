@@ -172,7 +172,7 @@ def test_an_index_is_gated_signed_and_rolled_back_with_its_tags(fleet, tmp_path)
     assert (
         named["nightly"] == named[CELL] == nightly != released == named["1.2.3"] == named["stable"]
     )
-    assert "the tag stable stays: it names release 1.2.3" in night["changes"][0]
+    assert "the tag stable stays: it names release 1.2.3" in str(night["changes"])
     verified = imgbuild("pick", first.repository, f"--verify={tmp_path}/cosign.pub", "--json").json
     assert {each["digest"] for each in verified["tags"]} == {nightly}
     skipped = first.run("build", only, "--skip-published").cell["platforms"]

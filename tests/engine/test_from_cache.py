@@ -66,8 +66,10 @@ def test_a_new_release_is_tested_again_only_if_a_test_could_read_its_name(client
         assert any(test["status"] == "passed" for test in done.cell["tests"])
         return "] testing" in done.err
 
-    project.rows({"env": {"VERSION": "{release}"}, "labels": {"version": "{release}"}})
+    project.rows({"labels": {"version": "{release}"}})
     assert is_tested("1.0") and not is_tested("1.1")
+    project.rows({"env": {"VERSION": "{release}"}})
+    assert is_tested("1.0") and is_tested("1.1")
     assert output(client, f"{project.repository}:{CELL}", ["printenv", "VERSION"]) == "1.1\n"
     project.rows({"env": {"VERSION": "{release}"}, "tests": ["env | grep =1.0$"]})
     assert is_tested("1.0") and is_tested("1.1", expect=1)

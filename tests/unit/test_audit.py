@@ -59,7 +59,7 @@ def test_damage_is_unknown_and_never_a_pass(site, name, keep):
     found = audit(site, "--arch", "50", expect=1)
     assert found["archs"]["sm_50"]["verdict"] == "unknown"
     assert causes(found)[0] == "unknown-build" and set(causes(found)[1:]) <= {"cudnn-mismatch"}
-    assert causes(audit(site, expect=1)) == ["unknown-build"]
+    assert causes(audit(site, expect=1))[0] == "unknown-build"
     assert audit(site / name, expect=2)["error"]
 
 

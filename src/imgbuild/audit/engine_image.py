@@ -13,7 +13,8 @@ from imgbuild.oci.layer import chunks_of
 from imgbuild.scan.layers import Contents, read_layer
 from imgbuild.scan.readers import Budget, undamaged, unpacked
 
-_RPMS = ["rpm", "--query", "--all", "--queryformat", r"%{NAME} %{VERSION}-%{RELEASE}\n"]
+_RPM_FORMAT = r"%{NAME} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE} %{ARCH} %{SOURCERPM}\n"
+_RPMS = ["rpm", "--query", "--all", "--queryformat", _RPM_FORMAT]
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def refuse_secrets(
     added = image.layers[len(image.layers) - count :]
     try:
         _check_git_settings(added, blobs)
-        if own:  # a `run` line is scanned as it ends
+        if own or cell.config.image:  # a `run` line is scanned as it ends
             _check_secrets(cell, own, image, added)
     except BaseException:
         for layer in added:
@@ -66,13 +66,16 @@ def _check_git_settings(added: Sequence[Layer], blobs: Blobs) -> None:
             )
 
 
-def _check_secrets(cell: Cell, own: OwnDockerfile, image: Image, added: Sequence[Layer]) -> None:
+def _check_secrets(
+    cell: Cell, own: OwnDockerfile | None, image: Image, added: Sequence[Layer]
+) -> None:
     """Refuse a known secret, or a file of the context that looks like one, in any added layer.
 
     Every layer counts, since one keeps what a later one deletes.
     """
     scanner = Scanner(secrets.known())
-    suspects = [own.files[name] for name in leaks.untracked_secrets(cell.config.copy, own.files)]
+    files = own.files if own else {}
+    suspects = [files[name] for name in leaks.untracked_secrets(cell.config.copy, files)]
     found = [(scanner.in_bytes(image.config), "the image's settings or history")]
     sizes, shipped = {each.size for each in suspects}, set[str]()
     for member, content in _members(added if scanner.names or suspects else ()):

@@ -25,6 +25,7 @@ from imgbuild.oci.image import Image
 from imgbuild.oci.layer import Layer
 from imgbuild.render.layout import CondaLayer, Place, WheelLayer
 from imgbuild.render.plan import place_of
+from imgbuild.support.meters import inherit_reporting
 
 # A wheel of the user's that is this large has a layer to itself, so that it is written and pushed
 # once. An image may have about 125 layers.
@@ -90,9 +91,9 @@ class Assembly:
     def run(self) -> EngineImage:
         """Make every layer, and return the engine's image of the base with them on it."""
         with (
-            ThreadPoolExecutor(4) as self._fetching,
+            ThreadPoolExecutor(4, initializer=inherit_reporting()) as self._fetching,
             ThreadPoolExecutor(max(1, min(4, (os.cpu_count() or 1) // 2))) as self._writing,
-            ThreadPoolExecutor(3) as self._others,
+            ThreadPoolExecutor(3, initializer=inherit_reporting()) as self._others,
         ):
             try:
                 self._load_as_ready(list(self._start_layers()))

@@ -43,6 +43,9 @@ class Request:
     platform: Platform
     images: Mapping[str, EngineImage]  # the arguments that name an image
     renamed: Mapping[str, EngineImage] = field(default_factory=dict)  # by the Dockerfile's names
+    parents: Mapping[str, EngineImage] = field(default_factory=dict)  # other cells', by those names
+    cache_from: tuple[str, ...] = ()  # as buildx takes them
+    cache_to: tuple[str, ...] = ()
     bases: tuple[EngineImage, ...] = ()  # all that the Dockerfile names itself
     arguments: Mapping[str, str]
     settings: str = field(default="", repr=False)  # the host's, packed

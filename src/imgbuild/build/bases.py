@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import suppress
+from functools import partial
 
 from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, EngineImage
@@ -32,15 +33,20 @@ class Bases:
         self._once = Once[EngineImage]()
         self.unchecked = set[str]()  # the bases whose registries could not be asked
 
-    def image(self, engine: Engine, name: str, platform: Platform) -> EngineImage:
-        image = self._once((name, platform), lambda: self._find_or_pull(engine, name, platform))
+    def image(
+        self, engine: Engine, name: str, platform: Platform, *, follow: bool = False
+    ) -> EngineImage:
+        find = partial(self._find_or_pull, engine, name, platform, follow or self._follow)
+        image = self._once((name, platform), find)
         if image.platform != platform:
             tag = _name_with_platform(name, platform)
             fix = f"Name one that has {platform}, or tag such an image as {tag}."
             raise BadInput(f"{name} is for {image.platform}, and the image is for {platform}", fix)
         return image
 
-    def _find_or_pull(self, engine: Engine, name: str, platform: Platform) -> EngineImage:
+    def _find_or_pull(
+        self, engine: Engine, name: str, platform: Platform, follow: bool
+    ) -> EngineImage:
         """Return the engine's copy of a base, or pull it.
 
         A tag names one platform in an engine, so another platform's image gets a tag of
@@ -55,7 +61,7 @@ class Bases:
         ]
         for image in () if self._refresh else local:
             if image and image.platform == platform:
-                if self._follow and self._is_from_its_registry(engine, name, image):
+                if follow and self._is_from_its_registry(engine, name, image):
                     break
                 return image
         if platform == engine.platform:

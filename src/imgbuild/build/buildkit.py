@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from imgbuild.build import remote_cache
 from imgbuild.build.backend import (
     Request,
     ran_out_of_space,
@@ -14,7 +15,7 @@ from imgbuild.build.backend import (
 )
 from imgbuild.build.buildx import ProgressParser, run_buildx, write_context
 from imgbuild.build.context_name import link_to_context
-from imgbuild.build.events import Listener, Output
+from imgbuild.build.events import Listener, Output, StepsRan
 from imgbuild.engine.client import Engine, EngineImage, disk_full_error
 from imgbuild.errors import Unavailable
 
@@ -47,10 +48,13 @@ class BuildKit:
         env = {k: v for k, v in request.arguments.items() if k.lower().endswith("_proxy")}
         for key, value in {**request.arguments, **images}.items():
             options.append(f"--build-arg={key}" if key in env else f"--build-arg={key}={value}")
-        for known_as, image in request.renamed.items():
+        for known_as, image in {**request.renamed, **request.parents}.items():
             options.append(
                 f"--build-context={known_as}=docker-image://{self._reference_for(engine, image)}"
             )
+        options += (f"--cache-from={each}" for each in request.cache_from)
+        options += (f"--cache-to={each}" for each in request.cache_to)
+        env |= remote_cache.list_credentials([*request.cache_from, *request.cache_to])
         if request.network == "host":
             options += ["--network=host", "--allow=network.host"]
         elif request.network == "none":
@@ -73,7 +77,10 @@ class BuildKit:
                 f"--file={place / request.file}",
             ]
             command += [*options, str(context or place)]
-            _run_with_retries(engine, command, {**os.environ, **self.env, **env}, follower)
+            try:
+                _run_with_retries(engine, command, {**os.environ, **self.env, **env}, follower)
+            finally:
+                listen(StepsRan(tuple(follower.steps_run)))
 
     def _reference_for(self, engine: Engine, base: EngineImage) -> str:
         if names := (*base.tags, *base.digests):

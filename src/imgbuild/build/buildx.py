@@ -59,6 +59,7 @@ class ProgressParser:
     ) -> None:
         self.listen, self.step_in = listen, step_in
         self.vertices: dict[str, _Vertex] = {}
+        self.steps_run: list[tuple[str, str, str]] = []
         self.failed: _Vertex | None = None
         self.error = self._document = ""
         self.line: int | None = None  # of the instruction that failed
@@ -93,7 +94,10 @@ class ProgressParser:
             self._output(vertex, b"\n", each["completed"])
             done = "CACHED" if each.get("cached") else f"DONE {vertex.age(each['completed'])}s"
             self._log(vertex, f"ERROR: {error}" if error else done)
-            if error and not self.failed and "canceled" not in error:
+            if not each.get("cached"):
+                self.steps_run.append((each["name"], each["started"], each["completed"]))
+            is_cache = each["name"].startswith("importing cache")  # whose failure stops nothing
+            if error and not (self.failed or is_cache or "canceled" in error):
                 self.failed = vertex
 
     def _output(self, vertex: _Vertex, data: bytes, time: str) -> None:
@@ -118,7 +122,9 @@ class ProgressParser:
         return bool(_LOST.search(self.error))
 
     def restart(self) -> "ProgressParser":
-        return ProgressParser(self.listen, self.step_in)
+        parser = ProgressParser(self.listen, self.step_in)
+        parser.steps_run = self.steps_run
+        return parser
 
     def failure(self) -> BuildError:
         tail, step = (self.failed.tail, self.failed.step) if self.failed else ((), None)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from imgbuild.build import remote_cache
 from imgbuild.build.backend import Entries, Request, ran_out_of_space, scratch_name, timeout_error
 from imgbuild.build.events import (
     BuildError,
@@ -23,6 +24,7 @@ from imgbuild.errors import BadInput, Unavailable
 from imgbuild.model import Platform
 from imgbuild.render import archive, host
 from imgbuild.render.plan import Step
+from imgbuild.spec import dockerfile
 from imgbuild.support.text import clean
 
 _INSTRUCTION = re.compile(r"(?:\[[0-9/]+\] )?(?:Step|STEP) [0-9]+/[0-9]+ ?: (.*)")
@@ -41,6 +43,7 @@ class Classic:
         fix = "Install Docker's buildx plugin, and leave --builder out."
         if request.secrets:
             raise BadInput("the classic builder would leave `secrets` in the image's history", fix)
+        request = _name_parents(request)
         arguments = {**request.arguments, **{key: each.id for key, each in request.images.items()}}
         arguments |= {host.SETTINGS_ARGUMENT: request.settings} if request.settings else {}
 
@@ -51,9 +54,17 @@ class Classic:
 
         options = {"network": request.network, "use_cache": request.use_cache}
         options |= {"file": request.file, "target": request.target}
+        caches = remote_cache.pull_cache_images(engine, request)
         entries, platform = request.entries, request.platform
         image = _run_build(
-            engine, platform, entries, listen, on_instruction, arguments=arguments, **options
+            engine,
+            platform,
+            entries,
+            listen,
+            on_instruction,
+            arguments=arguments,
+            cache_from=caches,
+            **options,
         )
         with scratch_name(engine, self.owner) as name:
             engine.tag(image.id, *name.split(":"))
@@ -63,6 +74,25 @@ class Classic:
             parents = [*request.images.values(), *request.bases]
             if request.kind != "side" and parents:
                 engine.tag(parents[0].id, *name.split(":"))
+
+
+def _name_parents(request: Request) -> Request:
+    """Put each parent's real name in place of the Dockerfile's, which this builder cannot map."""
+    if not request.parents:
+        return request
+
+    def rename(text: str) -> str:
+        for name, image in request.parents.items():
+            text = re.sub(rf"(?<![\w./-]){re.escape(name)}(?![\w.:@-])", image.tags[0], text)
+        return text
+
+    entry = request.entries[request.file]
+    text = entry.decode() if isinstance(entry, bytes) else dockerfile.text_of(entry.path)
+    return replace(
+        request,
+        entries={**request.entries, request.file: rename(text).encode()},
+        arguments={key: rename(value) for key, value in request.arguments.items()},
+    )
 
 
 def _run_build(

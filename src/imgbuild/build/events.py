@@ -25,7 +25,15 @@ class Created:
     name: str
 
 
-Listener = Callable[[Output | StepStarted | Created], object]
+@dataclass(frozen=True)
+class StepsRan:
+    """The steps that BuildKit has run, and so cached: each name, with its start and its end."""
+
+    steps: tuple[tuple[str, str, str], ...]
+
+
+Event = Output | StepStarted | Created | StepsRan
+Listener = Callable[[Event], object]
 
 
 class BuildError(ImgbuildError):

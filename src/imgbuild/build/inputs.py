@@ -18,7 +18,7 @@ from imgbuild.build.bases import Bases
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import Unavailable
-from imgbuild.manifest import SHARED_DIGITS
+from imgbuild.manifest import SHARED_DIGITS, from_labels
 from imgbuild.model import Cell, Component
 from imgbuild.render import host
 from imgbuild.render.context import Files
@@ -56,6 +56,12 @@ def source_hash(cell: Cell, context: Files, *, with_release: bool = True) -> str
     if config.dockerfile:  # with the settings that are applied after it
         gates += [config.dockerfile, config.target, config.build_args, config.secrets]
         gates += [config.user, config.env, config.labels]
+    if cell.stored_names:  # but not their values, which are stored with the image
+        gates += [cell.stored_names, cell.texts_in_image]
+    if context.parents:
+        gates.append(sorted(p.source if with_release else p.id for p in context.parents.values()))
+    if config.image:
+        gates += [config.image, config.labels]
     if not cell.has_lockfile:
         gates += [config.context, targets.cpu, targets.cards, cell.platform]
         gates.append(targets.datacenter_archs)
@@ -78,6 +84,9 @@ class BuildInputs:
     override: str | None  # --base
     cuda_from: EngineImage | None = None
     others: Mapping[str, EngineImage] = field(default_factory=dict)  # of the project's Dockerfile
+    # The sealed images of the cells that it builds on, by the names that its Dockerfile has for
+    # them.
+    parents: Mapping[str, EngineImage] = field(default_factory=dict)
 
     @property
     def base_name(self) -> str:
@@ -94,7 +103,10 @@ class BuildInputs:
         """A hash of the base. Its ID would not do, since that differs between kinds of engine."""
         borrowed = [self.cuda_from.layers] if self.cuda_from else []
         others = ((name, *_list_inherited(each)) for name, each in self.others.items())
-        return _hash(*(_list_inherited(self.base) if self.base else ()), *borrowed, *others)
+        own = _list_inherited(self.base) if self.base else ()
+        # A parent is known by its content, which is the same on whichever machine it was built.
+        sealed = ((name, from_labels(each.labels)) for name, each in sorted(self.parents.items()))
+        return _hash(*own, *borrowed, *others, *((n, each and each.identity) for n, each in sealed))
 
     @property
     def recipe(self) -> str:
@@ -131,9 +143,19 @@ def _list_inherited(base: EngineImage) -> list[object]:
 
 
 def collect_inputs(
-    bases: Bases, engine: Engine, cell: Cell, context: Files, override: str | None
+    bases: Bases,
+    engine: Engine,
+    cell: Cell,
+    context: Files,
+    override: str | None,
+    parents: Mapping[str, EngineImage] | None = None,
 ) -> BuildInputs:
     wanted, platform = cell.requirements, cell.platform
+    named = context.own.bases.get(engine.platform, ()) if context.own else ()
+    others = {n: bases.image(engine, n, of) for n, of in named if n not in context.parents}
+    if cell.config.image:  # its tag may have moved since the engine pulled it
+        name = cell.fill(cell.config.image)
+        others[name] = bases.image(engine, name, platform, follow="/" in name)
     return BuildInputs(
         cell=cell,
         source=source_hash(cell, context),
@@ -141,10 +163,8 @@ def collect_inputs(
         base=bases.image(engine, override or wanted.base, platform) if cell.has_lockfile else None,
         override=override,
         cuda_from=bases.image(engine, wanted.cuda_from, platform) if wanted.cuda_from else None,
-        others={
-            name: bases.image(engine, name, of)
-            for name, of in (context.own.bases.get(engine.platform, ()) if context.own else ())
-        },
+        others=others,
+        parents=parents or {},
     )
 
 

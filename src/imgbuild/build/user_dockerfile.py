@@ -2,11 +2,12 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from imgbuild.build import remote_cache
 from imgbuild.build.backend import Request
 from imgbuild.build.events import BuildError
 from imgbuild.build.inputs import BuildInputs
@@ -34,11 +35,13 @@ def make_request(
     network: str | None,
     *,
     use_cache: bool,
+    parents: Mapping[str, EngineImage],
 ) -> Request:
     """Return the request that builds a Dockerfile from the files that it reads."""
     # Builders keep these arguments out of an image's history.
     proxies = {k: v for k, v in settings.network_env().items() if k.lower().endswith("_proxy")}
-    others = inputs.others
+    others, cell = inputs.others, inputs.cell
+    foreign = {name: each for name, each in others.items() if each.platform != engine.platform}
     return Request(
         kind="own",
         entries=dockerfile.files,
@@ -46,8 +49,10 @@ def make_request(
         target=inputs.cell.config.target,
         platform=inputs.cell.platform,
         images={},
-        renamed={name: each for name, each in others.items() if each.platform != engine.platform},
-        bases=tuple(others.values()),
+        renamed=foreign,
+        parents=parents,
+        cache_from=remote_cache.spell_out(cell, cell.config.cache_from) if use_cache else (),
+        bases=(*others.values(), *parents.values()),
         arguments=proxies | dockerfile.arguments,
         secrets=read_secrets(inputs.cell),
         network=network,

@@ -21,6 +21,7 @@ from imgbuild.cli.options import (
     running,
 )
 from imgbuild.errors import BadInput
+from imgbuild.spec import own_tags, run_values
 
 
 def build(
@@ -78,8 +79,10 @@ def build(
     with running(file, only, platforms, release) as run, removing_leftovers(run):
         if warning := estimate_space_warning(run):
             output.note(f"warning: {warning}")
-        work = Builder(run, options).run
-        outcome = save_failures(run.workspace, run.each(work, jobs))
+        for cell in run.matrix.cells:  # so that a value which is missing stops the run at once
+            own_tags.check([run_values.add_values(cell)], {cell.id: "x"})
+        cells = Builder(run, options)
+        outcome = save_failures(run.workspace, run.each(cells.run, jobs, cells.list_parents()))
     output.finish_cells(as_json, outcome)
 
 

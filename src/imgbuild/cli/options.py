@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from imgbuild.cli import output
+from imgbuild.cli.progress import showing_progress
 from imgbuild.errors import BadInput
 from imgbuild.model import Platform
 from imgbuild.spec import working
@@ -94,5 +95,5 @@ def running(
 ) -> Iterator[Run]:
     matrix = selected(file, only, platforms, release)
     workspace = Workspace(matrix.folder, matrix.every)
-    with workspace.exclusive() if writes else nullcontext(), output.progress() as progress:
+    with workspace.exclusive() if writes else nullcontext(), showing_progress() as progress:
         yield Run(matrix, workspace, progress, connect)

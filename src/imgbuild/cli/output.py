@@ -2,23 +2,18 @@
 
 import logging
 import sys
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
 import typer
 from rich.console import Console
-from rich.live import Live
 from rich.text import Text
 
 from imgbuild.errors import ImgbuildError
 from imgbuild.report import documents, terminal
 from imgbuild.support import verbose
 from imgbuild.support.text import clean
-from imgbuild.workflow.schedule import Outcome, Progress
+from imgbuild.workflow.schedule import Outcome
 
 
 def show(text: Text) -> None:
@@ -73,35 +68,3 @@ def finish_cells(as_json: bool, outcome: Outcome, *, brief: bool = False) -> NoR
     text = Text() if as_json else terminal.cells(once, brief=brief)
     cells = documents.cells(outcome.results) if as_json else []
     finish(as_json, text, ok=outcome.status == 0, error=outcome.error, cells=cells)
-
-
-@contextmanager
-def progress() -> Iterator[Progress]:
-    """A live list on a terminal, and plain lines elsewhere. An empty state ends a cell's entry."""
-    console, lock = Console(stderr=True), threading.Lock()
-    active: dict[str, tuple[float, str]] = {}
-
-    def update(cell: str, state: str) -> None:
-        with lock:
-            started = active.get(cell, (time.monotonic(), ""))[0]
-            active[cell] = (started, clean(state))
-            if not state:
-                del active[cell]
-            elif not sys.stderr.isatty():
-                line = f"[{cell} {time.monotonic() - started:4.0f}s] {clean(state)}"
-                print(line, file=sys.stderr, flush=True)
-
-    def view() -> Text:
-        with lock:
-            width = max(map(len, active), default=0)
-            rows = [
-                f"{cell:{width}}  {time.monotonic() - at:3.0f}s  {state}"
-                for cell, (at, state) in active.items()
-            ]
-        return Text("\n".join(rows), no_wrap=True, overflow="ellipsis")
-
-    if sys.stderr.isatty():
-        with Live(console=console, get_renderable=view, transient=True, redirect_stdout=False):
-            yield update
-    else:
-        yield update

@@ -19,7 +19,21 @@ from imgbuild.cli.options import (
 )
 from imgbuild.model import AMD64, Assessment, Support
 from imgbuild.report import documents, terminal
+from imgbuild.spec.expand import Matrix
 from imgbuild.workflow.results import make_record
+from imgbuild.workflow.workspace import Workspace
+
+
+def _list_needs(matrix: Matrix) -> dict[str, list[str]]:
+    """Return the ids of the cells that each cell builds on."""
+    if not (
+        cells := [cell for cell in matrix.cells if cell.config.dockerfile and matrix.every[1:]]
+    ):
+        return {}
+    from imgbuild.workflow.prepare.preparer import Preparer
+
+    preparer = Preparer(Workspace(matrix.folder, matrix.every))
+    return {c.id: sorted({each.id for each in preparer.find_parents(c).values()}) for c in cells}
 
 
 def list_cells(
@@ -47,7 +61,9 @@ def list_cells(
         for c in matrix.cells
     )
     text = terminal.table(["cell", "platform", "framework", "version", "targets", "tag"], rows)
-    output.finish(as_json, text, cells=documents.cells(results))
+    needs = _list_needs(matrix) if as_json else {}
+    listed = [each | {"needs": needs.get(each["id"], [])} for each in documents.cells(results)]
+    output.finish(as_json, text, cells=listed)
 
 
 def check(

@@ -18,7 +18,7 @@ def prune(
         bool, typer.Option("--cache", help="Also empty imgbuild's cache of wheels and layers.")
     ] = False,
 ) -> None:
-    """Remove the untagged images that this matrix's builds left, and trim the cache."""
+    """Remove the images and BuildKit cache that this matrix's builds left; trim the cache."""
     from imgbuild.workflow import cleanup
 
     with running(file, None) as run:
@@ -27,11 +27,13 @@ def prune(
         else:
             with cleanup.removing_leftovers(run):
                 images = list(cleanup.prune(run.connect(), run.workspace))
+        of_builder = cleanup.prune_build_cache(run.connect(), run.workspace, dry_run=dry_run)
     freed, left = cache.trim(0 if empty else cache.limit(), dry_run=dry_run)
     verb = "would remove" if dry_run else "removed"
     text = (
-        f"{verb} {len(images)} images, and {freed / 2**30:.1f} GiB from the cache, "
-        f"which keeps {left / 2**30:.1f} GiB of at most {cache.limit() / 2**30:.1f}\n"
+        f"{verb} {len(images)} images, {of_builder / 2**30:.1f} GiB from BuildKit's cache, and "
+        f"{freed / 2**30:.1f} GiB from imgbuild's cache, which keeps {left / 2**30:.1f} GiB of at "
+        f"most {cache.limit() / 2**30:.1f}\n"
     )
     usage = {"freed": freed, "bytes": left, "limit": cache.limit()}
-    output.finish(as_json, Text(text), images=images, cache=usage)
+    output.finish(as_json, Text(text), images=images, cache=usage, build_cache=of_builder)

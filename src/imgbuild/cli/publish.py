@@ -5,7 +5,18 @@ from typing import Annotated
 import typer
 
 from imgbuild.cli import output
-from imgbuild.cli.options import MATRIX, Base, DryRun, File, Json, Only, Platforms, Release, running
+from imgbuild.cli.options import (
+    MATRIX,
+    Base,
+    DryRun,
+    File,
+    Json,
+    Only,
+    Platforms,
+    Release,
+    running,
+    selected,
+)
 from imgbuild.errors import BadInput
 
 
@@ -20,6 +31,9 @@ def publish(
     require_gpu: Annotated[
         bool, typer.Option("--require-gpu", help="Move a tag only after a GPU test.")
     ] = False,
+    dated_only: Annotated[
+        bool, typer.Option("--dated-only", help="Push under dated tags, and move no other tag.")
+    ] = False,
     sign: Annotated[
         str | None, typer.Option(metavar="KEY", help="Sign, and attach the SBOM, with cosign.")
     ] = None,
@@ -28,9 +42,11 @@ def publish(
     from imgbuild.workflow.publish import command as releasing
     from imgbuild.workflow.publish.publisher import Options
 
-    options = Options(base=base, require_gpu=require_gpu, dry_run=dry_run, key=sign)
+    options = Options(
+        base=base, require_gpu=require_gpu, dry_run=dry_run, key=sign, dated_only=dated_only
+    )
     with running(file, only, platforms, release) as run:
-        outcome = releasing.Release(run, options).publish()
+        outcome = releasing.publish(run, options)
     output.finish_cells(as_json, outcome, brief=True)
 
 
@@ -55,3 +71,21 @@ def rollback(
     with running(file, only, writes=False) as run:
         outcome = roll_back(run, Options(to=to, release=release, dry_run=dry_run))
     output.finish_cells(as_json, outcome, brief=True)
+
+
+def status(
+    file: File = MATRIX,
+    only: Only = None,
+    as_json: Json = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="List old tags too. Docker Hub counts each as a pull.")
+    ] = False,
+) -> None:
+    """Show what each tag names, what waits, and what was withdrawn. Reads only the registry."""
+    from imgbuild.release.status import read_status
+    from imgbuild.report.status import describe_status
+
+    cells = [
+        read_status(cell, every=every) for cell in selected(file, only).one_for_each_id().cells
+    ]
+    output.finish(as_json, describe_status(cells), cells=cells)

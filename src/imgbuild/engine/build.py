@@ -1,6 +1,6 @@
 """The classic builder's endpoint in the engine's API."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -31,6 +31,7 @@ def start_build(
     use_cache: bool = True,
     file: str | None = None,
     target: str | None = None,
+    cache_from: Sequence[str] = (),
 ) -> Iterator[Iterator[dict[str, Any]]]:
     """Start a build that tags nothing, and give its stream of events."""
     # Otherwise docker-py runs every credential helper, and a broken one fails a local build.
@@ -45,6 +46,7 @@ def start_build(
                 custom_context=True,
                 dockerfile=file,
                 target=target,
+                cache_from=list(cache_from) or None,
                 buildargs=dict(arguments or {}),
                 platform=None if platform == engine.platform else platform,
                 network_mode=network,

@@ -6,9 +6,9 @@ could be run but not inspected, saved or pushed. The other stores get plain tars
 """
 
 import tarfile
-import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 
 from docker.errors import APIError
 
@@ -18,8 +18,11 @@ from imgbuild.errors import Unavailable
 from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
 from imgbuild.oci.layer import Blob
+from imgbuild.support.meters import Meter
+from imgbuild.support.once import Once
 
-_one_at_a_time = threading.Lock()  # two pulls of one layer would both unpack it
+_loading = Once[None]()  # two pulls of one layer would both unpack it
+_LARGE = 150 << 20  # bytes. Only a layer of this size is worth waiting for.
 _out_of_reach: set[str] = set()  # engines on this machine with a network of their own
 _LOOKED_AT = 100  # how many of the engine's newest images are searched for shared layers
 
@@ -34,7 +37,11 @@ def load(engine: Engine, image: Image, name: str) -> EngineImage:
             raise _replaced_error()
         return image_in_engine
 
-    with _one_at_a_time:
+    meter = Meter("loading layers", sum(layer.size for layer in layers))
+    layers = [layer.metered(meter) for layer in layers]
+    with ExitStack() as turns:
+        for digest in sorted({layer.digest for layer in layers if layer.size > _LARGE}):
+            turns.enter_context(_loading.turn(digest))
         can_pull = may_reach_loopback(engine) and engine.identity not in _out_of_reach
         if not (can_pull and _load_by_pull(engine, described, [manifest, config, *layers], name)):
             _out_of_reach.add(engine.identity)

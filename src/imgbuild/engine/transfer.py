@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from docker.errors import APIError
 from docker.utils import parse_repository_tag
@@ -16,6 +16,7 @@ from imgbuild.oci.description import entry_for
 from imgbuild.oci.layer import Blob
 from imgbuild.oci.push import blob_in
 from imgbuild.oci.registry import OCI_MANIFEST, Registry
+from imgbuild.support.meters import Meter
 
 
 def inspect_and_repair(engine: Engine, name: str, platform: Platform | None) -> EngineImage | None:
@@ -71,7 +72,7 @@ def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
                 platform=platform,
             )
             with engine.streaming():
-                problem = next(filter(None, map(stream_error, events)), None)
+                problem = next(filter(None, map(stream_error, _metered(events, name))), None)
         except APIError as error:
             problem = str(error.explanation)
     if problem and "no space left" in problem:
@@ -83,6 +84,17 @@ def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
             f"cannot pull {name}: {problem}", logins.fix_for(host) if refused else fix
         )
     return image
+
+
+def _metered(events: Iterator[dict[str, Any]], name: str) -> Iterator[dict[str, Any]]:
+    """Pass on a pull's events, and show how much of its layers has come."""
+    meter, layers = Meter(f"pulling {name}"), {}
+    for event in events:
+        detail = event.get("progressDetail") or {}
+        if event.get("status") == "Downloading" and detail.get("total"):
+            layers[event.get("id")] = (detail.get("current", 0), detail["total"])
+            meter.show(*map(sum, zip(*layers.values(), strict=True)))
+        yield event
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import requests
 from imgbuild.errors import Unavailable
 from imgbuild.fetch.settings import Session
 from imgbuild.support import cancel
+from imgbuild.support.meters import Meter
 
 INDEX_FIX = "Check the network, and the index, proxy and certificate settings; then run again."
 LOGIN_FIX = (
@@ -65,7 +66,10 @@ def _chunks(remote: Remote) -> Iterator[bytes]:
     session = Session(remote.unverified_hosts)
     with reaching(remote.file), session.get(remote.url, stream=True) as reply:
         reply.raise_for_status()
-        yield from reply.iter_content(1 << 20)
+        meter = Meter(
+            f"downloading {remote.name}", int(reply.headers.get("Content-Length", 0)) or None
+        )
+        yield from meter.count(reply.iter_content(1 << 20))
 
 
 def download(remote: Remote, folder: Path) -> Path:

@@ -21,6 +21,7 @@ from imgbuild.layers.stored import Blobs, Stored, damaged
 from imgbuild.layers.stream import Outline, Part
 from imgbuild.layers.wheels import Package
 from imgbuild.model import Compression, Platform
+from imgbuild.oci.description import Description
 from imgbuild.oci.digest import digest_of
 from imgbuild.oci.image import Image
 from imgbuild.oci.layer import GZIP, PLAIN, Blob, Layer, joined
@@ -59,6 +60,7 @@ class Sealed:
     config: str
     digest: str  # of the config
     compression: Compression  # that its layers had when it was built
+    bases: tuple[str, ...] = ()  # the IDs of the bases whose blobs it has, as those came
 
 
 WRITTEN, _SEALED = TypeAdapter(Written), TypeAdapter(Sealed)
@@ -71,10 +73,35 @@ class LayerCache:
         self.blobs = Blobs(self.records, compression)
         self._wheels = Once[Part]()
 
-    def keep_sealed(self, image_id: str, image: Image) -> None:
-        """Remember a sealed image under its ID in the engine, which its run record names."""
-        kept = Sealed(image.config.decode(), digest_of(image.config), self.blobs.compression)
-        self.records.put(("sealed", image_id), _SEALED, kept)
+    def keep_sealed(self, image_id: str, image: Image, bases: Sequence[str] = ()) -> None:
+        """Remember a sealed image under its ID in the engine, which its run record names.
+
+        `bases` has the IDs of the images that it was built on, which may be sealed images too.
+        """
+        beneath = [each for base in bases if (kept := self.sealed(base)) for each in kept.bases]
+        config, compression = image.config, self.blobs.compression
+        sealed = Sealed(config.decode(), digest_of(config), compression, (*bases, *beneath))
+        self.records.put(("sealed", image_id), _SEALED, sealed)
+
+    def list_layers(
+        self, image: Description, bases: Sequence[str], is_sent: Callable[[str], bool]
+    ) -> dict[str, Layer]:
+        """Return those of an image's layers that the cache has, by their diff IDs."""
+        layers = {each: layer for each in image.layers if (layer := self.recall(each, is_sent))}
+        for base in filter(None, (self.base(each, image.platform) for each in reversed(bases))):
+            layers |= base.by_diff_id
+        return layers
+
+    def sealed_image(
+        self, image_id: str, is_sent: Callable[[str], bool] = lambda _: False
+    ) -> Image | None:
+        """Return a sealed image, or None if a part of it has left the cache."""
+        if not (kept := self.sealed(image_id)):
+            return None
+        described = Image(config := kept.config.encode(), ()).described
+        known = self.list_layers(described, kept.bases, is_sent)
+        is_whole = known.keys() >= set(described.layers)
+        return Image(config, tuple(known[each] for each in described.layers)) if is_whole else None
 
     def sealed(self, image_id: str) -> Sealed | None:
         kept = self.records.get(("sealed", image_id), _SEALED)

@@ -28,6 +28,7 @@ from imgbuild.oci.layer import file_chunks, joined
 from imgbuild.render.layout import CondaLayer
 from imgbuild.support import cache, cancel, files
 from imgbuild.support.cache import Lease
+from imgbuild.support.meters import inherit_reporting
 
 _DIGEST = "imgbuild.sha256"  # in a kept Python, to tell whether it has been damaged
 # What a Python that only compiles bytecode has no use for.
@@ -62,7 +63,7 @@ def _install(
 
     Returns the packages' files.
     """
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(4, initializer=inherit_reporting()) as pool:
         paths = list(pool.map(lambda remote: store.fetch(remote, lease), remotes))
 
     async def install(unpacked: Path) -> None:

@@ -17,6 +17,7 @@ from imgbuild.oci import packing
 from imgbuild.oci.layer import PLAIN, Blob, Chunks, Layer, chunks_of, file_chunks
 from imgbuild.scan.readers import unpacked
 from imgbuild.support import cache, cancel
+from imgbuild.support.meters import Meter
 
 DIFF_ID = TypeAdapter(str)
 
@@ -102,7 +103,7 @@ class Blobs:
         with self.lease.scratch() as folder:
             seen, path = hashlib.sha256(), folder / "blob"
             with path.open("w+b") as file:
-                for chunk in chunks:
+                for chunk in Meter("storing a layer").count(chunks):
                     cancel.checkpoint()
                     seen.update(chunk)
                     file.write(chunk)

@@ -20,6 +20,7 @@ from imgbuild.oci.layer import Layer, joined
 from imgbuild.render.layout import CondaLayer, Place
 from imgbuild.scan.readers import BROKEN
 from imgbuild.support import cancel
+from imgbuild.support.meters import inherit_reporting
 from imgbuild.support.once import Once
 
 _making = Once[None]()  # so that cells with a layer in common write it once
@@ -71,7 +72,7 @@ class Writer:
         """Return a layer of wheels, with all that it is read from in the cache."""
 
         def prepare() -> None:
-            with ThreadPoolExecutor(4) as pool:
+            with ThreadPoolExecutor(4, initializer=inherit_reporting()) as pool:
                 list(pool.map(lambda wheel: self.prepare(wheel, recipe), recipe.wheels))
 
         with _making.turn(recipe):

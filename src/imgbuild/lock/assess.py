@@ -14,6 +14,7 @@ from imgbuild.lock.lockfile import Pin, SourcePin, with_source_names
 from imgbuild.model import DEFAULT_BASE, Artifact, Assessment, Finding, Library, Package
 from imgbuild.reference import facts, sonames
 from imgbuild.support import sets
+from imgbuild.support.meters import inherit_reporting
 from imgbuild.support.text import agree, numbers, some_of
 from imgbuild.verdict import cpu_image, per_package, problems, required, together
 from imgbuild.verdict.kernels import is_vendor_decider
@@ -207,7 +208,7 @@ def _measured(
     if rest := [pin for pin in chosen if not found[pin.name]]:
         if finder.online:
             finder.announce(f"measuring {some_of([pin.name for pin in rest], 3)}")
-        with ThreadPoolExecutor(4) as pool:
+        with ThreadPoolExecutor(4, initializer=inherit_reporting()) as pool:
             found |= zip((pin.name for pin in rest), pool.map(read, rest), strict=True)
     return found
 

@@ -18,6 +18,7 @@ from imgbuild.model import ARM64, Artifact, Requirements
 from imgbuild.reference import sonames
 from imgbuild.spec import cpu
 from imgbuild.spec.project.stated import name_of
+from imgbuild.support.meters import inherit_reporting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,7 +203,7 @@ def resolve(
         return _pin(name, resolved[name], place, python, finder) if place else None
 
     pins = []
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(8, initializer=inherit_reporting()) as pool:
         for each in filter(None, pool.map(pin, resolved)):
             has_no_wheel = each.layer == "packages" and not wheels(each.name)
             may_compile = each.name in packages.from_source or has_no_wheel

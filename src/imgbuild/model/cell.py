@@ -6,6 +6,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from imgbuild.model import placeholders
 from imgbuild.model.indexes import Index, Indexes
 from imgbuild.model.platform import AMD64, Platform
 from imgbuild.model.versions import stable_version_of
@@ -28,6 +29,7 @@ class RowKind(Enum):
 
     LOCKED = auto()  # imgbuild assembles the image from a lockfile
     DOCKERFILE = auto()  # the project's Dockerfile is built unchanged
+    IMAGE = auto()  # the project's own pipeline has built the image
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +125,7 @@ class ProjectSettings:
 class Requirements:
     """The software that an image must hold. imgbuild chooses a version that is None."""
 
-    framework: str  # empty for a Dockerfile that is built as it is
+    framework: str  # empty except in a locked row
     version: str  # a release, `latest`, or a prefix such as 2.7.*
     cuda: str | None = None
     cudnn: str | None = None
@@ -213,6 +215,10 @@ class ImageConfig:
     target: str | None = None
     build_args: tuple[tuple[str, str], ...] = ()
     require: tuple[str, ...] = ()
+    tested_on: tuple[str, ...] = ()  # the architectures that the GPU gate waits for
+    image: str | None = None
+    cache_from: tuple[str, ...] = ()
+    cache_to: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,6 +236,7 @@ class Cell:
     platforms: tuple[Platform, ...] = (AMD64,)  # of all the cells with this id
     release: str | None = None
     commit: str | None = None  # of the project; known only where a tag or a release needs it
+    values: tuple[tuple[str, str], ...] = ()  # of the placeholders that are stored with an image
 
     @property
     def platform(self) -> Platform:
@@ -268,15 +275,27 @@ class Cell:
         return self.spelt_out((*self.tags, *(() if self.release else self.nightly_tags)), version)
 
     def spelt_out(self, tags: tuple[str, ...], version: str) -> dict[str, str]:
-        """Each of these tags that has all that it needs, with what it reads now."""
-        values = {"id": self.id, "version": version, "release": self.release}
-        values["commit"] = self.commit and self.commit[:12]
-        stable = stable_version_of(self.release)
-        values["major"], values["minor"] = (
-            (str(stable.major), str(stable.minor)) if stable else ("", "")
-        )
-        found = {}
-        for tag in tags:
-            if all(values[name] for name in re.findall(r"\{(\w+)\}", tag)):
-                found[tag] = tag.format(**values)
-        return found
+        """Return each of these tags whose placeholders all have values, with what it reads now."""
+        values: dict[str, str | None] = {"id": self.id, "version": version, "release": self.release}
+        if stable := stable_version_of(self.release):
+            values |= {"major": str(stable.major), "minor": str(stable.minor)}
+        # A version may hold + or ~, which a tag cannot.
+        values |= {k: re.sub("[+~:!]", "-", v) if "version:" in k else v for k, v in self.values}
+        whole = (t for t in tags if all(map(values.get, placeholders.list_names([t]))))
+        return {tag: placeholders.fill(tag, values) for tag in whole}
+
+    def fill(self, text: str) -> str:
+        """Replace the placeholders in a label, a build argument or an image's name."""
+        return placeholders.fill(text, dict(self.values) | {"release": self.release or NO_RELEASE})
+
+    @property
+    def texts_in_image(self) -> list[str]:
+        """The row's values whose placeholders can change the image, and not only its tags."""
+        config = self.config
+        return [config.image or "", *(text for _, text in (*config.labels, *config.build_args))]
+
+    @property
+    def stored_names(self) -> list[str]:
+        """The placeholders of this row whose values are stored with its image."""
+        names = placeholders.list_names([*self.texts_in_image, *self.tags, *self.nightly_tags])
+        return list(filter(placeholders.is_stored, names))

@@ -58,6 +58,8 @@ class ReleaseState:
     joined: tuple[str, ...] = ()  # the digests in that index
     pull_bytes: int | None = None
     diff: Diff | None = None  # against the image that was live
+    # Its tags wait for a GPU test, or for another platform.
+    is_waiting: Annotated[bool, pydantic.Field(exclude=True)] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +77,7 @@ class CellResult:
     is_part: bool = False  # one of several platforms' results for this id
     is_cpu: bool = False
     release: str | None = None
+    values: dict[str, str] = field(default_factory=dict)  # of its row's placeholders
     # How the command ended.
     status: Status
     note: str = ""

@@ -154,6 +154,8 @@ class Component:
     version: str
     sha256: str | None = None
     system: str | None = None  # such as debian-12, for a deb or an rpm
+    arch: str | None = None  # of a deb or an rpm
+    source: str | None = None  # its source package, as name@version, which advisories name
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from imgbuild.oci.digest import CHUNK, digest_of
 from imgbuild.support import cancel
+from imgbuild.support.meters import Meter
 
 Chunks = Callable[[], Iterator[bytes]]  # each call starts from the beginning
 PLAIN = "application/vnd.oci.image.layer.v1.tar"
@@ -30,6 +31,10 @@ class Blob:
     @staticmethod
     def of_json(document: object, media_type: str = "") -> "Blob":
         return Blob.of(json.dumps(document, indent=2).encode(), media_type)
+
+    def metered(self, meter: Meter) -> "Blob":
+        """Return the blob with each byte that is read counted."""
+        return replace(self, chunks=lambda: meter.count(self.chunks()))
 
     @property
     def descriptor(self) -> dict[str, Any]:

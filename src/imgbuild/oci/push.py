@@ -6,7 +6,7 @@ An engine's own push can only write a tag, and the older store would pack every 
 import io
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,6 +15,7 @@ from imgbuild.oci.image import Image
 from imgbuild.oci.layer import Blob, Chunks, chunks_of
 from imgbuild.oci.registry import RawManifest, Registry
 from imgbuild.support import cancel, files
+from imgbuild.support.meters import Meter
 
 _WORKERS = min(4, os.cpu_count() or 1)
 
@@ -37,16 +38,22 @@ class _Upload(io.RawIOBase):
         return next(filter(None, self._chunks), b"")
 
 
-def push(registry: Registry, image: Image, say: Callable[[str], object]) -> RawManifest:
-    """Send the blobs that the registry lacks, and then the manifest. No tag is written."""
+def push(
+    registry: Registry, image: Image, say: Callable[[str], object], sources: Sequence[str] = ()
+) -> RawManifest:
+    """Send the blobs that the registry lacks, and then the manifest. No tag is written.
+
+    A blob is mounted, and not sent, if one of the `sources` is a repository there that has it.
+    """
     registry.start_upload()
     with ThreadPoolExecutor(_WORKERS) as pool:
         list(pool.map(lambda layer: layer.packed(), image.layers))  # some may not be packed yet
         manifest, (config, *layers) = image.manifest()
         unique = {blob.digest: blob for blob in layers}.values()
-        lacking = [blob for blob in unique if not _has_or_mounts(registry, blob)]
+        lacking = [blob for blob in unique if not _has_or_mounts(registry, blob, sources)]
         say(f"pushing {len(lacking)} of {len(layers)} layers")
-        list(pool.map(lambda blob: _send(registry, blob), [*lacking, config]))
+        meter = Meter("uploading", sum(blob.size for blob in (*lacking, config)))
+        list(pool.map(lambda blob: _send(registry, blob.metered(meter)), [*lacking, config]))
     for blob in unique:
         _note_repository(registry, blob)
     raw = RawManifest(b"".join(manifest.chunks()))
@@ -89,13 +96,15 @@ def _send(registry: Registry, blob: Blob) -> None:
     registry.upload(blob.digest, _Upload(blob.chunks, blob.size))  # type: ignore[arg-type]
 
 
-def _has_or_mounts(registry: Registry, blob: Blob) -> bool:
+def _has_or_mounts(registry: Registry, blob: Blob, sources: Sequence[str]) -> bool:
     """Whether the repository has a blob, or can take it from another of its registry."""
     if registry.has_blob(blob.digest):
         return True
-    sent_to = (each.partition("/") for each in _repositories_with(blob))
+    sent_to = (
+        each.partition("/") for each in dict.fromkeys([*sources, *_repositories_with(blob)[-2:]])
+    )
     others: list[str | None] = [path for host, _, path in sent_to if host == registry.host]
-    return any(registry.mount(blob.digest, path) for path in others[-2:] or [None])
+    return any(registry.mount(blob.digest, path) for path in others or [None])
 
 
 def _repositories_with(blob: Blob) -> list[str]:

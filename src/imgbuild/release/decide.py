@@ -19,6 +19,7 @@ State = Literal[
     "uploading",
     "unchanged",
     "withdrawn",
+    "dated",  # only its dated tag was asked for
     "held",
     "published",
 ]
@@ -31,6 +32,7 @@ class Candidate:
     tag_hash: str  # the end of its dated tag
     sealed_identity: str | None = None  # None if `tag_hash` alone tells it from other images
     recipe: str | None = None  # the inputs that gave it here, if it was built or tested here
+    source: str | None = None  # the files among those inputs
     failed: bool = False
     is_here: bool = False  # the image passed here, and the cache or the engine still has it
     digest: str | None = None  # set once the registry has the image that was tested here
@@ -51,6 +53,7 @@ def publish(
     *,
     today: str,
     require_gpu: bool,
+    dated_only: bool = False,
     is_signed: Callable[[str], bool] | None = None,
     own_tags: Callable[[str], OwnTags] = lambda _: OwnTags(),
 ) -> Decision:
@@ -72,6 +75,10 @@ def publish(
     actions: tuple[Action, ...] = ()
     if pushed and candidate.recipe and history.find_latest_build(candidate.recipe) != pushed:
         actions = (Point(history.inputs_marker(candidate.recipe), digest),)
+    if pushed and candidate.source:  # a machine with no engine finds the image by its files
+        marker = history.inputs_marker(candidate.source)
+        is_found = history.tags[marker] == digest if marker in history.tags else not actions
+        actions += () if is_found else (Point(marker, digest),)
     if pushed and history.is_barred(pushed):
         return Decision("withdrawn", dated, actions)
     # An image that was pushed before is the same as ours if it has our identity. Only then do our
@@ -84,6 +91,8 @@ def publish(
     if not pushed:
         return Decision("uploading", dated, (*actions, Create(dated, digest)))
 
+    if dated_only:
+        return Decision("dated", dated, actions)
     is_live = history.tags.get(history.id) == digest
     own = own_tags(digest)
     is_let_through = is_live or any(history.tags.get(tag) == digest for tag in own.fixed)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from imgbuild.model import RELEASE
+from imgbuild.model.placeholders import names_one_build
 from imgbuild.model.versions import stable_version_of, version_of
 from imgbuild.release.history import NEWEST_RELEASE, Point, TagHistory, mark
 from imgbuild.spec.own_tags import KEPT_TAG
@@ -42,9 +43,9 @@ def why_it_stays(history: TagHistory, own: OwnTags, written: str, digest: str) -
         named = None if follows_nights else _release_at(history, own, tag)
         return named and f"it names release {named}, and this run is no release"
     if not version:
-        versioned = None if "{commit}" in written else _any_versioned_release(history, own)
+        versioned = None if names_one_build(written) else _any_versioned_release(history, own)
         return versioned and f"{own.release} is no version, and release {versioned} is one"
-    if version.is_prerelease and "{commit}" not in written:
+    if version.is_prerelease and not names_one_build(written):
         return f"{own.release} is a pre-release"
     if history.tags.get(mark(tag, NEWEST_RELEASE)) == digest:
         return f"it has had {own.release} before, and has moved on"
@@ -60,7 +61,7 @@ def owning_release(history: TagHistory, templates: Sequence[str], tag: str) -> s
     """Return the release whose own tag this is. `{major}.{minor}` can spell the same tag."""
     release = history.release_of(history.tags.get(tag)) if templates else None
     is_own = release and any(
-        _pattern(each, re.escape(release)).fullmatch(tag) for each in templates
+        make_tag_pattern(each, re.escape(release)).fullmatch(tag) for each in templates
     )
     return release if is_own else None
 
@@ -68,7 +69,7 @@ def owning_release(history: TagHistory, templates: Sequence[str], tag: str) -> s
 def find_release(history: TagHistory, templates: Sequence[str], name: str) -> str | None:
     """Return the digest that has this release's own tag. `templates` are the row's such tags."""
     for template in templates:
-        for tag in filter(_pattern(template, re.escape(name)).fullmatch, history.tags):
+        for tag in filter(make_tag_pattern(template, re.escape(name)).fullmatch, history.tags):
             sealed = history.sealed(history.tags[tag])
             if sealed and (sealed.cell, sealed.release) == (history.id, name):
                 return history.tags[tag]
@@ -134,13 +135,13 @@ def _releases(history: TagHistory, own: OwnTags) -> Iterator[tuple[Version, str,
     """Yield the version, name and tag of each tag that reads as a release's, newest first."""
     releases = []
     for template in own.of_releases:
-        for match in filter(None, map(_pattern(template, "(.+?)").fullmatch, history.tags)):
+        for match in filter(None, map(make_tag_pattern(template, "(.+?)").fullmatch, history.tags)):
             if (version := version_of(match[1])) and not KEPT_TAG.search(match[0]):
                 releases.append((version, match[1], match[0]))
     return iter(sorted(releases, reverse=True))
 
 
-def _pattern(template: str, release: str) -> re.Pattern[str]:
+def make_tag_pattern(template: str, release: str) -> re.Pattern[str]:
     """Make a pattern of one of the row's tags, with the pattern `release` for its {release}."""
     pattern = re.escape(template).replace(re.escape(RELEASE), release)
-    return re.compile(re.sub(r"\\\{\w+\\\}", ".+", pattern))
+    return re.compile(re.sub(r"\\\{[^}]+\\\}", ".+", pattern))

@@ -9,7 +9,7 @@ registries can delete a tag, history is kept in *markers*: tags that are only ev
     <id>-<date>-<hash>-pending    that rollback has not finished
     <tag>-newest-release          the newest release that has had a tag, once the tag has left it
     <id>-<recipe>-inputs          the image that these inputs last gave, where dates cannot tell
-
+    <id>-<source>-inputs          the same for these files, whatever the base was
 `-withdrawn` and `-pending` count only while they name the image of their own dated tag. Moving one
 to another image clears it.
 
@@ -70,6 +70,7 @@ class Sealed:
     sealed_identity: str | None = None  # the same, with its seal. None before imgbuild 0.6.
     source: str | None = None
     recipe: str | None = None
+    values: tuple[tuple[str, str], ...] = ()  # of its row's placeholders
     inputs_and_packages: str | None = None  # its inputs but for the release, and what it installed
     keeps_history: bool = True  # False if imgbuild 0.1 published it
 

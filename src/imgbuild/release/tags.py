@@ -104,6 +104,7 @@ def _describe(registry: Registry, digest: str, platform: Platform) -> Sealed | N
         sealed_identity=manifest.sealed_identity or None,
         source=manifest.source,
         recipe=manifest.recipe,
+        values=tuple(manifest.values.items()),
         inputs_and_packages=f"{manifest.content} {packages}" if manifest.content else None,
         keeps_history=bool(manifest.recipe),
     )
@@ -116,7 +117,11 @@ def _manifests(registry: Registry, digest: str) -> list[Manifest]:
 
 def own_tags(cell: Cell, digest: str) -> OwnTags:
     """Return the project's tags, as they read for an image or index in the cell's registry."""
-    return own_tags_for(cell, [each.version for each in _manifests(registry_of(cell), digest)])
+    sealed = _manifests(registry_of(cell), digest)
+    # The cell's own values count, but only the image knows its packages' versions.
+    stored = {k: v for each in sealed[:1] for k, v in each.values.items() if "version:" in k}
+    cell = replace(cell, values=tuple((dict(cell.values) | stored).items()))
+    return own_tags_for(cell, [each.version for each in sealed])
 
 
 def own_tags_for(cell: Cell, versions: Iterable[str]) -> OwnTags:
@@ -138,8 +143,9 @@ def moving_tags(cell: Cell, digest: str) -> OwnTags:
     """Return the tags that a rollback may move, as they read for the image's own release."""
     sealed = _manifests(registry_of(cell), digest)
     moving = tuple(tag for tag in cell.tags if RELEASE not in tag)
-    release = sealed[0].release if sealed else None
-    found = own_tags(replace(cell, release=release, commit=None, tags=moving), digest)
+    release, values = (sealed[0].release, sealed[0].values) if sealed else (None, {})
+    lasting = tuple(item for item in values.items() if item[0] not in ("commit", "date"))
+    found = own_tags(replace(cell, release=release, values=lasting, tags=moving), digest)
     return replace(found, release=None, of_releases=cell.release_tags)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from imgbuild import frameworks
 from imgbuild.frameworks.base import Framework
@@ -20,6 +21,17 @@ from imgbuild.render.user_files import UserFile
 _GUEST = Path(__file__).parents[1] / "guest"
 
 
+class Parent(NamedTuple):
+    """Another cell, on whose image a Dockerfile builds."""
+
+    cell: Cell
+    source: str  # the hash of its row and files
+
+    @property
+    def id(self) -> str:
+        return self.cell.id
+
+
 @dataclass(frozen=True, kw_only=True)
 class Files:
     """All the files that one image is made from."""
@@ -28,6 +40,7 @@ class Files:
     user_files: dict[str, UserFile] = field(default_factory=dict)  # they are not committed
     own: OwnDockerfile | None = None
     git_states: Mapping[str, str] = field(default_factory=dict)  # of what depends on git's history
+    parents: Mapping[str, Parent] = field(default_factory=dict)  # by its Dockerfile's names
 
     @cached_property
     def digests(self) -> dict[str, str]:

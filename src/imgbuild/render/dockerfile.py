@@ -13,6 +13,7 @@ import jinja2
 from imgbuild import frameworks
 from imgbuild.lock.lockfile import SourcePin
 from imgbuild.model import NO_RELEASE, RELEASE, Cell, ImageConfig, Index, Indexes
+from imgbuild.model.placeholders import needs_stored_value
 from imgbuild.model.runtime import ASSEMBLED
 from imgbuild.reference.tables import arch_lists
 from imgbuild.render.plan import INPUTS, ImagePlan, Step, last_names, place_of
@@ -133,7 +134,8 @@ def dockerfile(
     fallback = [] if cell.config.entrypoint else [DEFAULT_COMMAND[language]]
     arguments = _index_arguments(cell.requirements.project.uv_settings, plan.indexes)
     early, late = by_use_of_release(cell)
-    labels = cell.config.labels
+    # The seal sets the labels that need a date, a commit or the like.
+    labels = tuple(label for label in cell.config.labels if not needs_stored_value(label[1]))
     if cell.config.dockerfile:  # seal/settings.py sets these, after the project's own steps
         late, labels = {}, tuple(label for label in labels if RELEASE not in label[1])
     return _template().render(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from imgbuild.errors import BadInput
-from imgbuild.model import NO_RELEASE, PLATFORMS, RELEASE, Cell, Platform
+from imgbuild.model import PLATFORMS, Cell, Platform, placeholders
 from imgbuild.render.user_files import Chooser, UserFile
 from imgbuild.spec import dockerfile
 from imgbuild.spec.dockerfile import UNKNOWN, Stage
@@ -19,6 +19,7 @@ ARGUMENT = "IMGBUILD_IMAGE"
 HOW_TO_START = f"Put `ARG {ARGUMENT}` before the first FROM, and start it `FROM ${{{ARGUMENT}}}`."
 _LOOKED_UP = re.compile(r"\[(?:\S+ )?internal\] load metadata for (\S+)")
 _OURS = "imgbuild.invalid/row"
+CELLS = "imgbuild.invalid/cell"  # {image:ID} stands for its tag ID
 _FROM_OUTSIDE = ".imgbuild.Dockerfile"  # the name of a Dockerfile that lies outside its context
 
 
@@ -46,8 +47,11 @@ def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDock
     home, name = cell.requirements.project.folder.resolve(), str(cell.config.dockerfile)
     folder, file = (home / (cell.config.context or "")).resolve(), home / name
     name = os.path.relpath(file, folder) if file.is_relative_to(folder) else _FROM_OUTSIDE
-    release, text = cell.release or NO_RELEASE, dockerfile.text_of(file)
-    arguments = {key: value.replace(RELEASE, release) for key, value in cell.config.build_args}
+    text, names = dockerfile.text_of(file), placeholders.list_names(cell.texts_in_image)
+    cells = {name: f"{CELLS}:{name[6:]}" for name in names if name.startswith("image:")}
+    arguments = {
+        k: cell.fill(placeholders.fill(value, cells)) for k, value in cell.config.build_args
+    }
     patterns, bases, starts, downloads = _patterns_in(shown), {}, [], list[str]()
     for builder in PLATFORMS:
         known = _defined("TARGET", cell.platform) | _defined("BUILD", builder)
@@ -118,17 +122,17 @@ def _bases(
         for image, platform in named
         if image.lower() not in (_OURS, "scratch", "") and UNKNOWN not in image
     }
-    known = {_spelt_out(image) for image, _ in found}
+    known = {normalize_name(image) for image, _ in found}
     looked_up = filter(None, map(_LOOKED_UP.fullmatch, shown))
-    others = (match[1] for match in looked_up if _spelt_out(match[1]) not in known)
+    others = (match[1] for match in looked_up if normalize_name(match[1]) not in known)
     found |= {
         (image, cell.platform) for image in others if not image.startswith("imgbuild.invalid/")
     }
     return tuple(sorted(found))
 
 
-def _spelt_out(image: str) -> str:
-    """One spelling for the names of an image."""
+def normalize_name(image: str) -> str:
+    """Return one spelling for all the names of an image."""
     name = re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", image)
     return name if re.search(r"[:@][^/]*$", name) else f"{name}:latest"
 

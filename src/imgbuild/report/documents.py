@@ -14,7 +14,7 @@ from imgbuild.support.text import clean
 SCHEMA = 1
 _INTERNAL = {"components", "base", "row", "source", "recipe", "fingerprint", "sealed_identity"}
 _INTERNAL |= {"platform", "is_part", "is_cpu", "release", "index", "joined", "pull_bytes"}
-_IF_KNOWN = ("sizes", "diff")
+_IF_KNOWN = ("sizes", "diff", "values")
 _OF_A_PLATFORM = (
     "status",
     "note",

@@ -16,15 +16,22 @@ def system(tree: Tree) -> str:
 
 
 def components(tree: Tree, rpms: Sequence[str] = ()) -> Iterator[Component]:
-    """Yield each package. `rpms` has a name and a version for each that rpm knows of."""
+    """Yield each package. `rpms` has the name, version, CPU and source of each RPM."""
     ours = system(tree)
-    for name, version in map(str.split, rpms):
-        yield Component(kind="rpm", name=name, version=version, system=ours)
+    for name, version, arch, file in map(str.split, rpms):
+        source = re.sub(r"-([^-]+-[^-]+)\.src\.rpm$", r"@\1", file) if "." in file else None
+        yield Component(
+            kind="rpm", name=name, version=version, system=ours, arch=arch, source=source
+        )
     for _, text in tree.texts("^/var/lib/dpkg/status$"):
         for entry in map(HeaderParser().parsestr, text.split("\n\n")):
             if entry.get("Status", "").endswith(" installed"):
-                name, version = entry["Package"], entry["Version"]
-                yield Component(kind="deb", name=name, version=version, system=ours)
+                name, version, arch = entry["Package"], entry["Version"], entry["Architecture"]
+                source_name, _, source_version = entry.get("Source", name).partition(" (")
+                source = f"{source_name}@{source_version.rstrip(')') or version}"
+                yield Component(
+                    kind="deb", name=name, version=version, system=ours, arch=arch, source=source
+                )
     for path, _ in tree.texts(r"/conda-meta/[^/]+-[^/]+-[^/]+\.json$"):
         name, version, _ = path.rpartition("/")[2].rsplit("-", 2)
         yield Component(kind="conda", name=name, version=version)

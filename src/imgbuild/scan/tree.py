@@ -40,7 +40,9 @@ def lib_and_lib64(site: str) -> list[str]:
 
 def _text(path: str, text: str) -> str:
     if path.endswith("/dpkg/status"):
-        return "".join(re.findall(r"^(?:(?:Package|Status|Version): .*)?\n", text, re.M))
+        return "".join(
+            re.findall(r"^(?:(?:Package|Status|Version|Source|Architecture): .*)?\n", text, re.M)
+        )
     if path.endswith("/RECORD"):
         return records.of_wheel(text)
     if path.endswith(".json"):

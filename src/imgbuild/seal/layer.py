@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from imgbuild import __version__, manifest
 from imgbuild.build.inputs import BuildInputs
 from imgbuild.engine.client import EngineImage
@@ -17,7 +19,7 @@ from imgbuild.errors import CellFailed
 from imgbuild.layers.contents import Records
 from imgbuild.layers.stored import Blobs
 from imgbuild.manifest import Manifest
-from imgbuild.model import Held, Platform, now
+from imgbuild.model import Cell, Component, Held, Platform, now
 from imgbuild.model.runtime import Launcher, Runtime
 from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
@@ -27,8 +29,10 @@ from imgbuild.scan.sizes import by_package
 from imgbuild.seal import identity, launcher_config
 from imgbuild.seal.labels import make_oci_labels
 from imgbuild.seal.null_driver import null_driver
+from imgbuild.support.text import listing
 from imgbuild.verdict.installed.assess import Audit
 
+_KINDS = ("pypi", "conda", "npm", "deb", "rpm")
 _LARGEST = 20  # of the packages, whose sizes the manifest keeps
 
 
@@ -129,6 +133,8 @@ def make_seal(
     base_id, inherited = (beneath.id, beneath.labels) if beneath else ("", {})
     base = manifest.Base(name=about.base_name, id=base_id, digest=next(digests, None))
     own = {name for name, text in image.labels.items() if inherited.get(name) != text}
+    if cell.config.image:  # the labels that its own pipeline gave it stay
+        own = image.labels.keys() - {manifest.CREATED}
     labels = make_oci_labels(
         cell, f"{about.framework} {about.version}".strip(), about.version, base
     )
@@ -142,6 +148,7 @@ def make_seal(
     optional: dict[str, Any] = {
         "release": cell.release,
         "held": about.held,
+        "values": _list_values(cell, components),
         "makes_no_claim": cell.targets.makes_no_claim,
     }
     sealed = Manifest(
@@ -177,6 +184,23 @@ def make_seal(
     files = {audit.tree.resolve(manifest.PATH): sealed.text().encode(), **about.files}
     labels = image.labels | labels | {manifest.LABEL: sealed.label()}
     return Seal(sealed, files, {**image.config, "Labels": labels})
+
+
+def _list_values(cell: Cell, components: Sequence[Component]) -> dict[str, str]:
+    """Return the values of the row's placeholders, with the versions that the image holds."""
+    values = dict(cell.values)
+    for name in (name for name in cell.stored_names if name.startswith("version:")):
+        package = canonicalize_name(name.removeprefix("version:"))
+        copies = [each for each in components if canonicalize_name(each.name) == package]
+        # A Python package counts before a conda package, and both before the system's.
+        kind = min((each.kind for each in copies), key=_KINDS.index, default=None)
+        versions = sorted({each.version for each in copies if each.kind == kind})
+        if len(versions) != 1:
+            held = f"has {listing(versions)} of" if versions else "has no package"
+            message = f"a tag needs {{{name}}}, and {cell.id} {held} {package}"
+            raise CellFailed("unknown-build", message, "Name a package that is installed once.")
+        values[name] = versions[0]
+    return values
 
 
 def make_null_driver(audit: Audit, platform: Platform) -> bytes:

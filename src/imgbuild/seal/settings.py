@@ -21,18 +21,16 @@ def apply_row_settings(
     """Apply the row's user, and these labels, variables and start of the entrypoint."""
     config: dict[str, Any] = dict(image.config)
 
-    def with_release(values: Mapping[str, str]) -> dict[str, str]:
-        release = cell.release or NO_RELEASE
-        return {name: text.replace(RELEASE, release) for name, text in values.items()}
-
+    release = cell.release or NO_RELEASE
     entrypoint = list(config.get("Entrypoint") or ())
     if entrypoint[: len(entrypoint_prefix)] != list(entrypoint_prefix):
         config["Entrypoint"] = [*entrypoint_prefix, *entrypoint]
     if cell.config.user and (config.get("User") or "0").partition(":")[0] in ("root", "0"):
         config["User"] = cell.config.user
     if env is not None:
-        config["Env"] = [f"{name}={text}" for name, text in (image.env | with_release(env)).items()]
-    config["Labels"] = image.labels | with_release(labels)
+        variables = image.env | {name: text.replace(RELEASE, release) for name, text in env.items()}
+        config["Env"] = [f"{name}={text}" for name, text in variables.items()]
+    config["Labels"] = image.labels | {name: cell.fill(text) for name, text in labels.items()}
     return replace(image, config=config)
 
 

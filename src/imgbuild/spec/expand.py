@@ -1,14 +1,15 @@
 """A matrix file to its cells."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
-from imgbuild.model import Cell, Compression, Platform
-from imgbuild.spec import own_tags, schema
+from imgbuild.model import Cell, Compression, Platform, placeholders
+from imgbuild.spec import own_tags, run_values, schema
 from imgbuild.spec.document import Document
 from imgbuild.spec.row import Row
 from imgbuild.support.text import did_you_mean, listing
@@ -38,6 +39,12 @@ class Matrix:
             fix = "Leave --platform out, or add it to a row's `platforms`."
             raise BadInput(f"no selected cell is for {listing(platforms, 'or')}", fix)
         return replace(self, cells=tuple(chosen))
+
+    def with_cells(self, change: Callable[[Cell], Cell]) -> "Matrix":
+        """Return the matrix with each selected cell changed."""
+        changed = {cell.key: change(cell) for cell in self.cells}
+        every = tuple(changed.get(cell.key, cell) for cell in self.every)
+        return replace(self, cells=tuple(changed.values()), every=every)
 
     def one_for_each_id(self) -> "Matrix":
         return replace(
@@ -86,19 +93,22 @@ def load(path: Path, release: str | None = None) -> Matrix:
         warnings.append(
             "templates/Dockerfile.j2 is not read. For steps of your own, set `dockerfile`"
         )
-    needs_commit = any(
-        "{commit}" in tag for cell in every for tag in (*cell.tags, *cell.nightly_tags)
-    )
+    needs_commit = any("commit" in cell.stored_names for cell in every)
     commit = own_tags.commit_of(folder) if release or needs_commit else None
     if needs_commit and not commit:
         warnings.append("tags with {commit} are left out, since this is no git checkout")
     try:  # for any release, so that a clash shows before the day of one
         versions = {cell.id: cell.requirements.version.replace("*", "x") for cell in every}
-        standing_in = {"release": release or "98.76.54", "commit": commit or "COMMIT"}
-        own_tags.check((replace(cell, **standing_in) for cell in every), versions)  # type: ignore[arg-type]
+        own_tags.check((_with_stand_ins(cell, release) for cell in every), versions)
     except BadInput as error:
         raise document.error(("images",), error.message, error.fix) from None
+    for cell in every:
+        for name in placeholders.list_names(cell.texts_in_image):
+            if name.startswith("image:") and (wanted := name[6:]).lower() not in cells:
+                fix = did_you_mean(wanted, [each.id for each in every])
+                raise document.error(("images",), f"{{{name}}} in {cell.id} names no cell", fix)
     made = tuple(replace(cell, release=release, commit=commit) for cell in every)
+    made = tuple(run_values.add_values(cell, strict=False) for cell in made)
     return Matrix(
         folder=folder,
         compression=file.compression,
@@ -106,6 +116,14 @@ def load(path: Path, release: str | None = None) -> Matrix:
         every=made,
         warnings=tuple(warnings),
     )
+
+
+def _with_stand_ins(cell: Cell, release: str | None) -> Cell:
+    """Give a cell a value for each placeholder. Packages' versions may differ between cells."""
+    values = dict.fromkeys(cell.stored_names, "x") | {"commit": "c" * 40, "date": "20000101"}
+    values |= {name: re.sub(r"\W", "", name) for name in values if name.startswith("env:")}
+    values |= {name: cell.id for name in values if name.startswith("version:")}
+    return replace(cell, release=release or "98.76.54", values=tuple(values.items()))
 
 
 def _excludes(rule: dict[str, list[str]], cell: Cell) -> bool:

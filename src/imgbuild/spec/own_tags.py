@@ -38,8 +38,6 @@ def check(cells: Iterable[Cell], versions: Mapping[str, str]) -> None:
         for tag in cell.nightly_tags:
             if re.search(r"\{(release|major|minor)\}", tag):
                 raise BadInput(f"nightly_tags: {tag} needs a release", "Move it to `tags`.")
-            if tag in cell.tags:
-                raise BadInput(f"{tag} is in both `tags` and `nightly_tags`", "Keep it in one.")
         own = cell.spelt_out((*cell.tags, *cell.nightly_tags), versions[cell.id])
         for written, tag in own.items():
             if not is_tag(tag) or KEPT_TAG.search(tag):

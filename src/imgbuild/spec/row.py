@@ -27,7 +27,8 @@ from imgbuild.model import (
     RowKind,
     Targets,
 )
-from imgbuild.spec import schema
+from imgbuild.reference.cards import parse_arch
+from imgbuild.spec import row_kinds, schema
 from imgbuild.spec.cpu import for_cpu
 from imgbuild.spec.document import Document, Location
 from imgbuild.spec.fleet import fleet
@@ -39,12 +40,6 @@ from imgbuild.verdict.glibc import stack_is_allowed
 
 MAX_ID = 128 - len("-YYYYMMDD-123456789abc-withdrawn")  # the longest tag that publishing makes
 _EXAMPLES = {"framework": "torch", "version": "2.6.0", "name": "asr", "archs": "[sm_75, RTX 3090]"}
-# The keys of a row whose Dockerfile is built as it is. No other kind of row has the first two.
-_AS_WRITTEN = (
-    *("context", "require", "name", "archs", "platforms", "driver", "allow_jit", "repository"),
-    *("tags", "nightly_tags", "dockerfile", "target", "build_args", "secrets", "labels"),
-    *("optional", "tests", "gpu_tests", "start_test", "ready", "features"),
-)
 
 
 def _sorted(names: Iterable[str]) -> tuple[str, ...]:
@@ -67,8 +62,8 @@ class Row:
         self.keys = file.defaults.model_copy(
             update={k: getattr(own, k) for k in own.model_fields_set}
         )
-        is_locked = self.keys.framework or not self.keys.dockerfile
-        self.kind = RowKind.LOCKED if is_locked else RowKind.DOCKERFILE
+        self.kind = row_kinds.decide_kind(self.keys)
+        is_locked = self.kind is RowKind.LOCKED
         needed = ("framework", "version", "archs") if is_locked else ("name", "archs")
         for key in (key for key in needed if not getattr(self.keys, key)):
             fix = f"Add it here or under `defaults`, such as `{key}: {_EXAMPLES[key]}`."
@@ -83,22 +78,13 @@ class Row:
         return self.document.error(location, f"{key}: {message}", fix)
 
     def check_keys(self) -> None:
-        """Refuse what belongs to the other kind of row."""
-        keys = self.keys
-        if self.kind is not RowKind.LOCKED:
-            for name in sorted(keys.model_fields_set - {*_AS_WRITTEN}):
-                problem = f"with no `framework`, {keys.dockerfile} is built as it is"
-                fix = "Do that in the Dockerfile, or give the row a `framework`."
-                raise self.fail("copy" if name == "copies" else name, problem, fix)
-            for key in ("tags", "nightly_tags"):
-                if any("{version}" in tag for tag in getattr(keys, key)):
-                    raise self.fail(key, "with no `framework` there is no {version}", "Remove it.")
-            return
-        fix = "It is for a row with a `dockerfile` and no `framework`."
-        for key in (key for key in _AS_WRITTEN[:2] if getattr(keys, key)):
-            raise self.fail(key, "this row has a `framework`", fix)
-        if any(targets.makes_no_claim for targets in self.fleet()):
-            raise self.fail("archs", "imgbuild's own images cannot have `none`", fix)
+        """Refuse the keys that belong to another kind of row."""
+        for key, problem, fix in row_kinds.list_misplaced_keys(self.kind, self.keys, self.own):
+            raise self.fail(key, problem, fix)
+        if self.kind is RowKind.LOCKED and any(targets.makes_no_claim for targets in self.fleet()):
+            raise self.fail(
+                "archs", "a locked row cannot have `none`", row_kinds.NOT_FOR_LOCKED_ROWS
+            )
 
     def cells(self) -> Iterator[tuple[Cell, ...]]:
         """For each id, its cell for each platform."""
@@ -137,7 +123,7 @@ class Row:
             project = ProjectSettings(folder=self.document.path.absolute().parent)
             packages = Packages(optional=_sorted(keys.optional))
             wanted = Requirements(framework="", version="", packages=packages, project=project)
-            return wanted, self.config({})
+            return wanted, self.config({}, targets)
         stated = self.stated(targets)
         wanted = Requirements(
             framework=str(keys.framework),
@@ -162,24 +148,27 @@ class Row:
         )
         if targets.cpu:
             wanted = for_cpu(wanted, {re.split(r"[^\w.-]", text)[0] for text in keys.packages})
-        return wanted, self.config(stated.env)
+        return wanted, self.config(stated.env, targets)
 
     def fleet(self) -> list[Targets]:
         keys = self.keys
         with self.blaming("archs"):
             return fleet(keys.archs, keys.platforms, keys.driver, allow_jit=keys.allow_jit)
 
-    def config(self, env_of_files: dict[str, str]) -> ImageConfig:
+    def config(self, env_of_files: dict[str, str], targets: Targets) -> ImageConfig:
         values = dict(self.keys)
         values["copy"] = [self.copy(*pair) for pair in self.keys.copies.items()]
         values["env"] = env_of_files | self.keys.env
         values["dockerfile"] = self.dockerfile()
         values["context"] = self.context()
+        if not values["dockerfile"]:  # `defaults` may hold them for other rows
+            values |= {"cache_from": (), "cache_to": ()}
         start = self.keys.start_test or schema.StartTest()
         values |= {"start_args": start.args, "start_env": start.env, "start_period": 0}
         values["start_test"] = self.keys.start_test is not None
         if self.keys.ready and not values["start_test"]:
             raise self.fail("ready", "`start_test` is false, so nothing starts", "Remove one.")
+        values["tested_on"] = [arch for arch in self.tested_on() if arch in targets.archs]
         values["secrets"] = _sorted(self.keys.secrets)
         for secret in (each for each in self.keys.secrets if "=" in each):
             if self.keys.run or not self.keys.dockerfile:
@@ -189,10 +178,18 @@ class Row:
             **{each.name: _frozen(values[each.name]) for each in fields(ImageConfig)}
         )
 
+    def tested_on(self) -> list[str]:
+        with self.blaming("tested_on"):
+            archs = {parse_arch(card): card for card in self.keys.tested_on}
+        for arch in archs.keys() - {arch for targets in self.fleet() for arch in targets.archs}:
+            if "tested_on" in self.own.model_fields_set:  # a default holds where it applies
+                raise self.fail("tested_on", f"{archs[arch]} is not among `archs`", "Add it there.")
+        return sorted(archs)
+
     def dockerfile(self) -> str | None:
         keys, folder = self.keys, self.document.path.absolute().parent
-        if not keys.dockerfile:
-            for key in (key for key in ("target", "build_args") if getattr(self.own, key)):
+        if not keys.dockerfile or keys.image:
+            for key in (key for key in row_kinds.OF_A_BUILD if getattr(self.own, key)):
                 raise self.fail(key, "the row has no `dockerfile`", "Name one, or remove this key.")
             return None
         if "IMGBUILD_IMAGE" in keys.build_args:

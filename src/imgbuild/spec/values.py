@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator, TypeAdapte
 
 from imgbuild import frameworks
 from imgbuild.errors import BadInput
-from imgbuild.model import PLATFORMS, Platform
+from imgbuild.model import PLATFORMS, Platform, placeholders
 from imgbuild.reference.cards import parse_arch
 from imgbuild.support.text import did_you_mean, listing
 
@@ -104,10 +104,10 @@ def repository_name(value: str) -> str:
 
 
 def _tag(value: str) -> str:
-    if not is_tag(re.sub(r"\{(release|major|minor|id|version|commit)\}", "x", value)):
+    if "{image:" in value or not is_tag(placeholders.replace_all(value, "x")):
         fix = (
-            "Use letters, digits, dots, _ and -, and {release}, {major}, {minor}, {id}, {version} "
-            "or {commit}."
+            "Use letters, digits, dots, _ and -, and {release}, {major}, {minor}, {id}, {version}, "
+            "{version:PACKAGE}, {commit}, {commit:N}, {date}, {branch} or {env:NAME}."
         )
         raise BadInput(f"{value!r} is not a tag", fix)
     return value
@@ -125,8 +125,12 @@ def _by_platform(value: Any) -> Any:
 def _quoted_tags(value: Any) -> Any:
     """Without quotes, YAML reads {release} as a mapping."""
     items = value if isinstance(value, list) else [value]
-    is_bare = [isinstance(item, dict) and list(item.values()) == [""] for item in items]
-    return [f"{{{next(iter(i))}}}" if bare else i for i, bare in zip(items, is_bare, strict=True)]
+    return list(map(_quoted, items))
+
+
+def _quoted(value: Any) -> Any:
+    is_bare = isinstance(value, dict) and list(value.values()) == [""]
+    return f"{{{next(iter(value))}}}" if is_bare else value
 
 
 def _port(value: str) -> str:
@@ -206,6 +210,8 @@ Archs = Annotated[
 ]
 Platforms: Any = _several(Annotated[Word, _check(platform_name)])
 Tags = Annotated[list[Annotated[Word, _check(_tag)]], BeforeValidator(_quoted_tags), _SCALARS]
+Text = Annotated[Line, BeforeValidator(_quoted)]  # it may be one placeholder, with no quotes
+Cards: Any = _several(Annotated[Word, _check(gpu_or_cpu)])
 Releases: Any = _several(Annotated[Word, _check(version_choice)])
 Cudas: Any = _choices(r"\d+(\.\d+){0,2}", "12.4")
 Cudnns: Any = _choices(r"\d+(\.\d+){0,3}", "8.9")

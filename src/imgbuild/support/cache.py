@@ -5,11 +5,13 @@ lease is removed, and the kernel ends the lease of a run that is killed.
 """
 
 import fcntl
+import json
 import os
 import re
 import shutil
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,6 +27,7 @@ from imgbuild.support import files
 Kind = Literal["wheels", "bytecode", "blobs", "objects", "records", "pythons", "git", "uv"]
 _VARIABLE, _DEFAULT = "IMGBUILD_CACHE_LIMIT", "10G"
 _TRIM_EVERY = 256 << 20  # bytes that a run adds
+_MEASURE_EVERY = 600  # seconds
 
 
 def limit() -> int:
@@ -53,7 +56,7 @@ class Lease:
     def __exit__(self, *_: object) -> None:
         self._file.close()
         with suppress(OSError):  # a full disk is already the run's error
-            trim(limit() if self._added else None)
+            self._trim()
 
     def entry(self, kind: Kind, name: str) -> Path:
         """The place of an entry, which need not exist. It is not removed while the lease lasts."""
@@ -84,8 +87,21 @@ class Lease:
                 if not entry.exists():
                     raise
         if self._added > _TRIM_EVERY:
-            self._added = 1
-            trim(limit())
+            self._trim()
+
+    def _trim(self) -> None:
+        """Trim the cache if it may have outgrown its limit. Measuring it takes a walk of it all."""
+        added, self._added = self._added, 0
+        with _guard():
+            measured_at, size = files.cached(_size_note(), json.loads) or (0, 0)
+            files.write(_size_note(), json.dumps([measured_at, size + added]))
+        # uv and git add to the cache too, which only a walk can see.
+        is_due = size + added > limit() or time.time() - measured_at > _MEASURE_EVERY
+        trim(limit() if added and is_due else None)
+
+
+def _size_note() -> Path:
+    return files.cache_dir("locks") / "size"
 
 
 @cache
@@ -152,6 +168,8 @@ def trim(size: int | None, *, dry_run: bool = False) -> tuple[int, int]:
                 freed += each
                 if not dry_run:
                     discard(path)
+        if size is not None and not dry_run:
+            files.write(_size_note(), json.dumps([time.time(), total - freed]))
     return freed, total - freed
 
 

@@ -152,6 +152,7 @@ def summarize(subject: Subject, judged: Sequence[Judged], before: TestRun) -> Te
         tests = [t for t in tests if t.device == "cpu" or t.status != "skipped"] + earlier
     # That a program starts beside a GPU does not show that it uses the GPU.
     on_real_gpus = (each.test for each in judged if each.had_real_gpu and each.test.kind != "start")
+    judged += (Judged(test) for test in earlier if test.status == "failed")  # it still counts
     passed = {test.arch for test in on_real_gpus if test.status == "passed"}
     failed = {test.arch for test in tests if test.status == "failed"}
     return TestRun(

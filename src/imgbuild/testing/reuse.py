@@ -11,7 +11,8 @@ def can_reuse_results(
 ) -> bool:
     """Say whether two images differ only in their labels and their seal's name of the release."""
     before = manifest.from_labels(passed.labels)
-    if not before or before.content != sealed.content or before.release == sealed.release:
+    is_renamed = before and (before.release, before.values) != (sealed.release, sealed.values)
+    if not before or before.content != sealed.content or not is_renamed:
         return False
     scripts = (*cell.config.tests, *cell.config.gpu_tests)
     if any(manifest.PATH.rpartition("/")[2] in str(script) for script in scripts):

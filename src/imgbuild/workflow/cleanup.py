@@ -1,5 +1,6 @@
 """What runs leave on the engine: warning before its disk fills, and removing what is unused."""
 
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,7 +9,7 @@ from imgbuild.build.backend import SCRATCH
 from imgbuild.build.steps import LOADED
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import choose
-from imgbuild.engine import containers
+from imgbuild.engine import build_cache, containers
 from imgbuild.engine.client import FREE_SPACE, Engine
 from imgbuild.errors import Halt, ImgbuildError
 from imgbuild.workflow.schedule import Run
@@ -102,3 +103,13 @@ def removing_leftovers(run: Run) -> Iterator[None]:
         yield
     finally:
         sweep(containers.RUN_LABEL, containers.RUN_ID)
+
+
+def prune_build_cache(engine: Engine, workspace: Workspace, *, dry_run: bool) -> int:
+    """Remove what this folder's builds have left in BuildKit's cache. Return its size in bytes."""
+    records = build_cache.list_records(engine, workspace.list_build_steps())
+    if dry_run:
+        return sum(records.values())
+    freed = build_cache.remove_records(engine, list(records))
+    shutil.rmtree(workspace.state / "build-steps", ignore_errors=True)
+    return freed

@@ -70,7 +70,7 @@ def _mark_if_stale(workspace: Workspace, cell: Cell, record: RunRecord) -> RunRe
         return record
     if record.release_state.withdrawn:
         return mark_stale(record, "withdrawn by a rollback")
-    cell = replace(cell, release=cell.release or record.release)
+    cell = replace(cell, release=cell.release or record.release, values=(*record.values.items(),))
     try:
         if record.built.source and record.built.source != source_hash(
             cell, Preparer(workspace).files(cell)

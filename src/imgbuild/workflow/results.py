@@ -10,8 +10,6 @@ from imgbuild.choose.propose import as_yaml
 from imgbuild.manifest import Manifest
 from imgbuild.model import (
     AMD64,
-    NO_RELEASE,
-    RELEASE,
     Assessment,
     Built,
     Cell,
@@ -19,6 +17,7 @@ from imgbuild.model import (
     Finding,
     Held,
     ImageRef,
+    RowKind,
     RunRecord,
     Secret,
     Split,
@@ -38,6 +37,9 @@ _HASHED_KEYS = """
 """.split()  # noqa: SIM905
 
 
+_NOT_HASHED = ("copy", "cache_from", "cache_to", "tested_on")
+
+
 class Refused(Exception):
     """Ends a cell early, with all that is known of it."""
 
@@ -52,7 +54,7 @@ def hash_row(cell: Cell) -> str:
     values |= {"id": cell.id, "packages": packages.named, "brought": packages.transitive}
     changed = (each.name for each in fields(config) if values[each.name] != each.default)
     stated = [(key, values[key]) for key in _HASHED_KEYS if values[key]]
-    stated += ((key, values[key]) for key in changed if key not in (*_HASHED_KEYS, "copy"))
+    stated += ((key, values[key]) for key in changed if key not in (*_HASHED_KEYS, *_NOT_HASHED))
     if cell.targets.cpu or cell.platform != AMD64:
         stated.append(("platform", cell.platform))
     text = repr([*stated, *(copy.destination for copy in config.copy)])
@@ -66,7 +68,7 @@ def list_notes(cell: Cell, dockerfile: OwnDockerfile | None = None) -> list[Find
         if not secrets.read(secret, cell.requirements.project.folder):
             message = f"the secret {secret.origin} is not set, so the Dockerfile goes without it"
             notes.append(Finding("harmless", "info", message, "Nothing, if it is optional."))
-    if not cell.has_lockfile:
+    if cell.kind is RowKind.DOCKERFILE:
         message = (
             f"{cell.config.dockerfile} is not locked: only --upgrade fetches its downloads anew"
         )
@@ -108,7 +110,6 @@ def make_result(
     wanted, assessment = cell.requirements, assessment or Assessment()
     all_findings = (*findings, *assessment.findings, *(each.warning for each in held))
     unique_findings = tuple(dict.fromkeys(_complete_fix(cell, finding) for finding in all_findings))
-    release = cell.release or NO_RELEASE
     return CellResult(
         id=cell.id,
         framework=wanted.framework,
@@ -118,7 +119,7 @@ def make_result(
         status=status or ("passed" if Assessment(findings=unique_findings).ok else "failed"),
         note=note,
         targets=cell.targets.archs,
-        labels={name: text.replace(RELEASE, release) for name, text in cell.config.labels},
+        labels={name: cell.fill(text) for name, text in cell.config.labels},
         stacks=assessment.stacks,
         archs=assessment.archs,
         findings=unique_findings,
@@ -130,6 +131,7 @@ def make_result(
         is_part=cell.is_part,
         is_cpu=cell.targets.cpu,
         release=cell.release,
+        values=dict(cell.values),
     )
 
 
@@ -169,7 +171,9 @@ def make_image_record(
         sizes=sealed.sizes,
     )
     result = make_result(cell, assessment=assessment, resolved=sealed.version)
-    result = replace(result, framework=sealed.framework, held=sealed.held)
+    result = replace(
+        result, framework=sealed.framework, held=sealed.held, values=sealed.values | result.values
+    )
     return replace(RunRecord.of(result), image=image, tests=tested.tests, built=built)
 
 

@@ -2,16 +2,17 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from imgbuild.errors import CellFailed, Halt, ImgbuildError, Interrupted, from_os_error
 from imgbuild.model import Cell, CellResult, Finding, RunRecord
 from imgbuild.spec.expand import Matrix
-from imgbuild.support import cancel
+from imgbuild.support import cancel, meters
 from imgbuild.support.crash import internal_error
+from imgbuild.support.text import listing
 from imgbuild.workflow.results import Refused, make_result
 from imgbuild.workflow.workspace import Workspace
 
@@ -23,6 +24,7 @@ _GRACE = 5  # seconds that cancelled work has to clean up
 committing = threading.Lock()
 
 Progress = Callable[[str, str], object]  # a cell's key, and what it is doing
+Order = Mapping[str, Collection[str]]  # for a cell's key, the keys of the cells that it builds on
 
 
 @dataclass(frozen=True)
@@ -45,28 +47,51 @@ class Run:
     progress: Progress
     connect: "Connect"
 
-    def each(self, work: Callable[[Cell], CellResult], jobs: int = 1) -> Outcome:
+    def each(
+        self, work: Callable[[Cell], CellResult], jobs: int = 1, after: Order | None = None
+    ) -> Outcome:
         def shown(cell: Cell) -> CellResult:
             try:
-                return work(cell)
+                with meters.reporting_to(partial(self.progress, cell.key)):
+                    return work(cell)
             finally:
                 self.progress(cell.key, "")
 
-        return for_each(self.matrix.cells, shown, jobs)
+        return for_each(self.matrix.cells, shown, jobs, after)
 
 
-def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: int = 1) -> Outcome:
-    queue = deque(cells)
+def for_each(
+    cells: Sequence[Cell],
+    work: Callable[[Cell], CellResult],
+    jobs: int = 1,
+    after: Order | None = None,
+) -> Outcome:
+    """Do the work for each cell. A cell waits for its parents, and is skipped if one has failed."""
+    waiting, changed = list(cells), threading.Condition()
     done: dict[str, CellResult] = {}
     errors: list[ImgbuildError] = []
+    selected = {cell.key for cell in cells}
+    parents = {key: selected.intersection(keys) for key, keys in (after or {}).items()}
+
+    def take_next() -> Cell | None:
+        with changed:
+            while waiting and not (
+                cancel.requested.is_set() or any(isinstance(e, Halt) for e in errors)
+            ):
+                for cell in (c for c in waiting if parents.get(c.key, set()) <= done.keys()):
+                    waiting.remove(cell)
+                    return cell
+                changed.wait(0.2)
+        return None
 
     def worker(finished: threading.Event) -> None:
-        while not cancel.requested.is_set() and not any(isinstance(e, Halt) for e in errors):
-            try:
-                cell = queue.popleft()
-            except IndexError:
-                break
-            done[cell.key] = _run_cell(cell, work, errors)
+        while cell := take_next():
+            unbuilt = sorted(key for key in parents.get(cell.key, ()) if not _has_image(done[key]))
+            note = f"not built, since {listing(unbuilt)} has no image" if unbuilt else None
+            result = make_result(cell, "skipped", note) if note else _run_cell(cell, work, errors)
+            with changed:
+                done[cell.key] = result
+                changed.notify_all()
         finished.set()
 
     # Daemons, because a call to a frozen engine cannot be interrupted.
@@ -88,6 +113,11 @@ def for_each(cells: Sequence[Cell], work: Callable[[Cell], CellResult], jobs: in
     note = "interrupted" if isinstance(gravest, Interrupted) else "not started"
     results = (done.get(cell.key) or make_result(cell, "skipped", note) for cell in cells)
     return Outcome(list(map(RunRecord.of, results)), gravest)
+
+
+def _has_image(result: CellResult) -> bool:
+    image = RunRecord.of(result).image
+    return result.status in ("passed", "skipped") and bool(image.id or image.digest)
 
 
 def _run_cell(

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -47,7 +48,8 @@ def _hashes_by_path(used: Files) -> dict[str, str]:
 class Workspace:
     def __init__(self, folder: Path, cells: Iterable[Cell] = ()) -> None:
         self.images = folder / "images"
-        self._ids = [cell.id for cell in cells if cell.has_lockfile]
+        self.cells = tuple(cells)
+        self._ids = [cell.id for cell in self.cells if cell.has_lockfile]
         self.state = folder / ".imgbuild"
         place = f"{socket.gethostname()}:{folder.resolve()}"
         self.key = hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
@@ -124,8 +126,10 @@ class Workspace:
         return read_record(self._record_path(image)) if self._record_path(image).exists() else None
 
     def latest(self, cell: Cell) -> RunRecord | None:
-        path = self.state / "cells" / f"{cell.key}.json"
-        return read_record(path) if path.exists() else None
+        """Return a cell's newest record: this folder's, or one that CI has brought from a job."""
+        name = f"cells/{cell.key}.json"
+        paths = (*self.state.glob(name), *self.state.glob(f"records/**/{name}"))
+        return max(map(read_record, paths), key=lambda record: record.finished or "", default=None)
 
     def save_resolution(self, cell: Cell, lock: Lock | None) -> None:
         """Save the lock of a failed first build for the next try. With None, drop it."""
@@ -189,6 +193,15 @@ class Workspace:
         A sealed image has no parent, so `built_from` names the builder's image that it came from.
         """
         files.write(self.state / "made" / _short(image), _short(built_from))
+
+    def note_build_steps(self, steps: Iterable[tuple[str, str, str]]) -> None:
+        """Remember the steps that BuildKit has run here, so that a prune can find their cache."""
+        path = self.state / "build-steps" / f"{uuid.uuid4().hex}.json"
+        files.write(path, json.dumps([(clean(name), *times) for name, *times in steps]))
+
+    def list_build_steps(self) -> list[tuple[str, str, str]]:
+        noted = (files.cached(path, json.loads) for path in self.state.glob("build-steps/*"))
+        return [(name, start, end) for steps in noted for name, start, end in steps or ()]
 
     def built_from(self, image: str) -> list[str]:
         return (self.state / "made" / image).read_text(encoding="utf-8").split()

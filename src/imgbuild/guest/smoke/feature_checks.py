@@ -41,9 +41,9 @@ def _load(name: str, path: str) -> Any:
 
 
 def _check_cudnn_version(known: Json, cudnn: Any) -> None:
-    if known["framework"] == "torch":
+    if known["framework"] == "torch" and hasattr(sys.modules["torch"], "backends"):
         sys.modules["torch"].backends.cudnn.version()  # it raises for a release that does not fit
-    elif "." in (known.get("cudnn") or ""):
+    elif "." in (known.get("cudnn") or "") and hasattr(cudnn, "cudnnGetVersion"):
         cudnn.cudnnGetVersion.restype = ctypes.c_size_t
         number, built = cudnn.cudnnGetVersion(), tuple(map(int, known["cudnn"].split(".")[:2]))
         loaded = divmod(number // 100, 100 if number >= 90000 else 10)

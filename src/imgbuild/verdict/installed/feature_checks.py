@@ -46,7 +46,7 @@ def inspect_features(
     names |= {each.entry.name for each in (*cupys, *tritons)}
     absent = [name for stack in stacks for name in stack.needs if name not in stack.loaded]
     sites = {site for root in roots for site in loader.tree.sites_with(root)}
-    lost = list(check_listed_files(loader.tree, sites, names, absent))
+    lost = list(check_listed_files(loader, sites, names, absent))
     lost = [each for each in lost if each.package not in demands.optional]
     reported = [posixpath.basename(e.partition(" is ")[0]) for each in lost for e in each.evidence]
     users = [late_libraries.inspect_framework(stack, reported) for stack in stacks]

@@ -7,24 +7,25 @@ from collections.abc import Collection, Iterator
 from imgbuild.model import Finding, Library
 from imgbuild.reference import features, sonames
 from imgbuild.scan import patterns, records
+from imgbuild.scan.loader import Loader
 from imgbuild.scan.metadata import distributions
 from imgbuild.scan.tree import Tree
 from imgbuild.support.text import some_of
 
 
 def check_listed_files(
-    tree: Tree, sites: Collection[str], packages: Collection[str], reported: Collection[str]
+    loader: Loader, sites: Collection[str], packages: Collection[str], reported: Collection[str]
 ) -> Iterator[Finding]:
     """Yield a finding for each GPU package whose libraries are missing or damaged.
 
     These are NVIDIA's wheels in the `sites`, the other `packages` there, and the CUDA libraries of
     the conda environments that hold the `sites`. Files named in `reported` have a finding already.
     """
-    for name, paths in _list_files(tree, sites, packages):
+    for name, paths in _list_files(loader.tree, sites, packages):
         lost: dict[tuple[str, ...], list[str]] = defaultdict(list)
         for path in paths:
             is_known = posixpath.basename(path) in reported or features.explain_unused(path)
-            if not is_known and (problem := _find_problem(tree, path)):
+            if not is_known and (problem := _find_problem(loader, path)):
                 lost[features.list_features_needing(path)].append(f"{path} {problem}")
         if lost:
             yield _lost_files(name, lost)
@@ -49,10 +50,11 @@ def _list_files(
             yield file.rsplit("-", 2)[0], list(filter(features.find_listed_features, versioned))
 
 
-def _find_problem(tree: Tree, path: str) -> str | None:
-    entry = tree.get(path)
-    if entry is None:
-        return "is missing"
+def _find_problem(loader: Loader, path: str) -> str | None:
+    tree, name = loader.tree, posixpath.basename(path)
+    if (entry := tree.get(path)) is None:  # the loader may find NVIDIA's libraries elsewhere
+        moved = loader.find(name) if sonames.VENDORS.match(name) else None
+        return None if moved and not moved.damage else "is missing"
     if tree.sizes.get(tree.resolve(path)) == 0 and tree.resolve(path) not in tree.same:
         return "is empty"
     return f"is damaged: {entry.damage}" if isinstance(entry, Library) and entry.damage else None

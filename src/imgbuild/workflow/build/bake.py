@@ -34,9 +34,10 @@ class Baker:
         self.targets: dict[str, dict[str, Any]] = {}
 
     def add(self, cell: Cell) -> CellResult:
-        if cell.config.dockerfile:
+        if cell.config.dockerfile or cell.config.image:
+            key = "an `image`" if cell.config.image else "a `dockerfile`"
             fix = "Build it with `imgbuild matrix build`, and leave it out here with --only."
-            raise BadInput(f"{cell.id} has a `dockerfile`, which a bake file cannot follow", fix)
+            raise BadInput(f"{cell.id} has {key}, which a bake file cannot follow", fix)
         lock, report = self.preparer.locked(cell, base=self.base)
         context, place = self.preparer.context(cell, lock), self.preparer.workspace.folder(cell)
         self.preparer.write(cell, context, whole=True)

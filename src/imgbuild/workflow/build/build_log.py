@@ -4,12 +4,20 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from imgbuild.build.events import BuildError, Created, Listener, Output, StepStarted
+from imgbuild.build.events import (
+    BuildError,
+    Event,
+    Listener,
+    Output,
+    StepsRan,
+    StepStarted,
+)
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.engine.client import Engine
 from imgbuild.errors import Unavailable
 from imgbuild.fetch.download import INDEX_FIX
 from imgbuild.model import Cell, Finding
+from imgbuild.support.meters import Detail
 from imgbuild.workflow.results import Refused, make_result
 from imgbuild.workflow.schedule import Progress
 from imgbuild.workflow.workspace import Workspace
@@ -32,13 +40,17 @@ def following_build(
     log: Callable[[str], object],
     progress: Progress,
 ) -> Iterator[Listener]:
-    def listen(event: Output | StepStarted | Created) -> None:
+    def listen(event: Event) -> None:
         if isinstance(event, Output):
             log(event.line)
             if count := _COMPILED.search(event.line):
                 progress(cell.key, f"compiled {count[1]} of {count[2]}")
+            else:
+                progress(cell.key, Detail(event.line))
         elif isinstance(event, StepStarted):
             progress(cell.key, f"building: {event.step}")
+        elif isinstance(event, StepsRan):
+            workspace.note_build_steps(event.steps)
         else:
             workspace.note_image(event.name)
 

@@ -1,6 +1,6 @@
 """Building one cell's image from given files, testing it, and tagging it if it passes."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -21,6 +21,7 @@ from imgbuild.model import (
     Compression,
     Finding,
     ImageRef,
+    RowKind,
     RunRecord,
     TestResult,
     TestRun,
@@ -33,6 +34,7 @@ from imgbuild.support import cancel
 from imgbuild.testing.reuse import can_reuse_results
 from imgbuild.testing.tester import Mode, require_gpus
 from imgbuild.workflow.image_tests import make_docker_tester
+from imgbuild.workflow.parents import fetch_parents
 from imgbuild.workflow.prepare.preparer import Preparer
 from imgbuild.workflow.publish.lookup import (
     add_index,
@@ -41,6 +43,7 @@ from imgbuild.workflow.publish.lookup import (
 )
 from imgbuild.workflow.results import list_notes, make_image_record
 from imgbuild.workflow.rows.dockerfile import DockerfileRow
+from imgbuild.workflow.rows.image import ImageRow
 from imgbuild.workflow.rows.locked import LockedRow
 from imgbuild.workflow.rows.pipeline import RowBuilder, make_sealed_image, untested_name
 from imgbuild.workflow.schedule import committing
@@ -72,6 +75,7 @@ class CellBuilds:
         backend: Callable[[Engine], Backend],
         compression: Compression,
         connect: Connect,
+        built: Mapping[str, RunRecord],
     ) -> None:
         self.options, self.preparer, self.bases, self.backend = options, preparer, bases, backend
         self.cell, self.compression, self.workspace = cell, compression, preparer.workspace
@@ -79,7 +83,8 @@ class CellBuilds:
         self._made: dict[str, tuple[EngineImage, Manifest]] = {}  # by their recipes
         self._offered: list[Component] | None = None
         self._outage: Unavailable | None = None
-        self._log_mode, self._connect = "w", connect
+        self._log_mode, self._connect, self._built = "w", connect, built
+        self._notes = list[Finding]()
 
     @cached_property
     def engine(self) -> Engine:
@@ -104,7 +109,8 @@ class CellBuilds:
         self._check_host(inputs)
         last, offered = self._find_last_passed(), self._offered
         has_todays_debs = not offered or (last and last.built.inputs == inputs.full_hash(offered))
-        if last and last.built.recipe == inputs.recipe and has_todays_debs:
+        has_todays_values = last and dict(cell.values).items() <= last.values.items()
+        if last and last.built.recipe == inputs.recipe and has_todays_debs and has_todays_values:
             result = replace(last.in_registry(diff=None), note="up to date", changes=())
         else:
             result = self._make_and_test(inputs, files, None, last)
@@ -125,7 +131,8 @@ class CellBuilds:
                     self.engine.remove(image.id)
 
     def _collect_inputs(self, cell: Cell, files: Files) -> BuildInputs:
-        inputs = collect_inputs(self.bases, self.engine, cell, files, self.options.base)
+        parents = fetch_parents(self.engine, self.workspace, cell, files, self._built)
+        inputs = collect_inputs(self.bases, self.engine, cell, files, self.options.base, parents)
         if self._offered is None and not (inputs.is_fully_locked or self.options.adopt):
             self.say("asking apt for today's versions")
             try:
@@ -143,7 +150,7 @@ class CellBuilds:
     @property
     def _refreshes_downloads(self) -> bool:
         """Whether `--upgrade` runs every step again, since no lock says what the steps fetch."""
-        return self.options.upgrade and not self.cell.has_lockfile
+        return self.options.upgrade and self.cell.kind is RowKind.DOCKERFILE
 
     @property
     def _use_cache(self) -> bool:
@@ -155,7 +162,11 @@ class CellBuilds:
             return None
         history = tags.history(tags.registry_of(cell), cell.key)
         dated = find_published_release(cell, history, source_hash(cell, files))
-        known = Built(base=self.options.base)
+        known, sealed = (
+            Built(base=self.options.base),
+            history.sealed(history.tags[dated]) if dated else None,
+        )
+        cell = replace(cell, values=sealed.values) if sealed else cell  # its tags stay as they were
         return (
             describe_pushed_image(cell, history, dated, known, "already published")
             if dated
@@ -167,6 +178,10 @@ class CellBuilds:
         cell = inputs.cell
         history = tags.history(tags.registry_of(cell), cell.key)
         if not (dated := history.find_latest_build(inputs.recipe)):
+            return None
+        sealed = history.sealed(history.tags[dated])
+        theirs = replace(cell, values=sealed.values if sealed else ())
+        if any(cell.fill(text) != theirs.fill(text) for text in cell.texts_in_image):
             return None
         known = Built(base=inputs.override, source=inputs.source, recipe=inputs.recipe)
         pushed = describe_pushed_image(cell, history, dated, known, "already published")
@@ -236,14 +251,18 @@ class CellBuilds:
                 tested = tester.test(mode, self._find_earlier_results(sealed))
         named = ImageRef(id=image.id, size=self.engine.unpacked_size(image))
         result = make_image_record(cell, sealed, named, inputs.override, tested)
-        findings = tuple(dict.fromkeys((*list_notes(cell, files.own), *result.findings)))
+        findings = tuple(
+            dict.fromkeys((*list_notes(cell, files.own), *self._notes, *result.findings))
+        )
         return replace(
             result, note=note if result.status == "passed" else "not tagged", findings=findings
         )
 
     def _choose_row(self, inputs: BuildInputs, files: Files) -> RowBuilder:
         kind: Callable[..., RowBuilder] = partial(DockerfileRow, files=files)
-        if isinstance(files, Context):
+        if inputs.cell.kind is RowKind.IMAGE:
+            kind = ImageRow
+        elif isinstance(files, Context):
             kind = partial(
                 LockedRow, context=files, offered=self._offered or [], adopt=self.options.adopt
             )
@@ -254,6 +273,7 @@ class CellBuilds:
             inputs=inputs,
             compression=self.compression,
             network=self._network,
+            notes=self._notes,
             use_cache=self._use_cache or bool(self._made),  # trials share the first's work
         )
 
@@ -261,7 +281,8 @@ class CellBuilds:
         """Write the lock and the Dockerfile of an image that has passed, and tag it."""
         cell, ours = self.cell, [self.cell.key]
         if not cell.is_part or cell.platform == self.engine.platform:
-            ours += [cell.id, *cell.own_tags(str(result.resolved)).values()]
+            with_versions = replace(cell, values=tuple(result.values.items()))
+            ours += [cell.id, *with_versions.own_tags(str(result.resolved)).values()]
         names = tuple(
             dict.fromkeys([*(f"{cell.repository}:{t}" for t in ours), *result.image.tags])
         )

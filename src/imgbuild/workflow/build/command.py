@@ -15,7 +15,7 @@ from imgbuild.engine.containers import Containers
 from imgbuild.errors import BadInput, CellFailed, Halt
 from imgbuild.lock import lockfile
 from imgbuild.lock.lockfile import Lock
-from imgbuild.model import Cell, RunRecord, TestResult
+from imgbuild.model import Cell, RowKind, RunRecord, TestResult
 from imgbuild.render import folder
 from imgbuild.support.once import Once
 from imgbuild.workflow.build.cell_builds import CellBuilds, Options
@@ -37,6 +37,7 @@ class Builder:
             must_check=options.skip_published,
         )
         self.connect, self._once = run.connect, Once[Backend]()
+        self._built: dict[str, RunRecord] = {}
         if options.builder == "buildkit":  # so that a refusal comes before any work
             self._backend(self.connect())
         self._check_platforms()
@@ -53,7 +54,8 @@ class Builder:
                 name = self.options.base or cell.requirements.base
                 containers = Containers(engine, self.workspace.key, platform)
                 require_emulation(containers, self.bases.image(engine, name, platform))
-            if engine.has_containerd and self._backend(engine).name == "classic":
+            builds = cell.kind is not RowKind.IMAGE
+            if builds and engine.has_containerd and self._backend(engine).name == "classic":
                 message = f"on this engine the classic builder cannot build for {platform}"
                 raise BadInput(message, "Install Docker's buildx plugin, and leave --builder out.")
 
@@ -63,11 +65,30 @@ class Builder:
             "backend", lambda: choose_builder(builder, engine, network, self.workspace.key)
         )
 
+    def list_parents(self) -> dict[str, list[str]]:
+        """Return the keys of the cells that each selected cell builds on."""
+        order = {}
+        for cell in self.matrix.cells:
+            with suppress(CellFailed):  # its own build will report that
+                order[cell.key] = [each.key for each in self.preparer.find_parents(cell).values()]
+        return order
+
     def run(self, cell: Cell) -> RunRecord:
         """Build a cell, unless its image is published or up to date."""
+        self._built[cell.key] = self._build(cell)
+        return self._built[cell.key]
+
+    def _build(self, cell: Cell) -> RunRecord:
         compression = self.matrix.compression
         builds = CellBuilds(
-            cell, self.options, self.preparer, self.bases, self._backend, compression, self.connect
+            cell,
+            self.options,
+            self.preparer,
+            self.bases,
+            self._backend,
+            compression,
+            self.connect,
+            self._built,
         )
         while True:
             with suppress(user_dockerfile.MissedInput):

@@ -7,8 +7,9 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from imgbuild import __version__
+from imgbuild.build.inputs import source_hash
 from imgbuild.choose.finder import Finder
-from imgbuild.errors import CellFailed
+from imgbuild.errors import BadInput, CellFailed
 from imgbuild.lock import lockfile
 from imgbuild.lock.locker import Locker
 from imgbuild.lock.lockfile import Lock, LockResult, SourcePin
@@ -17,8 +18,9 @@ from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Held, Requirements
 from imgbuild.reference.pythons import manylinux_of
 from imgbuild.render import folder, leaks, own_dockerfile
-from imgbuild.render.context import Context, Files, guest_files, render
+from imgbuild.render.context import Context, Files, Parent, guest_files, render
 from imgbuild.render.own_dockerfile import OwnDockerfile
+from imgbuild.render.parents import parents_in
 from imgbuild.render.plan import place_of, stamped_place
 from imgbuild.render.user_files import Chooser, UserFile
 from imgbuild.support import cache, files
@@ -76,7 +78,9 @@ class Preparer:
         raise CellFailed("lock-stale", message, fix, tuple(differing[:10]))
 
     def _skip(self, cell: Cell) -> CellResult:
-        note = "its Dockerfile is built as it is, so only `build` can judge it"
+        self.find_parents(cell)
+        what = "it names an image" if cell.config.image else "its Dockerfile is built as it is"
+        note = f"{what}, so only `build` can judge it"
         return make_result(
             cell, "skipped", note, findings=list_notes(cell, self._read_dockerfile(cell))
         )
@@ -90,7 +94,29 @@ class Preparer:
             from imgbuild.lock import git_version  # slow to import
 
             states[".git"] = git_version.commit_and_tag(own.folder) or ""
-        return Files(generated=guest_files(), own=own, git_states=states)
+        return Files(
+            generated=guest_files(),
+            own=own,
+            git_states=states,
+            parents=self._describe_parents(cell),
+        )
+
+    def find_parents(self, cell: Cell, children: tuple[str, ...] = ()) -> dict[str, Cell]:
+        """Return the cells that a cell's Dockerfile builds on, by its names for their images."""
+        own, every = self._read_dockerfile(cell), self.workspace.cells
+        parents = parents_in(own, cell, every) if own else {}
+        for parent in parents.values():
+            if parent.id in (chain := (*children, cell.id)):
+                cycle = " -> ".join((*chain[chain.index(parent.id) :], parent.id))
+                raise BadInput(
+                    f"cells build on each other: {cycle}", "Give one of them another base."
+                )
+            self.find_parents(parent, chain)
+        return parents
+
+    def _describe_parents(self, cell: Cell) -> dict[str, Parent]:
+        parents = self.find_parents(cell).items()
+        return {name: Parent(each, source_hash(each, self.files(each))) for name, each in parents}
 
     def locked(
         self,
@@ -170,6 +196,7 @@ class Preparer:
         return replace(
             context,
             own=self._read_dockerfile(cell),
+            parents=self._describe_parents(cell),
             left_out=left_out,
             git_states=_git_states(cell, lock),
         )

@@ -6,17 +6,43 @@ from dataclasses import replace
 from imgbuild.build.inputs import source_hash
 from imgbuild.errors import BadInput, CellFailed, Unavailable
 from imgbuild.lock import lockfile
-from imgbuild.model import RELEASE, Built, Cell, Diff, RunRecord, now
+from imgbuild.model import RELEASE, Built, Cell, Diff, RunRecord, now, placeholders
 from imgbuild.release import decide, diff, mirror, tags
 from imgbuild.release.forward import OwnTags
 from imgbuild.spec import own_tags
 from imgbuild.support.text import listing
+from imgbuild.workflow.candidates import with_stored_values
 from imgbuild.workflow.prepare.preparer import Preparer
 from imgbuild.workflow.publish.index import publish_index
 from imgbuild.workflow.publish.lookup import describe_pushed_image, save_live_image
 from imgbuild.workflow.publish.publisher import Options, Publisher
 from imgbuild.workflow.results import Refused, make_record
 from imgbuild.workflow.schedule import Outcome, Run, for_each
+
+
+def publish(run: Run, options: Options) -> Outcome:
+    """Publish the selected cells. A release moves no tag until each of them is ready."""
+    run = with_stored_values(run)
+    cells = run.matrix.one_for_each_id().cells
+    if options.dated_only or not (cells[0].release and cells[1:]):
+        return Release(run, options).publish()
+    pushed = Release(run, replace(options, dated_only=True)).publish()
+    trial = pushed if pushed.status else Release(run, replace(options, dry_run=True)).publish()
+    ended = trial.results
+    unready = {r.id for r in ended if r.status in ("failed", "error") or r.release_state.is_waiting}
+    if not unready and not trial.error:
+        return trial if options.dry_run else Release(run, options).publish()
+    results = []
+    for first, last in zip(pushed.results, ended, strict=True):
+        waits = "a GPU test" if last.id in unready else listing(sorted(unready or ["the others"]))
+        if last.status in ("failed", "error") or not (first.image.digest or options.dry_run):
+            results.append(last)
+        elif last.is_part and not last.release_state.joined:  # it says which platform is missing
+            results.append(first)
+        else:
+            start = "would push" if options.dry_run else "pushed"
+            results.append(replace(first, note=f"{start}; the release's tags wait for {waits}"))
+    return Outcome(results, trial.error)
 
 
 class Release:
@@ -54,10 +80,13 @@ class Release:
     def _check(self, cell: Cell) -> RunRecord:
         """Refuse to give a release's tag to another image, while nothing has been written."""
         registry = tags.registry_of(cell)
-        for tag in cell.release_tags if cell.release and not cell.commit else ():
-            if "{commit}" in tag:
-                fix = "Publish from a git checkout, or take {commit} out of that tag."
-                raise BadInput(f"the release's tag {tag} needs a commit, and there is none", fix)
+        for tag in cell.release_tags if cell.release else ():
+            for name in ("commit", "branch"):
+                if name in placeholders.list_names([tag]) and name not in dict(cell.values):
+                    fix = f"Build in a git checkout, or take {{{name}}} out of that tag."
+                    raise BadInput(
+                        f"the release's tag {tag} needs a {name}, and there is none", fix
+                    )
         self.was_live[cell.id] = tags.history(registry, cell.id).tags.get(cell.id)
         for written, tag in cell.own_tags(self._version(cell)).items():
             if RELEASE in written and (there := registry.manifest(tag)):
@@ -109,7 +138,7 @@ class Release:
                 self._keep(each.in_registry(diff=changed))
         if cell.is_part:
             self._join(cell)
-        if cell.mirrors and not self.options.dry_run:
+        if cell.mirrors and not (self.options.dry_run or self.options.dated_only):
             self._mirror(cell, self._here(cell)[0])
         if self._here(cell)[0].release_state.withdrawn and not self.options.dry_run:
             history = tags.history(tags.registry_of(cell), cell.id)
@@ -152,7 +181,8 @@ class Release:
         images = {platform: manifest for platform, manifest in found.items() if manifest}
         if missing := [platform for platform in found if platform not in images]:
             for each in self._here(cell):
-                self._keep(replace(each, note=f"pushed; its tags wait for {listing(missing)}"))
+                waiting = each.in_registry(is_waiting=True)
+                self._keep(replace(waiting, note=f"pushed; its tags wait for {listing(missing)}"))
             return
         publication = publish_index(self.publisher, parts, images)
         publication.require_release_tags()
@@ -161,4 +191,11 @@ class Release:
         withdrawn, changes = publication.decision.state == "withdrawn", publication.describe_tags()
         for each in self._here(cell):
             ended = replace(each, status=publication.status, note=publication.note, changes=changes)
-            self._keep(ended.in_registry(withdrawn=withdrawn, index=index, joined=joined))
+            self._keep(
+                ended.in_registry(
+                    is_waiting=publication.is_waiting,
+                    withdrawn=withdrawn,
+                    index=index,
+                    joined=joined,
+                )
+            )

@@ -31,6 +31,7 @@ def publish_index(
         candidate=candidate,
         today=today(),
         require_gpu=publisher.options.require_gpu,
+        dated_only=publisher.options.dated_only,
         is_signed=is_signed,
         own_tags=partial(tags.own_tags, cell),
     )

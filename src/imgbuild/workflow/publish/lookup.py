@@ -11,6 +11,7 @@ from imgbuild.model import Built, Cell, RunRecord, TestRun, now
 from imgbuild.release import decide, forward, tags
 from imgbuild.release.forward import OwnTags
 from imgbuild.release.history import TagHistory
+from imgbuild.workflow.parents import fetch_parents
 from imgbuild.workflow.prepare.preparer import Preparer
 from imgbuild.workflow.results import make_image_record
 from imgbuild.workflow.workspace import Workspace
@@ -20,11 +21,10 @@ def current_inputs(
     engine: Engine, workspace: Workspace, cell: Cell, base: str | None
 ) -> BuildInputs:
     """Return the cell's inputs as they are now, with the base that it was last built on."""
-    latest = workspace.latest(cell)
-    context = Preparer(workspace).files(cell)
-    return collect_inputs(
-        Bases(), engine, cell, context, base or (latest.built.base if latest else None)
-    )
+    latest, files = workspace.latest(cell), Preparer(workspace).files(cell)
+    parents = fetch_parents(engine, workspace, cell, files, {})
+    base = base or (latest.built.base if latest else None)
+    return collect_inputs(Bases(), engine, cell, files, base, parents)
 
 
 def describe_pushed_image(
@@ -86,6 +86,7 @@ def save_live_image(workspace: Workspace, cells: Sequence[Cell], history: TagHis
     for cell in cells:
         registry, cell = tags.registry_of(cell), replace(cell, release=history.release_of(digest))
         if sealed := tags.sealed_in(registry, digest, cell.platform):
+            cell = replace(cell, values=tuple(sealed.values.items()))
             own = tags.own_tags(cell, digest)
             names = [*own.tags.values(), *own.nightly.values()]
             image = tags.pushed_image(cell.repository, history, dated, names)

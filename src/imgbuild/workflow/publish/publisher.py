@@ -29,6 +29,7 @@ class Options:
     require_gpu: bool
     dry_run: bool
     key: str | None
+    dated_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class _Standing:
     cell: Cell
     built: Built  # the hashes of its image, as far as they are known
     record: RunRecord | None = None  # of that image, if it was built or tested here
+
+
+def has_passed_gate(cell: Cell, record: RunRecord) -> bool:
+    """Say whether an image has passed on each GPU of `tested_on`, or else on any."""
+    tested = record.test_run.on_gpus
+    return bool(tested) and tested.issuperset(cell.config.tested_on)
 
 
 class Publisher:
@@ -94,7 +101,8 @@ class Publisher:
 
         publication = carry_out(cell, cell.key, decide_next, perform, dry_run=self.dry_run)
         publication.require_release_tags()
-        return self._ending(standing, publication)
+        is_waiting = publication.is_waiting and not cell.is_part  # an index is what waits
+        return self._ending(standing, publication).in_registry(is_waiting=is_waiting)
 
     def pushed_digest(self, cell: Cell) -> str | None:
         """Return what `publish` would give the cell's tags, if the registry has that already."""
@@ -139,6 +147,7 @@ class Publisher:
             candidate,
             today=today(),
             require_gpu=gate,
+            dated_only=self.options.dated_only,
             is_signed=is_signed,
             own_tags=partial(tags.own_tags, cell),
         )
@@ -165,11 +174,12 @@ class Publisher:
             tag_hash=tag_hash,
             sealed_identity=identity,
             recipe=record.built.recipe,
+            source=record.built.source,
             failed=not has_passed,
             is_here=is_to_send
             and Upload(cell, record, self.matrix.compression, self.connect).is_possible(),
             digest=digest,
-            gpu_tested=bool(record.test_run.on_gpus),
+            gpu_tested=has_passed_gate(cell, record),
         )
 
     def _ending(self, standing: _Standing, publication: Publication) -> RunRecord:

@@ -13,10 +13,12 @@ from imgbuild.release.history import Create, Point, Sign, TagHistory, Upload
 _ENDINGS: dict[str, tuple[Status, str]] = {
     "unchanged": ("skipped", "unchanged"),
     "withdrawn": ("skipped", "withdrawn by a rollback"),
+    "dated": ("passed", "pushed under its dated tag only"),
     "held": ("passed", "pushed; its tag waits for a GPU test"),
     "published": ("passed", "published"),
 }
 _WHY_ALL_STAY = {
+    "dated": "only dated tags are written",
     "held": "the image waits for a GPU test",
     "withdrawn": "a rollback has withdrawn this image, or one of the same inputs and packages",
 }
@@ -49,11 +51,17 @@ class Publication:
         return _ENDINGS[self.decision.state][0]
 
     @property
+    def is_waiting(self) -> bool:
+        return self.decision.state == "held"
+
+    @property
     def note(self) -> str:
         state, dated = self.decision.state, self.decision.dated
         if self.dry_run and self.is_new and state in ("held", "published"):
             then = "wait for a GPU test" if state == "held" else "move its tag"
             return f"would push {dated} and {then}"
+        if self.dry_run and state == "dated":
+            return f"would push {dated} only" if self.is_new else f"has {dated} already"
         if self.dry_run and state == "published":
             return f"would move its tag to {dated}"
         return _ENDINGS[state][1]

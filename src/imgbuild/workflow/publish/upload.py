@@ -1,5 +1,6 @@
 """Sending a tested image to its registry: from the cache, or else from the engine's copy."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,10 +13,9 @@ from imgbuild.errors import Halt, Unavailable
 from imgbuild.layers.cache import LayerCache
 from imgbuild.model import Cell, Compression, RunRecord
 from imgbuild.oci.connection import Denied
-from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
-from imgbuild.oci.layer import Layer
 from imgbuild.oci.push import push
+from imgbuild.oci.registry import Registry
 from imgbuild.release import tags
 from imgbuild.support.cache import Lease
 
@@ -53,7 +53,10 @@ class Upload:
         with Lease() as lease:
             cache = LayerCache(lease, self.compression)
             image = self._from_cache(cache) or self._from_engine(cache)
-            digest, kept = push(self.registry, image, say).digest, cache.sealed(self.id)
+            digest, kept = (
+                push(self.registry, image, say, self._list_sources()).digest,
+                cache.sealed(self.id),
+            )
             if digest != self.id and not (kept and kept.compression == self.compression):
                 # The containerd store must get the new blobs too, or a pull would skip them.
                 with suppress(Halt):
@@ -61,14 +64,13 @@ class Upload:
                         load(engine, image, temporary_tag(owner, f"published {self.cell.key}"))
         return digest
 
-    def _list_cached_layers(self, cache: LayerCache, image: Description) -> dict[str, Layer]:
-        """Return those of an image's layers that the cache has."""
-        sealed = manifest.from_labels(image.labels)
-        base = sealed and cache.base(sealed.base.id, image.platform)
-        recalled = {each: cache.recall(each, self._is_in_registry) for each in image.layers}
-        return {k: layer for k, layer in recalled.items() if layer} | (
-            base.by_diff_id if base else {}
-        )
+    def _list_sources(self) -> list[str]:
+        """Return the repositories that the image's layers may have come from."""
+        config = self.cell.config
+        names = [self.cell.fill(config.image or ""), self.cell.requirements.base, *config.cache_to]
+        return [
+            Registry(name).name for name in names if "/" in name and not re.search("[={]", name)
+        ]
 
     def _is_in_registry(self, digest: str) -> bool:
         with suppress(Denied):  # as Quay answers until a repository's first push
@@ -76,21 +78,15 @@ class Upload:
         return False
 
     def _from_cache(self, cache: LayerCache) -> Image | None:
-        if not (kept := cache.sealed(self.id)):
-            return None
-        described = Image(config := kept.config.encode(), ()).described
-        known = self._list_cached_layers(cache, described)
-        is_whole = known.keys() >= set(described.layers)
-        return Image(config, tuple(known[each] for each in described.layers)) if is_whole else None
+        return cache.sealed_image(self.id, self._is_in_registry)
 
     def _from_engine(self, cache: LayerCache) -> Image:
         engine, tested = self._engine(), self._in_engine()
         sealed = manifest.from_labels(tested.labels)
-        if sealed and (base := engine.image(sealed.base.id, tested.platform)):
+        if sealed and (base := engine.image(sealed.base.id or "none", tested.platform)):
             export.export_base(engine, base, cache)
-        return export.export_sealed_image(
-            engine, tested, self._list_cached_layers(cache, tested), cache.blobs
-        )
+        known = cache.list_layers(tested, [sealed.base.id] if sealed else [], self._is_in_registry)
+        return export.export_sealed_image(engine, tested, known, cache.blobs)
 
     def _engine(self) -> Engine:
         try:

@@ -7,7 +7,7 @@ from functools import partial
 
 from imgbuild.audit.engine_image import list_rpms
 from imgbuild.audit.locked_image import audit_locked_image
-from imgbuild.build import export, user_dockerfile
+from imgbuild.build import export
 from imgbuild.build.assembly import Assembly
 from imgbuild.build.backend import Job, is_built_on
 from imgbuild.build.events import Listener
@@ -34,6 +34,7 @@ from imgbuild.testing import early_imports
 from imgbuild.testing.program_python import find_program_python, is_assembled_python
 from imgbuild.verdict.installed.assess import Audit
 from imgbuild.workflow.results import Refused, make_result
+from imgbuild.workflow.rows.dockerfile_build import build_dockerfile
 from imgbuild.workflow.rows.locked_seal import describe_seal, finish_settings
 from imgbuild.workflow.rows.pipeline import RowBuilder, Unsealed
 
@@ -55,7 +56,7 @@ class LockedRow(RowBuilder):
             image = export.export_new_layers(assembly.export_base(), engine, baked, cache.blobs)
             yield self._describe(image, baked)
         else:
-            with self._assemble(assembly) as unsealed:
+            with self._assemble(assembly, cache) as unsealed:
                 yield unsealed
         assembly.remove_temporary_tags()
 
@@ -67,25 +68,25 @@ class LockedRow(RowBuilder):
         return audit, describe_seal(self.inputs, lock, audit, runtime)
 
     @contextmanager
-    def _assemble(self, assembly: Assembly) -> Iterator[Unsealed]:
+    def _assemble(self, assembly: Assembly, cache: LayerCache) -> Iterator[Unsealed]:
         """Make imgbuild's layers, and build the last steps and the project's Dockerfile on them."""
         runner, job, engine = assembly.runner, assembly.job, self.containers.engine
         with runner.build(engine, replace(job, parent=assembly.run())) as start:
             if not (dockerfile := self.context.own):
                 yield self._describe(assembly.export_result(start), start)
                 return
-            request = user_dockerfile.make_request(
-                engine, self.inputs, dockerfile, job.network, use_cache=job.use_cache
-            )
-            with user_dockerfile.build_and_check_inputs(
-                partial(runner.run, engine),
-                replace(request, images={ARGUMENT: start}),
-                partial(self.preparer.missed_an_input, job.cell),
-            ) as last:
+
+            def export_result(last: EngineImage) -> Image:
                 if not is_built_on(last, start):
                     raise not_ours(job.cell, "lacks the layers of imgbuild's image")
-                added = len(last.layers) - len(start.layers)
-                yield self._describe(assembly.export_result(last), last, added)
+                return assembly.export_result(last)
+
+            adjust = partial(replace, images={ARGUMENT: start})
+            with build_dockerfile(
+                self, dockerfile, cache, runner.listen, adjust, export_result
+            ) as last:
+                added = len(last.in_engine.layers) - len(start.layers)
+                yield self._describe(last.image, last.in_engine, added)
 
     def _describe(
         self, image: Image, in_engine: EngineImage, dockerfile_layers: int = 0

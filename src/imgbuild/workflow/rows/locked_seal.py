@@ -5,6 +5,7 @@ from imgbuild.audit import locked_packages
 from imgbuild.build.inputs import BuildInputs
 from imgbuild.lock.lockfile import Lock, with_source_names
 from imgbuild.model import RELEASE, Cell, Requirements
+from imgbuild.model.placeholders import needs_stored_value
 from imgbuild.model.runtime import ASSEMBLED, NamedPackage, Runtime
 from imgbuild.oci.description import Description
 from imgbuild.reference import sonames
@@ -19,9 +20,10 @@ from imgbuild.verdict.installed.assess import Audit
 
 def finish_settings(cell: Cell, image: Description) -> Description:
     """Apply the settings that had to wait until the project's Dockerfile had been built."""
+    labels = {name: text for name, text in cell.config.labels if needs_stored_value(text)}
     if not cell.config.dockerfile:
-        return image
-    labels = {name: text for name, text in cell.config.labels if RELEASE in text}
+        return apply_row_settings(cell, image, labels) if labels else image
+    labels |= {name: text for name, text in cell.config.labels if RELEASE in text}
     _, env = by_use_of_release(cell)
     return apply_row_settings(cell, image, labels, env, ASSEMBLED.entrypoint_prefix)
 

@@ -15,7 +15,7 @@ from imgbuild.engine.containers import Containers
 from imgbuild.engine.load import load
 from imgbuild.layers.cache import LayerCache
 from imgbuild.manifest import Manifest
-from imgbuild.model import Cell, Compression
+from imgbuild.model import Cell, Compression, Finding
 from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
 from imgbuild.render.own_dockerfile import OwnDockerfile
@@ -52,6 +52,7 @@ class RowBuilder(ABC):
     compression: Compression
     network: str | None
     use_cache: bool
+    notes: list[Finding]  # it adds what the result should say of the build itself
 
     @abstractmethod
     def build(self, cache: LayerCache, listen: Listener) -> AbstractContextManager[Unsealed]:
@@ -91,6 +92,6 @@ def make_sealed_image(
             existing = containers.stat_folders(unsealed.in_engine.id, folders)
             image = seal.append_to(unsealed.image, cache.blobs, existing)
             sealed = load(engine, image, untested_name(workspace, cell))
-        cache.keep_sealed(sealed.id, image)
+        cache.keep_sealed(sealed.id, image, [unsealed.base.id] if unsealed.base else [])
     workspace.note_image(sealed.id, built_from=unsealed.in_engine.id)
     return sealed, seal.manifest
