@@ -36,8 +36,7 @@ jobs:
           path: ~/.cache/imgbuild
           key: imgbuild-
       - run: imgbuild matrix build --platform "$PLATFORM" --release "${GITHUB_REF_NAME#v}" --locked --skip-published
-      # Whichever runner is last finds the other's images, and moves the tags.
-      - run: imgbuild matrix publish --platform "$PLATFORM" --release "${GITHUB_REF_NAME#v}"
+      - run: imgbuild matrix publish --platform "$PLATFORM" --release "${GITHUB_REF_NAME#v}" --dated-only
       - uses: actions/upload-artifact@v6
         if: always()
         with:
@@ -47,10 +46,13 @@ jobs:
             .imgbuild/cells
             .imgbuild/logs
 
-  report:
+  # The tags move from the jobs' run records, and only if every cell has passed.
+  release:
     needs: images
     if: always()
     runs-on: ubuntu-latest
+    env:
+      IMGBUILD_REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
     steps:
       - uses: actions/checkout@v6
         with: {fetch-depth: 0, persist-credentials: false}
@@ -59,5 +61,8 @@ jobs:
         with:
           pattern: records-*
           path: .imgbuild/records
-      - run: imgbuild matrix report
-      - run: cat .imgbuild/report/summary.md .imgbuild/report/tags.md >> "$GITHUB_STEP_SUMMARY"
+      - run: imgbuild matrix publish --release "${GITHUB_REF_NAME#v}"
+      - if: always()
+        run: |
+          imgbuild matrix report
+          cat .imgbuild/report/summary.md .imgbuild/report/tags.md >> "$GITHUB_STEP_SUMMARY"
