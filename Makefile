@@ -34,6 +34,7 @@ test-part-engine: test-tools
 	$(PYTEST) tests/engine -m "not quick and not long" $(PARALLEL)
 
 test-long: test-tools
+	$(BIN)/python scripts/conda_tools.py .venv/tools grype syft trivy
 	$(PYTEST) -m long $(PARALLEL) $(ARGS)
 
 # On each of the other kinds in scripts/engine-kind: the tests of what engines do differently, or

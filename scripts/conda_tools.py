@@ -9,6 +9,14 @@ import rattler
 
 from imgbuild.fetch import conda
 
+# The programs of the packages that are not named after theirs.
+PROGRAMS = {
+    "kubernetes-server": [
+        *("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"),
+    ],
+    "kubernetes-client": ["kubectl"],
+}
+
 
 async def install(folder: Path, spec: str) -> None:
     prefix = folder / spec.split()[0]
@@ -18,10 +26,10 @@ async def install(folder: Path, spec: str) -> None:
     records = await rattler.solve([conda.channel()], [spec], virtual_packages=system)
     await rattler.install(records, prefix, show_progress=False)
     (folder / "bin").mkdir(exist_ok=True)
-    program = prefix.name.removeprefix("cuda-")
-    (folder / "bin" / program).unlink(missing_ok=True)
-    found = (path for path in prefix.rglob(program) if path.is_file() and os.access(path, os.X_OK))
-    (folder / "bin" / program).symlink_to(next(found))
+    for program in PROGRAMS.get(prefix.name, [prefix.name.removeprefix("cuda-")]):
+        (folder / "bin" / program).unlink(missing_ok=True)
+        found = (p for p in prefix.rglob(program) if p.is_file() and os.access(p, os.X_OK))
+        (folder / "bin" / program).symlink_to(next(found))
     (prefix / "ready").touch()
 
 

@@ -108,7 +108,12 @@ class Manifest(BaseModel):
 
     def text(self) -> str:
         plain = {n: {"package"} for n, each in enumerate(self.findings) if not each.package}
-        return self.model_dump_json(by_alias=True, exclude_unset=True, exclude={"findings": plain})
+        unknown = {
+            n: {key for key in ("arch", "source") if not getattr(each, key)}
+            for n, each in enumerate(self.components)
+        }
+        left_out = {"findings": plain, "components": unknown}
+        return self.model_dump_json(by_alias=True, exclude_unset=True, exclude=left_out)
 
     def label(self) -> str:
         """Return the manifest, cut down to fit in a label. The verdicts are always kept."""

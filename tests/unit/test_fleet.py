@@ -47,7 +47,7 @@ def test_each_card_goes_to_its_platform_and_one_with_none_is_for_the_cpu(tmp_pat
     [
         ([{"platforms": ["linux/s390x"]}], "not a platform"),
         ([{"archs": {"arm64": ["L4"]}, "platforms": ["amd64"]}], "not among `platforms`"),
-        ([{"tags": ["{date}"]}], "is not a tag"),
+        ([{"tags": ["{day}"]}], "is not a tag"),
         ([{"tags": ["a-20260101-0123456789ab"]}], "cannot be a tag"),
         ([{"version": ["2.5.1", "2.6.0"], "tags": ["{release}"]}], "both have the tag"),
         ([{"name": "a"}, {"name": "b", "tags": ["a-2.6.0"]}], "both have the tag"),

@@ -112,7 +112,7 @@ class World:
             state = offer.state
         offered = {p.platform: self.digest(decide.part_tag(p.key, image.source)) for p in parts}
         if state == "held" and all(offered.values()):
-            options = SimpleNamespace(require_gpu=self.is_gated)
+            options = SimpleNamespace(require_gpu=self.is_gated, dated_only=False)
             publisher = SimpleNamespace(options=options, dry_run=False, verifier=lambda _: None)
             images = {each: self.stored[digest] for each, digest in offered.items()}
             with suppress(CellFailed):  # another index has the release's tag

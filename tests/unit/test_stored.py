@@ -35,7 +35,7 @@ def cell_of(sample):
 def build_inputs(cell, monkeypatch):
     """For fixed files and a fixed base, and the version that the hashes were taken with."""
     monkeypatch.setattr(inputs, "__version__", "0.2.0")
-    context = SimpleNamespace(digests={"Dockerfile": "0" * 64}, git_states={})
+    context = SimpleNamespace(digests={"Dockerfile": "0" * 64}, git_states={}, parents={})
     source = inputs.source_hash(cell, context)
     base = SimpleNamespace(layers=("sha256:0",), env={"PATH": "/bin"}, settings={})
     return inputs.BuildInputs(

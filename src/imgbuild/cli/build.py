@@ -86,38 +86,6 @@ def build(
     output.finish_cells(as_json, outcome)
 
 
-def test(
-    file: File = MATRIX,
-    only: Only = None,
-    platforms: Platforms = None,
-    release: Release = None,
-    as_json: Json = False,
-    verbose: Verbose = False,
-    base: Base = None,
-    network: Network = None,
-    device: Device = "auto",
-    candidate: Annotated[
-        bool, typer.Option("--candidate", help="Pull what was pushed for these inputs.")
-    ] = False,
-    image: Annotated[
-        str | None, typer.Option(help="Test this image, such as REPOSITORY@sha256:...")
-    ] = None,
-) -> None:
-    """Run the tests again on built or pushed images."""
-    from imgbuild.workflow.cleanup import removing_leftovers
-    from imgbuild.workflow.retest import Retester
-
-    with running(file, only, platforms, release) as run, removing_leftovers(run):
-        if image and (candidate or len(run.matrix.cells) > 1):
-            raise BadInput(
-                "--image is for one cell",
-                "Select it with --only and --platform, without --candidate.",
-            )
-        retester = Retester(run, base, device, network, candidate, image)
-        outcome = run.each(retester.test)
-    output.finish_cells(as_json, outcome)
-
-
 def bake(
     file: File = MATRIX,
     only: Only = None,

@@ -22,6 +22,7 @@ from imgbuild.cli import (
     publish,
     report,
     run,
+    test,
 )
 from imgbuild.errors import BadInput, ImgbuildError, Interrupted, from_os_error
 from imgbuild.report import documents
@@ -44,7 +45,7 @@ matrix.command()(prepare.check)
 matrix.command()(prepare.lock)
 matrix.command()(prepare.render)
 matrix.command()(build.build)
-matrix.command()(build.test)
+matrix.command()(test.test)
 matrix.command()(build.bake)
 matrix.command()(publish.publish)
 matrix.command()(publish.rollback)

@@ -138,6 +138,11 @@ class RunRecord(CellResult):
         return replace(self.image, tags=named.tags, digest=named.digest)
 
     @property
+    def is_of_tested_image(self) -> bool:
+        """Whether an image was built or tested for this record, and not only seen in a registry."""
+        return bool(self.image.id or (self.image.digest and self.tests))
+
+    @property
     def test_run(self) -> TestRun:
         tested = (arch for arch, support in self.archs.items() if support.basis == "tested")
         return TestRun(tests=self.tests, on_gpus=frozenset(tested), features=self.features)

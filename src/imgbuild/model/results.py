@@ -147,6 +147,9 @@ class TestResult:
     node: str | None = None  # of the cluster, if it ran on one
 
 
+NOT_AVAILABLE = "not available"  # starts the detail of a test whose GPU was not at hand
+
+
 @dataclass(frozen=True, kw_only=True)
 class Component:
     kind: Literal["pypi", "conda", "npm", "deb", "rpm"]

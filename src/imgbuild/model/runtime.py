@@ -15,6 +15,7 @@ class Runtime(BaseModel):
     program_python: str | None = None  # the program's Python, if it finds other packages
     variables: dict[str, str] = {}  # that the image's start script sets for the program
     shell: str = "sh"
+    user_id: int | None = None  # of the image's user, if its config gives a name
     test_user: str | None = None  # if set, the image must work as this user on a read-only root
     entrypoint_prefix: tuple[str, ...] = ()  # the launcher, if it is in front of the entrypoint
 

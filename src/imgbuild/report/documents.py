@@ -9,12 +9,13 @@ from pydantic_core import to_jsonable_python
 
 from imgbuild.errors import ImgbuildError
 from imgbuild.model import Library, RunRecord
+from imgbuild.report.gpus import list_gpu_results
 from imgbuild.support.text import clean
 
 SCHEMA = 1
 _INTERNAL = {"components", "base", "row", "source", "recipe", "fingerprint", "sealed_identity"}
 _INTERNAL |= {"platform", "is_part", "is_cpu", "release", "index", "joined", "pull_bytes"}
-_IF_KNOWN = ("sizes", "diff", "values")
+_IF_KNOWN = ("sizes", "diff", "values", "gpus")
 _OF_A_PLATFORM = (
     "status",
     "note",
@@ -73,6 +74,7 @@ def _cell(platforms: list[RunRecord]) -> dict[str, Any]:
 
 def _plain(result: RunRecord) -> dict[str, Any]:
     data = {key: value for key, value in result.flat().items() if key not in _INTERNAL}
+    data["gpus"] = list_gpu_results(result)
     for test in data["tests"]:
         for key in (key for key in _IF_SET if not test[key]):
             del test[key]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from imgbuild.model import Assessment, RunRecord
 from imgbuild.reference import tables
 from imgbuild.report import summary
+from imgbuild.report.gpus import describe_gpus
 from imgbuild.support.text import clean
 
 
@@ -50,6 +51,10 @@ def markdown(results: Sequence[RunRecord]) -> str:
                 for row in summary.package_rows(shown, result.targets)
             )
             items[:0] = [header, "|---" * (header.count(" | ") + 1) + "|", *rows, ""]
+        items += [f"- GPU {escape(line)}" for line in describe_gpus(result)]
+        items += [
+            f"- Feature {escape(line)}" for line in summary.describe_features(result.features)
+        ]
         items += [f"- Moved: {escape(change)}" for change in result.changes]
         items += (
             [f"- Largest: {escape(summary.largest(result.built.sizes))}"]

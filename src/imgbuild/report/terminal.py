@@ -9,6 +9,7 @@ from imgbuild.model import Assessment, Finding, Package, RunRecord, Size
 from imgbuild.reference import tables
 from imgbuild.reference.cards import label
 from imgbuild.report import summary
+from imgbuild.report.gpus import describe_gpus
 from imgbuild.support.text import clean, some_of
 
 _STYLES = {
@@ -92,6 +93,7 @@ def cells(results: Sequence[RunRecord], *, brief: bool = False) -> Text:
         if result.resolved not in (None, result.version):
             title += f": {result.framework} {result.resolved}"
         lines = [
+            *describe_gpus(result),
             *summary.describe_features(result.features),
             *result.changes,
             *(summary.changes(result.release_state.diff) if result.release_state.diff else ()),

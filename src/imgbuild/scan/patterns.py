@@ -24,7 +24,7 @@ LIBRARY = re.compile(r"\.(so(\.[0-9]+)*|node)$")
 PTXAS = re.compile(r"/ptxas(-\w+)?$")
 TEXT = re.compile(
     r"(\.dist-info/(METADATA|INSTALLER|RECORD|WHEEL)|/conda-meta/[^/]+\.json|/etc/ld\.so\.cache"
-    r"|/etc/ld\.so\.conf(\.d/[^/]+\.conf)?"
+    r"|/etc/ld\.so\.conf(\.d/[^/]+\.conf)?|/etc/passwd"
     rf"|/var/lib/dpkg/status|/os-release|{'|'.join(_data['build_facts'])})$"
 )
 PRESENCE = re.compile(r"/libdevice[^/]*\.bc$")

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import tarfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from imgbuild.oci.image import Image
 from imgbuild.reference import tables
 from imgbuild.render.archive import EPOCH
 from imgbuild.scan.sizes import by_package
+from imgbuild.scan.tree import Tree
 from imgbuild.seal import identity, launcher_config
 from imgbuild.seal.labels import make_oci_labels
 from imgbuild.seal.null_driver import null_driver
@@ -102,20 +104,32 @@ def is_intact(image: Description, sealed: Manifest) -> bool:
     return sealed.fingerprint == _fingerprint(image.layers[:-1], image, image.labels)
 
 
-def read_manifest(containers: Containers, image: EngineImage, cell_id: str) -> Manifest:
-    """Return the whole manifest of an image that is as imgbuild sealed it for this cell."""
+def require_platform(image: Description, cell: Cell) -> None:
+    if image.platform != cell.platform:
+        fix = f"Select its platform with `--platform {image.platform}`."
+        raise CellFailed("platform-mismatch", f"that image is not for {cell.platform}", fix)
+
+
+def require_sealed(image: Description, cell_id: str) -> Manifest:
+    """Return the manifest in an image's label, if the image is as it was sealed for this cell."""
     sealed = manifest.from_labels(image.labels)
     if not sealed or sealed.id != cell_id:
         fix = "Build it with `imgbuild matrix build`, or select its cell with --only."
         raise CellFailed("unknown-build", f"that image was not sealed as {cell_id}", fix)
-    if not sealed.fingerprint:  # from imgbuild 0.1, whose label is whole
-        return sealed
-    if not is_intact(image, sealed):
+    if sealed.fingerprint and not is_intact(image, sealed):
         message = f"that image was built on top of {cell_id}, so it has had no audit"
         fix = (
             "Put the change in the matrix and run `imgbuild matrix build`, or use `imgbuild audit`."
         )
         raise CellFailed("unknown-build", message, fix)
+    return sealed
+
+
+def read_manifest(containers: Containers, image: EngineImage, cell_id: str) -> Manifest:
+    """Return the whole manifest of an image that is as imgbuild sealed it for this cell."""
+    sealed = require_sealed(image, cell_id)
+    if not sealed.fingerprint:  # from imgbuild 0.1, whose label is whole
+        return sealed
     with (
         containers.created(image.id, ["/never-started"]) as container,
         containers.open_file(container, manifest.PATH) as file,
@@ -173,7 +187,7 @@ def make_seal(
         findings=(*assessment.findings, *(each.warning for each in about.held)),
         packages=assessment.packages,
         launcher=about.launcher,
-        runtime=about.runtime,
+        runtime=about.runtime.model_copy(update=_find_user_id(audit.tree, image)),
         features=assessment.features,
         excused_features=audit.excused_features,
         components=components,
@@ -207,3 +221,11 @@ def make_null_driver(audit: Audit, platform: Platform) -> bytes:
     """Return a null driver with every function that the image's libraries call."""
     calls = (call for library in audit.tree.libraries() for call in library.driver_calls)
     return null_driver(calls, platform)
+
+
+def _find_user_id(tree: Tree, image: Description) -> dict[str, int]:
+    """Return the runtime's `user_id`, if the image's config names its user."""
+    name = str(image.config.get("User") or "").partition(":")[0]
+    accounts = "".join(text for _, text in tree.texts("^/etc/passwd$"))
+    found = re.search(rf"^{re.escape(name)}:[^:\n]*:([0-9]+):", accounts, re.M) if name else None
+    return {"user_id": int(found[1])} if found else {}

@@ -63,10 +63,15 @@ def _find_branch(folder: Path) -> str | None:
 def _read_variable(cell: Cell, name: str) -> str:
     if (value := os.environ.get(name)) is None:
         raise BadInput(f"{cell.id} needs {{env:{name}}}, and {name} is not set", f"Export {name}.")
-    listed = (os.environ.get(Secret.parse(each).variable or "") for each in cell.config.secrets)
-    others = (text for key, text in os.environ.items() if looks_secret(key, text))
-    known = [*secrets.known(), *filter(None, listed), *others]
-    if any(len(secret) >= 6 and secret in value for secret in known):
+    if holds_secret(cell, value):
         message = f"{name} holds a secret, which {{env:{name}}} would publish with {cell.id}"
         raise BadInput(message, "Give it to the build under `secrets`.")
     return value
+
+
+def holds_secret(cell: Cell, text: str) -> bool:
+    """Say whether a text holds one of the row's `secrets`, or a secret from the environment."""
+    listed = (os.environ.get(Secret.parse(each).variable or "") for each in cell.config.secrets)
+    others = (value for name, value in os.environ.items() if looks_secret(name, value))
+    known = [*secrets.known(), *filter(None, listed), *others]
+    return any(len(secret) >= 6 and secret in text for secret in known)

@@ -9,8 +9,9 @@ from typing import Literal
 
 from imgbuild.errors import BadInput
 
-Limit = Literal["CONNECT", "SILENCE", "BUILD", "TEST", "START"]
+Limit = Literal["CONNECT", "SILENCE", "BUILD", "TEST", "START", "SCHEDULE", "QUEUE"]
 _DEFAULTS = {"CONNECT": 10, "SILENCE": 15 * 60, "BUILD": 60 * 60, "TEST": 10 * 60, "START": 20}
+_DEFAULTS |= {"SCHEDULE": 30, "QUEUE": 30 * 60}
 
 
 def _number(variable: str, default: int, unit: str) -> int:

@@ -146,10 +146,14 @@ def summarize(subject: Subject, judged: Sequence[Judged], before: TestRun) -> Te
     """Put the results together. Results from `before` stand for GPUs that were not tested now."""
     features, judged = _judge_features(subject, _merge_program_smoke(judged))
     tests = [each.test for each in judged]
-    ran = {test.arch for test in tests if test.arch}
+    ran = {test.arch for test in tests if test.arch and test.status != "skipped"}
     earlier = [t for t in before.tests if t.arch and t.arch not in ran and t.status != "skipped"]
     if earlier:
-        tests = [t for t in tests if t.device == "cpu" or t.status != "skipped"] + earlier
+        replaced = {None, *(test.arch for test in earlier)}
+        tests = [
+            t for t in tests if t.device == "cpu" or t.status != "skipped" or t.arch not in replaced
+        ]
+        tests += earlier
     # That a program starts beside a GPU does not show that it uses the GPU.
     on_real_gpus = (each.test for each in judged if each.had_real_gpu and each.test.kind != "start")
     judged += (Judged(test) for test in earlier if test.status == "failed")  # it still counts

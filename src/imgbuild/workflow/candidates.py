@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from imgbuild.build.inputs import source_hash
 from imgbuild.errors import CellFailed, Unavailable
-from imgbuild.model import Cell
+from imgbuild.model import Cell, ImageRef
 from imgbuild.release import decide, tags
 from imgbuild.release.history import TagHistory
 from imgbuild.workflow.prepare.preparer import Preparer
@@ -18,14 +18,14 @@ from imgbuild.workflow.workspace import Workspace
 _MOST_IMAGES = 40  # of a cell's newest, whose labels are read. Docker Hub counts each as a pull.
 
 
-def _hash_files(workspace: Workspace, cell: Cell, values: tuple[tuple[str, str], ...]) -> str:
+def hash_files(workspace: Workspace, cell: Cell, values: tuple[tuple[str, str], ...]) -> str:
     cell = replace(cell, values=values)  # a build argument can decide which files are read
     return source_hash(cell, Preparer(workspace).files(cell))
 
 
 def find_candidate(workspace: Workspace, cell: Cell, history: TagHistory) -> str | None:
     """Return the dated tag of the newest pushed image of this cell's files, release and commit."""
-    source, commit = _hash_files(workspace, cell, cell.values), dict(cell.values).get("commit")
+    source, commit = hash_files(workspace, cell, cell.values), dict(cell.values).get("commit")
     for marker in (decide.part_tag(cell.key, source), history.inputs_marker(source)):
         digest = history.tags.get(marker)
         sealed = history.sealed(digest) if digest else None
@@ -37,10 +37,18 @@ def find_candidate(workspace: Workspace, cell: Cell, history: TagHistory) -> str
             continue
         is_other_commit = commit and dict(sealed.values).get("commit", commit) != commit
         has_same_values = dict(cell.values).items() <= dict(sealed.values).items()
-        theirs = source if has_same_values else _hash_files(workspace, cell, sealed.values)
+        theirs = source if has_same_values else hash_files(workspace, cell, sealed.values)
         if sealed.source == theirs and not is_other_commit:
             return dated
     return None
+
+
+def require_candidate(workspace: Workspace, cell: Cell) -> ImageRef:
+    history = tags.history(tags.registry_of(cell), cell.key)
+    if not (dated := find_candidate(workspace, cell, history)):
+        fix = "Run `imgbuild matrix publish --require-gpu` where it was built."
+        raise CellFailed("build-failed", f"no image of {cell.id} with these inputs is pushed", fix)
+    return tags.pushed_image(cell.repository, history, dated)
 
 
 def with_stored_values(run: Run) -> Run:
@@ -59,7 +67,7 @@ def with_stored_values(run: Run) -> Run:
 def _find_values(workspace: Workspace, cell: Cell) -> tuple[tuple[str, str], ...] | None:
     if latest := workspace.latest(cell):
         values = tuple(latest.values.items())
-        if latest.built.source == _hash_files(workspace, cell, values):
+        if latest.built.source == hash_files(workspace, cell, values):
             return values
     if not tags.has_registry(cell.repository):
         return None

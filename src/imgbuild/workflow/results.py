@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from imgbuild.choose.propose import as_yaml
+from imgbuild.errors import ImgbuildError
 from imgbuild.manifest import Manifest
 from imgbuild.model import (
     AMD64,
@@ -45,6 +46,13 @@ class Refused(Exception):
 
     def __init__(self, result: CellResult) -> None:
         self.result = replace(RunRecord.of(result), status="failed")
+
+
+class Unfinished(Exception):
+    """Ends a cell with an error that is not the cell's fault, and with the results so far."""
+
+    def __init__(self, result: CellResult, error: ImgbuildError) -> None:
+        self.result, self.error = result, error
 
 
 def hash_row(cell: Cell) -> str:

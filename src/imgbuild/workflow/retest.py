@@ -4,18 +4,17 @@ from dataclasses import dataclass, replace
 
 from imgbuild import __version__
 from imgbuild.build.bases import require_emulation
-from imgbuild.build.inputs import BuildInputs, source_hash
+from imgbuild.build.inputs import source_hash
 from imgbuild.engine import transfer
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.engine.containers import Containers
 from imgbuild.errors import CellFailed
 from imgbuild.model import Cell, Finding, ImageRef, RunRecord, TestRun, now
-from imgbuild.release import tags
 from imgbuild.seal import layer as seal
 from imgbuild.testing.tester import Mode
+from imgbuild.workflow.candidates import require_candidate
 from imgbuild.workflow.image_tests import make_docker_tester
 from imgbuild.workflow.prepare.preparer import Preparer
-from imgbuild.workflow.publish.lookup import current_inputs
 from imgbuild.workflow.results import hash_row, make_image_record, make_record, mark_stale
 from imgbuild.workflow.schedule import Run
 
@@ -31,17 +30,15 @@ class Retester:
 
     def test(self, cell: Cell) -> RunRecord:
         engine = self.run.connect()
-        pushed, inputs = self._pushed(engine, cell) if self.candidate else (None, None)
+        pushed = require_candidate(self.run.workspace, cell) if self.candidate else None
         name = f"{cell.repository}@{pushed.digest}" if pushed else self.name
         image = self._fetch(engine, cell, name)
-        if image.platform != cell.platform:
-            fix = f"Select its platform with `--platform {image.platform}`."
-            raise CellFailed("platform-mismatch", f"that image is not for {cell.platform}", fix)
+        seal.require_platform(image, cell)
         containers = Containers(engine, self.run.workspace.key, cell.platform)
         require_emulation(containers, image)
         sealed = seal.read_manifest(containers, image, cell.id)
         cell = replace(cell, release=cell.release or sealed.release)
-        current = bool(inputs) or self._source(cell) == sealed.source
+        current = bool(pushed) or self._source(cell) == sealed.source
         record = self.run.workspace.record(image.id)
         # Another release's hash of the files cannot be compared, so only its row can.
         is_older = (
@@ -62,10 +59,8 @@ class Retester:
         )
         found = found.in_registry(withdrawn=bool(record and record.release_state.withdrawn))
         found = replace(found, finished=now())
-        if inputs:  # other inputs may have given the same image first
-            found = replace(
-                found, built=replace(found.built, source=inputs.source, recipe=inputs.recipe)
-            )
+        if pushed:  # other files may have given the same image first
+            found = replace(found, built=replace(found.built, source=self._source(cell)))
         if current:
             self.run.workspace.save(found)
         if found.status == "passed" and (found.release_state.withdrawn or not current):
@@ -78,16 +73,6 @@ class Retester:
             return source_hash(cell, Preparer(self.run.workspace).files(cell))
         except CellFailed:
             return None
-
-    def _pushed(self, engine: Engine, cell: Cell) -> tuple[ImageRef, BuildInputs]:
-        inputs = current_inputs(engine, self.run.workspace, cell, self.base)
-        registry = tags.registry_of(cell)
-        history = tags.history(registry, cell.key)
-        if not (dated := history.find_latest_build(inputs.recipe)):
-            fix = "Run `imgbuild matrix publish --require-gpu` where it was built."
-            message = f"no image of {cell.id} with these inputs is pushed"
-            raise CellFailed("build-failed", message, fix)
-        return tags.pushed_image(cell.repository, history, dated), inputs
 
     def _fetch(self, engine: Engine, cell: Cell, name: str | None) -> EngineImage:
         if image := transfer.inspect_and_repair(engine, name or cell.tag, cell.platform):

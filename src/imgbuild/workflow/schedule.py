@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from imgbuild.spec.expand import Matrix
 from imgbuild.support import cancel, meters
 from imgbuild.support.crash import internal_error
 from imgbuild.support.text import listing
-from imgbuild.workflow.results import Refused, make_result
+from imgbuild.workflow.results import Refused, Unfinished, make_result
 from imgbuild.workflow.workspace import Workspace
 
 if TYPE_CHECKING:  # commands that need no engine do not import its client
@@ -123,10 +123,13 @@ def _has_image(result: CellResult) -> bool:
 def _run_cell(
     cell: Cell, work: Callable[[Cell], CellResult], errors: list[ImgbuildError]
 ) -> CellResult:
+    result = None
     try:
         return work(cell)
     except Refused as refusal:
         return refusal.result
+    except Unfinished as unfinished:
+        result, outage = unfinished.result, unfinished.error
     except CellFailed as failure:
         return make_result(cell, "failed", findings=(failure.finding,))
     except ImgbuildError as error:
@@ -139,4 +142,5 @@ def _run_cell(
         return make_result(cell, "skipped", "interrupted")
     errors.append(outage)
     finding = Finding("build-failed", "error", outage.message, outage.fix)
-    return make_result(cell, "error", findings=(finding,))
+    result = result or make_result(cell)
+    return replace(result, status="error", findings=(*result.findings, finding))

@@ -114,7 +114,7 @@ class Release:
         latest = self.workspace.latest(cell)
         if not cell.is_part or (latest and latest.status in ("failed", "error")):
             return None
-        is_ours = latest and latest.image.id and latest.built.source == self._source(cell)
+        is_ours = latest and latest.is_of_tested_image and latest.built.source == self._source(cell)
         return None if is_ours else self._offered(cell)
 
     def _image(self, cell: Cell) -> RunRecord:
@@ -169,7 +169,7 @@ class Release:
         """Save a result. Its record says that the image passed, even if nothing was pushed."""
         self.results[found.key] = found
         if not self.options.dry_run:
-            status = "passed" if found.image.id else found.status
+            status = "passed" if found.is_of_tested_image else found.status
             self.workspace.save(replace(found, status=status, finished=now()))
 
     def _join(self, cell: Cell) -> None:

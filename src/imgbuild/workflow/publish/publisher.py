@@ -124,7 +124,7 @@ class Publisher:
             raise
         is_on_base = latest and self.options.base in (None, latest.built.base)
         if latest and latest.built.source == source and is_on_base:
-            return _Standing(cell, latest.built, latest if latest.image.id else None)
+            return _Standing(cell, latest.built, latest if latest.is_of_tested_image else None)
         try:
             engine = self.connect()
         except Halt:
