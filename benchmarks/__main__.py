@@ -1,4 +1,4 @@
-"""python -m benchmarks [scale] [explain] [reader] [builds] [containerd] [project]"""
+"""python -m benchmarks [PART...], where each part is a module of this folder."""
 
 import compileall
 import importlib
@@ -14,6 +14,7 @@ print(
     "| Work | imgbuild | Baseline | Ratio | Goal, at most | |\n|---|---|---|---|---|---|",
     flush=True,
 )
-for name in sys.argv[1:] or ("scale", "explain", "reader", "builds", "containerd", "project"):
+PARTS = "release pipeline variants cluster scale explain reader builds containerd project"
+for name in sys.argv[1:] or PARTS.split():
     with tempfile.TemporaryDirectory() as work:
         importlib.import_module(f"benchmarks.{name}").measure(Path(work))

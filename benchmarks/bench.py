@@ -9,6 +9,7 @@ import threading
 from contextlib import contextmanager
 
 import requests
+import uv
 
 from benchmarks.measure import IMGBUILD, run
 from support.servers import PrivateEngine
@@ -16,9 +17,10 @@ from support.servers import PrivateEngine
 BASE = os.environ.get("IMGBUILD_BASE", "debian:bookworm-slim")
 CELL = {"framework": "tensorflow", "version": "2.15.1", "archs": [50, 86]}
 BY_HAND = f"""FROM {BASE}
-RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-venv && rm -rf /var/lib/apt/lists/*
-COPY ca.pem /
-RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install --cert /ca.pem --no-cache-dir 'tensorflow[and-cuda]==2.15.1'"""
+RUN apt-get update && apt-get install -y --no-install-recommends python3 && rm -rf /var/lib/apt/lists/*
+COPY ca.pem uv /
+ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv
+RUN /uv venv /opt/venv && SSL_CERT_FILE=/ca.pem /uv pip install --no-cache --compile-bytecode 'tensorflow[and-cuda]==2.15.1'"""
 
 
 class Bench:
@@ -35,6 +37,7 @@ class Bench:
         folder.mkdir(exist_ok=True)
         (folder / "Dockerfile").write_text(BY_HAND)
         shutil.copy(os.environ.get("SSL_CERT_FILE") or requests.certs.where(), folder / "ca.pem")
+        shutil.copy(uv.find_uv_bin(), folder)
         command = ["docker-buildx", "build", "--network=host", "--load", f"--tag={name}", "."]
         return run(command, folder, os.environ | engine.env).seconds, name
 

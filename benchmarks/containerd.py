@@ -3,21 +3,14 @@
 import json
 import subprocess
 import sys
-import time
 
 from benchmarks.bench import Bench
-from benchmarks.measure import row
+from benchmarks.measure import row, timed
 from support import binaries
 from support.containers import output
 from support.servers import Index, Registry
 
 RELEASE = "--release=1.0.0"
-
-
-def _timed(work):
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def _pull(bench, name):
@@ -28,7 +21,7 @@ def _pull(bench, name):
             engine.client.images.pull(name)
             output(engine.client, name, ["true"])
 
-        return _timed(pull_and_start)
+        return timed(pull_and_start)
 
 
 def _as_it_is(bench, by_hand):
@@ -118,12 +111,12 @@ def measure(work):
         with bench.engine() as engine:
             by_hand, theirs = bench.by_hand(engine)
             engine.client.api.timeout = 1800
-            pushed = _timed(lambda: engine.client.images.push(theirs))
+            pushed = timed(lambda: engine.client.images.push(theirs))
         with bench.engine() as engine:
             names = _ours(bench, engine, by_hand, pushed)
         _as_it_is(bench, by_hand)
         command = [sys.executable, "-m", "imgbuild", "diff", *names]
-        seconds = _timed(lambda: subprocess.run(command, check=True, capture_output=True))
+        seconds = timed(lambda: subprocess.run(command, check=True, capture_output=True))
         row("`diff` of two published images", seconds, None, "s", 3, ratio=False)
         row("Pull to a ready image, zstd", _pull(bench, names[1]), _pull(bench, theirs), "s", 0.6)
         row("Heap of any build or publish", bench.heap, None, "MB", 300, ratio=False)

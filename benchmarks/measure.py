@@ -56,3 +56,9 @@ def row(work, ours, baseline, unit, goal, *, ratio=True):
     limit = f"{goal:g}" if ratio else f"{goal:g} {unit}"
     met = "met" if figure <= goal else "MISSED"
     print(f"| {work} | {ours:,.4g} {unit} | {against} | {shown} | {limit} | {met} |", flush=True)
+
+
+def timed(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started

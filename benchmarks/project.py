@@ -3,10 +3,13 @@
 import os
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 from benchmarks.bench import Bench
-from benchmarks.measure import row
+from benchmarks.measure import row, timed
+from imgbuild.model import FEATURES
+from support.containers import output
 
 
 def measure(work):
@@ -19,6 +22,12 @@ def measure(work):
             file.write("EDITED = True\n")
         again = bench.imgbuild(engine, "project", "matrix", "build")
         bench.profile(again)
+        smoke = partial(output, engine.client, again.cells[0]["image"]["id"])
+        # The tests of the compiler are older than the features' checks, so both runs leave them out.
+        plain = ["imgbuild-smoke", "--skip=torch-compile", "--skip=triton"]
+        skipping = [*plain, *(f"--skip={name}" for name in FEATURES)]
+        added = timed(lambda: smoke(plain)) - timed(lambda: smoke(skipping))
+    row("The checks of torch's GPU features, added to a build", added, None, "s", 10, ratio=False)
     (log,) = folder.glob(".imgbuild/logs/*.log")
     assert re.search("objects from the compiler cache: [1-9]", log.read_text())
     row(
