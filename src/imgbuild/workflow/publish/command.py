@@ -15,7 +15,7 @@ from imgbuild.workflow.candidates import with_stored_values
 from imgbuild.workflow.prepare.preparer import Preparer
 from imgbuild.workflow.publish.index import publish_index
 from imgbuild.workflow.publish.lookup import describe_pushed_image, save_live_image
-from imgbuild.workflow.publish.publisher import Options, Publisher
+from imgbuild.workflow.publish.publisher import Options, Publisher, has_passed_gate
 from imgbuild.workflow.results import Refused, make_record
 from imgbuild.workflow.schedule import Outcome, Run, for_each
 
@@ -29,7 +29,8 @@ def publish(run: Run, options: Options) -> Outcome:
     pushed = Release(run, replace(options, dated_only=True)).publish()
     trial = pushed if pushed.status else Release(run, replace(options, dry_run=True)).publish()
     ended = trial.results
-    unready = {r.id for r in ended if r.status in ("failed", "error") or r.release_state.is_waiting}
+    pairs = zip(run.matrix.cells, ended, strict=True)
+    unready = {cell.id for cell, result in pairs if not _is_ready(cell, result, options)}
     if not unready and not trial.error:
         return trial if options.dry_run else Release(run, options).publish()
     results = []
@@ -43,6 +44,18 @@ def publish(run: Run, options: Options) -> Outcome:
             start = "would push" if options.dry_run else "pushed"
             results.append(replace(first, note=f"{start}; the release's tags wait for {waits}"))
     return Outcome(results, trial.error)
+
+
+def _is_ready(cell: Cell, result: RunRecord, options: Options) -> bool:
+    """Say whether a cell has passed, with its GPU gate.
+
+    Another runner's platform is not selected.
+    """
+    if result.status in ("failed", "error"):
+        return False
+    if cell.is_part and not result.release_state.joined:
+        return not (options.require_gpu and cell.targets.archs) or has_passed_gate(cell, result)
+    return not result.release_state.is_waiting
 
 
 class Release:
