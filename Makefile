@@ -11,7 +11,7 @@ PYTEST := PATH="$$PATH:$(TOOLS)" $(EMULATED) $(BIN)/pytest $(if $(CI),--no-skips
 PARALLEL := --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: build unit quick test test-long test-engines test-images sweep test-gpu lint bench engine-stop test-tools
-.PHONY: test-part-quick test-part-images test-part-engine
+.PHONY: docs test-part-quick test-part-images test-part-engine
 build: .venv/ready
 	$(ENGINE) $(BIN)/imgbuild matrix build --file $(MATRIX) $(ARGS)
 
@@ -64,6 +64,11 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 	$(BIN)/shellcheck --external-sources --source-path=SCRIPTDIR .ci/run \
 		$$(find scripts -type f ! -name '*.py*') $$(find src -name '*.sh')
+
+# Writes the generated reference pages, and builds the site in dist/site.
+docs: .venv/ready
+	$(BIN)/python scripts/reference.py
+	$(BIN)/mkdocs build
 
 bench: test-tools
 	$(BIN)/python scripts/conda_tools.py .venv/tools "cuda-cuobjdump 12.9.*"

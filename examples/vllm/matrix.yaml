@@ -1,5 +1,5 @@
 # vLLM pins its torch, so `latest` is the release that it asks for. Its wheel has no CPU back end:
-# with no GPU it imports, and cannot serve.
+# with no GPU it imports, and cannot support.
 images:
   - framework: torch
     version: latest

@@ -56,7 +56,7 @@ class Manifest(BaseModel):
     source: str = ""
     recipe: str = ""
     fingerprint: str = ""  # of the image that was sealed, which one built FROM it does not share
-    later_archs: str = ""  # the GPUs beyond `archs` that the rule serves, as "108:n 130:j"
+    later_archs: str = ""  # the GPUs beyond `archs` that the rule supports, as "108:n 130:j"
     packages: tuple[Package, ...] = ()
     components: tuple[Component, ...] = ()
     release: str | None = None

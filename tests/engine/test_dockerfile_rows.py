@@ -121,7 +121,8 @@ def test_no_shell_and_no_python(client, app, tmp_path):
     no_shell = SYSTEM + 'RUN ["rm", "/bin/sh", "/bin/bash", "/bin/dash"]\nUSER 1000\n'
     no_shell += 'HEALTHCHECK CMD ["python3", "-V"]\nCMD ["python3", "-m", "http.server"]'
     image = app.write({"Dockerfile": no_shell}).rows({}).run("build").cell["image"]["id"]
-    assert output(client, image, ["imgbuild-smoke"]).count("passed") == 3
+    listed = output(client, image, ["imgbuild-smoke"])
+    assert "train-step" in listed and "failed" not in listed
 
     (tmp_path / "main.c").write_text("int main(void) { return 0; }")
     subprocess.run(["gcc", "-static", tmp_path / "main.c", "-o", app.folder / "serve"], check=True)

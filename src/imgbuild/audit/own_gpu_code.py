@@ -11,7 +11,7 @@ from imgbuild.verdict.entries import LOOSE, entries, name_loose_file
 from imgbuild.verdict.per_gpu import Demands
 from imgbuild.verdict.required import requirement
 
-_UNPORTABLE_TAG = re.compile(r"^Tag: \S+-linux_\w+$", re.M)  # which no index serves
+_UNPORTABLE_TAG = re.compile(r"^Tag: \S+-linux_\w+$", re.M)  # which no index accepts
 
 
 def require_own_gpu_code(tree: Tree, added: Collection[str], demands: Demands) -> Demands:

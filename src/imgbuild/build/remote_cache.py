@@ -24,7 +24,7 @@ from imgbuild.oci.registry import Registry
 Run = Callable[[Request], AbstractContextManager[EngineImage]]
 ONLY_LAST_STAGE = (
     "this engine's builder cannot export a build cache, so `cache_to` gets the built image, which "
-    "serves the last stage only. Docker's containerd image store can export every stage"
+    "covers the last stage only. Docker's containerd image store can export every stage"
 )
 
 

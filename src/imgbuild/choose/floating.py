@@ -25,7 +25,7 @@ def specifier(wanted: Requirements) -> str:
 def candidates(wanted: Requirements, targets: Targets, finder: Finder) -> Iterator[str]:
     """Newest first. A release that is not in the catalogue would have to be downloaded.
 
-    So it is skipped if the catalogued releases on either side of it do not serve the targets.
+    So it is skipped if the catalogued releases on either side of it do not support the targets.
     """
     if not wanted.floats:
         yield wanted.version

@@ -59,7 +59,7 @@ def _glibc(wanted: Requirements) -> Glibc:
 def choose(
     wanted: Requirements, targets: Targets, finder: Finder, pins: Mapping[str, str]
 ) -> FrameworkChoice:
-    """Return the first build that serves the targets. If none does, return the first there is.
+    """Return the first build that supports the targets. If none does, return the first there is.
 
     `pins` are the versions in an earlier lock, which are kept where they still fit.
     """

@@ -33,7 +33,7 @@ def check(wanted: Requirements, targets: Targets) -> None:
     if old := [a for a in jetsons if tables.number(a) < tables.number(_FIRST_SERVER_JETSON)]:
         raise CellFailed(
             "platform-mismatch",
-            f"no published wheel serves {listing(map(label, old))}",
+            f"no published wheel supports {listing(map(label, old))}",
             "Use JetPack's own image as the `base`, and its build as the `wheel` or `index`.",
             ("NVIDIA's wheels for Arm are for servers, DGX Spark and Jetson Thor",),
         )

@@ -26,7 +26,7 @@ def predict(
     finder: Finder,
     stated: str = "",
 ) -> FrameworkChoice | Assessment:
-    """Return a choice that serves the targets, or else an assessment that says why none does.
+    """Return a choice that supports the targets, or else an assessment that says why none does.
 
     `stated` is the row's own `version`, where `wanted` has one release that it may stand for.
     """

@@ -60,7 +60,7 @@ def releases(framework: str, platform: Platform = AMD64) -> list[str]:
 
 @cache
 def passes(row: BareRow) -> Assessment | None:
-    """The row's verdicts, if the catalogue alone shows that it serves its targets."""
+    """The row's verdicts, if the catalogue alone shows that it supports its targets."""
     pins = {key: getattr(row, key) for key in _PINS}
     wanted = Requirements(framework=row.framework, version=row.version, **pins)
     try:
@@ -95,7 +95,7 @@ def _describe(row: BareRow, found: BareRow) -> str:
     return (
         f"Version {found.version}"
         + (f" with {listing(dropped)} left out" if dropped else "")
-        + f" serves {listing(found.targets.archs)}"
+        + f" supports {listing(found.targets.archs)}"
         + (" natively" if all(support.verdict == "native" for support in archs) else "")
         + (f", with driver {max(drivers, key=numbers)} or newer" if drivers else "")
         + f": {found}"
@@ -113,11 +113,11 @@ def proposal(row: BareRow) -> str | None:
         return f"Accept the wait: {with_jit}" if jit_helps else None
     rows, left = _split(row)
     if rows and not left:
-        return f"No one release serves {listing(row.targets.archs)}.{or_wait}"
+        return f"No one release supports {listing(row.targets.archs)}.{or_wait}"
     parts = ["These pass:", *map(str, rows)] if rows else []
     if left:
         limit = f" with driver {row.targets.driver}" if row.targets.driver else ""
-        parts.append(f"No catalogued release serves {listing(left)}{limit}.")
+        parts.append(f"No catalogued release supports {listing(left)}{limit}.")
         any_driver = row.aimed(archs=left, driver=None)
         if found := nearest(any_driver) or nearest(any_driver.aimed(allow_jit=True)):
             parts.append(_describe(row, found))
@@ -125,7 +125,10 @@ def proposal(row: BareRow) -> str | None:
 
 
 def split(row: BareRow, stated: str) -> Split | None:
-    """The rows for a fleet that no one release serves. They keep a `stated` version that floats."""
+    """The rows for a fleet that no one release supports.
+
+    They keep a `stated` version that floats.
+    """
     rows, left = ([], ()) if nearest(row) else _split(row)
     if left or len(rows) < 2:
         return None
@@ -139,9 +142,10 @@ def split(row: BareRow, stated: str) -> Split | None:
 
 @cache
 def _split(row: BareRow) -> tuple[list[BareRow], tuple[str, ...]]:
-    """The fewest rows that serve the targets between them, and the targets that no row serves.
+    """The fewest rows that support the targets between them, and the targets that no row supports.
 
-    A release serves a range of GPUs, so the widest that has the newest GPU is always a best start.
+    A release supports a range of GPUs, so the widest that has the newest GPU is always a best
+    start.
     """
     rows: list[BareRow] = []
     left, unserved = row.targets.archs, list[str]()

@@ -14,7 +14,7 @@ from imgbuild.model import AMD64, Artifact, Assessment, Requirements, Targets
 from imgbuild.reference import tables
 from imgbuild.support.text import listing
 
-# Which cuDNN a release gets depends on the oldest GPU that it must serve.
+# Which cuDNN a release gets depends on the oldest GPU that it must support.
 _OLD_AND_NEW = ("sm_37", "sm_61", "sm_86")
 
 

@@ -21,24 +21,27 @@ def audit(
         str, typer.Argument(help="An image, saved image, wheel, conda package, folder or library.")
     ],
     arch: Annotated[
-        list[str] | None, typer.Option(help="A GPU that must be served, or cpu.")
+        list[str] | None, typer.Option(help="A GPU that must be supported, or cpu.")
     ] = None,
     driver: Driver = None,
     allow_jit: Annotated[
-        bool, typer.Option("--allow-jit", help="Count PTX alone as serving.")
+        bool, typer.Option("--allow-jit", help="Accept a GPU that is supported only through PTX.")
     ] = False,
     require: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A package that must serve them too.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A package that must support those GPUs too."),
     ] = None,
     optional: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A package that need not even load.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A package that need not support those GPUs, or load."),
     ] = None,
     platform: Annotated[
-        str | None, typer.Option(help="Of the hosts. linux/amd64, unless a GPU implies Arm.")
+        str | None,
+        typer.Option(help="The hosts' platform. By default linux/amd64, unless a GPU implies Arm."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Read the binaries of anything, ours or not, and say which GPUs it serves. Runs none of it."""
+    """Report which GPUs an image or package supports, without running its code."""
     from imgbuild.audit.target import read_target
     from imgbuild.scan.sizes import by_package
     from imgbuild.verdict.installed.assess import assess

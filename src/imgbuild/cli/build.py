@@ -37,23 +37,32 @@ def build(
     jobs: Jobs = 2,
     builder: Annotated[
         Literal["auto", "buildkit", "classic"],
-        typer.Option(envvar="IMGBUILD_BUILDER", help="auto takes BuildKit where buildx works."),
+        typer.Option(
+            envvar="IMGBUILD_BUILDER", help="The builder. auto uses BuildKit if buildx works."
+        ),
     ] = "auto",
     locked: Annotated[
-        bool, typer.Option("--locked", help="Fail if a lock is missing or stale.")
+        bool, typer.Option("--locked", help="Fail if a lockfile is missing or out of date.")
     ] = False,
     upgrade: Annotated[
-        bool, typer.Option("--upgrade", help="Take the newest of all, and hold back what fails.")
+        bool,
+        typer.Option("--upgrade", help="Upgrade every package, and hold back upgrades that fail."),
     ] = False,
-    no_cache: Annotated[bool, typer.Option("--no-cache", help="Run every step again.")] = False,
+    no_cache: Annotated[
+        bool, typer.Option("--no-cache", help="Run every build step again.")
+    ] = False,
     pull: Annotated[
-        bool, typer.Option("--pull", help="Fetch the base even if it is here.")
+        bool, typer.Option("--pull", help="Pull the base image even if the engine has it.")
     ] = False,
     skip_published: Annotated[
-        bool, typer.Option("--skip-published", help="Skip inputs that the registry has.")
+        bool,
+        typer.Option(
+            "--skip-published", help="Skip a cell whose image is already in the registry."
+        ),
     ] = False,
     baked: Annotated[
-        bool, typer.Option("--baked", help="Take images made from `matrix bake`.")
+        bool,
+        typer.Option("--baked", help="Use the images that were built from `matrix bake`'s file."),
     ] = False,
 ) -> None:
     """Check, lock, build, audit, seal, test and tag each cell."""
@@ -63,7 +72,7 @@ def build(
     from imgbuild.workflow.report import save_failures
 
     if upgrade and (locked or baked):
-        raise BadInput("--upgrade changes the lock", "Leave --locked and --baked out.")
+        raise BadInput("--upgrade changes the lockfile", "Leave --locked and --baked out.")
     options = Options(
         base=base,
         network=network,
@@ -113,9 +122,11 @@ def bake(
 
 
 def build_settings(
-    index: Annotated[list[str] | None, typer.Option(help="A row's index, with its login.")] = None,
+    index: Annotated[
+        list[str] | None, typer.Option(help="A row's package index, with its credentials.")
+    ] = None,
 ) -> None:
-    """Print this host's index, proxy and certificate settings, packed for another builder."""
+    """Print this host's index, proxy and certificate settings, as one value for another builder."""
     from imgbuild.model import Indexes
     from imgbuild.render.host import packed_settings
     from imgbuild.spec.project.indexes import remote

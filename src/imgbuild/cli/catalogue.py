@@ -14,12 +14,12 @@ from imgbuild.spec.values import exact_version, platform_name
 
 
 def add(
-    framework: str,
-    versions: list[str],
+    framework: Annotated[str, typer.Argument(help="A framework or a GPU package.")],
+    versions: Annotated[list[str], typer.Argument(help="The releases to measure.")],
     to: Annotated[
         Path | None, typer.Option(help="A catalogue folder; by default, your cache.")
     ] = None,
-    platform: Annotated[str, typer.Option(help="Of the wheels.")] = AMD64,
+    platform: Annotated[str, typer.Option(help="The wheels' platform.")] = AMD64,
     as_json: Json = False,
 ) -> None:
     """Measure a GPU package's releases, or a framework's with their cuDNN and cuBLAS."""

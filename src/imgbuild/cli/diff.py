@@ -14,8 +14,10 @@ from imgbuild.support.text import clean
 
 def diff(
     old: Annotated[str, typer.Argument(help="An image, in the engine or in a registry.")],
-    new: Annotated[str, typer.Argument(help="A later one.")],
-    platform: Annotated[str | None, typer.Option(help="Of images that have several.")] = None,
+    new: Annotated[str, typer.Argument(help="The image to compare it with.")],
+    platform: Annotated[
+        str | None, typer.Option(help="The platform to compare, if the images have several.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Say how two images differ: packages, verdicts, oldest drivers, and bytes to pull."""

@@ -34,15 +34,17 @@ def _check(file: Path) -> Outcome:
 
 def init(
     file: File = MATRIX,
-    arch: Annotated[list[str] | None, typer.Option(help="A GPU to serve, or cpu.")] = None,
+    arch: Annotated[
+        list[str] | None, typer.Option(help="A GPU that the images must support, or cpu.")
+    ] = None,
     platforms: Annotated[
-        list[str] | None, typer.Option("--platform", help="One to build for.")
+        list[str] | None, typer.Option("--platform", help="A platform to build for.")
     ] = None,
     driver: Driver = None,
-    repository: Annotated[str, typer.Option(help="Where to publish.")] = "imgbuild",
+    repository: Annotated[str, typer.Option(help="The repository to publish to.")] = "imgbuild",
     dockerfile: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, dir_okay=False, help="Take this Dockerfile, and no other."),
+        typer.Option(exists=True, dir_okay=False, help="Write a row for this Dockerfile only."),
     ] = None,
     image: Annotated[
         str | None, typer.Option("--from", help="Write a locked row with what this image holds.")

@@ -23,34 +23,46 @@ if TYPE_CHECKING:
 
 MATRIX = working.DEFAULT
 
-File = Annotated[Path, typer.Option("-f", "--file", help="The matrix.")]
+File = Annotated[Path, typer.Option("-f", "--file", help="The matrix file.")]
 Only = Annotated[
-    list[str] | None, typer.Option(metavar="GLOB", help="Only cells whose id matches.")
+    list[str] | None,
+    typer.Option(metavar="GLOB", help="Select the cells whose id matches. Can be repeated."),
 ]
 Platforms = Annotated[
-    list[str] | None, typer.Option("--platform", help="Only this platform, such as linux/arm64.")
+    list[str] | None, typer.Option("--platform", help="Select one platform, such as linux/arm64.")
 ]
 Release = Annotated[
-    str | None, typer.Option(envvar="IMGBUILD_RELEASE", help="The name that {release} stands for.")
+    str | None, typer.Option(envvar="IMGBUILD_RELEASE", help="The release's name, such as 1.2.3.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 _SHOW = "Show the resolver's, builder's and tests' own output, and any traceback."
 Verbose = Annotated[bool, typer.Option("-v", "--verbose", callback=output.be_verbose, help=_SHOW)]
 Base = Annotated[
-    str | None, typer.Option(envvar="IMGBUILD_BASE", help="Replaces every row's base.")
+    str | None,
+    typer.Option(envvar="IMGBUILD_BASE", help="Use this base image for every locked row."),
 ]
 Network = Annotated[
-    str | None, typer.Option(envvar="IMGBUILD_NETWORK", help="For build steps and your tests.")
+    str | None,
+    typer.Option(
+        envvar="IMGBUILD_NETWORK", help="The Docker network for build steps and your tests."
+    ),
 ]
 Device = Annotated[
     Literal["auto", "gpu", "cpu"],
-    typer.Option(help="gpu requires the GPU tests; cpu leaves them out."),
+    typer.Option(
+        help="auto runs the GPU tests if the engine has GPUs, gpu requires them, and cpu skips "
+        "them."
+    ),
 ]
-Jobs = Annotated[int, typer.Option("-j", "--jobs", min=1, max=64, help="Cells to work on at once.")]
+Jobs = Annotated[
+    int, typer.Option("-j", "--jobs", min=1, max=64, help="How many cells to work on at once.")
+]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")
 ]
-Gpus = Annotated[list[str] | None, typer.Option("--gpu", help="A card's name or architecture.")]
+Gpus = Annotated[
+    list[str] | None, typer.Option("--gpu", help="A GPU's name or compute capability.")
+]
 Driver = Annotated[str | None, typer.Option(help="A driver version, such as 550.")]
 
 

@@ -17,21 +17,28 @@ from imgbuild.support.text import clean, listing
 
 
 def pick(
-    repository: Annotated[str, typer.Argument(help="Such as registry.example.com/team/ml.")],
+    repository: Annotated[
+        str, typer.Argument(help="A repository, such as registry.example.com/team/ml.")
+    ],
     gpus: Gpus = None,
     driver: Driver = None,
     platform: Annotated[
-        str | None, typer.Option(help="By default this host's, or the one that the GPU implies.")
+        str | None,
+        typer.Option(
+            help="The host's platform. By default this host's, or the platform that the GPU "
+            "implies."
+        ),
     ] = None,
     verify: Annotated[
-        str | None, typer.Option(metavar="KEY", help="Only tags that this public key verifies.")
+        str | None,
+        typer.Option(metavar="KEY", help="List only the tags that this public key verifies."),
     ] = None,
     every: Annotated[
         bool, typer.Option("--all", help="Read old releases too. Docker Hub counts each as a pull.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """List the published tags that serve this host, or a named GPU and driver. Pulls no layer."""
+    """List the published tags that support this host, or a named GPU and driver. Pulls no layer."""
     from imgbuild.diagnose.host import CDI_ONLY, add_engine, local_gpus
     from imgbuild.engine.containers import CDI_DEVICE, SHM_SIZE
     from imgbuild.oci.registry import Registry
@@ -84,11 +91,11 @@ def pick(
     if is_served and not archs:
         text.append("\nThis host has no GPU, so every tag runs on the CPU. Name one with --gpu.\n")
     elif not is_served and any(c.refusal == UNSIGNED for c in found):
-        text.append(clean(f"No tag that serves this host is signed with {verify}.\n"))
+        text.append(clean(f"No tag that supports this host is signed with {verify}.\n"))
         text.append("Check that this is the publisher's key, and that they publish with --sign.\n")
     elif not is_served:
         starts = any(c.starts and not c.is_cpu for c in found)
-        text.append(f"No tag serves {listing(archs or ['the CPU'])} on {hosts}.\n")
+        text.append(f"No tag supports {listing(archs or ['the CPU'])} on {hosts}.\n")
         text.append("".join(clean(f"  {each['tag']}: {each['reason']}\n") for each in rejected))
         text.append(
             "Update the driver, or ask for this GPU to be added to the matrix's `archs`.\n"

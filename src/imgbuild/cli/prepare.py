@@ -74,7 +74,7 @@ def check(
     verbose: Verbose = False,
     jobs: Jobs = 4,
 ) -> None:
-    """Predict which GPUs each cell will serve. Needs no engine."""
+    """Predict which GPUs each cell will support. Needs no engine."""
     from imgbuild.workflow.prepare.preparer import Preparer
 
     with running(file, only, platforms, writes=False) as run:
@@ -89,9 +89,9 @@ def lock(
     as_json: Json = False,
     verbose: Verbose = False,
     jobs: Jobs = 4,
-    upgrade: Annotated[bool, typer.Option("--upgrade", help="Move every pin that can.")] = False,
+    upgrade: Annotated[bool, typer.Option("--upgrade", help="Upgrade every package.")] = False,
 ) -> None:
-    """Resolve Python, CUDA, cuDNN and every package to a hashed lock."""
+    """Resolve Python, CUDA, cuDNN and every package to a lockfile with hashes."""
     from imgbuild.workflow.prepare.preparer import Preparer
 
     with running(file, only, platforms) as run:
@@ -107,9 +107,11 @@ def render(
     as_json: Json = False,
     verbose: Verbose = False,
     jobs: Jobs = 4,
-    check: Annotated[bool, typer.Option("--check", help="Write nothing; fail on drift.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing, and fail if images/ is out of date.")
+    ] = False,
 ) -> None:
-    """Write each cell's Dockerfile and lock to images/."""
+    """Write each cell's Dockerfile and build context to images/, for a plain `docker build`."""
     from imgbuild.workflow.prepare.preparer import Preparer
 
     with running(file, only, platforms, writes=not check) as run:

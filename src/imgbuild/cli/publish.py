@@ -51,13 +51,13 @@ def publish(
 
 
 def rollback(
-    only: Annotated[list[str], typer.Option(metavar="GLOB", help="The cells to take back.")],
+    only: Annotated[list[str], typer.Option(metavar="GLOB", help="The cells to roll back.")],
     file: File = MATRIX,
     as_json: Json = False,
     dry_run: DryRun = False,
     to: Annotated[
         str | None,
-        typer.Option(help="A release, a dated tag or YYYYMMDD. By default, what was live before."),
+        typer.Option(help="A release, a dated tag or YYYYMMDD. By default, the previous image."),
     ] = None,
     release: Annotated[
         str | None, typer.Option(help="Withdraw this release, even if it is not the latest.")

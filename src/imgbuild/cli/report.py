@@ -21,10 +21,11 @@ def report(
     release: Release = None,
     as_json: Json = False,
     out: Annotated[
-        Path | None, typer.Option("-o", "--out", help="By default, .imgbuild/report.")
+        Path | None,
+        typer.Option("-o", "--out", help="The folder to write to. By default, .imgbuild/report."),
     ] = None,
     records: Annotated[
-        list[Path] | None, typer.Option(help="A folder with other jobs' records, at any depth.")
+        list[Path] | None, typer.Option(help="A folder with other jobs' run records, at any depth.")
     ] = None,
 ) -> None:
     """Write the latest results as Markdown, JUnit, HTML, a table of tags, and SBOMs."""

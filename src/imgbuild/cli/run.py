@@ -46,7 +46,10 @@ def split(arguments: list[str]) -> tuple[list[str], str, list[str]]:
 
 def run(
     arguments: Annotated[
-        list[str], typer.Argument(metavar="[DOCKER OPTION...] IMAGE [COMMAND...]")
+        list[str],
+        typer.Argument(
+            metavar="[DOCKER OPTION...] IMAGE [COMMAND...]", help="What `docker run` takes."
+        ),
     ],
 ) -> None:
     """`docker run`, with GPUs where the engine has them. Given no tag, it picks one."""

@@ -195,6 +195,6 @@ def _machine(clues: Clues) -> Finding:
         cause="host",
         severity="info",
         message=f"the machine has {clues.gpu()} and driver {clues.driver}",
-        fix=f"The newest rows that serve it: {listing(rows)}" if rows else "Update its driver.",
+        fix=f"The newest rows that support it: {listing(rows)}" if rows else "Update its driver.",
         arch=clues.archs[0] if len(clues.archs) == 1 else None,
     )

@@ -1,7 +1,8 @@
 """Finding the error that ended a program, and the few errors that excuse a failed start.
 
 An error is known by its type or its code. A library's fixed text for a code counts as that code.
-The words that a program chooses for its own message never count. docs/passed.md lists the excuses.
+The words that a program chooses for its own message never count. docs/concepts/passed.md lists the
+excuses.
 """
 
 import posixpath

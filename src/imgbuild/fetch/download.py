@@ -86,4 +86,4 @@ def download(remote: Remote, folder: Path) -> Path:
 
 def wrong_hash(file: str) -> Unavailable:
     fix = "Run again. If it persists, the index or a mirror holds a damaged or altered file."
-    return Unavailable(f"Hash mismatch: the index served another {file} than was expected", fix)
+    return Unavailable(f"Hash mismatch: the index sent another {file} than was expected", fix)

@@ -1,4 +1,4 @@
-"""What imgbuild must know about a framework. docs/frameworks.md walks through adding one."""
+"""What imgbuild must know about a framework. docs/reference/frameworks.md says how to add one."""
 
 import re
 import tomllib

@@ -30,7 +30,7 @@ class Jax(Framework):
         return "jax"
 
     def variants(self, version: str) -> list[Variant]:
-        """CUDA 12 first: it serves more GPUs and older drivers."""
+        """CUDA 12 first: it supports more GPUs and older drivers."""
         return [
             tuple((f"jax-cuda{major}-{part}", version) for part in ("plugin", "pjrt"))
             for major in (12, 13)

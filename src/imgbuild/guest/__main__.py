@@ -34,7 +34,7 @@ def doctor(as_json: bool) -> int:
     served = known.get("table", {}).get("supports", ())
     print("image     {}".format(known.get("id", known["framework"] + " (not sealed)")))
     print(
-        "serves    {}".format(
+        "supports  {}".format(
             ", ".join(served) or ("the CPU" if known.get("is_cpu") else "unknown")
         )
     )

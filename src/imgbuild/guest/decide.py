@@ -1,4 +1,4 @@
-"""The choice of GPU or CPU. Which GPUs are served comes from the manifest's table."""
+"""The choice of GPU or CPU. Which GPUs are supported comes from the manifest's table."""
 
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
@@ -54,7 +54,7 @@ def decide(
         gpu["refusal"] = _refusal(gpu["arch"], found["level"], table)
     refused = [gpu for gpu in gpus if gpu["refusal"]]
     if not refused:
-        return Decision("gpu", "served", "this image serves " + _names(gpus), gpus=gpus)
+        return Decision("gpu", "served", "this image supports " + _names(gpus), gpus=gpus)
     reasons = ("{} {}".format(_names([gpu]), gpu["refusal"]["reason"]) for gpu in refused)
     reason, first = "; ".join(dict.fromkeys(reasons)), refused[0]["refusal"]
     kept = [gpu for gpu in gpus if not gpu["refusal"]]
@@ -80,12 +80,12 @@ def in_cpu_image(mode: str, probe: Callable[[], Json]) -> Decision:
 def _unknown(foreign: Optional[str]) -> Tuple[str, str]:
     if foreign:
         return (
-            f"the framework in {foreign} is not this image's, so whether it serves the GPU is "
+            f"the framework in {foreign} is not this image's, so whether it supports the GPU is "
             "unknown",
             "Remove it, or set PYTHONNOUSERSITE=1 and unset PYTHONPATH, to use the image's.",
         )
     return (
-        "whether this image serves the GPU is unknown: it was not sealed, or has changed",
+        "whether this image supports the GPU is unknown: it was not sealed, or has changed",
         "Build it with `imgbuild matrix build`, or check it with `imgbuild audit`.",
     )
 

@@ -34,7 +34,7 @@ class RowKind(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Targets:
-    """The hosts that an image must serve."""
+    """The hosts that an image must support."""
 
     platform: Platform = AMD64
     archs: tuple[str, ...] = ()

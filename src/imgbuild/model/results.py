@@ -40,7 +40,7 @@ class SetCudnn:
 
 @dataclass(frozen=True)
 class Split:
-    """Rows that serve the targets between them, the one for the newest GPUs first."""
+    """Rows that support the targets between them, the one for the newest GPUs first."""
 
     rows: tuple[tuple[tuple[str, str], ...], ...]  # each as keys, with values in YAML
     is_in_fix: bool = False  # whether the finding's fix lists them already

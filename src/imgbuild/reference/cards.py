@@ -89,7 +89,7 @@ def needs_arm(text: str) -> bool:
 
 
 def with_faults(texts: Iterable[str]) -> tuple[str, ...]:
-    """The cards among these that some release fails on, though it serves their architecture."""
+    """The cards among these that some release fails on, though it supports their architecture."""
     named = {_BY_KEY[key][0] for key in map(_key, texts) if key in _BY_KEY}
     return tuple(sorted(named & CARDS_WITH_FAULTS))
 

@@ -1,4 +1,4 @@
-"""The published tags that serve some GPUs, from their manifests alone."""
+"""The published tags that support some GPUs, from their manifests alone."""
 
 import re
 from collections import defaultdict

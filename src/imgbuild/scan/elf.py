@@ -22,7 +22,7 @@ DRIVER = "libcuda.so.1"
 
 _ALLOCATED, _EXECUTABLE = 2, 4
 # Sections that are not searched for fatbins. __nv_relfatbin is input for the linker, which no
-# GPU is given, so counting it would overstate what is served.
+# GPU is given, so counting it would overstate what is supported.
 _NOT_SEARCHED = {".nv_fatbin", "__nv_relfatbin", ".eh_frame", ".gcc_except_table"}
 _TAGS = {1: "needed", 14: "soname", 15: "rpath", 29: "runpath"}
 _DYNAMIC = struct.Struct("<qQ")

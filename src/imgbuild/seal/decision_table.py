@@ -27,7 +27,7 @@ def make_decision_table(archs: Mapping[str, Support], allow_jit: bool) -> dict[s
         return {"refusal": f"gpu-{side}"}
 
     named = listing(arch for arch in served if arch in tables.ARCHS)
-    lacks_kernels = f"has no kernels in this image, which serves {named}"
+    lacks_kernels = f"has no kernels in this image, which supports {named}"
     use_another_image = (
         "Use an image built for this GPU; `imgbuild pick` lists those of a repository."
     )

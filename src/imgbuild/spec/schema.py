@@ -101,66 +101,82 @@ class StartTest(_Strict):
 class Row(_Strict):
     """An image, or several where a list multiplies."""
 
-    framework: v.FrameworkName | None = Field(None, description="What the image is for.")
+    framework: v.FrameworkName | None = Field(
+        None, description="The framework that the image is built around."
+    )
     version: v.Releases = Field(
-        [], description="Releases of the framework: 2.7.1, 2.7.* or latest."
+        [], description="The framework's release: an exact one, a prefix such as 2.7.*, or latest."
     )
-    name: v.Name | None = Field(None, description="Replaces the framework's name in the id.")
-    cuda: v.Cudas = Field(["auto"], description="Selects the build made for this CUDA.")
-    cudnn: v.Cudnns = Field(["auto"], description="Selects the installed cuDNN, by prefix.")
+    name: v.Name | None = Field(None, description="Replaces the framework's name in the cell's id.")
+    cuda: v.Cudas = Field(
+        ["auto"], description="Selects the framework's build for this CUDA version."
+    )
+    cudnn: v.Cudnns = Field(["auto"], description="Selects the installed cuDNN version, by prefix.")
     python: v.Pythons = Field(["auto"], description="The Python version.")
-    archs: v.Archs = Field({}, description="GPUs that must be served, such as T4; or cpu, or none.")
-    platforms: v.Platforms = Field([], description="linux/amd64, linux/arm64, or both.")
-    repository: v.Repositories = Field([], description="In place of the matrix's.")
-    tags: v.Tags = Field([], description="Your own tags, such as latest or '{release}-cpu'.")
-    nightly_tags: v.Tags = Field([], description="Tags that only a run with no release moves.")
-    driver: v.Driver | None = Field(None, description="The oldest driver in the fleet.")
-    allow_jit: bool = Field(False, description="Accept a GPU that is reached only through PTX.")
-    base: v.ImageName = Field(DEFAULT_BASE, description="A glibc image to build on.")
-    packages: v.Words = Field(
-        [], description="Requirements, paths and git addresses; or npm packages."
+    archs: v.Archs = Field({}, description="The GPUs that the image must support.")
+    platforms: v.Platforms = Field([], description="The platforms to build for.")
+    repository: v.Repositories = Field(
+        [], description="Replaces the matrix's repository for this row."
     )
-    constraints: v.Words = Field([], description="Versions for whatever else is installed.")
-    requirements: v.Words = Field([], description="Dependency files, told apart by their names.")
-    extras: v.PackageNames = Field([], description="Extras of a pyproject.toml or a lock.")
-    groups: v.PackageNames = Field([], description="Dependency groups of one of those.")
-    from_source: v.PackageNames = Field([], description="Packages to compile for the targets.")
-    conda: v.Words = Field([], description="Packages from conda-forge.")
-    build_env: dict[v.Variable, v.Line] = Field({}, description="Variables while compiling.")
-    cuda_from: v.ImageName | None = Field(None, description="An image to take CUDA out of.")
-    dockerfile: v.Word | None = Field(None, description="Yours. With no framework, as it is.")
-    context: v.Word | None = Field(None, description="Its context, in a row with no framework.")
-    target: v.Name | None = Field(None, description="The stage of it to build.")
-    build_args: dict[v.Variable, v.Text] = Field({}, description="Its build arguments.")
-    cache_from: v.Words = Field([], description="Build caches to read: a repository, or as buildx.")
-    cache_to: v.Words = Field([], description="Build caches to write, in the same forms.")
+    tags: v.Tags = Field([], description="Your own tags for the image.")
+    nightly_tags: v.Tags = Field([], description="Tags that move only in a run with no release.")
+    driver: v.Driver | None = Field(None, description="The oldest NVIDIA driver that must work.")
+    allow_jit: bool = Field(False, description="Accept a GPU that is supported only through PTX.")
+    base: v.ImageName = Field(DEFAULT_BASE, description="The base image.")
+    packages: v.Words = Field(
+        [], description="Python requirements, paths and URLs; or npm packages."
+    )
+    constraints: v.Words = Field([], description="Version limits for dependencies.")
+    requirements: v.Words = Field([], description="Dependency files to install from.")
+    extras: v.PackageNames = Field(
+        [], description="Extras of a pyproject.toml or lockfile to install."
+    )
+    groups: v.PackageNames = Field([], description="Dependency groups to install.")
+    from_source: v.PackageNames = Field(
+        [], description="Packages to compile, though they have wheels."
+    )
+    conda: v.Words = Field([], description="Packages to install from conda-forge.")
+    build_env: dict[v.Variable, v.Line] = Field(
+        {}, description="Variables for building packages from source."
+    )
+    cuda_from: v.ImageName | None = Field(None, description="An image to copy CUDA libraries from.")
+    dockerfile: v.Word | None = Field(None, description="The path of your Dockerfile.")
+    context: v.Word | None = Field(None, description="The build context of a Dockerfile row.")
+    target: v.Name | None = Field(None, description="The Dockerfile's stage to build.")
+    build_args: dict[v.Variable, v.Text] = Field(
+        {}, description="The Dockerfile's build arguments."
+    )
+    cache_from: v.Words = Field([], description="Build caches to read.")
+    cache_to: v.Words = Field([], description="Build caches to write.")
     image: v.Word | None = Field(None, description="An image that your own pipeline has built.")
     secrets: v.Secrets = Field([], description="Variables or files of the host, for your steps.")
-    run: v.Scripts = Field([], description="Shell lines, after packages and files.")
-    entrypoint: Entrypoint = Field([], description="What runs behind the launcher.")
-    expose: v.Ports = Field([], description="Ports, such as 8000 or 53/udp.")
-    volumes: v.Volumes = Field([], description="Folders that are volumes.")
-    healthcheck: Command = Field([], description="A command that passes while it is healthy.")
+    run: v.Scripts = Field([], description="Shell lines to run after packages and files are added.")
+    entrypoint: Entrypoint = Field([], description="The image's entrypoint.")
+    expose: v.Ports = Field([], description="The ports that the image exposes.")
+    volumes: v.Volumes = Field([], description="The folders that are volumes.")
+    healthcheck: Command = Field([], description="The image's health check.")
     start_test: Annotated[
         StartTest | None, BeforeValidator(_start_test, json_schema_input_type=StartTest | bool)
     ] = Field(StartTest(), description="Arguments and variables for the start test, or false.")
     ready: Ready = Field([], description="An address or a command that shows the program is ready.")
     features: Features = Field({}, description="GPU features that must work, or that need not.")
-    require: v.PackageNames = Field([], description="More packages that must serve the targets.")
-    optional: v.PackageNames = Field([], description="Packages that need not serve the targets.")
+    require: v.PackageNames = Field([], description="More packages that must support `archs`.")
+    optional: v.PackageNames = Field([], description="Packages that need not support `archs`.")
     without: v.PackageNames = Field([], description="Dependencies to leave out.")
-    compiler: bool | None = Field(None, description="Keep a C and C++ compiler in the image.")
-    apt: v.AptPackages = Field([], description="Debian packages.")
-    copies: Copies = Field({}, alias="copy", description="Files and folders: source: destination.")
+    compiler: bool | None = Field(None, description="Whether the image has gcc and g++.")
+    apt: v.AptPackages = Field([], description="Debian packages to install.")
+    copies: Copies = Field(
+        {}, alias="copy", description="Files and folders to copy into the image."
+    )
     env: dict[v.Variable, v.Line] = Field({}, description="Environment variables, as plain text.")
-    labels: dict[v.LabelName, v.Text] = Field({}, description="Image labels.")
-    user: v.User | None = Field(None, description="Who containers run as; made if missing.")
-    workdir: v.ImagePath | None = Field(None, description="The working folder.")
+    labels: dict[v.LabelName, v.Text] = Field({}, description="The image's labels.")
+    user: v.User | None = Field(None, description="The user that containers run as.")
+    workdir: v.ImagePath | None = Field(None, description="The working directory.")
     command: Command = Field([], description="The default command: a list, or a shell line.")
     tests: v.Tests = Field([], description="Commands that must pass in the image, with no GPU.")
-    gpu_tests: v.Tests = Field([], description="Commands that must pass on each GPU at hand.")
-    tested_on: v.Cards = Field([], description="GPUs that --require-gpu waits for, each of them.")
-    index: v.Index | None = Field(None, description="A package index to look in first.")
+    gpu_tests: v.Tests = Field([], description="Commands that must pass on each available GPU.")
+    tested_on: v.Cards = Field([], description="The GPUs that the GPU gate waits for.")
+    index: v.Index | None = Field(None, description="A package index to search first.")
     wheel: v.Word | None = Field(None, description="Your own build of the framework.")
     devel: bool = Field(False, description="Keep what is needed to compile extensions.")
 
@@ -180,12 +196,14 @@ class Exclusion(_Strict):
 class MatrixFile(_Strict):
     """An imgbuild matrix."""
 
-    format: Annotated[Literal["1"], WithJsonSchema({"enum": [1, "1"]})] = Field("1", alias="schema")
-    repository: v.Repositories = Field(["imgbuild"], description="Where every tag goes.")
-    compression: Compression = Field("gzip", description="How published layers are packed.")
-    defaults: Row = Field(Row.model_construct(), description="Keys that every image starts with.")
-    images: list[Row]
-    exclude: list[Exclusion] = Field([])
+    format: Annotated[Literal["1"], WithJsonSchema({"enum": [1, "1"]})] = Field(
+        "1", alias="schema", description="The version of this format."
+    )
+    repository: v.Repositories = Field(["imgbuild"], description="The repository for every tag.")
+    compression: Compression = Field("gzip", description="How published layers are compressed.")
+    defaults: Row = Field(Row.model_construct(), description="Keys that every row starts with.")
+    images: list[Row] = Field(description="The rows.")
+    exclude: list[Exclusion] = Field([], description="Cells to leave out.")
 
 
 def json_schema() -> str:

@@ -56,7 +56,7 @@ class Fleet:
     platforms: tuple[str, ...] = ()
     driver: str | None = None
     is_stated: bool = False  # whether the user has named its GPUs
-    why: str = "the GPUs that every image must serve; names such as RTX 3090 work too"
+    why: str = "the GPUs that every image must support; names such as RTX 3090 work too"
     rows: tuple[tuple[str, tuple[str, ...]], ...] = ()  # names and cards, if it must be split
 
 
@@ -93,7 +93,7 @@ class Starter:
         lines = yaml_text.head(schema, self.repository)
         if fleet.rows:
             lines += ["", "defaults:", *(f"  {line}" for line in (*keys, *shared))]
-            lines += ["", "images:  # no one build serves all of these GPUs"]
+            lines += ["", "images:  # no one build supports all of these GPUs"]
             for name, archs in fleet.rows:
                 tags = f'tags: ["{{release}}{name.removeprefix(self.framework)}"]'
                 lines += yaml_text.item([f"name: {name}", f"archs: [{', '.join(archs)}]", tags])

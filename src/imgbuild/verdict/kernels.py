@@ -26,7 +26,7 @@ def is_vendor_decider(library: Library) -> bool:
 
 
 def _is_tuned(library: Library) -> bool:
-    """Whether its other sections hold only faster kernels for a few of the GPUs that it serves."""
+    """Whether its other sections hold only faster kernels for a few of the GPUs that it supports."""
     return len(generations(library.other)) * 2 <= len(generations(library.main))
 
 
@@ -66,7 +66,7 @@ class BuiltIn(Code):
         cuda: str | None,
         main: Library | None,
         others: Sequence[Library],
-        accelerators: Sequence[Library] = (),  # optional, for the GPUs that they serve
+        accelerators: Sequence[Library] = (),  # optional, for the GPUs that they support
         gaps: Sequence[str] = (),  # parts that could not be read
     ) -> None:
         super().__init__()

@@ -111,7 +111,7 @@ class _Reader:
 
     def linked(self, root: Library) -> dict[str, Presence]:
         found: dict[str, Presence] = {}
-        for library in self.closure(root):  # once loaded, a name serves those that come later
+        for library in self.closure(root):  # a loaded library is reused by name
             for name in library.needed:
                 if name not in self.own and name not in found and not sonames.FROM_HOST.match(name):
                     found[name] = self.presence(library, name)

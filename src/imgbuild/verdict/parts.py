@@ -1,6 +1,6 @@
 """Telling a package's main library from its accelerators and its alternatives.
 
-docs/verdicts.md states the rule. Neither "the largest" nor "the widest" is right.
+docs/concepts/verdicts.md states the rule. Neither "the largest" nor "the widest" is right.
 """
 
 import re

@@ -21,7 +21,7 @@ from imgbuild.verdict.rule import WORST_FIRST
 
 @dataclass(frozen=True, kw_only=True)
 class Demands(Targets):
-    """The targets, and which packages must serve them."""
+    """The targets, and which packages must support them."""
 
     states_platform: bool = False  # whether the user gave --platform
     required: frozenset[str] = frozenset()
@@ -52,7 +52,7 @@ class Code(ABC):
     def _judge(self, arch: str) -> GpuVerdict: ...
 
     def side_warnings(self, subject: str, arch: str, driver: str | None) -> Iterable[Finding]:
-        """Warnings about the libraries that have no part in the verdict on a served GPU."""
+        """Warnings about the libraries that have no part in the verdict on a supported GPU."""
         return ()
 
     def judge(self, arch: str) -> GpuVerdict:

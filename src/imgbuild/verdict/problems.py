@@ -19,7 +19,7 @@ MENDABLE = (
 NOTHING_TO_JUDGE = Finding(
     cause="unknown-build",
     severity="warning",
-    message="which GPUs the image serves is unknown: no package has GPU code that can be read",
+    message="which GPUs the image supports is unknown: no package has GPU code that can be read",
     fix="Name its GPU packages under `packages`.",
 )
 

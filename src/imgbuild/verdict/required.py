@@ -1,4 +1,4 @@
-"""Which packages must serve the targets: those that are named, and the kernels that they run on."""
+"""Which packages must support the targets: those that are named, and the kernels that they run on."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
@@ -21,7 +21,7 @@ def _named(wanted: Requirements) -> list[Requirement]:
 
 
 def required_names(wanted: Requirements) -> frozenset[str]:
-    """The Python packages that a row names itself, and so requires to serve its targets."""
+    """The Python packages that a row names itself, and so requires to support its targets."""
     packages = wanted.packages
     named = {each.name for each in _named(wanted)} | {s.name for s in packages.sources if s.name}
     excused = {*packages.optional, *packages.without, *packages.transitive}

@@ -1,4 +1,7 @@
-"""The rule from one library's device code to a verdict. docs/verdicts.md gives its grounds."""
+"""The rule from one library's device code to a verdict.
+
+docs/concepts/verdicts.md gives its grounds.
+"""
 
 from collections.abc import Sequence
 from functools import cache

@@ -114,7 +114,7 @@ def new_cusolver(versions: Mapping[str, str]) -> Iterator[Finding]:
 
 
 def on_cards(versions: Mapping[str, str], cards: Sequence[str]) -> Iterator[Finding]:
-    """Releases that crash on one card, though they serve others of its architecture."""
+    """Releases that crash on one card, though they support others of its architecture."""
     for name, version in versions.items() if cards else ():
         known = facts.of(name, version)
         if hit := [card for card in cards if card in known.crashes_on]:

@@ -44,6 +44,6 @@ def _pick_best_tag(registry: Registry, platform: Platform, say: Callable[[str], 
         fix = f"Name a tag to run it under emulation, with `--platform {AMD64}`."
         raise BadInput(f"{registry.name} has no image for {platform}", fix)
     serves = archs and not best.refusal and not best.is_cpu
-    why = "it serves this host's GPUs" if serves else "no tag serves this host's GPUs"
+    why = "it supports this host's GPUs" if serves else "no tag supports this host's GPUs"
     say(f"picked {best.tag}, since {why if archs else 'this host has no GPU'}")
     return best.tag

@@ -27,7 +27,7 @@
     - found gpu\d.{1,50}which (is of cuda capability|requires cuda_version)
   message: PyTorch was not built for {gpu}
   fix: >-
-    Put the GPU in the row's `archs`; `imgbuild matrix check` names a version that serves it.
+    Put the GPU in the row's `archs`; `imgbuild matrix check` names a version that supports it.
   dockerfile_fix: >-
     In {dockerfile}, install a build of torch with kernels for this GPU, and put the GPU in the
     row's `archs`.

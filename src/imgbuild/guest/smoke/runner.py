@@ -68,10 +68,11 @@ def _check_features(known: Json, skip: List[str]) -> Dict[str, Json]:
     checks: Dict[str, Callable[[], Optional[str]]] = {
         name: partial(feature_checks.check_libraries, known, libraries)
         for name, libraries in known["features"].items()
+        if libraries  # with no library to load, only a GPU can tell
     }
-    if "compile" in checks:
+    if "compile" in known["features"]:
         checks["compile"] = partial(toolchain.check_compile_feature, known)
-    if "runtime-kernels" in checks and known["framework"] == "cuda":
+    if "runtime-kernels" in known["features"] and known["framework"] == "cuda":
         checks["runtime-kernels"] = partial(feature_checks.compile_with_cupy, known["targets"])
     return {name: _attempt(check) for name, check in checks.items() if name not in skip}
 

@@ -57,7 +57,7 @@ def _compiling(test: str, *arguments: str) -> Optional[str]:
     if test != "for_targets" and not shutil.which("g++"):
         return "the image has no compiler"
     if test == "for_targets" and not arguments:
-        return "Triton serves none of the targets"
+        return "Triton supports none of the targets"
     return _run_compiling(test, *arguments)
 
 

@@ -13,7 +13,7 @@ from imgbuild.model import HOST_DEFAULT, Access, Index, Indexes
 from imgbuild.support import secrets
 from imgbuild.support.text import clean, without_credentials
 
-# An explicit index serves only the packages that are bound to it.
+# An explicit index provides only the packages that are bound to it.
 Role = Literal["extra", "default", "explicit"]
 PYPI = "pypi"  # for settings that mean PyPI and give no address
 _OF_ONE_INDEX = ("exclude-newer", "ignore-error-codes", "authenticate")  # uv's settings

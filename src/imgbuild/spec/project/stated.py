@@ -158,7 +158,7 @@ class Stated:
         if self.framework and tag.startswith(("rocm", "xpu")):
             maker = "AMD" if tag.startswith("rocm") else "Intel"
             raise BadInput(
-                f"PyTorch's {tag} build is for {maker}'s GPUs, which imgbuild does not serve",
+                f"PyTorch's {tag} build is for {maker}'s GPUs, which imgbuild does not support",
                 "Name a file, extra or group that has a CUDA or a CPU build. For that image, use "
                 "your `dockerfile` with no `framework`, and `archs: [none]`.",
             )

@@ -218,7 +218,7 @@ def _calls_cuda(tree: Tree) -> bool:
 
 def _unknown(subject: str, why: tuple[str, ...]) -> Finding:
     fix = "If a file is damaged or stripped, install a whole copy. Otherwise try it on a GPU."
-    return Finding("unknown-build", "error", f"which GPUs {subject} serves is unknown", fix, why)
+    return Finding("unknown-build", "error", f"which GPUs {subject} supports is unknown", fix, why)
 
 
 def _all_unknown(packages: list[JudgedPackage]) -> Iterator[Finding]:

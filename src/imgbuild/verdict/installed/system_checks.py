@@ -51,7 +51,7 @@ def _duplicates(tree: Tree) -> Iterator[Finding]:
         private = not re.fullmatch(rf"{re.escape(name)}[.0-9]*", library.name) or "-" in name
         is_cuda = sonames.family(name) not in (None, "cupti")
         is_for_linking = "/stubs/" in library.path or library.path.startswith("/opt/nvcc/")
-        # cuRAND has kept its name and interface since CUDA 10.1, so either CUDA's wheel serves.
+        # cuRAND has kept its name and interface since CUDA 10.1, so either CUDA's wheel will do.
         is_second_curand = "/nvidia/cu13/lib/libcurand." in library.path
         if is_cuda and not (is_for_linking or private or is_second_curand):
             copies[name].append(library.path)

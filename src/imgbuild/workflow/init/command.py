@@ -29,7 +29,7 @@ from imgbuild.workflow.schedule import Outcome
 from imgbuild.workflow.workspace import Workspace
 
 _SCHEMA_FILES = ("matrix.schema.json", "imgbuild.schema.json")
-_OWN_ARCHS = "this host's GPUs; add all that the image must serve"
+_OWN_ARCHS = "this host's GPUs; add all that the image must support"
 _NOT_INSTALLED = ("tests", "test", "scripts", "tools", "examples", "configs", "benchmarks")
 
 
@@ -173,7 +173,7 @@ def _list_host_gpus() -> tuple[str, ...]:
 
 
 def _choose_archs(row: Starter) -> tuple[list[str], bool]:
-    """Return this host's GPUs, or else two common ones that the project's framework can serve."""
+    """Return this host's GPUs, or else two common ones that the project's framework can support."""
     if of_host := _list_host_gpus():
         return list(of_host), True
     bounds = row.stated().bounds
