@@ -1,5 +1,6 @@
 """Write docs/reference/commands.md from the CLI, and matrix.md from the schema and keys.yaml."""
 
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,11 @@ def describe_parameter(parameter: Any) -> str:
     is_argument = parameter.param_type_name == "argument"
     names = [parameter.name.upper()] if is_argument else parameter.opts
     text = f"- {', '.join(f'`{name}`' for name in names)}: {parameter.help}"
-    if choices := getattr(parameter.type, "choices", None):
+    if (
+        choices := typing.get_args(parameter.bare_type)
+        if typing.get_origin(parameter.bare_type) is typing.Literal
+        else ()
+    ):
         text += f" One of {', '.join(f'`{each}`' for each in choices)}."
     if parameter.default:
         text += f" The default is `{parameter.default}`."

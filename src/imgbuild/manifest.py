@@ -100,7 +100,10 @@ class Manifest(BaseModel):
         )
 
     def support(self, arch: str) -> Support | None:
-        """A GPU newer than the table needs a driver newer than any that the table knows."""
+        """Return the verdict for an architecture.
+
+        A GPU newer than the table needs a driver newer than any that the table knows.
+        """
         later = dict(item.split(":") for item in self.later_archs.split())
         if verdict := later.get(arch.removeprefix("sm_")):
             return Support(verdict=_LATER[verdict], min_driver=None, basis="measured")
@@ -135,14 +138,17 @@ def parse(text: str | bytes) -> Manifest | None:
 
 
 def component_labels(components: Iterable[Component]) -> dict[str, str]:
-    """The packages as `kind:name=version`, in as many labels as it takes. One more counts those."""
+    """Return the packages as `kind:name=version`, in as many labels as needed.
+
+    One more label counts those labels.
+    """
     text = " ".join(f"{each.kind}:{each.name}={each.version}" for each in components)
     pieces = textwrap.wrap(text, _MAX_LABEL - 20, break_long_words=False, break_on_hyphens=False)
     return {_PACKAGES: str(len(pieces))} | {f"{_PACKAGES}.{n}": p for n, p in enumerate(pieces, 1)}
 
 
 def components_in(labels: Mapping[str, str]) -> list[Component] | None:
-    """None for an image from before imgbuild 0.4."""
+    """Return the packages that these labels list, or None for an image from before imgbuild 0.4."""
     if not labels.get(_PACKAGES, "").isdecimal():
         return None
     pieces = (

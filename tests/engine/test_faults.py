@@ -1,4 +1,4 @@
-"""Interruptions and failures. Each must leave the tag, the lock and the Dockerfile as they were."""
+"""Interruptions and failures. Each must leave the tag, the lockfile and the Dockerfile as they were."""
 
 import os
 import shutil

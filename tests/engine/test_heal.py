@@ -1,4 +1,4 @@
-"""A lock that heals, on tiny real images."""
+"""A lockfile that heals, on tiny real images."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Nothing leaves that should not: no login, no ignored file, no file that was not vouched for."""
+"""Nothing leaves that should not: no credentials, no ignored file, no file that was not vouched for."""
 
 import hashlib
 import json
@@ -100,7 +100,7 @@ def test_a_hash_that_the_user_states_binds(project, tmp_path):
         project.run("lock")
         lock = json.loads((project.folder / "images/torch-2.6.0/lock.json").read_text())
         assert {pin["name"]: pin["sha256"] for pin in lock["pypi"]}["imgbuild-pinned"] == [true]
-        state(false)  # the row is the same, and its lock is there
+        state(false)  # the row is the same, and its lockfile is there
         for flags in ([], ["--locked"]):
             assert causes(project.run("build", *flags, expect=1).cell) == ["python-dependency"]
         state("not-hex")

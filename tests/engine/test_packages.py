@@ -26,7 +26,7 @@ def test_each_package_is_measured_loaded_and_known_to_the_launcher(
     add(tmp_path, "ops", extension(WIDE), f"import torch\n{LOADS}", requires=["imgbuild-fast"])
     add(tmp_path, "fast", library(NEW))
     add(tmp_path, "direct", library(WIDE, source=calls, needed=["libcuda.so.1"]))
-    (tmp_path / "imgbuild_ops-1.tar.gz").write_text("so that its lock has two hashes")
+    (tmp_path / "imgbuild_ops-1.tar.gz").write_text("so that its lockfile has two hashes")
     with Index(tmp_path) as index:
         project.rows({"packages": ["imgbuild-ops", "imgbuild-direct"], "index": index.url})
         predicted = project.run("check").cell

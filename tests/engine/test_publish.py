@@ -193,7 +193,9 @@ def test_tls_and_passwords(make_project, tiny, tmp_path):
             "IMGBUILD_REGISTRY_PASSWORD": "not-the-password",
         }
         done = project.run("publish", env=wrong, expect=3)
-        assert "refused the login" in done.json["error"] and "not-the-password" not in str(done)
+        assert "refused the credentials" in done.json["error"] and "not-the-password" not in str(
+            done
+        )
         assert not registry.tags()
         done = project.run("publish", env={**wrong, "IMGBUILD_REGISTRY_PASSWORD": PASSWORD})
         assert "torch-2.6.0" in registry.tags() and PASSWORD not in str(done)

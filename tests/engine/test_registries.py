@@ -37,7 +37,9 @@ def test_a_token_service_from_the_first_push_on(make_project, tiny, tmp_path):
         project.env["DOCKER_CONFIG"] = str(tmp_path)
         project.run("build", "--skip-published", env=LOGIN)
         wrong = LOGIN | {"IMGBUILD_REGISTRY_PASSWORD": "not-the-password"}
-        assert "refused the login" in project.run("publish", env=wrong, expect=3).json["error"]
+        assert (
+            "refused the credentials" in project.run("publish", env=wrong, expect=3).json["error"]
+        )
         assert project.run("publish", env=LOGIN).cell["note"] == "published"
 
         # What `az acr login` leaves.

@@ -131,7 +131,7 @@ def test_pips_options(read, tmp_path, monkeypatch):
             "only conda-forge",
         ),
         ("uv.lock", "", "no pyproject.toml beside it"),
-        ("pylock.toml", "", "not a lock"),
+        ("pylock.toml", "", "not a lockfile"),
         ("poetry.lock", "", "no pyproject.toml beside it"),
     ],
 )
@@ -276,7 +276,7 @@ def test_any_line_is_read_or_refused(tmp_path_factory, line):
     stated = Stated(folder, frameworks.ALL["torch"])
     for reader in (
         lambda: requirements.read_line(line, folder, stated),
-        lambda: environment.conda_spec(line),
+        lambda: environment.parse_conda_spec(line),
     ):
         try:
             reader()

@@ -23,7 +23,7 @@ from imgbuild.layers.members import members_of
 from imgbuild.render.layout import Place
 from imgbuild.scan.readers import read_path
 from imgbuild.support import cache
-from imgbuild.verdict.entries import entries
+from imgbuild.verdict.entries import list_packages
 from imgbuild.verdict.per_gpu import Demands
 from imgbuild.verdict.together import overwrites
 from support import binaries
@@ -93,7 +93,9 @@ def test_a_random_wheel_gives_the_files_that_uv_installs(members):
             if path.is_file() and path.name != ".lock"
         }
         theirs = {n: comparable(n, p.read_bytes(), p.stat().st_mode & 1) for n, p in paths.items()}
-        plain, packed = (b"".join(form(parts(wheel))) for form in (stream.plain, stream.gzip))
+        plain, packed = (
+            b"".join(form(parts(wheel))) for form in (stream.stream_plain_tar, stream.gzip)
+        )
     assert gzip.decompress(packed) == plain
     with tarfile.open(fileobj=io.BytesIO(packed)) as layer:
         files = {each.name.removeprefix("opt/conda/"): each for each in layer if each.isreg()}
@@ -124,7 +126,7 @@ def test_a_wrong_crc(tmp_path, method):
     crc = zipfile.ZipFile(wheel).getinfo("kit/a.bin").CRC.to_bytes(4, "little")
     wheel.write_bytes(wheel.read_bytes().replace(crc, b"\1\2\3\4"))
     with pytest.raises(CellFailed, match="CRC"):
-        b"".join(stream.plain(parts(wheel)))
+        b"".join(stream.stream_plain_tar(parts(wheel)))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +146,7 @@ def test_two_wheels_with_different_files_at_one_path(tmp_path, path, clashes):
         files = {f"one/{each}.py": name for each in own} | {path: name}
         with zipfile.ZipFile(binaries.wheel(tmp_path, name, "1", files)) as wheel:
             wheel.extractall(tmp_path / "env" / SITE)
-    found = entries(read_path(tmp_path / "env"))
+    found = list_packages(read_path(tmp_path / "env"))
     assert [f.severity for f in overwrites(found, Demands())] == (["error"] if clashes else [])
     spared = overwrites(found, Demands(optional=frozenset({"two"})))
     assert all(finding.severity == "warning" for finding in spared)
@@ -206,6 +208,8 @@ def test_the_oldest_and_newest_python_compile_bytecode(minor):
 
     source = "# coding: shift_jis\n名 = '\\N{EM DASH}'"
     with cache.Lease() as lease:
-        python = conda.host_python(Lock(), "another-platform", lease)
-        made = dict(bytecode.compiled(python, minor, [("/a/b.py", source.encode("shift_jis"))]))
+        python = conda.install_host_python(Lock(), "another-platform", lease)
+        made = dict(
+            bytecode.compile_sources(python, minor, [("/a/b.py", source.encode("shift_jis"))])
+        )
     assert list(made) == [f"/a/__pycache__/b.cpython-{minor.replace('.', '')}.pyc"]

@@ -84,7 +84,9 @@ def test_the_lock_is_what_the_projects_own_tool_installs(project, private, shape
     project.rows(row).run("lock")
     ours = project.locked()
     del ours["pip"]
-    folders = {name: "1" for name in ("app", "lib") if name in ours}  # a lock has no version of one
+    folders = {
+        name: "1" for name in ("app", "lib") if name in ours
+    }  # a lockfile has no version of one
     assert ours | folders == theirs and expected.items() <= ours.items()
 
 
@@ -159,7 +161,7 @@ def test_a_git_packages_private_dependency_is_not_taken_from_the_public_index(pr
     binaries.commit(lib.folder)
     project.write({"pyproject.toml": pyproject(f"lib @ git+file://{lib.folder}")})
     assert (
-        "lib takes six from a place of its own"
+        "lib takes six from a source of its own"
         in project.rows(OF_PYPROJECT).run("check", expect=1).out
     )
 

@@ -11,7 +11,7 @@ import pytest
 import zstandard
 
 from imgbuild.layers import conda
-from imgbuild.layers.case_twins import case_twins
+from imgbuild.layers.case_twins import find_case_twins
 from imgbuild.oci import packing
 
 WORDS = [random.Random(n).randbytes(n % 9 + 1) for n in range(2000)]
@@ -57,7 +57,9 @@ def test_names_that_differ_in_case_survive_a_disk_that_ignores_it(tmp_path):
         "t/v/vt": b"5",
     }
     on_a_mac = {"t/X/X10": b"1", "t/X/xterm": b"2", "t/2/2621A": b"4", "t/v/vt": b"5"}
-    twins = {f"/p/{n}": t for n, t in case_twins([package_of(files, tmp_path)], tmp_path).items()}
+    twins = {
+        f"/p/{n}": t for n, t in find_case_twins([package_of(files, tmp_path)], tmp_path).items()
+    }
     layers = []
     for disk, written in (("linux", files), ("mac", on_a_mac)):
         for name, data in written.items():

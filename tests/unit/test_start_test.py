@@ -209,8 +209,8 @@ def test_the_probe_tells_the_servers_status(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"ready": "http://example.com/"}, "is not an http address in the container"),
-        ({"ready": "https://localhost/"}, "is not an http address in the container"),
+        ({"ready": "http://example.com/"}, "is not an http URL in the container"),
+        ({"ready": "https://localhost/"}, "is not an http URL in the container"),
         ({"ready": "http://localhost:99999/"}, "ready"),
         ({"ready": "true", "start_test": False}, "nothing starts"),
         ({"start_test": {"arg": ["a"]}}, "Did you mean args"),

@@ -7,7 +7,7 @@ from imgbuild.errors import BadInput
 from imgbuild.model import DeviceCode, Fatbin
 from imgbuild.reference import tables
 from imgbuild.reference.cards import CARDS, parse_arch
-from imgbuild.verdict.code import of_framework, of_toolkit
+from imgbuild.verdict.code import collect_framework_code, collect_toolkit_code
 from imgbuild.verdict.per_gpu import cudnn_fits
 from imgbuild.verdict.rule import reach
 
@@ -24,8 +24,8 @@ def code(*groups):
 def alone(name, version):
     found = next(a for a in catalogue.builds(name) if a.version == version)
     if "cudnn" in name:
-        return of_toolkit(found.libraries)
-    return of_framework(replace(found, framework=name), ())
+        return collect_toolkit_code(found.libraries)
+    return collect_framework_code(replace(found, framework=name), ())
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Reading an image wherever it is, and checking a built one against its lock."""
+"""Reading an image wherever it is, and checking a built one against its lockfile."""

@@ -11,7 +11,7 @@ from imgbuild.reference import sonames
 from imgbuild.scan import contents
 from imgbuild.scan.environment import Environment
 from imgbuild.scan.tree import NULL_DRIVER, Tree, lib_and_lib64
-from imgbuild.verdict.entries import LOOSE, entries
+from imgbuild.verdict.entries import LOOSE, list_packages
 from imgbuild.verdict.installed.assess import Audit, assess
 from imgbuild.verdict.per_gpu import Demands
 
@@ -92,7 +92,7 @@ def _hide_unused_packages(tree: Tree, python: Environment | None, optional: froz
         if names & optional or is_elsewhere or is_behind:
             hidden.update(library.path for library in install.libraries)
             hidden.update(each.folder for each in install.distributions)
-    for entry in entries(tree):
+    for entry in list_packages(tree):
         is_elsewhere = bool(entry.file) and entry.file.rpartition("/")[0] not in folders
         # Any program may load NVIDIA's libraries, through LD_LIBRARY_PATH.
         if entry.source == "pypi" and is_elsewhere and not sonames.is_toolkit_wheel(entry.name):

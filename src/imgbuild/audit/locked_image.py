@@ -1,4 +1,4 @@
-"""The audit of an image that was just built from a lock."""
+"""The audit of an image that was just built from a lockfile."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from imgbuild.audit import locked_packages, user_layers
 from imgbuild.audit.image_source import CachedImage, read_tree
 from imgbuild.errors import CellFailed
 from imgbuild.layers.contents import Records
-from imgbuild.lock.lockfile import Lock, running_nvcc, with_source_names
+from imgbuild.lock.lockfile import Lock, list_nvcc_users, with_source_names
 from imgbuild.model import Cell, Component, Finding, Stack, Versions
 from imgbuild.oci.image import Image
 from imgbuild.render import host
@@ -29,7 +29,7 @@ def audit_locked_image(
     user_layer_count: int,
     rpms: Sequence[str],
 ) -> Audit:
-    """Judge an image's files, and compare them with its lock.
+    """Judge an image's files, and compare them with its lockfile.
 
     The user's own steps made its last `user_layer_count` layers, whose GPU code counts too. `rpms`
     has a name and a version for each package that rpm knows of.
@@ -86,7 +86,7 @@ def _find_uncompiled_sources(
     packages = {each.entry.name: each for each in judged}
     for pin in lock.sources or ():
         package = packages.get(pin.name)
-        if running_nvcc([pin]):  # as DeepSpeed does, it compiles its source when that is used
+        if list_nvcc_users([pin]):  # as DeepSpeed does, it compiles its source when that is used
             continue
         if pin.has_cuda and pin.name not in asked.optional and not (package and package.code):
             yield Finding(

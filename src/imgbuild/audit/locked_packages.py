@@ -1,4 +1,4 @@
-"""Comparing a built image with its lock.
+"""Comparing a built image with its lockfile.
 
 The user's own steps may have removed or replaced a package.
 """
@@ -18,13 +18,13 @@ from imgbuild.scan import records
 from imgbuild.scan.metadata import Distribution, distributions, linux
 from imgbuild.scan.tree import Tree
 from imgbuild.support import sets
-from imgbuild.verdict.required import required_names
+from imgbuild.verdict.required import list_required_names
 
 _USE_PACKAGES_KEY = (
     "Take that out of your own steps, and name the version that you want under `packages`."
 )
 
-# The folders that a lock is installed in.
+# The folders that a lockfile is installed in.
 HOME = re.compile(r"/opt/(conda/lib/python|tensorflow).*/site-packages|/opt/tensorflow")
 
 
@@ -39,7 +39,7 @@ def _is_version(found: str, locked: str) -> bool:
 
 def list_named(wanted: Requirements, lock: Lock) -> dict[str, str]:
     """Return the locked Python packages that the row names and needs, with their versions."""
-    required = required_names(wanted)
+    required = list_required_names(wanted)
     locked = {pin.name: pin.version for pin in lock.pypi}
     locked |= {pin.name: pin.version for pin in lock.sources or ()}
     return {name: version for name, version in locked.items() if name in required}
@@ -92,7 +92,7 @@ def _changed_package_finding(name: str, version: str, versions: list[str]) -> Fi
 def _find_unlocked_dependencies(
     wanted: Requirements, lock: Lock, installed: list[Distribution]
 ) -> Iterator[Finding]:
-    """Report a dependency that a local package has once it is built, and the lock lacks."""
+    """Report a dependency that a local package has once it is built, and the lockfile lacks."""
     folders = {pin.name for pin in lock.sources or () if pin.kind == "path" and not pin.file}
     known = {each.name for each in installed} | {*wanted.packages.without, *lock.versions()}
     if wanted.packages.overrides or "-dependencies" in wanted.project.uv_settings:
@@ -101,7 +101,7 @@ def _find_unlocked_dependencies(
     for each in (each for each in installed if each.name in folders):
         for needed in _requirements(each, python):
             if canonicalize_name(needed.name) not in known:
-                message = f"{each.name} needs {needed.name}, which the lock lacks"
+                message = f"{each.name} needs {needed.name}, which the lockfile lacks"
                 fix = "Run `imgbuild matrix lock --upgrade`."
                 yield Finding("lock-stale", "error", message, fix, package=each.name)
 
@@ -116,7 +116,7 @@ def _requirements(distribution: Distribution, python: str) -> Iterator[Requireme
 
 
 def add_hashes(lock: Lock, tree: Tree, present: Sequence[Component]) -> Iterator[Component]:
-    """Yield the image's packages. Each that is still as it was locked gets the lock's hash."""
+    """Yield the image's packages. Each that is still as it was locked gets the lockfile's hash."""
     reinstalled = {each.name for each in _list_installed(tree) if _has_installer(tree, each)}
     hashes = {
         (each.kind, each.name, canonicalize_version(each.version)): each.sha256

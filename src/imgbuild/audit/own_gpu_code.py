@@ -7,7 +7,7 @@ from dataclasses import replace
 from imgbuild.model import Artifact
 from imgbuild.reference import facts, sonames
 from imgbuild.scan.tree import Tree
-from imgbuild.verdict.entries import LOOSE, entries, name_loose_file
+from imgbuild.verdict.entries import LOOSE, list_packages, name_loose_file
 from imgbuild.verdict.per_gpu import Demands
 from imgbuild.verdict.required import requirement
 
@@ -20,7 +20,7 @@ def require_own_gpu_code(tree: Tree, added: Collection[str], demands: Demands) -
     That is code which was built in the image, belongs to a package that no other depends on, or
     lies outside any package. NVIDIA's libraries are judged with whatever loads them.
     """
-    packages, required, loose = entries(tree), set(demands.required), set[str]()
+    packages, required, loose = list_packages(tree), set(demands.required), set[str]()
     depended_on = {requirement(text).name for package in packages for text in package.depends}
     for package in packages:
         own = [

@@ -23,9 +23,9 @@ from imgbuild.render.vendor.steps.leaks import Scanner
 from imgbuild.scan.metadata import distributions
 from imgbuild.scan.tree import Tree, absolute
 from imgbuild.support import secrets
-from imgbuild.verdict.entries import entries
+from imgbuild.verdict.entries import list_packages
 from imgbuild.verdict.installed.assess import Audit
-from imgbuild.verdict.needs import extends
+from imgbuild.verdict.needs import find_extended_framework
 
 _FRAMEWORK_CAUSES = ("cudnn-mismatch", "cuda-library-mismatch", "cpu-only-build", "ptxas-missing")
 _UNDO_THE_STEP = "imgbuild's image had it right: take out the step that removes or replaces it."
@@ -75,7 +75,7 @@ def _check_secrets(
     """
     scanner = Scanner(secrets.known())
     files = own.files if own else {}
-    suspects = [files[name] for name in leaks.untracked_secrets(cell.config.copy, files)]
+    suspects = [files[name] for name in leaks.find_untracked_secrets(cell.config.copy, files)]
     found = [(scanner.in_bytes(image.config), "the image's settings or history")]
     sizes, shipped = {each.size for each in suspects}, set[str]()
     for member, content in _members(added if scanner.names or suspects else ()):
@@ -86,7 +86,7 @@ def _check_secrets(
         if name := name or (scanner.in_stream(content) if content and scanner.names else None):
             found.append((name, f"/{ascii(member.name)[1:-1]}"))
     if paths := [each.path for each in suspects if each.digest in shipped]:
-        raise leaks.would_ship(cell, paths)
+        raise leaks.refuse_secret_files(cell, paths)
     for name, place in (each for each in reversed(found) if each[0]):
         fix = "Read it with `RUN --mount=type=secret`, and leave no copy when that step ends."
         raise CellFailed("secret-copied", f"the Dockerfile left {name} in {place}", fix)
@@ -114,10 +114,10 @@ def list_gpu_packages(tree: Tree, paths: set[str]) -> frozenset[str]:
     """Name the packages with GPU code among these files, and modules compiled in place."""
     return frozenset(
         entry.name
-        for entry in entries(tree)
+        for entry in list_packages(tree)
         for lib in entry.libraries
         if lib.main and lib.path in paths
-        if entry.source == "pypi" or lib.kind == "module" or extends([lib])
+        if entry.source == "pypi" or lib.kind == "module" or find_extended_framework([lib])
     )
 
 

@@ -59,7 +59,10 @@ class Assembly:
         say: Callable[[str], object],
         before_compiling: Callable[[EngineImage], object],
     ) -> None:
-        """`before_compiling` gets the image so far, once, if a package's source is to be built."""
+        """Prepare an assembly.
+
+        `before_compiling` gets the image so far, once, if a package's source is to be built.
+        """
         self._before_compiling = [before_compiling]
         self.runner, self.writer, self.say = runner, writer, say
         self.job, self.plan, self.fetcher = runner.job, runner.job.context.plan, writer.fetcher

@@ -25,7 +25,9 @@ class Bases:
     def __init__(
         self, *, refresh: bool = False, follow: bool = False, must_check: bool = False
     ) -> None:
-        """`refresh` pulls each base again, and `follow` each that came from its registry.
+        """Prepare to fetch bases.
+
+        `refresh` pulls every base again, and `follow` pulls those that came from a registry.
 
         With `must_check`, a registry that cannot be asked for a newer base is an error.
         """
@@ -114,6 +116,6 @@ def require_emulation(containers: Containers, base: EngineImage) -> None:
         engine, error_text = containers.engine, " ".join(clean(done.err or done.out).split())[-200:]
         raise Halt(
             f"the engine is {engine.platform}, and cannot run {base.platform}: {error_text}",
-            "Let it emulate that with `docker run --privileged --rm tonistiigi/binfmt --install "
+            "Add emulation with `docker run --privileged --rm tonistiigi/binfmt --install "
             f"{base.platform.architecture}`, or leave it out with `--platform {engine.platform}`.",
         )

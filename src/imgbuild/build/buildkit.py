@@ -28,7 +28,7 @@ class BuildKit:
     name = "buildkit"
 
     def __init__(self, program: Sequence[str], env: Mapping[str, str], owner: str) -> None:
-        """`owner` starts the tags of the images that are not sealed yet."""
+        """Prepare to run buildx. `owner` starts the tags of the images that are not sealed yet."""
         self.program, self.env, self.owner = program, env, owner
 
     @contextmanager

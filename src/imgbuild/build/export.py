@@ -11,7 +11,7 @@ from imgbuild.layers.cache import LayerCache
 from imgbuild.layers.stored import Blobs, Stored
 from imgbuild.oci.image import Image
 from imgbuild.oci.layer import GZIP, ZSTD, Layer, chunks_of
-from imgbuild.oci.packing import media_type_of
+from imgbuild.oci.packing import detect_media_type
 from imgbuild.oci.registry import Registry
 from imgbuild.scan.readers import unpacked
 from imgbuild.support import cancel
@@ -58,7 +58,7 @@ def export_sealed_image(
     kind = ZSTD if blobs.compression == "zstd" else GZIP
 
     def keep(blob: io.BufferedReader) -> Layer:
-        is_ours = engine.has_containerd and media_type_of(blob.peek(4)) == kind
+        is_ours = engine.has_containerd and detect_media_type(blob.peek(4)) == kind
         kept = blobs.layer(blobs.keep(blob)) if is_ours else None
         return kept or blobs.pack(chunks_of(unpacked(blob)))
 

@@ -2,7 +2,7 @@
 
 source  the files beside the matrix, and imgbuild's version: known with no engine
 recipe  and the base's content: known before a build
-inputs  and the versions of Debian's packages, which no lock holds: known after it
+inputs  and the versions of Debian's packages, which no lockfile holds: known after it
 
 These hashes only let a build be skipped. seal/identity.py says when two images are the same.
 """
@@ -24,7 +24,7 @@ from imgbuild.render import host
 from imgbuild.render.context import Files
 from imgbuild.render.plan import RELEASE_SETTINGS, VENDOR
 from imgbuild.support.text import clean
-from imgbuild.verdict.required import required_names
+from imgbuild.verdict.required import list_required_names
 
 _SIMULATE = r"""set -e
 source <(printf %s "$0") /tmp/settings /etc/ssl/certs/ca-certificates.crt
@@ -48,7 +48,7 @@ def source_hash(cell: Cell, context: Files, *, with_release: bool = True) -> str
     targets, config, wanted = cell.targets, cell.config, cell.requirements
     # What decides whether an image passes, and is in none of the rendered files.
     gates: list[object] = [cell.id, targets.archs, targets.driver, targets.allow_jit, config.tests]
-    gates += [wanted.packages.optional, sorted(config.require or required_names(wanted))]
+    gates += [wanted.packages.optional, sorted(config.require or list_required_names(wanted))]
     if not config.start_test:
         gates.append("start_test: false")
     later_keys = ("gpu_tests", "features", "ready", "start_args", "start_env")
@@ -114,7 +114,7 @@ class BuildInputs:
 
     @property
     def is_fully_locked(self) -> bool:
-        """False if the row has apt packages, which no lock pins."""
+        """False if the row has apt packages, which no lockfile pins."""
         return not self.cell.requirements.apt
 
     def content_hash(self, installed: Iterable[Component]) -> str:
@@ -176,7 +176,7 @@ def simulate_apt(
     done = containers.run(
         inputs.our_base.id,
         ["bash", "-c", _SIMULATE, script, *inputs.cell.requirements.apt],
-        env={host.SETTINGS_ARGUMENT: host.packed_settings(None)},
+        env={host.SETTINGS_ARGUMENT: host.pack_settings(None)},
         user="0",
         network=network,
     )

@@ -50,7 +50,7 @@ def list_credentials(caches: Sequence[str]) -> dict[str, str]:
     """Return the variable that gives buildx the credentials that imgbuild has for these caches."""
     auths = {}
     for host in {logins.split_name(name)[0] for name in _list_images(caches)}:
-        login = {key.lower(): value for key, value in logins.login_for(host).items()}
+        login = {key.lower(): value for key, value in logins.find_credentials(host).items()}
         if login.get("password"):
             pair = f"{login['username']}:{login['password']}".encode()
             address = "https://index.docker.io/v1/" if host == "docker.io" else host

@@ -21,7 +21,7 @@ from imgbuild.errors import CellFailed
 from imgbuild.fetch import store
 from imgbuild.layers.wheels import Fetcher, Package
 from imgbuild.render import leaks
-from imgbuild.render.plan import VENDOR, Step, sdists_step
+from imgbuild.render.plan import VENDOR, Step, plan_sdists_step
 from imgbuild.render.user_files import UserFile
 from imgbuild.render.vendor.steps.leaks import Scanner
 from imgbuild.support import secrets
@@ -57,7 +57,7 @@ class WheelBuilder:
     ) -> Sequence[Package]:
         """Build the wheels of the locked packages that have none."""
         plan = self.context.plan
-        step = sdists_step([f"fetched/{each.file}" for each in packages], plan)
+        step = plan_sdists_step([f"fetched/{each.file}" for each in packages], plan)
         settings = [self.context.digests.get(name) for name in step.inputs]
         key = ("sdists", tuple(packages), settings, environment.system)
         with _compiling.turn(repr(key)):
@@ -99,7 +99,7 @@ class WheelBuilder:
         left_out: Sequence[str],
         environment: BuildEnvironment,
     ) -> Package:
-        more: dict[str, bytes | UserFile] = {name: leaks.stand_in_for(name) for name in left_out}
+        more: dict[str, bytes | UserFile] = {name: leaks.make_stand_in(name) for name in left_out}
         objects = self._compiler_cache_path(step, inputs, environment)
         if objects:
             is_kept = self.runner.job.use_cache and objects.exists()
@@ -142,14 +142,16 @@ class WheelBuilder:
 
     def _check_secrets(self, wheel: Package, left_out: Sequence[str]) -> None:
         """Refuse a wheel that holds a known secret, or that wants a file that was kept from it."""
-        stand_ins = {leaks.stand_in_for(name): name for name in left_out}
+        stand_ins = {leaks.make_stand_in(name): name for name in left_out}
         if not ((scanner := Scanner(secrets.known())).names or stand_ins):
             return
         with zipfile.ZipFile(self.fetcher.path(wheel)) as archive:
             for member in archive.infolist():
                 is_small = member.file_size <= max(map(len, stand_ins), default=0)
                 if is_small and (name := stand_ins.get(archive.read(member))):
-                    raise leaks.would_ship(self.runner.job.cell, [self.context.left_out[name]])
+                    raise leaks.refuse_secret_files(
+                        self.runner.job.cell, [self.context.left_out[name]]
+                    )
                 with archive.open(member) as content:
                     if secret := scanner.names and scanner.in_stream(content):
                         message = f"{wheel.name} would hold {secret}, in {member.filename}"

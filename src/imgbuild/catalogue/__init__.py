@@ -44,7 +44,7 @@ def user_folder() -> Path:
 
 @cache
 def builds(name: str, platform: Platform = AMD64) -> list[Artifact]:
-    """The known builds of a package, oldest first."""
+    """Return the known builds of a package, oldest first."""
     every = _ordered(_read(user_folder(), name) + _read(SHIPPED, name))
     return [each for each in every if platform.takes(each.file)]
 
@@ -53,27 +53,27 @@ def _memory() -> Path:
     return files.cache_dir(f"measured-{__version__}")
 
 
-def _remembered() -> list[str]:
-    """Files named `<package>_<sha256>.json`."""
+def _list_cached_files() -> list[str]:
+    """List the cached measurements, which are named `<package>_<sha256>.json`."""
     return os.listdir(_memory())
 
 
 def remembered(name: str, sha256: str) -> Artifact | None:
-    """The whole measurement of a file, if this machine has made it."""
+    """Return the whole measurement of a file, if this machine has made it."""
     return files.cached(_memory() / Path(f"{name}_{sha256}.json").name, _ARTIFACT.validate_json)
 
 
 def remembered_hashes() -> set[str]:
-    return {file.removesuffix(".json").rpartition("_")[2] for file in _remembered()}
+    return {file.removesuffix(".json").rpartition("_")[2] for file in _list_cached_files()}
 
 
 def remembered_names() -> set[str]:
-    return {file.rpartition("_")[0] for file in _remembered()}
+    return {file.rpartition("_")[0] for file in _list_cached_files()}
 
 
 def measured(name: str, platform: Platform) -> list[Artifact]:
-    """The catalogue's builds of a package, and those that this machine has measured."""
-    paths = (_memory() / file for file in _remembered() if file.startswith(f"{name}_"))
+    """Return the catalogue's builds of a package, and those that this machine has measured."""
+    paths = (_memory() / file for file in _list_cached_files() if file.startswith(f"{name}_"))
     own = filter(None, (files.cached(path, _ARTIFACT.validate_json) for path in paths))
     return [*builds(name, platform), *(each for each in own if platform.takes(each.file))]
 
@@ -83,8 +83,11 @@ def remember(artifact: Artifact) -> None:
     files.write_all({_memory() / f"{artifact.name}_{artifact.sha256}.json": data})
 
 
-def _brief(artifact: Artifact) -> Artifact:
-    """Of frameworks and NVIDIA's libraries, keep what decides a verdict. The rest is megabytes."""
+def _abridge(artifact: Artifact) -> Artifact:
+    """Keep only what decides a verdict, for frameworks and NVIDIA's libraries.
+
+    The rest takes megabytes.
+    """
     if not (
         artifact.framework or artifact.source == "conda" or sonames.is_toolkit_wheel(artifact.name)
     ):
@@ -102,7 +105,7 @@ def _brief(artifact: Artifact) -> Artifact:
 
 
 def add(artifact: Artifact, folder: Path) -> None:
-    artifact = _brief(artifact)
+    artifact = _abridge(artifact)
     with FileLock(files.cache_dir("locks") / "catalogue"):
         entries = (
             {"schema": SCHEMA, **_ARTIFACT.dump_python(entry, mode="json", exclude_defaults=True)}

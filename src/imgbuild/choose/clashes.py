@@ -38,7 +38,10 @@ def check(wanted: Requirements) -> None:
 
 
 def _allows(bound: Bound, python: str) -> bool:
-    """A minor version counts as its newest patch, which is what a lock takes."""
+    """Say whether a bound allows this Python version.
+
+    A minor version counts as its newest patch, which is what a lockfile takes.
+    """
     patches = [python] if python.count(".") > 1 else [f"{python}.99", f"{python}.0"]
     return any(patch in SpecifierSet(bound.specifier) for patch in patches)
 

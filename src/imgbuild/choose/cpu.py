@@ -13,7 +13,7 @@ from imgbuild.model import Artifact, Requirements
 
 def build_of(wanted: Requirements, finder: Finder, pins: Mapping[str, str]) -> list[Artifact]:
     ((name, version),) = frameworks.ALL[wanted.framework].cpu_build(wanted.version, finder.platform)
-    if finder.locked_hashes and name in pins:  # a current lock, which needs no index
+    if finder.locked_hashes and name in pins:  # a current lockfile, which needs no index
         python = ".".join(pins["python"].split(".")[:2])
         file = wanted.wheel.name if wanted.wheel else ""
         return [

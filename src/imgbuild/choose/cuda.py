@@ -84,7 +84,7 @@ def choose(
 def _no_cudnn(wanted: Requirements, problem: str, *evidence: str) -> CellFailed:
     message = f"{wanted.framework}-{wanted.version} {problem}"
     return CellFailed(
-        "cudnn-mismatch", message, "Leave `cudnn` out to get one that fits.", evidence
+        "cudnn-mismatch", message, "Leave `cudnn` out to get a cuDNN that fits.", evidence
     )
 
 

@@ -12,7 +12,7 @@ from packaging.version import Version
 from imgbuild import catalogue
 from imgbuild.errors import Unavailable
 from imgbuild.model import AMD64, Artifact, Index, Indexes, Platform
-from imgbuild.reference.pythons import pythons_of, wheel_ranks
+from imgbuild.reference.pythons import list_wheel_pythons, rank_wheel_tags
 from imgbuild.support.text import agree
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Finder:
     manylinux: int = 36  # the newest that the base takes wheels for
     index: Index | None = None  # the row's `index`, which may have its own build of the framework
     own: Indexes = field(default_factory=Indexes)  # `index` and the project's indexes
-    locked_hashes: frozenset[str] = frozenset()  # of every file in a current lock
+    locked_hashes: frozenset[str] = frozenset()  # of every file in a current lockfile
     destination: Path | None = None  # the catalogue that new measurements join
     announce: Callable[[str], object] = len
 
@@ -47,7 +47,7 @@ class Finder:
 
             for known in catalogue.measured(name, self.platform):
                 if known.sha256 in self.locked_hashes and fits(known.version):
-                    pythons = known.pythons or tuple(pythons_of(known.file, self.platform))
+                    pythons = known.pythons or tuple(list_wheel_pythons(known.file, self.platform))
                     return replace(known, pythons=pythons)
             first = Search(Indexes(searched=(self.index,), access=self.own.access)).order()[:1]
             if own := pypi.releases(name, first, self.platform):
@@ -60,7 +60,7 @@ class Finder:
         return self.wheel(name, SpecifierSet(f"=={Version(version)}"))
 
     def locked(self, name: str, version: str, hashes: Collection[str], python: str) -> Artifact:
-        """The whole measurement of a locked release. Any of its wheels will do."""
+        """Return the whole measurement of a locked release. Any of its wheels will do."""
         if known := self.known(name, hashes):
             return known
         if not self.online:
@@ -74,17 +74,21 @@ class Finder:
     def file(self, name: str, version: str, hashes: Collection[str], python: str) -> "Remote":
         from imgbuild.fetch import pypi
 
-        ranks = wheel_ranks(python, self.platform, self.manylinux)
-        if remote := pypi.locked_file(name, version, hashes, ranks, self.indexes(name, version)):
+        ranks = rank_wheel_tags(python, self.platform, self.manylinux)
+        if remote := pypi.find_locked_file(
+            name, version, hashes, ranks, self.indexes(name, version)
+        ):
             return remote
         fix = "Check the index. If it was withdrawn, run `imgbuild matrix lock --upgrade`."
-        raise Unavailable(f"the index has no file of {name} {version} that the lock allows", fix)
+        raise Unavailable(
+            f"the index has no file of {name} {version} that the lockfile allows", fix
+        )
 
     def indexes(self, name: str, version: str = "") -> list[Index]:
         from imgbuild.fetch import torch_index
         from imgbuild.fetch.indexes import Search
 
-        page = None if self.index else torch_index.page_of(name, version)
+        page = None if self.index else torch_index.find_page(name, version)
         return [page] if page else Search(self.own).for_package(name)
 
     def from_torch_index(self, name: str, version: str, cuda: str) -> Artifact | None:
@@ -120,7 +124,7 @@ class Finder:
         return catalogue.remembered_hashes()
 
     def versions(self, name: str) -> list[str]:
-        """The final releases that have a wheel, newest first."""
+        """Return the final releases that have a wheel, newest first."""
         from imgbuild.fetch import pypi
 
         releases = pypi.releases(name, self.indexes(name), self.platform)

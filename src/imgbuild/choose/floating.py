@@ -22,8 +22,10 @@ def specifier(wanted: Requirements) -> str:
     return ",".join([*own, *(bound.specifier for bound in wanted.bounds_on("framework"))])
 
 
-def candidates(wanted: Requirements, targets: Targets, finder: Finder) -> Iterator[str]:
-    """Newest first. A release that is not in the catalogue would have to be downloaded.
+def list_candidates(wanted: Requirements, targets: Targets, finder: Finder) -> Iterator[str]:
+    """Yield the releases to try, newest first.
+
+    A release that is not in the catalogue would have to be downloaded.
 
     So it is skipped if the catalogued releases on either side of it do not support the targets.
     """
@@ -74,7 +76,10 @@ def candidates(wanted: Requirements, targets: Targets, finder: Finder) -> Iterat
 
 
 def _lacks_only_new_gpus(row: BareRow) -> bool:
-    """A later release may add a GPU, and never brings one back."""
+    """Say whether a release lacks only GPUs that are newer than its own.
+
+    A later release may add a GPU, and never brings one back.
+    """
     served = [arch for arch in tables.DESKTOP_ARCHS if passes(row.aimed(archs=(arch,)))]
     newest = max(map(tables.number, served), default=1000)
     return all(arch in served or tables.number(arch) > newest for arch in row.targets.archs)
@@ -92,7 +97,10 @@ def _has_its_cuda(
 
 
 def _may_be_for(cuda: str, name: str, older: list[str], newer: list[str]) -> bool:
-    """A later release is never made for an earlier CUDA."""
+    """Say whether a release may be built for this CUDA.
+
+    A later release is never made for an earlier CUDA.
+    """
     allowed = numbers(cuda)[:2]
     cudas = ((each.version, each.built_for.cuda) for each in catalogue.builds(name))
     made_for = {version: numbers(cuda)[: len(allowed)] for version, cuda in cudas if cuda}

@@ -17,7 +17,7 @@ from imgbuild.reference import facts, tables
 from imgbuild.reference.pythons import OLDEST_PYTHON, PREFERRED_PYTHON, closest_first
 from imgbuild.support.text import agree, listing, numbers
 from imgbuild.verdict import per_package, together
-from imgbuild.verdict.code import of_framework
+from imgbuild.verdict.code import collect_framework_code
 from imgbuild.verdict.glibc import Glibc
 from imgbuild.verdict.kernels import BuiltIn
 from imgbuild.verdict.per_gpu import no_gpus, unknown
@@ -43,15 +43,19 @@ class FrameworkChoice:
 
     @property
     def glibc(self) -> Glibc:
-        return _glibc(self.wanted)
+        return _describe_glibc(self.wanted)
 
     @property
     def built_for_cuda(self) -> str | None:
         return self.assessment.stacks[0].built_for.cuda
 
 
-def _glibc(wanted: Requirements) -> Glibc:
-    """A `run` line may clear a library's wish for an executable stack, so then a build decides."""
+def _describe_glibc(wanted: Requirements) -> Glibc:
+    """Describe the base's glibc.
+
+    A `run` line may clear a library's executable stack flag, so in such a row only a build can
+    judge that flag.
+    """
     allows = wanted.allows_executable_stack or wanted.has_run_lines
     return Glibc(version=facts.glibc_of(wanted.base), allows_executable_stack=allows)
 
@@ -162,7 +166,7 @@ def _pythons(wanted: Requirements, build: Sequence[Artifact], locked: str | None
         "python-dependency",
         f"{wanted.framework}-{wanted.version} has no wheel for Python {wanted.python or '3'}"
         + (" that imgbuild can use" if too_old else ""),
-        "Choose one of those, or leave `python` out.",
+        "Choose one of those versions, or leave `python` out.",
         (f"it has wheels for {listing(offered)}",),
     )
 
@@ -208,8 +212,8 @@ def _for_cpu(
     return FrameworkChoice(wanted, targets, pythons, assessment, build)
 
 
-def _exact(requirements: Sequence[str]) -> dict[str, str]:
-    """The packages that these requirements pin to one version."""
+def _find_exact_pins(requirements: Sequence[str]) -> dict[str, str]:
+    """Return the packages that these requirements pin to one version."""
     pins = (re.fullmatch(r"([\w.-]+)==([0-9]+\.[0-9][0-9.]*[0-9])", text) for text in requirements)
     return {canonicalize_name(pin[1]): pin[2] for pin in pins if pin}
 
@@ -232,7 +236,7 @@ def _with_build(
     key = tuple(artifact.sha256 for artifact in (*build, *libraries.measured))
     if not (code := _codes.get(key)):
         vendor = [library for each in libraries.measured for library in each.libraries]
-        code = _codes[key] = of_framework(entry, vendor)
+        code = _codes[key] = collect_framework_code(entry, vendor)
     if not code.gaps and not code.deciders:
         message = f"{build[0].file} holds no GPU code"
         raise CellFailed("cpu-only-build", message, "Use a build that was made with CUDA.")
@@ -241,25 +245,29 @@ def _with_build(
         raise CellFailed("unknown-build", message, "Use a later one.", (reason,))
     judged = per_package.framework(entry, code, subject, targets)
     at_import = [lib for lib in entry.libraries if re.match(framework.at_import, lib.name)]
-    findings = [*judged.findings, *_glibc(wanted).findings(subject, at_import, "error")]
+    findings = [*judged.findings, *_describe_glibc(wanted).findings(subject, at_import, "error")]
     findings = [replace(finding, package=entry.name) for finding in findings]
-    findings += together.on_cards({a.name: a.version for a in libraries.measured}, targets.cards)
-    archs = code.supports("predicted", tables.including(targets.archs))
+    findings += together.check_cards({a.name: a.version for a in libraries.measured}, targets.cards)
+    archs = code.supports("predicted", tables.list_archs_with(targets.archs))
     served = [arch for arch in targets.archs if archs[arch].verdict in ("native", "jit")]
     if framework.xla:
-        stated = _exact([*wanted.packages.named, *wanted.packages.constraints])
-        if too_old := together.old_ptxas(subject, stated, served):  # no other release would help
+        stated = _find_exact_pins([*wanted.packages.named, *wanted.packages.constraints])
+        if too_old := together.check_ptxas_age(
+            subject, stated, served
+        ):  # no other release would help
             raise CellFailed(
                 too_old[0].cause, too_old[0].message, too_old[0].fix, too_old[0].evidence
             )
-        findings += together.old_ptxas(subject, _exact(libraries.requirements), served)
+        findings += together.check_ptxas_age(
+            subject, _find_exact_pins(libraries.requirements), served
+        )
     if libraries.from_base:
         doubt, source = unknown(archs, "predicted"), wanted.cuda_from or wanted.base
         archs = {a: s if s.verdict == "unsupported" else doubt[a] for a, s in archs.items()}
         message = (
             f"CUDA {entry.built_for.cuda} must come from {source}, which only a build can read"
         )
-        fix = "Nothing, if that image has it: the build audits the image."
+        fix = "Nothing, if that image has this CUDA: the build audits the image."
         findings += [Finding("unknown-build", "warning", message, fix)]
     stack = Stack(
         name=framework.name,

@@ -16,13 +16,13 @@ from imgbuild.fetch import pypi, store
 from imgbuild.fetch.download import Remote, download
 from imgbuild.model import Artifact, Platform, Versions
 from imgbuild.reference import sonames
-from imgbuild.reference.pythons import pythons_of
+from imgbuild.reference.pythons import list_wheel_pythons
 from imgbuild.scan.metadata import distributions
 from imgbuild.scan.readers import read_path, undamaged
 from imgbuild.scan.tree import Tree
 from imgbuild.support import cache, files
 from imgbuild.support.cache import Lease
-from imgbuild.verdict.entries import entries
+from imgbuild.verdict.entries import list_packages
 
 _measuring: dict[str, threading.Lock] = {}  # so that two cells do not download one file
 
@@ -51,7 +51,7 @@ def measure_wheel(path: Path, platform: Platform) -> Artifact:
         file=path.name,
         url="",
         sha256=files.sha256(path),
-        pythons=tuple(pythons_of(path.name, platform)),
+        pythons=tuple(list_wheel_pythons(path.name, platform)),
     )
     known = catalogue.remembered(name, str(remote.sha256))
     return replace(known, pythons=remote.pythons) if known else _measure_file(remote, path)
@@ -77,11 +77,13 @@ def _names(source: Path) -> list[str]:
 
 
 def entry(remote: Remote, tree: Tree, size: int) -> Artifact:
-    found = next(iter(entries(tree)), Artifact(source="pypi", name="", version="", whole=True))
+    found = next(
+        iter(list_packages(tree)), Artifact(source="pypi", name="", version="", whole=True)
+    )
     required = [r for d in distributions(tree) for r in d.requires()]
     if found.framework:
         required = frameworks.ALL[found.framework].cuda_requirements(distributions(tree))
-    # Only these need their CUDA requirements kept. The lock has those of other packages.
+    # Only these need their CUDA requirements kept. The lockfile has those of other packages.
     is_base = found.framework or sonames.is_toolkit_wheel(remote.name)
     cuda_only = [r for r in required if is_base and sonames.is_cuda_package(r.name)]
     libraries = tuple(replace(lib, path=lib.path.lstrip("/")) for lib in tree.libraries())
@@ -95,7 +97,7 @@ def entry(remote: Remote, tree: Tree, size: int) -> Artifact:
         size=size,
         pythons=remote.pythons,
         requires=tuple(
-            sorted({str(each) for r in cuda_only for each in _spelled_out(r, tree.platform)})
+            sorted({str(each) for r in cuda_only for each in _expand_toolkit(r, tree.platform)})
         ),
         needs=tuple(sorted(set(found.needs) - {library.name for library in libraries})),
         built_for=found.built_for if found.framework else Versions(cuda=remote.cuda),
@@ -103,8 +105,11 @@ def entry(remote: Remote, tree: Tree, size: int) -> Artifact:
     )
 
 
-def _spelled_out(requirement: Requirement, platform: Platform) -> list[Requirement]:
-    """`cuda-toolkit` holds no files: its extras name the wheels that do."""
+def _expand_toolkit(requirement: Requirement, platform: Platform) -> list[Requirement]:
+    """Return the wheels that a requirement stands for.
+
+    `cuda-toolkit` holds no files: its extras name the wheels that do.
+    """
     if requirement.name != "cuda-toolkit":
         return [requirement]
     matching = [r for r in pypi.releases(requirement.name) if r.version in requirement.specifier]

@@ -12,7 +12,7 @@ _FIRST_SERVER_JETSON = "sm_110"  # Thor takes the wheels for Arm servers, and no
 
 
 def has_cuda_build(wanted: Requirements, platform: Platform) -> bool:
-    """Whether the default index's wheel of this release can be one for CUDA."""
+    """Say whether the default index's wheel of this release can be one for CUDA."""
     first = frameworks.ALL[wanted.framework].cuda_on_arm_from
     return platform != ARM64 or (first is not None and numbers(wanted.version) >= numbers(first))
 

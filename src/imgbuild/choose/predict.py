@@ -45,8 +45,8 @@ def predict(
     return _with_proposal(wanted, targets, choice.assessment, stated, keep_fix=False)
 
 
-def _clashing_lines(wanted: Requirements, proposed: BareRow) -> list[str]:
-    """The lines of the row's dependency files that do not allow a proposal."""
+def _find_clashing_lines(wanted: Requirements, proposed: BareRow) -> list[str]:
+    """Return the lines of the row's dependency files that do not allow a proposal."""
     of_framework = wanted.bounds_on("framework")
     bounds = [b for b in of_framework if proposed.version not in SpecifierSet(b.specifier)]
     return [b.origin for b in (*bounds, *(() if proposed.cuda else wanted.bounds_on("cuda")))]
@@ -64,7 +64,7 @@ def _with_proposal(
     drops_old_gpus = numbers(wanted.version) >= (2, 8) and not (wanted.cuda or wanted.wheel)
     if frameworks.ALL[wanted.framework].has_own_index and has_old_gpu and drops_old_gpus:
         advice += " Or try `cuda: 12.6`, a build on PyTorch's own index that keeps older GPUs."
-    if (proposed := nearest(row)) and (origins := _clashing_lines(wanted, proposed)):
+    if (proposed := nearest(row)) and (origins := _find_clashing_lines(wanted, proposed)):
         advice += f" For another version, change {listing(origins)} too."
     if wanted.wheel or wanted.index:
         advice = f"Of the builds on the default index: {advice}"

@@ -60,7 +60,7 @@ def releases(framework: str, platform: Platform = AMD64) -> list[str]:
 
 @cache
 def passes(row: BareRow) -> Assessment | None:
-    """The row's verdicts, if the catalogue alone shows that it supports its targets."""
+    """Return the row's verdicts, if the catalogue alone shows that it supports its targets."""
     pins = {key: getattr(row, key) for key in _PINS}
     wanted = Requirements(framework=row.framework, version=row.version, **pins)
     try:
@@ -72,8 +72,11 @@ def passes(row: BareRow) -> Assessment | None:
     return assessment if assessment.ok and known else None
 
 
-def _candidates(row: BareRow) -> Iterator[BareRow]:
-    """The nearest version comes first, or the newer of two. Then the fewest keys are dropped."""
+def _list_candidates(row: BareRow) -> Iterator[BareRow]:
+    """Yield the rows to propose.
+
+    The nearest version comes first, or the newer of two. Then the fewest keys are dropped.
+    """
     versions = sorted({*releases(row.framework, row.targets.platform), row.version}, key=Version)
     here = versions.index(row.version)
     stated = [key for key in _PINS if getattr(row, key)]
@@ -85,7 +88,7 @@ def _candidates(row: BareRow) -> Iterator[BareRow]:
 
 
 def nearest(row: BareRow) -> BareRow | None:
-    return next(filter(passes, _candidates(row)), None)
+    return next(filter(passes, _list_candidates(row)), None)
 
 
 def _describe(row: BareRow, found: BareRow) -> str:
@@ -125,7 +128,7 @@ def proposal(row: BareRow) -> str | None:
 
 
 def split(row: BareRow, stated: str) -> Split | None:
-    """The rows for a fleet that no one release supports.
+    """Return rows that together support GPUs which no single release supports.
 
     They keep a `stated` version that floats.
     """
@@ -142,7 +145,8 @@ def split(row: BareRow, stated: str) -> Split | None:
 
 @cache
 def _split(row: BareRow) -> tuple[list[BareRow], tuple[str, ...]]:
-    """The fewest rows that support the targets between them, and the targets that no row supports.
+    """Return the fewest rows that support the targets between them, and the targets that no row
+    supports.
 
     A release supports a range of GPUs, so the widest that has the newest GPU is always a best
     start.
@@ -152,7 +156,7 @@ def _split(row: BareRow) -> tuple[list[BareRow], tuple[str, ...]]:
     while left:
         narrowed = (
             each.aimed(archs=tuple(arch for arch in left if passes(each.aimed(archs=(arch,)))))
-            for each in _candidates(row)
+            for each in _list_candidates(row)
             if passes(each.aimed(archs=left[-1:]))
         )
         best = max(filter(passes, narrowed), key=lambda each: len(each.targets.archs), default=None)

@@ -43,7 +43,7 @@ def measure_package(name: str, version: str, finder: Finder) -> list[Artifact]:
 
 
 def survey() -> Iterator[Assessment]:
-    """Each release, with the verdict that it gets on each GPU when that GPU is its target."""
+    """Yield each release, with its verdict for each GPU when that GPU is its target."""
     for name, framework in frameworks.ALL.items():
         for version in releases(name) if name == framework.runtime else ():
             try:

@@ -11,7 +11,7 @@ from imgbuild import manifest
 from imgbuild.cli import output
 from imgbuild.cli.options import Driver, Json, connect, driver_version
 from imgbuild.model import AMD64, ARM64, Platform
-from imgbuild.reference.cards import list_datacenter_archs, needs_arm, parse_arch, with_faults
+from imgbuild.reference.cards import list_datacenter_archs, list_faulty_cards, needs_arm, parse_arch
 from imgbuild.report import documents, terminal
 from imgbuild.spec.values import CPU
 
@@ -43,7 +43,7 @@ def audit(
 ) -> None:
     """Report which GPUs an image or package supports, without running its code."""
     from imgbuild.audit.target import read_target
-    from imgbuild.scan.sizes import by_package
+    from imgbuild.scan.sizes import measure_packages
     from imgbuild.verdict.installed.assess import assess
     from imgbuild.verdict.per_gpu import Demands
 
@@ -57,7 +57,7 @@ def audit(
     demands = Demands(
         archs=archs,
         arm_targets=arm_targets,
-        cards=with_faults(cards),
+        cards=list_faulty_cards(cards),
         datacenter_archs=list_datacenter_archs(cards),
         platform=Platform.of(platform) if platform else implied,
         states_platform=bool(platform),
@@ -77,7 +77,7 @@ def audit(
     if tree.kind != "image":  # relative to what was named
         root = f"{Path(target).resolve()}/" if tree.kind == "folder" else "/"
         libraries = [each | {"path": each["path"].removeprefix(root)} for each in libraries]
-    assessment, sizes = found.assessment, by_package(tree)
+    assessment, sizes = found.assessment, measure_packages(tree)
     output.finish(
         as_json,
         terminal.audit(assessment, archs, sizes),

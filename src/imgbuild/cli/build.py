@@ -128,7 +128,7 @@ def build_settings(
 ) -> None:
     """Print this host's index, proxy and certificate settings, as one value for another builder."""
     from imgbuild.model import Indexes
-    from imgbuild.render.host import packed_settings
+    from imgbuild.render.host import pack_settings
     from imgbuild.spec.project.indexes import remote
 
-    print(packed_settings(Indexes(searched=tuple(map(remote, index or ())))))
+    print(pack_settings(Indexes(searched=tuple(map(remote, index or ())))))

@@ -78,7 +78,10 @@ def _root(
 
 
 def _interrupt(*_: Any) -> None:
-    """The first signal starts the clean-up, which is bounded; more would only cut it short."""
+    """Start the clean-up at the first signal.
+
+    The clean-up has a deadline, so later signals are ignored.
+    """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt

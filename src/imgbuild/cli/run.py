@@ -30,7 +30,7 @@ _PODMANS_OWN_ERRORS = (125, 126)  # any other status is the container's
 
 
 def split(arguments: list[str]) -> tuple[list[str], str, list[str]]:
-    """Docker's options, the image, and the command."""
+    """Split the arguments into Docker's options, the image, and the command."""
     position = 0
     while position < len(arguments) and (option := arguments[position]).startswith("-"):
         if option.startswith("--"):
@@ -52,7 +52,7 @@ def run(
         ),
     ],
 ) -> None:
-    """`docker run`, with GPUs where the engine has them. Given no tag, it picks one."""
+    """Run `docker run`, with GPUs if the engine has them. Given no tag, pick one."""
     from imgbuild.engine.containers import SHM_SIZE
     from imgbuild.workflow.run_image import find_image_to_run
 
@@ -72,15 +72,15 @@ def run(
     if not any(option.startswith(("--shm-size", "--ipc", "--pod")) for option in options):
         ours.append(f"--shm-size={SHM_SIZE}")
     if not any(option.startswith("--gpus") or "nvidia.com/gpu" in option for option in options):
-        ours += _gpu_options(program, engine, image)
+        ours += _make_gpu_options(program, engine, image)
     if "IMGBUILD_DEVICE" in os.environ:
         ours.append("--env=IMGBUILD_DEVICE")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(program, [program, "run", *ours, *options, name, *command])
 
 
-def _gpu_options(program: str, engine: "Engine", image: "EngineImage") -> list[str]:
-    """The options of `docker run` that give this image the engine's GPUs, if it has any."""
+def _make_gpu_options(program: str, engine: "Engine", image: "EngineImage") -> list[str]:
+    """Return the options of `docker run` that give this image the engine's GPUs, if it has any."""
     from imgbuild.diagnose.logs import explain_text
     from imgbuild.engine.containers import CDI_DEVICE, Containers, GpuRequest
     from imgbuild.engine.gpus import LIST_GROUPS, GpuOffer, find_gpu_offer, parse_groups

@@ -35,7 +35,10 @@ def _is_fault(line: str, above: list[str]) -> bool:
 
 
 def _is_mismatch(line: str) -> bool:
-    """Two packages that do not fit together fail with errors of many types."""
+    """Say whether an error shows a version mismatch.
+
+    Two packages that do not fit together fail with errors of many types.
+    """
     return any(finding.cause in _MISMATCHES for finding in explain_text(line))
 
 
@@ -73,7 +76,10 @@ def find_import_fault(status: int | None, output: str) -> str | None:
 
 
 def _describe_crash(number: int, lines: list[str]) -> str | None:
-    """Qt and CUDA code abort for want of a display or a GPU. No other crash is excused."""
+    """Describe a crash.
+
+    Qt and CUDA code abort for want of a display or a GPU. No other crash is excused.
+    """
     said = [line.strip() for line in lines if line.strip()][-8:]
     if CRASHES[number] == "SIGABRT" and DEVICE_OR_DISPLAY.search("\n".join(said)):
         return None

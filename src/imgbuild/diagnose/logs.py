@@ -69,14 +69,20 @@ def rules() -> list[Rule]:
 
 
 @cache
-def _patterns() -> tuple[list[Rule], Patterns]:
-    """Each pattern's rule, and the patterns. An optional space goes with the other spaces."""
+def _compile_patterns() -> tuple[list[Rule], Patterns]:
+    """Return each pattern's rule, and the patterns.
+
+    An optional space goes with the other spaces.
+    """
     texts = [text.replace(" ?", "").replace(" ", "") for rule in rules() for text in rule.match]
     return [rule for rule in rules() for _ in rule.match], Patterns(texts)
 
 
-def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    """NUL bytes are dropped, so that the ASCII in a UTF-16 log reads as it does in UTF-8."""
+def _read_chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Read a log in chunks.
+
+    NUL bytes are dropped, so that the ASCII in a UTF-16 log reads as it does in UTF-8.
+    """
     tail = b"\n"
     while data := stream.read(_CHUNK) + stream.readline(_LONG_LINE):
         text = data.replace(b"\0", b"").decode(errors="ignore")
@@ -89,7 +95,10 @@ def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _quote(lines: list[bytes], skip: int) -> str:
-    """The lines of a match; if long, the part where it starts, `skip` squeezed bytes in."""
+    """Return the lines of a match.
+
+    Of long lines, return the part that starts `skip` bytes in, not counting spaces.
+    """
     text = " ".join(clean(b" ".join(lines).decode(errors="ignore")).split())
     if len(text) <= _QUOTED:
         return text
@@ -100,7 +109,7 @@ def _quote(lines: list[bytes], skip: int) -> str:
 
 
 def _scan(chunk: bytes, hits: dict[str, _Hit], done: set[int]) -> None:
-    owners, patterns = _patterns()
+    owners, patterns = _compile_patterns()
     squeezed = _QUOTING.sub(b"\n", chunk.lower().translate(None, _IGNORED))
     if not (found := list(patterns.first_matches(squeezed.replace(b"\n", b""), done))):
         return
@@ -119,7 +128,7 @@ def explain(stream: IO[bytes], gpus: list[smi.Gpu] | None = None) -> list[Findin
     hits: dict[str, _Hit] = {}
     done: set[int] = set()
     clues = Clues(gpus=gpus or [])
-    for chunk in _chunks(stream):
+    for chunk in _read_chunks(stream):
         _scan(chunk, hits, done)
         clues.read(chunk)
     standing = [h for h in hits.values() if not h.rule.silent and not hits.keys() & h.rule.unless]
@@ -145,7 +154,7 @@ def _finding(hit: _Hit, clues: Clues) -> Finding:
     if "library" in values:  # as the log spelt it
         spelt = re.search(re.escape(values["library"]), " ".join(hit.evidence), re.I)
         values["library"] = spelt[0] if spelt else values["library"]
-    apt = facts.apt_for([values["library"]]) if rule.apt and "library" in values else []
+    apt = facts.choose_apt_packages([values["library"]]) if rule.apt and "library" in values else []
     fix = f"Add `apt: [{', '.join(apt)}]` to the row." if apt else rule.fix
     step = f"In {{dockerfile}}, add `RUN apt-get install -y {' '.join(apt)}`."
     wanted = set(re.findall(r"\{(\w+)\}", rule.detail))

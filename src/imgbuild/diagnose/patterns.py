@@ -21,7 +21,7 @@ class Patterns:
         self._all.Compile()
 
     def first_matches(self, data: bytes, done: Container[int]) -> Iterator[tuple[int, Any]]:
-        """Each pattern's number and first match, leaving out the numbers in `done`."""
+        """Yield each pattern's number and first match, leaving out the numbers in `done`."""
         for number in sorted(n for n in self._all.Match(data) or () if n not in done):
             for match in re2.finditer(self._texts[number], data, _OPTIONS):
                 if "but" not in groups(match):

@@ -69,7 +69,7 @@ class _Receiver:
         return bool(self.config and not self.missing)
 
     def __call__(self, blob: io.BufferedReader) -> None:
-        """A blob that is not a layer is a JSON document."""
+        """Store a pushed blob. A blob that is not a layer is a JSON document."""
         if not re.match(rb'\{\s*"|\[', blob.peek(16)):
             try:
                 self.missing.discard(self.take(blob) if self.missing else "")

@@ -40,7 +40,10 @@ class LoopbackRegistry(ThreadingHTTPServer):
         unwanted: Collection[str] = (),
         take: BlobConsumer | None = None,
     ) -> None:
-        """A pull gets what is `offered`, by digest or tag. A push gives its blobs to `take`."""
+        """Start a registry.
+
+        A pull gets what is `offered`, by digest or tag. A push gives its blobs to `take`.
+        """
         super().__init__(("127.0.0.1", 0), _Handler)
         self.offered, self.unwanted, self.take = offered, set(unwanted), take
         self.repository = (

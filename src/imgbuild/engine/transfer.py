@@ -60,7 +60,7 @@ def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
     """Pull an image for one platform, with the credentials that imgbuild has for its registry."""
     repository, reference = parse_repository_tag(name)
     host = logins.split_name(name)[0]
-    login = logins.login_for(host)
+    login = logins.find_credentials(host)
     with engine.translating_errors():
         try:
             events = engine.api.pull(
@@ -81,7 +81,7 @@ def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
         fix = "Check the name and the network, or use an image that the engine has."
         refused = any(word in str(problem).lower() for word in ("auth", "denied"))
         raise Unavailable(
-            f"cannot pull {name}: {problem}", logins.fix_for(host) if refused else fix
+            f"cannot pull {name}: {problem}", logins.advise_on_credentials(host) if refused else fix
         )
     return image
 

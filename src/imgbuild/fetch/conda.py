@@ -25,7 +25,7 @@ def channel() -> rattler.Channel:
 
 
 def url(file: str) -> str:
-    """The address of `subdir/filename`."""
+    """Return the address of `subdir/filename`."""
     return f"{channel().base_url.rstrip('/')}/{file}"
 
 
@@ -66,7 +66,7 @@ def as_remote(record: rattler.RepoDataRecord) -> Remote:
 
 
 def releases(name: str, subdir: str) -> list[Remote]:
-    """Every build of a package, oldest first."""
+    """Return every build of a package, oldest first."""
     found = sorted(records(name, subdir), key=lambda r: (r.version, r.build_number))
     return list(map(as_remote, found))
 

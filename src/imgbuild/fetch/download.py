@@ -17,9 +17,9 @@ from imgbuild.support.meters import Meter
 
 INDEX_FIX = "Check the network, and the index, proxy and certificate settings; then run again."
 LOGIN_FIX = (
-    "Give the index a login: in .netrc, in UV_INDEX_<NAME>_USERNAME and _PASSWORD, or in a keyring "
-    "with UV_KEYRING_PROVIDER=subprocess. If it answers so for a package that it lacks, list that "
-    "status under its `ignore-error-codes`."
+    "Give the index credentials: in .netrc, in UV_INDEX_<NAME>_USERNAME and _PASSWORD, or in a "
+    "keyring with UV_KEYRING_PROVIDER=subprocess. If it answers so for a package that it lacks, "
+    "list that status under its `ignore-error-codes`."
 )
 
 
@@ -54,7 +54,10 @@ def reaching(what: str) -> Iterator[None]:
         if error.response is not None and error.response.status_code in (401, 403):
             fix = LOGIN_FIX
         elif isinstance(error, requests.exceptions.SSLError):
-            fix = "Add its authority to the system's certificates, or to a bundle in SSL_CERT_FILE."
+            fix = (
+                "Add its CA certificate to the system's certificates, or to a bundle in "
+                "SSL_CERT_FILE."
+            )
         raise Unavailable(f"cannot fetch {what}: {error}", fix) from error
 
 

@@ -1,4 +1,4 @@
-"""A commit of a git repository, fetched with the host's own git and logins."""
+"""A commit of a git repository, fetched with the host's own git and credentials."""
 
 import os
 import shutil
@@ -8,11 +8,11 @@ from imgbuild.errors import Unavailable
 from imgbuild.support import cache, cancel
 from imgbuild.support.text import clean
 
-GIT_FIX = "Check the address and your login, with `git ls-remote`."
+GIT_FIX = "Check the URL and your credentials, with `git ls-remote`."
 
 
 def split(address: str) -> tuple[str, str]:
-    """A pip address as a repository and a revision."""
+    """Split a pip URL into a repository and a revision."""
     head, _, path = address.removeprefix("git+").partition("://")
     host, slash, rest = path.partition("/")
     repository, _, revision = rest.partition("@")
@@ -49,4 +49,4 @@ def _fetch(repository: str, commit: str, tree: Path) -> None:
         git("fetch", "--quiet", "--tags", "origin")  # not every server gives a commit by its hash
     git("checkout", "--quiet", commit)
     git("submodule", "update", "--quiet", "--init", "--recursive")
-    shutil.rmtree(tree / ".git")  # git's settings there hold the login
+    shutil.rmtree(tree / ".git")  # git's settings there hold the credentials

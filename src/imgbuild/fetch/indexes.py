@@ -1,4 +1,4 @@
-"""The host's package indexes, their logins, and the order in which a row searches them all."""
+"""The host's package indexes, their credentials, and the order in which a row searches them all."""
 
 import configparser
 import os
@@ -18,10 +18,10 @@ from imgbuild.spec.project.dependencies import checking_forms
 from imgbuild.spec.project.indexes import (
     Declared,
     Role,
-    access_for_uv,
-    declared_for_uv,
     is_pypi,
     is_remote,
+    read_uv_access,
+    read_uv_indexes,
     remote,
 )
 from imgbuild.spec.project.pyproject import toml
@@ -33,8 +33,11 @@ def _config_folders() -> list[Path]:
     return [Path(os.path.expanduser(each)) for each in (user, *system)]
 
 
-def _pip_files() -> list[str]:
-    """In the order in which pip reads them: a later file overrides an earlier one."""
+def _list_pip_files() -> list[str]:
+    """List pip's config files in the order in which pip reads them.
+
+    A later file overrides an earlier one.
+    """
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
@@ -65,7 +68,7 @@ def _read_pip_file(parser: _PipConfig, path: str) -> None:
 
 def _pip_setting(key: str) -> str:
     parser = _PipConfig(strict=False)
-    for path in filter(None, _pip_files()):
+    for path in filter(None, _list_pip_files()):
         _read_pip_file(parser, path)
     from_files = parser.get("install", key, fallback="") or parser.get("global", key, fallback="")
     return settings.first("PIP_" + key.upper().replace("-", "_")) or from_files
@@ -84,7 +87,7 @@ def _in_uv_files() -> Iterator[Declared]:
     for path in _uv_files():
         with checking_forms(str(path)):
             table = toml(path)
-            yield from (*declared_for_uv(table.get("pip", {})), *declared_for_uv(table))
+            yield from (*read_uv_indexes(table.get("pip", {})), *read_uv_indexes(table))
 
 
 def _host_access() -> Access:
@@ -94,50 +97,58 @@ def _host_access() -> Access:
     )
     for path in _uv_files():
         with checking_forms(str(path)):
-            access |= access_for_uv(toml(path))
+            access |= read_uv_access(toml(path))
     return access
 
 
-def _listed(text: str, role: Role, *, flat: bool = False) -> Iterator[Declared]:
-    """uv's variables also take name=URL."""
+def _parse_index_list(text: str, role: Role, *, flat: bool = False) -> Iterator[Declared]:
+    """Yield the indexes in a variable. uv's variables also take name=URL."""
     for item in text.split():
         named = re.fullmatch(r"([\w.-]+)=(.+)", item)
         yield Declared(named[2] if named else item, role, named[1] if named else None, flat)
 
 
-def _declared() -> list[Declared]:
-    """Folders on this host are left out, since they belong to no project."""
+def _list_host_indexes() -> list[Declared]:
+    """Return the host's indexes.
+
+    Folders on this host are left out, since they belong to no project.
+    """
     every = [
-        *_listed(f"{settings.first('UV_INDEX')} {settings.first('UV_EXTRA_INDEX_URL')}", "extra"),
-        *_listed(settings.first("UV_DEFAULT_INDEX", "UV_INDEX_URL"), "default"),
-        *_listed(settings.first("UV_FIND_LINKS").replace(",", " "), "extra", flat=True),
-        *_listed(settings.first("PIP_INDEX_URL"), "default"),
+        *_parse_index_list(
+            f"{settings.first('UV_INDEX')} {settings.first('UV_EXTRA_INDEX_URL')}", "extra"
+        ),
+        *_parse_index_list(settings.first("UV_DEFAULT_INDEX", "UV_INDEX_URL"), "default"),
+        *_parse_index_list(settings.first("UV_FIND_LINKS").replace(",", " "), "extra", flat=True),
+        *_parse_index_list(settings.first("PIP_INDEX_URL"), "default"),
         *_in_uv_files(),
-        *_listed(_pip_setting("extra-index-url"), "extra"),
-        *_listed(_pip_setting("index-url"), "default"),
-        *_listed(_pip_setting("find-links"), "extra", flat=True),
+        *_parse_index_list(_pip_setting("extra-index-url"), "extra"),
+        *_parse_index_list(_pip_setting("index-url"), "default"),
+        *_parse_index_list(_pip_setting("find-links"), "extra", flat=True),
     ]
     return [each for each in every if is_remote(each.url)]
 
 
-def _with_login(index: Index) -> str:
-    """Its address, with a login from uv's or Poetry's variables for its name, or from .netrc."""
+def _add_credentials(index: Index) -> str:
+    """Return an index's URL with credentials from uv's or Poetry's variables, or from .netrc."""
     name = re.sub(r"\W", "_", index.name or "").upper()
     for prefix in (f"UV_INDEX_{name}", f"POETRY_HTTP_BASIC_{name}") if name else ():
         user, password = (settings.first(f"{prefix}_{key}") for key in ("USERNAME", "PASSWORD"))
         if user or password:
-            return settings.with_login(index.url, (user, password))
-    return settings.with_login(index.url)
+            return settings.add_credentials(index.url, (user, password))
+    return settings.add_credentials(index.url)
 
 
-def _reachable(index: Index, access: Access) -> Index:
-    """The index with its login. As with uv, a keyring is asked where only the user is known."""
+def _authenticate(index: Index, access: Access) -> Index:
+    """Return the index with its credentials.
+
+    As with uv, a keyring is asked if only the user name is known.
+    """
     if index.is_folder:
         return index
-    parts = urlsplit(url := _with_login(index))
+    parts = urlsplit(url := _add_credentials(index))
     needs_login = parts.username or index.uv_settings.get("authenticate") == "always"
     if access.uses_keyring and needs_login and not parts.password:
-        url = settings.with_login(url, keyring.login_for(url))
+        url = settings.add_credentials(url, keyring.find_credentials(url))
     return replace(index, url=url, unverified_hosts=access.unverified_hosts)
 
 
@@ -147,15 +158,15 @@ def _remote(declared: Declared) -> Index:
 
 
 class Search:
-    """Where one row's packages are looked for. Each index that it gives has its login."""
+    """Where one row's packages are looked for. Each index that it gives has its credentials."""
 
     def __init__(self, own: Indexes | None = None) -> None:
         self.own = own or Indexes()
         self.access = self.own.access | _host_access()
-        host = [(_remote(each), each.role) for each in _declared()]
+        host = [(_remote(each), each.role) for each in _list_host_indexes()]
         default = next((index for index, role in host if role == "default"), None)
         default = default or remote(PYPI_SIMPLE_ENDPOINT.rstrip("/"))
-        self.host_default = _reachable(default, self.access)
+        self.host_default = _authenticate(default, self.access)
         self._by_name = {index.name: index for index, _ in reversed(host) if index.name}
         # PyPI goes last even as an extra index, so that it cannot shadow a private name.
         extra = [index for index, role in host if role == "extra"]
@@ -163,13 +174,18 @@ class Search:
         self._also_pypi = [index for index in extra if is_pypi(index.url)]
 
     def _usable(self, index: Index) -> Index:
-        """As with uv, the host's index of a name replaces the project's."""
+        """Return the index to use.
+
+        As with uv, the host's index of a name replaces the project's.
+        """
         if index == HOST_DEFAULT:
             return self.host_default
-        return _reachable(self._by_name.get(index.name or "", index), self.access)
+        return _authenticate(self._by_name.get(index.name or "", index), self.access)
 
     def order(self, *, with_host_default: bool = False) -> list[Index]:
-        """The project's indexes come first, so that no index of the host's shadows one of them.
+        """Return the indexes in the order of search.
+
+        The project's indexes come first, so that no index of the host's shadows one of them.
 
         A project may replace the default index. The row's own packages can still ask for it.
         """
@@ -194,7 +210,10 @@ class Search:
         return [self._usable(index)] if index else self.order(with_host_default=True)
 
     def installer_env(self) -> dict[str, str]:
-        """The variables with which uv finds locked packages in a build. They hold logins."""
+        """Return the variables with which uv finds locked packages in a build.
+
+        They hold credentials.
+        """
         order = [index for index in self.order(with_host_default=True) if not index.is_folder]
         indexes = [index.url for index in order if not index.flat]
         pages = [index.url for index in order if index.flat]

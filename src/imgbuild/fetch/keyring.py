@@ -1,4 +1,4 @@
-"""An index's login from the `keyring` command, asked as uv and pip ask it."""
+"""An index's credentials from the `keyring` command, asked as uv and pip ask it."""
 
 import os
 import shutil
@@ -11,8 +11,11 @@ from imgbuild.support.text import without_credentials
 
 
 @cache  # a keyring may ask its owner, or fetch a token
-def login_for(url: str) -> tuple[str, str] | None:
-    """The user and password for an address or else its host. The address may name the user."""
+def find_credentials(url: str) -> tuple[str, str] | None:
+    """Return the user name and password for a URL, or else for its host.
+
+    The URL may name the user.
+    """
     user, service = unquote(urlsplit(url).username or ""), without_credentials(url)
     for name in (service, urlsplit(service).netloc) if shutil.which("keyring") else ():
         command = ["keyring", "get", name, *([user] if user else ["--mode", "creds"])]

@@ -25,7 +25,7 @@ from imgbuild.fetch import settings
 from imgbuild.fetch.download import INDEX_FIX, Remote, reaching
 from imgbuild.fetch.indexes import Search
 from imgbuild.model import AMD64, Index, Platform
-from imgbuild.reference.pythons import closest_first, pythons_of
+from imgbuild.reference.pythons import closest_first, list_wheel_pythons
 from imgbuild.support import files
 from imgbuild.support.text import numbers
 
@@ -42,7 +42,10 @@ def files_on(index: Index, name: str) -> list[_File]:
 
 
 def _is_valid(filename: str) -> bool:
-    """Indexes hold some old wheels whose names no installer accepts."""
+    """Say whether a wheel's name is valid.
+
+    Indexes hold some old wheels whose names no installer accepts.
+    """
     with suppress(InvalidWheelFilename):
         return not filename.endswith(".whl") or bool(parse_wheel_filename(filename))
     return False
@@ -75,8 +78,8 @@ def _read_folder(index: Index, name: str) -> list[_File]:
     return pypi_simple.ProjectPage.from_html(name, html, f"{folder.as_uri()}/").packages
 
 
-def _pages(name: str, indexes: Sequence[Index] | None) -> Iterator[list[tuple[Index, _File]]]:
-    """For each index that has the package, its files and those on the pages of links."""
+def _read_pages(name: str, indexes: Sequence[Index] | None) -> Iterator[list[tuple[Index, _File]]]:
+    """Yield the files of each index that has the package, with the files on the pages of links."""
     indexes = indexes or Search().order()
     linked = [(index, file) for index in indexes if index.flat for file in files_on(index, name)]
     for index in indexes:
@@ -88,7 +91,7 @@ def _pages(name: str, indexes: Sequence[Index] | None) -> Iterator[list[tuple[In
 def _remote(name: str, version: str, index: Index, file: _File) -> Remote:
     url, home = urlsplit(file.url), urlsplit(index.url)
     if (url.scheme, url.hostname, url.port) == (home.scheme, home.hostname, home.port):
-        url = url._replace(netloc=home.netloc)  # with the index's login
+        url = url._replace(netloc=home.netloc)  # with the index's credentials
     return Remote(
         source="pypi",
         name=name,
@@ -104,12 +107,12 @@ def _remote(name: str, version: str, index: Index, file: _File) -> Remote:
 def releases(
     name: str, indexes: Sequence[Index] | None = None, platform: Platform = AMD64
 ) -> list[Remote]:
-    """One wheel for each release, oldest first."""
+    """Return one wheel for each release, oldest first."""
     wheels: dict[Version, dict[str, tuple[Index, _File]]] = defaultdict(dict)
     for index, file in sorted(
-        next(_pages(name, indexes)), key=lambda p: (not p[1].is_yanked, p[1].filename)
+        next(_read_pages(name, indexes)), key=lambda p: (not p[1].is_yanked, p[1].filename)
     ):
-        for python in pythons_of(file.filename, platform):
+        for python in list_wheel_pythons(file.filename, platform):
             wheels[parse_wheel_filename(file.filename)[1]][python] = index, file
     found = []
     for version, by_python in sorted(wheels.items()):
@@ -129,8 +132,8 @@ def history(
 ) -> dict[str, Release]:
     """Return each final release that has a wheel or an sdist for this Python, newest first."""
     found: dict[Version, Release] = {}
-    for _, file in next(_pages(name, indexes)):
-        is_wheel = python in pythons_of(file.filename, platform)
+    for _, file in next(_read_pages(name, indexes)):
+        is_wheel = python in list_wheel_pythons(file.filename, platform)
         with suppress(InvalidVersion, InvalidSpecifier):
             allowed = SpecifierSet(file.requires_python or "")
             is_sdist = file.package_type == "sdist" and allowed.contains(f"{python}.99")
@@ -146,18 +149,18 @@ def history(
 
 def released(name: str, version: str, indexes: Sequence[Index]) -> datetime | None:
     """Return when a release's first file was uploaded, if the index says."""
-    own = (file for _, file in next(_pages(name, indexes)) if _is_release(file, version))
+    own = (file for _, file in next(_read_pages(name, indexes)) if _is_release(file, version))
     return min(filter(None, (file.upload_time for file in own)), default=None)
 
 
-def locked_file(
+def find_locked_file(
     name: str,
     version: str,
     hashes: Collection[str],
     ranks: Mapping[Tag, int],
     indexes: Sequence[Index],
 ) -> Remote | None:
-    """The wheel that an installer would take, given its tags, or else the source.
+    """Return the wheel that an installer would take, given its tags, or else the source.
 
     With no hashes, any file of the version will do, and one on a page of links comes first.
     """
@@ -172,19 +175,21 @@ def locked_file(
         is_it = file.digests["sha256"] in hashes if is_stated else _is_release(file, version)
         return is_it and file.package_type in ("wheel", "sdist") and rank(file) <= len(ranks)
 
-    for page in _pages(name, indexes):
+    for page in _read_pages(name, indexes):
         if allowed := [(index, file) for index, file in page if is_allowed(file)]:
             return _remote(name, version, *min(allowed, key=lambda p: (not p[0].flat, rank(p[1]))))
     return None
 
 
 def with_hash(name: str, sha256: str) -> Remote | None:
-    listed = (pair for pair in next(_pages(name, None)) if pair[1].digests.get("sha256") == sha256)
+    listed = (
+        pair for pair in next(_read_pages(name, None)) if pair[1].digests.get("sha256") == sha256
+    )
     return next((_remote(name, str(file.version), index, file) for index, file in listed), None)
 
 
 def sdist(name: str, version: str, indexes: Sequence[Index]) -> Remote | None:
-    for index, file in next(_pages(name, indexes)):
+    for index, file in next(_read_pages(name, indexes)):
         if file.package_type == "sdist" and _is_release(file, version):
             return _remote(name, version, index, file)
     return None

@@ -25,12 +25,12 @@ warnings.simplefilter("ignore", InsecureRequestWarning)  # the user has named th
 
 
 def first(*names: str) -> str:
-    """The value of the first of these variables that is set."""
+    """Return the value of the first of these variables that is set."""
     return next((os.environ[name] for name in names if os.environ.get(name)), "")
 
 
-def with_login(url: str, login: tuple[str, str] | None = None) -> str:
-    """The address with that login, or else its own, or else the one in .netrc."""
+def add_credentials(url: str, login: tuple[str, str] | None = None) -> str:
+    """Return the URL with these credentials, or else with its own, or else with those in .netrc."""
     parts = urlsplit(url)
     if not login and not parts.username:
         with suppress(OSError, netrc.NetrcParseError):
@@ -44,12 +44,12 @@ def with_login(url: str, login: tuple[str, str] | None = None) -> str:
 
 
 def _mirror(url: str) -> str | None:
-    """A folder on this host is left out: a build cannot reach it."""
-    return with_login(url) if url.startswith(("http:", "https:")) else None
+    """Return a mirror's URL. A folder on this host is left out: a build cannot reach it."""
+    return add_credentials(url) if url.startswith(("http:", "https:")) else None
 
 
 def conda_channel() -> str | None:
-    """A mirror of conda-forge, if one is set."""
+    """Return a mirror of conda-forge, if one is set."""
     alias = first("CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS")
     stated = first("IMGBUILD_CONDA_CHANNEL") or (alias and f"{alias.rstrip('/')}/conda-forge")
     return _mirror(stated.rstrip("/"))
@@ -69,7 +69,7 @@ def access_in_environment() -> Access:
 
 
 def network_env(access: Access | None = None) -> dict[str, str]:
-    """The proxy and TLS settings that uv needs to reach any index."""
+    """Return the proxy and TLS settings that uv needs to reach any index."""
     env = {
         "UV_INSECURE_HOST": " ".join((access or access_in_environment()).unverified_hosts),
         "UV_HTTP_TIMEOUT": first("UV_HTTP_TIMEOUT") or "120",
@@ -82,7 +82,7 @@ def network_env(access: Access | None = None) -> dict[str, str]:
 
 
 def mirror_env() -> dict[str, str]:
-    """The mirrors of conda-forge and npm, with their logins."""
+    """Return the variables for the mirrors of conda-forge and npm, with their credentials."""
     npm = _mirror(first("NPM_CONFIG_REGISTRY", "npm_config_registry"))
     env = {"CONDA_CHANNEL": conda_channel(), "NPM_CONFIG_REGISTRY": npm}
     return {name: value for name, value in env.items() if value}
@@ -104,7 +104,10 @@ def _system_trust() -> ssl.SSLContext:
 
 @cache
 def _connections(process: int, *, trust_system: bool) -> HTTPAdapter:
-    """Shared, since each new one reads all the certificates again, which takes 50 ms."""
+    """Return the process's connection pool.
+
+    Each new pool would read all the certificates again, which takes 50 ms.
+    """
     retry = Retry(total=2, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
     return (_Adapter if trust_system else HTTPAdapter)(max_retries=retry)
 
@@ -113,7 +116,10 @@ class Session(requests.Session):
     """Three tries, a deadline, and the host's certificates. It needs no closing."""
 
     def __init__(self, unverified_hosts: Sequence[str] = ()) -> None:
-        """Each of those is a host, with a port or a scheme or neither, as uv and pip write them."""
+        """Start a session.
+
+        Each unverified host may have a port or a scheme, as uv and pip write them.
+        """
         super().__init__()
         named = (*unverified_hosts, *access_in_environment().unverified_hosts)
         self._unverified = [urlsplit(each if "://" in each else f"//{each}") for each in named]
@@ -130,7 +136,10 @@ class Session(requests.Session):
         return _connections(os.getpid(), trust_system=trust_system)
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
-        """This is called again for each redirect, which may lead to another host."""
+        """Send a request.
+
+        This is called again for each redirect, which may lead to another host.
+        """
         options["timeout"] = options.get("timeout") or (10, 120)
         trusted = str(certificate_file() or "") or True
         options["verify"] = self._is_verified(str(request.url)) and trusted

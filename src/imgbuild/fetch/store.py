@@ -11,7 +11,7 @@ _checked: set[Path] = set()  # the files whose hashes this process has seen to b
 
 
 def find(sha256: str, lease: Lease) -> Path | None:
-    """A kept file. One that no longer has its hash is dropped."""
+    """Return a cached file. A file that no longer has its hash is removed."""
     folder = lease.entry("wheels", sha256)
     for path in folder.glob("*.*"):
         if path in _checked or files.sha256(path) == sha256:

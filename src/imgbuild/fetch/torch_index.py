@@ -12,7 +12,7 @@ import uv
 from imgbuild.errors import Unavailable
 from imgbuild.fetch import pypi
 from imgbuild.fetch.download import Remote
-from imgbuild.fetch.settings import with_login
+from imgbuild.fetch.settings import add_credentials
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.model import Index, Platform
 from imgbuild.spec.project.indexes import remote
@@ -23,9 +23,9 @@ VARIABLE = "IMGBUILD_TORCH_INDEX"
 
 @cache
 def home() -> str:
-    """The folder that holds cu126 and the rest: a mirror, or wherever uv says that it is."""
+    """Return the folder that holds cu126 and the rest: a mirror, or wherever uv says that it is."""
     if mirror := os.environ.get(VARIABLE):
-        return with_login(re.sub(r"/((cu[0-9]+|cpu)/?)?$", "", mirror))
+        return add_credentials(re.sub(r"/((cu[0-9]+|cpu)/?)?$", "", mirror))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in").write_text("torch")
         command = [uv.find_uv_bin(), "pip", "compile", "in", "--torch-backend=cu126", "-vv"]
@@ -41,18 +41,20 @@ def _page(build: str, name: str) -> Index:
 
 
 def releases(name: str, build: str, platform: Platform) -> list[Remote]:
-    """`build` is such as cu126, or cpu."""
+    """Return a package's releases for a `build`, such as cu126 or cpu."""
     return pypi.releases(name, [_page(build, name)], platform)
 
 
-def page_of(name: str, version: str) -> Index | None:
-    """Where a release such as torch 2.8.0+cu126 is from."""
+def find_page(name: str, version: str) -> Index | None:
+    """Return the index page of a release such as torch 2.8.0+cu126."""
     build = re.search(r"\+(cu[0-9]+|cpu)$", version)
     return _page(build[1], name) if build and name in OWN_PACKAGES else None
 
 
 @cache
-def pages_beside(version: str) -> list[Index]:
-    """The pages of PyTorch's own packages for that build of torch, as far as the index has them."""
-    pages = {name: page_of(name, version) for name in OWN_PACKAGES}
+def list_companion_pages(version: str) -> list[Index]:
+    """Return the pages of PyTorch's own packages for that build of torch, as far as the index has
+    them.
+    """
+    pages = {name: find_page(name, version) for name in OWN_PACKAGES}
     return [page for name, page in pages.items() if page and pypi.files_on(page, name)]

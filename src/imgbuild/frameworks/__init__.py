@@ -28,7 +28,7 @@ ALIASES = {
 
 
 def find_installs(tree: Tree) -> list[tuple[Framework, Install]]:
-    """Each copy of each framework in a tree, known by its libraries and not by any label."""
+    """Return each copy of each framework in a tree, known by its libraries and not by any label."""
     libraries, packages = tree.libraries(), distributions(tree)
     found = []
     for framework in ALL.values():
@@ -36,7 +36,7 @@ def find_installs(tree: Tree) -> list[tuple[Framework, Install]]:
             continue
         by_root: dict[str, list[Library]] = defaultdict(list)
         for library in libraries:
-            if (root := _root(framework, library.path)) is not None:
+            if (root := _find_root(framework, library.path)) is not None:
                 by_root[root].append(library)
         for root, own in by_root.items():
             if any(re.match(framework.marker, library.name) for library in own):
@@ -47,8 +47,8 @@ def find_installs(tree: Tree) -> list[tuple[Framework, Install]]:
     return found
 
 
-def _root(framework: Framework, path: str) -> str | None:
-    """The folder that holds a library's package folder, or that holds it if it stands alone."""
+def _find_root(framework: Framework, path: str) -> str | None:
+    """Return the folder above a library's package folder, or the folder of a lone library."""
     site, inside = re.findall(r"(.*/(?:site|dist)-packages|)(.*)", path, re.S)[0]
     if match := re.match(f"(.*)/(?:{framework.package})/", inside):
         return str(site or re.sub(r"/[^/]+\.data/purelib$", "", match[1]))

@@ -35,7 +35,7 @@ class Install:
     distributions: Sequence[Distribution]
 
     def stated(self, file: str, pattern: str) -> str | None:
-        """The first match of `pattern` in the framework's files whose paths match `file`."""
+        """Return the first match of `pattern` in the framework's files whose paths match `file`."""
         for path, text in self.tree.texts(file):
             if path.startswith(self.root + "/") and (match := re.search(pattern, text, re.M)):
                 return match[1]
@@ -76,28 +76,28 @@ class Framework:
         return self.wheel_names[0]
 
     def variants(self, version: str) -> list[Variant]:
-        """The GPU builds of a release, in order of preference."""
+        """Return the GPU builds of a release, in order of preference."""
         return [((self.wheel_names[0], version),)]
 
     def cpu_build(self, version: str, platform: Platform) -> Variant:
-        """The wheels of a release's CPU build."""
+        """Return the wheels of a release's CPU build."""
         return ((self.cpu_wheel or self.wheel_names[0], version),)
 
     def releases(self, platform: Platform = AMD64) -> list[str]:
-        """The releases that the catalogue has, oldest first."""
+        """Return the releases that the catalogue has, oldest first."""
         builds = (each for name in self.wheel_names for each in catalogue.builds(name, platform))
         return sorted({each.version for each in builds if each.libraries}, key=Version)
 
     def cuda_libraries(self, version: str) -> list[str]:
-        """NVIDIA's wheels that a release needs and does not name."""
+        """Return NVIDIA's wheels that a release needs and does not name."""
         return []
 
     def companions(self, version: str) -> list[str]:
-        """What to install beside the GPU build."""
+        """Return what to install beside the GPU build."""
         return []
 
     def unusable(self, libraries: Sequence[Library]) -> str | None:
-        """Why a build with these libraries cannot be made into this kind of image."""
+        """Say why a build with these libraries cannot be made into this kind of image."""
         return None
 
     def built_for(self, install: Install) -> Versions:
@@ -120,7 +120,10 @@ class Framework:
         return None
 
     def opens(self, install: Install, built: Versions) -> Iterator[str]:
-        """The libraries that it loads with dlopen. A name without a version means any version."""
+        """Yield the libraries that it loads with dlopen.
+
+        A name without a version means any version.
+        """
         yield from ()
 
     def list_late_libraries(self, install: Install) -> dict[str, bool]:
@@ -128,11 +131,11 @@ class Framework:
         return {}
 
     def wheel_sites(self, install: Install) -> list[str]:
-        """The site-packages folders in which it looks for NVIDIA's wheels itself."""
+        """Return the site-packages folders in which it looks for NVIDIA's wheels itself."""
         return []
 
     def needs(self, install: Install) -> list[str]:
-        """The CUDA libraries that it cannot use a GPU without."""
+        """Return the CUDA libraries that it cannot use a GPU without."""
         pattern = re.compile(f"{self.at_import}|{self.on_gpu}")
         linked = {n for lib in install.libraries if pattern.match(lib.name) for n in lib.needed}
         names = {*filter(sonames.family, linked)}

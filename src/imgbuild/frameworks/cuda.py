@@ -18,7 +18,7 @@ class Cuda(Framework):
         return [()]
 
     def releases(self, platform: Platform = AMD64) -> list[str]:
-        """NVIDIA's wheels of NVRTC and the runtime start at 11.7."""
+        """Return the CUDA releases. NVIDIA's wheels of NVRTC and the runtime start at 11.7."""
         return [name for name in tables.TOOLKITS if numbers(name) >= (11, 7)]
 
     def caps(self, version: str) -> list[str]:

@@ -30,7 +30,9 @@ class Jax(Framework):
         return "jax"
 
     def variants(self, version: str) -> list[Variant]:
-        """CUDA 12 first: it supports more GPUs and older drivers."""
+        """Return the GPU builds, with CUDA 12 first because it supports more GPUs and older
+        drivers.
+        """
         return [
             tuple((f"jax-cuda{major}-{part}", version) for part in ("plugin", "pjrt"))
             for major in (12, 13)
@@ -43,7 +45,10 @@ class Jax(Framework):
         return [f"jax=={version}", f"jaxlib<={version}"]  # the older ones do not require jaxlib
 
     def cuda_libraries(self, version: str) -> list[str]:
-        """Older plugins do not name cuDNN. This is the range in jax's own `cuda12` extra."""
+        """Return the cuDNN requirement.
+
+        Older plugins do not name cuDNN. This is the range in jax's own `cuda12` extra.
+        """
         return ["nvidia-cudnn-cu12>=8.9.2.26,<9"] if numbers(version) < (0, 4, 29) else []
 
     def stated_cuda(self, install: Install) -> str | None:
@@ -54,7 +59,10 @@ class Jax(Framework):
         return [install.root]
 
     def list_late_libraries(self, install: Install) -> dict[str, bool]:
-        """The plugin refuses to start without CUPTI, whose version its `_versions` module asks."""
+        """Return the libraries that JAX loads late.
+
+        The plugin refuses to start without CUPTI, whose version its `_versions` module asks.
+        """
         major = self.stated_cuda(install)
         if not major or not any(lib.name.startswith("_versions.") for lib in install.libraries):
             return {}

@@ -30,7 +30,10 @@ class OnnxRuntime(Framework):
             yield f"libcudnn.so.{built.cudnn.split('.')[0]}"
 
     def wheel_sites(self, install: Install) -> list[str]:
-        """From 1.21, `preload_dlls()` loads NVIDIA's wheels. Importing torch first does so too."""
+        """Return the folders in which it finds NVIDIA's wheels.
+
+        From 1.21, `preload_dlls()` loads NVIDIA's wheels. Importing torch first does so too.
+        """
         sites = install.tree.sites_with(install.root)
         has_preload = any(numbers(each.version) >= (1, 21) for each in install.distributions)
         has_torch = any(d.name == "torch" and d.root in sites for d in distributions(install.tree))

@@ -17,8 +17,11 @@ _TESTED_WITH = [
 ]
 
 
-def _stated(install: Install, name: str) -> str | None:
-    """The header is asked first: the build_info.py of 2.0 and 2.2 says just "10" for CUDA."""
+def _read_stated_version(install: Install, name: str) -> str | None:
+    """Return a version that the build states.
+
+    The header is asked first: the build_info.py of 2.0 and 2.2 says just "10" for CUDA.
+    """
     return install.stated(
         r"/tensorflow[^/]*/(.*/)?cuda_config\.h$", rf'define TF_{name.upper()}_VERSION "([0-9.]+)"'
     ) or install.stated(
@@ -51,17 +54,20 @@ class TensorFlow(Framework):
         return [(("tensorflow-gpu" if numbers(version) < (2, 1) else "tensorflow", version),)]
 
     def cpu_build(self, version: str, platform: Platform) -> Variant:
-        """On Arm, `tensorflow` 2.10 to 2.15 is an empty wheel that asks for Amazon's build."""
+        """Return the CPU build's wheels.
+
+        On Arm, `tensorflow` 2.10 to 2.15 is an empty wheel that asks for Amazon's build.
+        """
         if platform == AMD64:
             return (("tensorflow" if numbers(version) < (1, 15) else "tensorflow-cpu", version),)
         is_amazons = (2, 10) <= numbers(version) < (2, 16)
         return (("tensorflow-cpu-aws" if is_amazons else "tensorflow", version),)
 
     def stated_cuda(self, install: Install) -> str | None:
-        return _stated(install, "cuda")
+        return _read_stated_version(install, "cuda")
 
     def stated_cudnn(self, install: Install) -> str | None:
-        major, cuda = _stated(install, "cudnn"), self.stated_cuda(install)
+        major, cuda = _read_stated_version(install, "cudnn"), self.stated_cuda(install)
         for distribution in install.distributions:
             for first, with_cuda, cudnn in reversed(_TESTED_WITH):
                 same_build = with_cuda == cuda and cudnn.startswith(f"{major}.")
@@ -70,15 +76,18 @@ class TensorFlow(Framework):
         return major
 
     def opens(self, install: Install, built: Versions) -> Iterator[str]:
-        """TensorFlow joins each name to a version from its cuda_config.h."""
+        """Yield the libraries that TensorFlow opens.
+
+        TensorFlow joins each name to a version from its cuda_config.h.
+        """
         if not built.cuda:
             return
         modern = numbers(built.cuda) >= (11,)
-        shared = None if modern else _stated(install, "cuda_lib") or built.cuda
+        shared = None if modern else _read_stated_version(install, "cuda_lib") or built.cuda
         own = {"cudart": None if modern else built.cuda}
         families = ["cudart", "cublas", "cufft", "cusolver", "cusparse", "cudnn"]
         for family in families if modern else [*families, "curand"]:
-            version = _stated(install, family) or own.get(family, shared)
+            version = _read_stated_version(install, family) or own.get(family, shared)
             if family == "cudnn":
                 version = built.cudnn and built.cudnn.split(".")[0]
             yield f"lib{family}.so" + (f".{version}" if version else "")

@@ -36,7 +36,10 @@ def decide(
     probe: Callable[[], Json],
     foreign: Optional[str] = None,
 ) -> Decision:
-    """`table` is None if the verdicts are unknown. `foreign` is a framework from elsewhere."""
+    """Choose the device.
+
+    `table` is None if the verdicts are unknown. `foreign` is a framework from elsewhere.
+    """
     if mode == "cpu":
         return _cpu("cpu-requested", "IMGBUILD_DEVICE is cpu")
     if visible is not None and (not visible.strip() or visible.strip().startswith("-")):
@@ -70,7 +73,7 @@ def decide(
 
 
 def in_cpu_image(mode: str, probe: Callable[[], Json]) -> Decision:
-    """It speaks only where there is a GPU that it leaves idle."""
+    """Choose the CPU, with a message only if that leaves a GPU idle."""
     gpus = probe().get("gpus") if mode == "auto" else None
     fix = "For the GPU, use another tag; `imgbuild pick` lists those of a repository."
     reason = "this is a CPU image" + (f", which has no code for {_names(gpus)}" if gpus else "")

@@ -70,7 +70,7 @@ def files_of(site: str, name: str) -> List[str]:
 
 
 def modules_of(name: str, files: List[str], *, is_own: bool) -> List[str]:
-    """The modules to import: those named like the package, or else its largest.
+    """Return the modules to import: those named like the package, or else its largest.
 
     Every top-level package of the user's own project is imported.
     """
@@ -96,7 +96,9 @@ def modules_of(name: str, files: List[str], *, is_own: bool) -> List[str]:
 
 
 def _hidden_extension(site: str, files: List[str], module: str, origin: str) -> str:
-    """A compiled file of the installed module, if sources that lack it were imported instead."""
+    """Return a compiled file of the installed module, if sources that lack it were imported
+    instead.
+    """
     folder = module.replace(".", "/")
     if not origin.endswith(folder + "/__init__.py") or origin.startswith(site + "/"):
         return ""
@@ -149,7 +151,10 @@ def _python_package(package: Json) -> Json:
 
 
 def _together(modules: List[str]) -> Json:
-    """`imported` is how many of the modules were imported before the process ended."""
+    """Import the modules in one process.
+
+    `imported` says how many were imported before the process ended.
+    """
     with _scratch() as report:
         command = [_PYTHON, "-c", _IMPORT, str(report.fileno()), *modules]
         result = _run(command, [report.fileno()])

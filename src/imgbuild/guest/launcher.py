@@ -23,7 +23,7 @@ _imported: Json = {}  # where this process found the framework
 
 
 def facts() -> Json:
-    """What the build knew, and what sealing added."""
+    """Return what the build knew of this image, with what sealing added."""
     found: Json = {}
     with open(_STACK, encoding="utf-8") as file:
         found.update(json.load(file))
@@ -59,7 +59,10 @@ def _question(wanted: str, foreign: Optional[str]) -> List[Optional[str]]:
 
 
 def _inherited(question: List[Optional[str]]) -> Optional[Decision]:
-    """A parent's decision, if it answers the same question. Otherwise its effects are undone."""
+    """Return a parent's decision, if it answers the same question.
+
+    Otherwise its effects are undone.
+    """
     text = os.environ.pop(_MEMORY, "")
     with suppress(
         ValueError, TypeError, KeyError, AttributeError
@@ -120,7 +123,10 @@ def settle(known: Json, foreign: Optional[str] = None) -> Decision:
 
 
 def load_null_driver() -> None:
-    """Hiding GPUs does not stop a framework from calling the driver; taking its name does."""
+    """Load a null libcuda in place of the driver.
+
+    Hiding the GPUs does not stop a framework from calling the driver.
+    """
     if os.path.exists(_NULL_DRIVER):
         import ctypes
 
@@ -142,7 +148,7 @@ def preload(paths: List[str]) -> None:
 
 
 def _foreign(known: Json, origin: Optional[str]) -> Optional[str]:
-    """The folder of a framework that is imported from anywhere but where it was measured."""
+    """Return the folder of a framework that is imported from anywhere but where it was measured."""
     roots = tuple(os.path.realpath(os.path.dirname(f)) + "/" for f in known.get("measured", ()))
     if origin and roots and not os.path.realpath(origin).startswith(roots):
         return os.path.dirname(origin)

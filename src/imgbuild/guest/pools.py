@@ -15,7 +15,7 @@ def listen() -> None:
 
 
 def stop_owner() -> None:
-    """Does nothing outside a pool's worker."""
+    """Stop the program that owns this pool worker. Outside a worker, do nothing."""
     module = sys.modules.get("multiprocessing.process")
     process = module.current_process() if module else None
     if process and "PoolWorker" in process.name:

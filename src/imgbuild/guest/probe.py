@@ -48,7 +48,10 @@ def ask() -> "dict[str, object]":
 
 
 def _answer(pipe: int, owner: str) -> None:
-    """A slow driver stops when its last client exits, so stay until the framework is one too."""
+    """Report the GPUs to the owner.
+
+    A slow driver stops when its last client exits, so stay until the framework is one too.
+    """
     os.dup2(2, 1)
     started = time.monotonic()
     found = ask()
@@ -61,7 +64,7 @@ def _answer(pipe: int, owner: str) -> None:
 
 
 def main(owner: str) -> None:
-    """A grandchild asks, so that the owner is left with no child to wait for."""
+    """Probe the driver. A grandchild asks, so that the owner is left with no child to wait for."""
     reader, writer = os.pipe()
     asking = os.fork()
     if not asking:

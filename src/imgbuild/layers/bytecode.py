@@ -20,10 +20,12 @@ def is_source(path: str) -> bool:
     return path.startswith(f"{PREFIX}/lib/python3") and path.endswith(".py")
 
 
-def compiled(
+def compile_sources(
     python: Path, minor: str, sources: Iterable[tuple[str, bytes]]
 ) -> Iterator[tuple[str, bytes]]:
-    """In a new process and in the order given, since what it has compiled can alter the bytes."""
+    """Compile sources in a new process and in the given order, since earlier compilations can alter
+    the bytecode.
+    """
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as made:
         for path, source in sources:
             given.write(_LENGTHS.pack(len(path.encode()), len(source)) + path.encode() + source)

@@ -24,7 +24,7 @@ from imgbuild.model import Compression, Platform
 from imgbuild.oci.description import Description
 from imgbuild.oci.digest import digest_of
 from imgbuild.oci.image import Image
-from imgbuild.oci.layer import GZIP, PLAIN, Blob, Layer, joined
+from imgbuild.oci.layer import GZIP, PLAIN, Blob, Layer, join_chunks
 from imgbuild.render.layout import Place
 from imgbuild.support import files
 from imgbuild.support.cache import Lease
@@ -95,7 +95,7 @@ class LayerCache:
     def sealed_image(
         self, image_id: str, is_sent: Callable[[str], bool] = lambda _: False
     ) -> Image | None:
-        """Return a sealed image, or None if a part of it has left the cache."""
+        """Return a sealed image, or None if a part of it was removed from the cache."""
         if not (kept := self.sealed(image_id)):
             return None
         described = Image(config := kept.config.encode(), ()).described
@@ -113,13 +113,15 @@ class LayerCache:
         self.records.put(("base", image_id, platform), _BASE, (config.decode(), tuple(layers)))
 
     def base(self, image_id: str, platform: Platform) -> Image | None:
-        """Return a base with the blobs that it came with, or None if any has left the cache."""
+        """Return a base with the blobs that it came with, or None if any was removed from the
+        cache.
+        """
         config, listed = self.records.get(("base", image_id, platform), _BASE) or ("", ())
         layers = tuple(filter(None, map(self.blobs.layer, listed)))
         return Image(config.encode(), layers) if config and len(layers) == len(listed) else None
 
     def recall(self, diff_id: str, is_sent: Callable[[str], bool]) -> Layer | None:
-        """Return a layer that was made here, or None if it has left the cache.
+        """Return a layer that was made here, or None if it was removed from the cache.
 
         One whose blob `is_sent` already will not be read, so its wheels need not be here.
         """
@@ -139,11 +141,11 @@ class LayerCache:
             if not self.has_archives(written) or self.hashes(written.recipe) != written.bytecode:
                 raise self._damaged(written)
             outline = sha256()
-            yield from joined(form(self.parts(written.recipe), outline.update))
+            yield from join_chunks(form(self.parts(written.recipe), outline.update))
             if outline.hexdigest() != written.outline:
                 raise self._damaged(written)
 
-        chunks, (digest, size) = partial(made, stream.plain), written.gzip
+        chunks, (digest, size) = partial(made, stream.stream_plain_tar), written.gzip
         plain = Blob(digest=written.diff_id, size=written.size, media_type=PLAIN, chunks=chunks)
         if self.blobs.compression != "gzip":
             return Layer(plain=plain, packed=partial(self.blobs.packed, plain))
@@ -187,7 +189,7 @@ class LayerCache:
         return self.lease.entry("bytecode", sha256(repr(key).encode()).hexdigest())
 
     def has_archives(self, written: Written) -> bool:
-        """Whether the wheels and the bytecode of a layer are all in the cache."""
+        """Say whether the wheels and the bytecode of a layer are all in the cache."""
         wheels = written.recipe.wheels
         zips = sum(self._bytecode_entry(wheel, written.recipe).exists() for wheel in wheels)
         has_wheels = all(self.lease.entry("wheels", wheel.sha256).exists() for wheel in wheels)

@@ -22,8 +22,10 @@ class Twin(NamedTuple):
     target: str | None  # if it is a symbolic link
 
 
-def case_twins(packages: Sequence[Path], scratch: Path) -> dict[str, Twin]:
-    """Each file whose path, or a folder above it, is spelt in two ways, by its path."""
+def find_case_twins(packages: Sequence[Path], scratch: Path) -> dict[str, Twin]:
+    """Find each file whose path, or a folder above it, is spelt in two ways that differ only in
+    case.
+    """
     listed = {package: _paths_in(package) for package in packages}
     spellings = defaultdict(set)
     for path in (path for paths in listed.values() for path in paths):
@@ -35,7 +37,7 @@ def case_twins(packages: Sequence[Path], scratch: Path) -> dict[str, Twin]:
             p for p in paths if any(len(spellings[str(e).lower()]) > 1 for e in (p, *p.parents))
         ]
         if twins:
-            with _opened(package, scratch) as archive:
+            with _open_tar(package, scratch) as archive:
                 members = {PurePosixPath(member.name): member for member in archive}
                 found |= {str(path): _read(archive, members[path]) for path in twins}
     return found
@@ -50,8 +52,8 @@ def _paths_in(package: Path) -> list[PurePosixPath]:
 
 
 @contextmanager
-def _opened(package: Path, scratch: Path) -> Iterator[tarfile.TarFile]:
-    """The tar of a package's files, in which one can seek to the target of a hard link."""
+def _open_tar(package: Path, scratch: Path) -> Iterator[tarfile.TarFile]:
+    """Yield the tar of a package's files, in which one can seek to the target of a hard link."""
     if package.name.endswith(".conda"):
         with zipfile.ZipFile(package) as outer, (scratch / "files.tar").open("wb") as plain:
             inner = next(name for name in outer.namelist() if name.startswith("pkg-"))

@@ -20,11 +20,11 @@ from imgbuild.errors import CellFailed, Unavailable
 from imgbuild.fetch import conda, store
 from imgbuild.fetch.download import Remote
 from imgbuild.layers import bytecode
-from imgbuild.layers.case_twins import Twin, case_twins
-from imgbuild.layers.stream import header, new_folders
-from imgbuild.lock.conda_pins import python_spec
+from imgbuild.layers.case_twins import Twin, find_case_twins
+from imgbuild.layers.stream import header, make_folder_headers
+from imgbuild.lock.conda_pins import make_python_spec
 from imgbuild.lock.lockfile import Lock, Pin
-from imgbuild.oci.layer import file_chunks, joined
+from imgbuild.oci.layer import file_chunks, join_chunks
 from imgbuild.render.layout import CondaLayer
 from imgbuild.support import cache, cancel, files
 from imgbuild.support.cache import Lease
@@ -47,8 +47,8 @@ def _remote(pin: Pin) -> Remote:
     )
 
 
-def _record(package: Path, scratch: Path) -> rattler.RepoDataRecord:
-    """A lock names only a package's file, so the rest is read from that."""
+def _read_record(package: Path, scratch: Path) -> rattler.RepoDataRecord:
+    """Read a package's record from its file, since a lockfile names only the file."""
     (scratch / "index.json").write_text(
         rattler.IndexJson.from_package_archive(package).to_json(), "utf-8"
     )
@@ -67,7 +67,7 @@ def _install(
         paths = list(pool.map(lambda remote: store.fetch(remote, lease), remotes))
 
     async def install(unpacked: Path) -> None:
-        records = [_record(path, unpacked) for path in paths]
+        records = [_read_record(path, unpacked) for path in paths]
         await rattler.install(
             records,
             folder,
@@ -87,24 +87,29 @@ def _install(
     return paths
 
 
-def host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
-    """The lock's release of Python, for this machine. None if it has none that runs."""
+def install_host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
+    """Install the lockfile's release of Python for this machine.
+
+    Return None if no such build runs here.
+    """
     version, here = lock.versions()["python"], str(rattler.Subdir.current())
     home = lease.entry("pythons", hashlib.sha256(f"{version} {here}".encode()).hexdigest()[:16])
-    if files.cached(home / _DIGEST, bytes.decode) != _digest_of(home):
+    if files.cached(home / _DIGEST, bytes.decode) != _hash_folder(home):
         cache.discard(home)
         own = [pin for pin in lock.conda if pin.layer == "python"]
         try:
             is_bare = subdir == here and len(own) < 40  # else the row's `conda` has added much
             remotes = (
-                list(map(_remote, own)) if is_bare else conda.solve([python_spec(version)], here)
+                list(map(_remote, own))
+                if is_bare
+                else conda.solve([make_python_spec(version)], here)
             )
         except CellFailed:
             return None
         with lease.scratch() as scratch:
             _install(remotes, scratch / "python", str(home), here, lease)
             _remove(scratch / "python", _NOT_FOR_COMPILING)
-            (scratch / "python" / _DIGEST).write_text(_digest_of(scratch / "python"), "utf-8")
+            (scratch / "python" / _DIGEST).write_text(_hash_folder(scratch / "python"), "utf-8")
             lease.keep(scratch / "python", home)
     try:
         subprocess.run([home / "bin/python", "-ISBc", ""], check=True, capture_output=True)
@@ -113,8 +118,8 @@ def host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
     return home / "bin/python"
 
 
-def _digest_of(folder: Path) -> str:
-    """A hash of the names, permissions and content of a folder's files."""
+def _hash_folder(folder: Path) -> str:
+    """Return a hash of the names, permissions and content of a folder's files."""
     seen = hashlib.sha256()
     for name, path in _paths(folder, "").items():
         if path.is_file() and path.name != _DIGEST:
@@ -131,13 +136,13 @@ def tar_of(
         _tidy(folder, layer.left_out)
         paths = _paths(folder, layer.prefix)
         sources = ((n, p.read_bytes()) for n, p in paths.items() if _is_source(n, p))
-        for name, data in bytecode.compiled(python, minor, sources) if python else ():
+        for name, data in bytecode.compile_sources(python, minor, sources) if python else ():
             path = paths[name] = folder / name.removeprefix(f"{layer.prefix}/")
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(data)
-        twins = case_twins(packages, scratch).items()
+        twins = find_case_twins(packages, scratch).items()
         kept = {f"{layer.prefix}/{p}": twin for p, twin in twins if os.path.lexists(folder / p)}
-        yield from joined(_tar(_with_twins(paths, kept)))
+        yield from join_chunks(_tar(_with_twins(paths, kept)))
 
 
 def _with_twins(paths: dict[str, Path], twins: dict[str, Twin]) -> dict[str, Path | Twin]:
@@ -159,7 +164,7 @@ def _remove(folder: Path, patterns: Sequence[str]) -> None:
 
 
 def _tidy(folder: Path, left_out: Sequence[str]) -> None:
-    """conda's records hold the mirror's address and the date. What scanners read is kept."""
+    """Remove the mirror's URL and the date from conda's records. What scanners read is kept."""
     _remove(
         folder, (*left_out, "CACHEDIR.TAG", "conda-meta/history", "lib/python3*/**/__pycache__")
     )
@@ -178,11 +183,11 @@ def _tar(paths: dict[str, Path | Twin]) -> Iterator[bytes]:
     for name, path in sorted(paths.items()):
         cancel.checkpoint()
         if isinstance(path, Twin):
-            yield new_folders(name, folders)
+            yield make_folder_headers(name, folders)
             yield from _twin(name, path)
             continue
         status = path.lstat()
-        yield new_folders(f"{name}/" if stat.S_ISDIR(status.st_mode) else name, folders)
+        yield make_folder_headers(f"{name}/" if stat.S_ISDIR(status.st_mode) else name, folders)
         if stat.S_ISLNK(status.st_mode):
             yield _link(name, os.readlink(path))
         elif stat.S_ISREG(status.st_mode):

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from imgbuild import __version__
 from imgbuild.errors import Unavailable
 from imgbuild.oci import packing
-from imgbuild.oci.layer import chunks_of, joined, reading
+from imgbuild.oci.layer import chunks_of, join_chunks, reading
 from imgbuild.scan.layers import Contents, read_layer
 from imgbuild.scan.readers import undamaged
 from imgbuild.support import files
@@ -42,7 +42,7 @@ class Records:
         return self.get(("layer contents", diff_id), _CONTENTS)
 
     def contents_of(self, layers: Iterable[str]) -> list[Contents]:
-        """The contents of layers that this run has read or found."""
+        """Return the contents of layers that this run has read or found."""
         found = [self.contents(diff_id) for diff_id in layers]
         if not all(found):
             raise Unavailable("imgbuild's cache was changed during the build", "Run again.")
@@ -54,7 +54,7 @@ class Records:
 
         def counted() -> Iterator[bytes]:
             nonlocal size
-            for chunk in joined(tar):
+            for chunk in join_chunks(tar):
                 seen.update(chunk)
                 size += len(chunk)
                 yield chunk

@@ -83,7 +83,7 @@ class _Wheel(WheelFile):
     def read_dist_info(self, filename: str) -> str:
         text = super().read_dist_info(filename)
         if filename == "entry_points.txt":
-            return _scripts_in(text)
+            return _list_scripts(text)
         if filename == "RECORD":  # some tools write `sha256:` before a hash
             lines = filter(str.strip, text.splitlines())
             return "".join(
@@ -92,8 +92,8 @@ class _Wheel(WheelFile):
         return text
 
 
-def _scripts_in(entry_points: str) -> str:
-    """The lines of an entry_points.txt that name a script, each name once."""
+def _list_scripts(entry_points: str) -> str:
+    """Return the lines of an entry_points.txt that name a script, each name once."""
     sections: dict[str, dict[str, str]] = {"[console_scripts]": {}, "[gui_scripts]": {}}
     section = None
     for line in map(str.strip, entry_points.splitlines()):

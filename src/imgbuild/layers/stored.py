@@ -64,7 +64,7 @@ class Blobs:
 
     def keep(self, blob: io.BufferedReader) -> Stored:
         """Keep a layer that someone else has packed, byte for byte. A plain one is packed."""
-        if packing.media_type_of(blob.peek(4)):
+        if packing.detect_media_type(blob.peek(4)):
             return self._keep(chunks_of(blob))
         return self._pack(chunks_of(blob))
 
@@ -108,7 +108,7 @@ class Blobs:
                     seen.update(chunk)
                     file.write(chunk)
                 file.seek(0)
-                kind = packing.media_type_of(file.read(4)) or PLAIN
+                kind = packing.detect_media_type(file.read(4)) or PLAIN
             stored = Stored(*self.records.read(_plain(path)), f"sha256:{seen.hexdigest()}", kind)
             self.lease.keep(path, self._path(stored))
         return stored

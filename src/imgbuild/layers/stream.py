@@ -68,24 +68,24 @@ def header(path: str, kind: bytes, mode: int, size: int = 0, target: str = "") -
     return info.tobuf(tarfile.PAX_FORMAT, "utf-8")
 
 
-def new_folders(path: str, written: set[str]) -> bytes:
-    """The headers of the folders above a path that are not written yet."""
+def make_folder_headers(path: str, written: set[str]) -> bytes:
+    """Return the headers of the folders above a path that are not written yet."""
     folder = posixpath.dirname(path)
     if folder == "/" or folder in written:
         return b""
     written.add(folder)
-    return new_folders(folder, written) + header(folder, tarfile.DIRTYPE, 0o755)
+    return make_folder_headers(folder, written) + header(folder, tarfile.DIRTYPE, 0o755)
 
 
-def _pieces(parts: Sequence[Part]) -> Iterator[tuple[Path, bytes | _Packed]]:
-    """Where two wheels have one path, the last is written."""
+def _list_pieces(parts: Sequence[Part]) -> Iterator[tuple[Path, bytes | _Packed]]:
+    """Yield the pieces of a layer. Where two wheels have one path, the last is written."""
     last = {member.path: member for part in parts for member in part.members}
     folders = set[str]()
     for path, members in parts:
         with path.open("rb") as file, zipfile.ZipFile(path) as archive:
             for member in (each for each in members if last[each.path] is each):
                 mode, content = 0o755 if member.is_executable else 0o644, member.content
-                yield path, new_folders(member.path, folders)
+                yield path, make_folder_headers(member.path, folders)
                 yield path, header(member.path, tarfile.REGTYPE, mode, member.size)
                 if isinstance(content, bytes):
                     yield path, content
@@ -100,7 +100,7 @@ def _pieces(parts: Sequence[Part]) -> Iterator[tuple[Path, bytes | _Packed]]:
 
 
 def _outlined(parts: Sequence[Part], outline: Outline) -> Iterator[tuple[Path, bytes | _Packed]]:
-    for path, piece in _pieces(parts):
+    for path, piece in _list_pieces(parts):
         outline(piece if isinstance(piece, bytes) else b"%d" % piece.info.header_offset)
         yield path, piece
 
@@ -113,8 +113,8 @@ def _unpacked(path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> It
         raise broken(path, error) from error
 
 
-def plain(parts: Sequence[Part], outline: Outline = len) -> Iterator[bytes]:
-    """Every member's CRC is checked on the way."""
+def stream_plain_tar(parts: Sequence[Part], outline: Outline = len) -> Iterator[bytes]:
+    """Yield a layer as an uncompressed tar. Every member's CRC is checked on the way."""
     for path, piece in _outlined(parts, outline):
         try:
             yield from [piece] if isinstance(piece, bytes) else piece.inflated()

@@ -42,7 +42,7 @@ class Fetcher:
     def __init__(
         self, records: Records, finder: Finder, python: str, local: Mapping[str, Path]
     ) -> None:
-        """`local` has the user's own files, by their names."""
+        """Prepare to fetch packages. `local` has the user's own files, by their names."""
         self.records, self.finder, self.python, self.local = records, finder, python, dict(local)
         self._new = set[Package]()
 
@@ -67,7 +67,7 @@ class Fetcher:
         return found
 
     def is_new(self, package: Package) -> bool:
-        """Whether no build on this machine has had it before."""
+        """Say whether no build on this machine has used this package before."""
         return package in self._new
 
     def path(self, package: Package) -> Path:
@@ -76,7 +76,9 @@ class Fetcher:
         if path := store.find(package.sha256, lease):
             return path
         if package.is_made_here:
-            raise CellFailed("build-failed", f"{package.file} has left the cache", "Run again.")
+            raise CellFailed(
+                "build-failed", f"{package.file} was removed from the cache", "Run again."
+            )
         if not (own := self.local.get(package.file)):
             return self._fetch(package.name, package.version, (package.sha256,))
         with lease.scratch() as folder:
@@ -90,7 +92,7 @@ class Fetcher:
         if len(hashes) == 1 and (path := store.find(hashes[0], self.records.lease)):
             return path
         remote = self.finder.file(name, version, hashes, self.python)
-        # An index need not state a hash, and the lock's must hold all the same.
+        # An index need not state a hash, and the lockfile's must hold all the same.
         path = store.fetch(remote, self.records.lease)
         if path.parent.name not in hashes:
             raise wrong_hash(remote.file)

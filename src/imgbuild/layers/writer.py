@@ -16,7 +16,7 @@ from imgbuild.layers.stored import DIFF_ID
 from imgbuild.layers.stream import Part
 from imgbuild.layers.wheels import Fetcher, Package
 from imgbuild.lock.lockfile import Lock
-from imgbuild.oci.layer import Layer, joined
+from imgbuild.oci.layer import Layer, join_chunks
 from imgbuild.render.layout import CondaLayer, Place
 from imgbuild.scan.readers import BROKEN
 from imgbuild.support import cancel
@@ -29,7 +29,10 @@ _installing_python = threading.Lock()
 
 class Writer:
     def __init__(self, cache: LayerCache, fetcher: Fetcher, lock: Lock, *, anew: bool) -> None:
-        """With `anew`, a layer is written again though the cache knows it."""
+        """Prepare to write layers.
+
+        With `anew`, a layer is written again though the cache knows it.
+        """
         self.cache, self.fetcher, self.lock, self.anew = cache, fetcher, lock, anew
         self.records, self.lease, self.blobs = cache.records, cache.lease, cache.blobs
         self.subdir, self.say = fetcher.finder.platform.conda_subdir, fetcher.finder.announce
@@ -41,7 +44,7 @@ class Writer:
 
         def find() -> Path | None:
             with _installing_python:
-                found = conda.host_python(self.lock, self.subdir, self.lease)
+                found = conda.install_host_python(self.lock, self.subdir, self.lease)
             if not found:
                 self.say(f"no Python {self.release} runs on this machine, so there is no bytecode")
             return found
@@ -89,7 +92,7 @@ class Writer:
 
     def _write(self, recipe: Recipe) -> Written:
         parts, outline = self.cache.parts(recipe), sha256()
-        diff_id, size = self.records.read(stream.plain(parts, outline.update))
+        diff_id, size = self.records.read(stream.stream_plain_tar(parts, outline.update))
         own = (self.cache.wheel(wheel, recipe.place) for wheel in recipe.wheels)
         crcs = {member.path: member.crc for part in own for member in part.members}
         gzip, hashes = _digest_and_size(stream.gzip(parts)), self.cache.hashes(recipe)
@@ -119,7 +122,7 @@ class Writer:
         assert python
         with self.lease.scratch() as folder:
             with zipfile.ZipFile(folder / "zip", "w") as made:
-                for path, data in bytecode.compiled(python, self.minor, _sources(wheel)):
+                for path, data in bytecode.compile_sources(python, self.minor, _sources(wheel)):
                     made.writestr(zipfile.ZipInfo(path[1:]), data)
             self.lease.keep(folder / "zip", entry)
 
@@ -132,7 +135,7 @@ def _is_whole(bytecode: Path) -> bool:
 
 def _digest_and_size(chunks: Iterator[bytes]) -> tuple[str, int]:
     seen, size = sha256(), 0
-    for chunk in joined(chunks):
+    for chunk in join_chunks(chunks):
         cancel.checkpoint()
         seen.update(chunk)
         size += len(chunk)

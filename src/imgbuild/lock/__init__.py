@@ -1,1 +1,1 @@
-"""Requirements and targets to a lock, and its predicted verdicts."""
+"""Requirements and targets to a lockfile, and its predicted verdicts."""

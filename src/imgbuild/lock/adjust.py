@@ -13,9 +13,9 @@ from imgbuild.reference import facts, sonames, tables
 from imgbuild.spec.project.stated import name_of
 from imgbuild.support.text import agree, listing, numbers
 from imgbuild.verdict.code import is_bindings
-from imgbuild.verdict.needs import extends
+from imgbuild.verdict.needs import find_extended_framework
 from imgbuild.verdict.per_package import JudgedPackage
-from imgbuild.verdict.together import NUMPY_1, OLD_CUSOLVER, new_cusolver
+from imgbuild.verdict.together import NUMPY_1, OLD_CUSOLVER, check_cusolver
 
 
 class Adjuster:
@@ -24,7 +24,10 @@ class Adjuster:
         self.cuda = choice.built_for_cuda or "12"
 
     def next_change(self, steering: Steering, found: Attempt) -> tuple[Steering, list[str]]:
-        """The steering to try next, which is the same if nothing is left, and notes on it."""
+        """Return the resolver settings to try next, and notes on them.
+
+        They are unchanged if nothing is left to try.
+        """
         additions = () if self.targets.cpu else self._additions(found)
         more = {text: who for text, who in additions if text not in steering.added}
         notes = [
@@ -33,7 +36,7 @@ class Adjuster:
         ]
         if more:
             return replace(steering, added=(*steering.added, *more)), notes
-        # A project's own tool would not hold NumPy back, so its lock does not either.
+        # A project's own tool would not hold NumPy back, so its lockfile does not either.
         is_free = not (self.wanted.project.files or self.wanted.packages.sources)
         for finding in found.assessment.findings:
             name, remedy, why = str(finding.package), finding.remedy, f"since {finding.message}"
@@ -51,7 +54,7 @@ class Adjuster:
             return steering, []
         if not steering.second_cudnn and (needing := self._needing_cudnn_8(found)):
             return replace(steering, second_cudnn="8"), [f"added cuDNN 8 beside 9, for {needing}"]
-        if any(new_cusolver(found.around.versions())) and OLD_CUSOLVER not in steering.limits:
+        if any(check_cusolver(found.around.versions())) and OLD_CUSOLVER not in steering.limits:
             limits = (*steering.limits, OLD_CUSOLVER)
             return replace(steering, limits=limits), [f"chose {OLD_CUSOLVER}, for its cuBLAS"]
         cudnn = found.around.versions().get("nvidia-cudnn-cu12", "0")
@@ -75,11 +78,13 @@ class Adjuster:
             entry = each.entry
             if each.bundled or each.cudas:
                 continue
-            cuda = sonames.cuda_of(each.needs.cuda) or entry.built_for.cuda or self.cuda
+            cuda = sonames.infer_cuda(each.needs.cuda) or entry.built_for.cuda or self.cuda
             major = numbers(cuda)[0]
             # CUDA 13's wheels have a folder of their own, so an older CUDA can lie beside them.
             if major != ours and (
-                extends(entry.libraries) or not self.choice.build or not major < 13 <= ours
+                find_extended_framework(entry.libraries)
+                or not self.choice.build
+                or not major < 13 <= ours
             ):
                 continue
             wants = facts.of(entry.name, entry.version).wants

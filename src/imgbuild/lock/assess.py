@@ -1,4 +1,4 @@
-"""Judging the packages of a lock, from their measurements and with no image."""
+"""Judging the packages of a lockfile, from their measurements and with no image."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -18,13 +18,13 @@ from imgbuild.support.meters import inherit_reporting
 from imgbuild.support.text import agree, numbers, some_of
 from imgbuild.verdict import cpu_image, per_package, problems, required, together
 from imgbuild.verdict.kernels import is_vendor_decider
-from imgbuild.verdict.needs import Presence, linked_cuda
+from imgbuild.verdict.needs import Presence, find_linked_cuda
 from imgbuild.verdict.per_gpu import unknown, worst
 from imgbuild.verdict.per_package import JudgedPackage
 
 
 class InLock:
-    """What surrounds a package in a lock. NVIDIA's wheels are known by their names alone."""
+    """What surrounds a package in a lockfile. NVIDIA's wheels are known by their names alone."""
 
     installed = is_whole = True
 
@@ -35,13 +35,13 @@ class InLock:
         python: str,
         finder: Finder,
         sources: Sequence[SourcePin] = (),
-        locks_nvcc: bool | None = None,  # None while the lock is still to be made
+        locks_nvcc: bool | None = None,  # None while the lockfile is still to be made
     ) -> None:
         self.glibc, self.nvcc = choice.glibc, _nvcc(choice, locks_nvcc)
         self.choice, self.pins, self.finder = choice, pins, finder
         self.cuda = choice.built_for_cuda
         self.demands = required.demands(with_source_names(choice.wanted, sources), choice.targets)
-        measured = _measured(pins, self.demands.required, python, finder)
+        measured = _measure_pins(pins, self.demands.required, python, finder)
         self.entries = [*filter(None, measured.values())]
         self.unread = [name for name, entry in measured.items() if not entry]
         if sources:
@@ -83,7 +83,12 @@ class InLock:
             found, wanted = self._conda.get("cudnn"), sonames.major(name)
         else:
             names = (n for lib in package.libraries for n in (*lib.needed, *lib.opens))
-            wanted = sonames.cuda_of([name]) or linked_cuda(package) or sonames.cuda_of(names) or ""
+            wanted = (
+                sonames.infer_cuda([name])
+                or find_linked_cuda(package)
+                or sonames.infer_cuda(names)
+                or ""
+            )
             found = self._conda.get("cudatoolkit") if sonames.family(name) in sonames.CORE else None
         return found if found and agree(found.version, wanted) else None
 
@@ -98,7 +103,7 @@ class InLock:
             # An old framework holds CUDA's libraries itself, and the catalogue does not list them.
             is_brief = not all(each.whole for each in self.choice.build)
             unlisted = is_brief and not (self.choice.cuda.requirements or self._conda)
-            fits = agree(sonames.cuda_of([name]) or "", self.cuda or "")
+            fits = agree(sonames.infer_cuda([name]) or "", self.cuda or "")
             if fits and (unlisted or (self.unread and not self.instead_of(name))):
                 return "unknown"
             return "absent"
@@ -108,7 +113,7 @@ class InLock:
             return "found"
         may_have_more = wanted.packages.conda or wanted.has_run_lines
         is_known = all(map(facts.knows_apt, apt)) and not may_have_more
-        if not is_known or (self.unread and not facts.apt_for([name])):
+        if not is_known or (self.unread and not facts.choose_apt_packages([name])):
             return "unknown"
         return "absent"
 
@@ -183,10 +188,13 @@ def _is_known_gpu_package(name: str) -> bool:
     return facts.of(name, "0").compiles or any(each.whole for each in catalogue.builds(name))
 
 
-def _measured(
+def _measure_pins(
     pins: Sequence[Pin], named: Collection[str], python: str, finder: Finder
 ) -> dict[str, Artifact | None]:
-    """Of a framework's own dependencies, only those that are known to use a GPU are read."""
+    """Measure the locked packages.
+
+    Of a framework's own dependencies, only those that are known to use a GPU are read.
+    """
 
     def read(pin: Pin) -> Artifact | None:
         try:
@@ -230,14 +238,14 @@ def assess(around: InLock) -> tuple[Assessment, list[JudgedPackage]]:
     found, judged = per_package.judge(
         ours, entries, around, around.demands, "predicted", around.cuda
     )
-    findings = [*choice.assessment.findings, *found.findings, *_cpu_build_beside(choice, pins)]
-    findings += together.nvidia_overwrites(around.versions(), around.cuda)
-    findings += together.new_cusolver(around.versions())
-    findings += together.on_cards(around.versions(), choice.targets.cards)
+    findings = [*choice.assessment.findings, *found.findings, *_check_cpu_build(choice, pins)]
+    findings += together.check_nvidia_overwrites(around.versions(), around.cuda)
+    findings += together.check_cusolver(around.versions())
+    findings += together.check_cards(around.versions(), choice.targets.cards)
     packages, archs = found.packages, found.archs
     if choice.framework.xla:
         subject = f"{choice.wanted.framework}-{choice.wanted.version}"
-        findings += together.old_ptxas(subject, around.versions(), choice.targets.archs)
+        findings += together.check_ptxas_age(subject, around.versions(), choice.targets.archs)
     if choice.cuda.from_base:
         archs = choice.assessment.archs
         packages = (replace(packages[0], archs=archs), *packages[1:])
@@ -258,8 +266,11 @@ def assess(around: InLock) -> tuple[Assessment, list[JudgedPackage]]:
     return assessment, judged
 
 
-def _cpu_build_beside(choice: FrameworkChoice, pins: Sequence[Pin]) -> list[Finding]:
-    """A CPU build overwrites the GPU build. The catalogue has no list of files to show that."""
+def _check_cpu_build(choice: FrameworkChoice, pins: Sequence[Pin]) -> list[Finding]:
+    """Report a CPU build beside the GPU build.
+
+    A CPU build overwrites the GPU build. The catalogue has no list of files to show that.
+    """
     twin = frameworks.ALL[choice.framework.runtime].cpu_wheel
     if not choice.judged or choice.judged.entry.claims or choice.framework.language != "python":
         return []

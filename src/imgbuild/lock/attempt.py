@@ -30,7 +30,9 @@ class Attempt:
         return next((each for each in chain(self.packages, plain) if each.entry.name == name), None)
 
     def faults(self, name: str) -> list[Finding]:
-        """A package's findings that another release might mend, warnings on targets included."""
+        """Return a package's findings that another release might correct, including warnings about
+        targets.
+        """
         package = self.package(name)
         return [
             finding

@@ -1,4 +1,4 @@
-"""What a lock takes from conda-forge: Python, the row's `conda`, and compilers."""
+"""What a lockfile takes from conda-forge: Python, the row's `conda`, and compilers."""
 
 import re
 from collections.abc import Sequence
@@ -42,23 +42,29 @@ def _pins(remotes: Sequence[Remote], layer: Layer) -> list[Pin]:
     ]
 
 
-def python_spec(python: str) -> str:
-    """From 3.13 there is a free-threaded build too, which the wheels are not made for."""
+def make_python_spec(python: str) -> str:
+    """Return the conda spec for this Python.
+
+    From 3.13 there is a free-threaded build too, which the wheels are not made for.
+    """
     minor = numbers(python)[1]
     return f"python {python}.* " + (f"*_cp3{minor}" if minor >= 13 else "*_cpython")
 
 
-def interpreter(
+def lock_interpreter(
     wanted: Requirements,
     platform: Platform,
     python: str,
     wheel_pins: Sequence[Pin],
     previous: Lock | None,
 ) -> list[Pin]:
-    """A package that conda and a wheel both need is installed once, as a wheel."""
+    """Return the pins of Python and the row's conda packages.
+
+    A package that conda and a wheel both need is installed once, as a wheel.
+    """
     framework = frameworks.ALL[wanted.framework]
     init = ["tini"] if platform == AMD64 else []  # lock/python.py adds the one for Arm
-    specs = [python_spec(python), *init, *framework.conda, *wanted.packages.conda]
+    specs = [make_python_spec(python), *init, *framework.conda, *wanted.packages.conda]
     wheels = {pin.name: pin.version for pin in wheel_pins} if wanted.packages.conda else {}
 
     def is_also_a_wheel(remote: Remote) -> bool:
@@ -66,17 +72,19 @@ def interpreter(
 
     solved = _solve(specs, platform, "python", previous)
     if own := [r.name for r in solved if _FRAMEWORKS.fullmatch(r.name) and framework.wheel_names]:
-        fix = "Take what needs it from a package index, under `packages` or `pip:`."
+        fix = "Install the package that needs it from a package index, under `packages` or `pip:`."
         raise CellFailed("python-dependency", f"a conda package brings conda's own {own[0]}", fix)
     # Other conda packages are compiled against these, so they must be near the wheels' versions.
     compiled = (r.name for r in solved if is_also_a_wheel(r) and not r.file.startswith("noarch/"))
-    if limits := [f"{n} {_series(n, wheels[canonicalize_name(n)], platform)}" for n in compiled]:
+    if limits := [
+        f"{n} {_find_series(n, wheels[canonicalize_name(n)], platform)}" for n in compiled
+    ]:
         solved = _solve(specs, platform, "python", previous, limits)
     return _pins([remote for remote in solved if not is_also_a_wheel(remote)], "python")
 
 
-def _series(name: str, version: str, platform: Platform) -> str:
-    """The wheel's series, or failing that the nearest older one that conda-forge has."""
+def _find_series(name: str, version: str, platform: Platform) -> str:
+    """Return the wheel's series, or failing that the nearest older one that conda-forge has."""
     series = "{}.{}".format(*numbers(version), 0)
     has = any(agree(each.version, series) for each in conda.releases(name, platform.conda_subdir))
     return f"{series}.*" if has else f"<{series}"

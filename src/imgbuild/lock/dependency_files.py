@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from imgbuild.lock.row_hash import METADATA_FILES, text_hash
+from imgbuild.lock.row_hash import METADATA_FILES, hash_text
 
 _NEVER = re.compile(
     r"(^|/)(\.|[^/]+\.egg-info/|__pycache__/|build/)|\.(md|rst|pyc)$"
@@ -14,11 +14,13 @@ _NEVER = re.compile(
 )
 
 
-def among(read: Collection[Path], folder: Path, dependencies: Collection[str]) -> Iterator[Path]:
-    """Of the files that the build of `folder` has read, those that the row's hash does not cover.
+def list_unhashed(
+    read: Collection[Path], folder: Path, dependencies: Collection[str]
+) -> Iterator[Path]:
+    """Yield the files that the build of `folder` has read, and that the row's hash does not cover.
 
     A Python file counts only if it names a dependency that no other file does. Most are read for
-    a version number, and an edit to one must not make the lock stale.
+    a version number, and an edit to one must not make the lockfile stale.
     """
     covered = {path for pattern in METADATA_FILES for path in folder.glob(pattern)}
     ours = sorted(
@@ -29,19 +31,21 @@ def among(read: Collection[Path], folder: Path, dependencies: Collection[str]) -
     )
     data = [path for path in ours if path.suffix != ".py"]
     yield from data
-    explained = " ".join(map(_text, (*covered, *data)))
+    explained = " ".join(map(_read_normalized, (*covered, *data)))
     rest = [name for name in dependencies if name not in explained]
     for path in (path for path in ours if path.suffix == ".py"):
         is_named_for_it = re.search("req|dep", path.name)
-        if is_named_for_it or any(re.search(f"[\"']{name}\\b", _text(path)) for name in rest):
+        if is_named_for_it or any(
+            re.search(f"[\"']{name}\\b", _read_normalized(path)) for name in rest
+        ):
             yield path
 
 
 def hashes(paths: Collection[Path], matrix_folder: Path) -> dict[str, str]:
     home = matrix_folder.resolve()
-    return {Path(os.path.relpath(p, home)).as_posix(): text_hash(p) for p in sorted(paths)}
+    return {Path(os.path.relpath(p, home)).as_posix(): hash_text(p) for p in sorted(paths)}
 
 
-def _text(path: Path) -> str:
-    """A file's text, with package names spelt as a lock spells them."""
+def _read_normalized(path: Path) -> str:
+    """Return a file's text, with package names spelt as in a lockfile."""
     return re.sub("[_.]", "-", path.read_text(encoding="utf-8", errors="replace").lower())

@@ -1,4 +1,4 @@
-"""Earlier releases of a lock's packages, to try when one of them does not import or build."""
+"""Earlier releases of a lockfile's packages, to try when one of them does not import or build."""
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime

@@ -19,7 +19,7 @@ from imgbuild.reference import sonames, tables
 from imgbuild.spec.project.stated import name_of
 from imgbuild.support.limits import Allowance
 from imgbuild.support.text import listing, numbers
-from imgbuild.verdict.needs import extends
+from imgbuild.verdict.needs import find_extended_framework
 from imgbuild.verdict.per_package import JudgedPackage
 from imgbuild.verdict.problems import MENDABLE
 from imgbuild.verdict.required import requirement
@@ -51,7 +51,7 @@ class Fitter:
         """
         best, notes, tried = self._attempt(Steering()), [], set(self.wanted.packages.optional)
         fixes: dict[str, str] = {}
-        while name := _next_to_mend(best, tried):
+        while name := _choose_next_package(best, tried):
             tried.add(name)
             fault = best.faults(name)[0]
             if name in best.errors and not (self.targets.cpu and fault.remedy):
@@ -93,18 +93,18 @@ class Fitter:
         searched = self.allowance
         if self._stated(name):
             self.allowance = searched = Allowance(is_for_advice=True)
-            if found := self._catalogued(name, best) or self._search(name, best, freed=True):
+            if found := self._find_in_catalogue(name, best) or self._search(name, best, freed=True):
                 release = next(pin.version for pin in found.pins if pin.name == name)
                 place = self.wanted.project.origin_of(name)
                 return f"{name} {release} fits {beside}: write `{name}=={release}` in {place}."
         ended = ". Choose" if searched.remains() else f" within {searched}. Pin one, or choose"
         return (
             f"No release of {name} that fits {beside} was found{ended} another `version` or other "
-            f"`archs`; or, if the image is of use without it, add `optional: [{name}]`."
+            f"`archs`; or, if the image is useful without the package, add `optional: [{name}]`."
         )
 
-    def _catalogued(self, name: str, start: Attempt) -> Attempt | None:
-        """A release that fits, among those that need no download to be judged."""
+    def _find_in_catalogue(self, name: str, start: Attempt) -> Attempt | None:
+        """Return a release that fits, among those that need no download to be judged."""
         for known in reversed(catalogue.builds(name, self.targets.platform)):
             steering = Steering(limits=(*start.limits, f"{name}=={known.version}"), freed=name)
             with suppress(CellFailed):
@@ -151,9 +151,12 @@ class Fitter:
         return found
 
     def _search(self, name: str, start: Attempt, *, freed: bool = False) -> Attempt | None:
-        """The newest release that fits. The resolver skips those that their metadata rules out."""
+        """Return the newest release that fits.
+
+        The resolver skips releases that their metadata rules out.
+        """
         was, seen = start.package(name), set[str]()
-        had_code, is_tied = was and was.code, was and extends(was.entry.libraries)
+        had_code, is_tied = was and was.code, was and find_extended_framework(was.entry.libraries)
 
         def at_most(release: str | None) -> tuple[Attempt, JudgedPackage] | None:
             limit = f"{name}<={Version(release).public}" if release else f"{name}>=0"
@@ -163,7 +166,9 @@ class Fitter:
                 # A release from before it had GPU code fits everything, and is of no use. An
                 # extension is tied to one framework, and may well be for the CPU beside it.
                 package = found.package(name)
-                if package and (package.code or extends(package.entry.libraries) or not had_code):
+                if package and (
+                    package.code or find_extended_framework(package.entry.libraries) or not had_code
+                ):
                     seen.add(package.entry.version)
                     return found, package
             return None
@@ -191,7 +196,7 @@ class Fitter:
         return best
 
     def _is_too_old(self, package: JudgedPackage, attempt: Attempt) -> bool:
-        """Whether an earlier release could only be worse."""
+        """Say whether an earlier release could only be worse."""
         if package.cudas:
             return numbers(self.cuda) > numbers(package.cudas[-1])
         for name in filter(sonames.family, package.needs.having("absent")):
@@ -206,15 +211,21 @@ class Fitter:
         )
 
 
-def _next_to_mend(attempt: Attempt, tried: set[str]) -> str | None:
-    """Errors come first, and small wheels before large, so that no slow search starves the rest."""
+def _choose_next_package(attempt: Attempt, tried: set[str]) -> str | None:
+    """Return the next package to find a fitting release of.
+
+    Errors come first, and small wheels before large, so that no slow search starves the rest.
+    """
     faulty = [p.name for p in attempt.pins if p.name not in tried and attempt.faults(p.name)]
     sizes = {each.entry.name: each.entry.size for each in attempt.packages}
     return min(faulty, key=lambda name: (name not in attempt.errors, sizes[name]), default=None)
 
 
 def _moves_only(name: str, before: Attempt, after: Attempt) -> bool:
-    """Whether the user's other packages stayed as they were. A warning justifies no more."""
+    """Say whether only this package has changed among the user's packages.
+
+    A warning justifies no larger change.
+    """
     versions = {pin.name: pin.version for pin in after.pins if pin.name != name}
     own = (pin for pin in before.pins if pin.layer == "packages")
     have_stayed = all(versions.get(pin.name, pin.version) == pin.version for pin in own)

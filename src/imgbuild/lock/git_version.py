@@ -35,8 +35,10 @@ def _git(folder: Path, *arguments: str) -> str:
         return cancel.run(command, env, folder).stdout.strip()
 
 
-def state_of(folder: Path) -> str | None:
-    """What git says of a folder's commit and tags, or None if its version cannot come from git."""
+def describe_checkout(folder: Path) -> str | None:
+    """Return what git says of a folder's commit and tags, or None if its version cannot come from
+    git.
+    """
     paths = [folder / name for name in _BUILD_FILES if (folder / name).is_file()]
     if not shutil.which("git") or not any(
         _TOOLS.search(p.read_text("utf-8", "replace")) for p in paths

@@ -24,8 +24,13 @@ _FOR_GIT = re.compile(
 )
 
 
-def environment(wanted: Requirements, targets: Targets, scratch: Path, cuda: str) -> dict[str, str]:
-    """The variables for a setup.py. It gets a stand-in nvcc, which it may ask for a version."""
+def make_environment(
+    wanted: Requirements, targets: Targets, scratch: Path, cuda: str
+) -> dict[str, str]:
+    """Return the variables for a setup.py.
+
+    The script gets a stand-in nvcc, which it may ask for a version.
+    """
     env = {name: value for name, value in os.environ.items() if _NEEDED.fullmatch(name)}
     env |= settings.network_env(Search(wanted.indexes).access)
     env["UV_TLS_CA_STORE"] = settings.first("UV_TLS_CA_STORE") or "system,bundled"  # as pip has it
@@ -49,8 +54,11 @@ def environment(wanted: Requirements, targets: Targets, scratch: Path, cuda: str
     }
 
 
-def git_environment() -> dict[str, str]:
-    """git's logins, for uv alone. sitecustomize.py removes them before a setup.py runs."""
+def make_git_environment() -> dict[str, str]:
+    """Return git's credentials, for uv alone.
+
+    sitecustomize.py removes them before a setup.py runs.
+    """
     env = {name: value for name, value in os.environ.items() if _FOR_GIT.fullmatch(name)}
     return env | {"IMGBUILD_FOR_GIT": " ".join(env), "GIT_TERMINAL_PROMPT": "0"}
 
@@ -61,8 +69,8 @@ def files_read(scratch: Path) -> set[Path]:
     return {Path(os.fsdecode(path)) for path in paths if path}
 
 
-def framework_stub(name: str, scratch: Path, version: str) -> Path | None:
-    """A wheel that a setup.py can import in place of the framework."""
+def make_framework_stub(name: str, scratch: Path, version: str) -> Path | None:
+    """Return a wheel that a setup.py can import in place of the framework."""
     if name not in ("torch", "tensorflow"):
         return None
     wheel, info = scratch / f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"

@@ -26,7 +26,7 @@ class Locker:
     def check(
         self, wanted: Requirements, targets: Targets, lock: Lock | None, finder: Finder
     ) -> LockResult:
-        """Predict the verdicts with the least work. The result need not have a lock."""
+        """Predict the verdicts with the least work. The result need not have a lockfile."""
         if lock and is_current(lock, wanted, targets) and _has_stated_hashes(lock, wanted):
             return self._judge(wanted, targets, lock, finder)
         packages, is_npm = wanted.packages, frameworks.ALL[wanted.framework].language == "node"
@@ -62,7 +62,10 @@ class Locker:
         *,
         frozen: bool,
     ) -> LockResult:
-        """Keep a current lock that passes. Otherwise resolve, unless the lock is `frozen`."""
+        """Keep a current lockfile that passes.
+
+        Otherwise resolve, unless the lockfile is `frozen`.
+        """
         if previous and is_current(previous, wanted, targets):
             with suppress(CellFailed):  # the user's hashes have changed, and the index may agree
                 kept = lockfile.limited_to_hashes(previous, wanted.packages)
@@ -76,7 +79,7 @@ class Locker:
     def _judge(
         self, wanted: Requirements, targets: Targets, lock: Lock, finder: Finder
     ) -> LockResult:
-        """Judge a lock. No index is needed if this machine has measured its packages before."""
+        """Judge a lockfile. No index is needed if this machine has measured its packages before."""
         finder = replace(finder, locked_hashes=frozenset(h for p in lock.pypi for h in p.sha256))
         exact = replace(wanted, version=lock.resolved or wanted.version)
 
@@ -89,7 +92,7 @@ class Locker:
                 if lock.second_cudnn:
                     around.add_cudnn(lock.second_cudnn.version)
                 found, _ = assess(around)
-            return LockResult(exact.version, _advising_to_lock(found), lock if found.ok else None)
+            return LockResult(exact.version, _advise_locking(found), lock if found.ok else None)
 
         return self._once(("judge", wanted, targets, lock.model_dump_json()), work)
 
@@ -109,7 +112,7 @@ class Locker:
 
 
 def _has_stated_hashes(lock: Lock, wanted: Requirements) -> bool:
-    """Whether the lock's files are among those that the user's own hashes allow."""
+    """Say whether the lockfile's files are among those that the user's own hashes allow."""
     with suppress(CellFailed):
         return bool(lockfile.limited_to_hashes(lock, wanted.packages))
     return False
@@ -127,8 +130,11 @@ def _is_framework_alone(wanted: Requirements) -> bool:
     )
 
 
-def _advising_to_lock(assessment: Assessment) -> Assessment:
-    """A lock may hold a release that does not fit the row, where locking again finds one."""
+def _advise_locking(assessment: Assessment) -> Assessment:
+    """Add the advice to lock again.
+
+    A lockfile may hold a release that does not fit the row, where locking again finds one.
+    """
     bundled = {package.name for package in assessment.packages if package.bundled}
     hint = " `imgbuild matrix lock` looks for a set that fits."
     findings = (

@@ -1,4 +1,4 @@
-"""The lock: names, versions, builds and hashes. It holds only addresses that the user wrote."""
+"""The lockfile: names, versions, builds and hashes. It holds only addresses that the user wrote."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -32,8 +32,8 @@ class Pin(BaseModel):
     sha256: tuple[_Hash, ...] = Field(min_length=1)
 
 
-def running_nvcc(pins: "Sequence[Pin | SourcePin]") -> list[str]:
-    """The packages that run nvcc in the image."""
+def list_nvcc_users(pins: "Sequence[Pin | SourcePin]") -> list[str]:
+    """Return the packages that run nvcc in the image."""
     names, known = {p.name for p in pins}, ((p.name, facts.of(p.name, p.version)) for p in pins)
     return [name for name, each in known if each.nvcc and each.nvcc_unless not in names]
 
@@ -91,7 +91,7 @@ class Lock(BaseModel):
         return next(found, None) if has_wheel else None
 
     def components(self) -> Iterator[Component]:
-        """What the finished image holds."""
+        """Yield the packages that the finished image holds."""
         for pin in self.conda:
             if pin.layer not in _BUILD_ONLY:
                 yield Component(
@@ -115,7 +115,9 @@ class Lock(BaseModel):
         return {pin.name: pin.version for pin in pins if pin.layer not in _BUILD_ONLY}
 
     def text(self) -> str:
-        """One line a package, so that an upgrade makes a readable diff."""
+        """Return the lockfile's text, with one line for each package so that an upgrade makes a
+        readable diff.
+        """
 
         def value(key: str, item: Any) -> str:
             if isinstance(item, list) and item:

@@ -16,7 +16,7 @@ from imgbuild.errors import Unavailable
 from imgbuild.lock.assess import InLock, assess
 from imgbuild.lock.lockfile import Layer, Lock, LockResult, Pin
 from imgbuild.model import Assessment, Platform, Requirements, Targets
-from imgbuild.verdict.required import required_names, requirement
+from imgbuild.verdict.required import list_required_names, requirement
 
 
 def predicted(
@@ -24,9 +24,9 @@ def predicted(
 ) -> LockResult:
     refusals, asked = (
         [],
-        list(_asked_of_framework(wanted, targets.platform)) if wanted.floats else [],
+        list(_list_framework_bounds(wanted, targets.platform)) if wanted.floats else [],
     )
-    for release in floating.candidates(wanted, targets, finder):
+    for release in floating.list_candidates(wanted, targets, finder):
         if not all(release in each for each in asked):
             continue
         exact = replace(wanted, version=release)
@@ -34,14 +34,14 @@ def predicted(
         if isinstance(choice, Assessment):
             refusals.append(LockResult(release, choice))
             continue
-        pins = _exact_pins(choice, stale)
-        named = {*required_names(wanted), *wanted.packages.optional} - {
+        pins = _list_exact_pins(choice, stale)
+        named = {*list_required_names(wanted), *wanted.packages.optional} - {
             *choice.framework.wheel_names
         }
         named |= {source.name or source.place for source in wanted.packages.sources}
         unread = sorted(named - {each.name for each in pins} - {e.name for e in choice.build})
         if named:
-            unread.append("what its packages depend on")
+            unread.append("its packages' dependencies")
         around = InLock(choice, pins, choice.pythons[0], replace(finder, online=False))
         around.unread += unread
         return LockResult(release, assess(around)[0])
@@ -50,8 +50,8 @@ def predicted(
     return refusals[0]
 
 
-def _asked_of_framework(wanted: Requirements, platform: Platform) -> Iterator[SpecifierSet]:
-    """The framework versions that the row's pinned packages allow, where those are measured."""
+def _list_framework_bounds(wanted: Requirements, platform: Platform) -> Iterator[SpecifierSet]:
+    """Yield the framework versions that each measured, pinned package allows."""
     framework = frameworks.ALL[wanted.framework]
     for package in map(requirement, wanted.packages.named if framework.wheel_names else ()):
         for known in catalogue.measured(canonicalize_name(package.name), platform):
@@ -60,8 +60,8 @@ def _asked_of_framework(wanted: Requirements, platform: Platform) -> Iterator[Sp
                 yield from (each.specifier for each in stated if each.name == framework.known_as)
 
 
-def _exact_pins(choice: FrameworkChoice, stale: Lock | None) -> list[Pin]:
-    """The exact versions that the row and its framework state, or that a stale lock still has."""
+def _list_exact_pins(choice: FrameworkChoice, stale: Lock | None) -> list[Pin]:
+    """Return the exact versions from the row, its framework, or a stale lockfile."""
     packages, language = choice.wanted.packages, choice.framework.language
     stated: list[tuple[str, Layer]] = [
         *((text, "cuda") for text in choice.cuda.requirements),

@@ -13,7 +13,7 @@ _P = TypeVar("_P", Pin, SourcePin)
 
 
 class Key(NamedTuple):
-    """A package's place in a lock."""
+    """A package's place in a lockfile."""
 
     part: str  # pypi, sources, tools, or conda with its layer
     name: str
@@ -40,7 +40,7 @@ def release_of(pin: AnyPin) -> str:
 
 
 def preferring(lock: Lock, pins: Mapping[Key, AnyPin], free: Collection[str] = ()) -> Lock:
-    """Return the lock with these pins in place of its own, and none for the `free` names."""
+    """Return the lockfile with these pins in place of its own, and none for the `free` names."""
 
     def chosen(part: str, own: tuple[_P, ...] | None) -> tuple[AnyPin, ...]:
         return tuple(pins.get(Key(part, p.name), p) for p in own or () if p.name not in free)
@@ -54,7 +54,7 @@ def preferring(lock: Lock, pins: Mapping[Key, AnyPin], free: Collection[str] = (
     framework = (pin for pin in pins.values() if isinstance(pin, Pin) and pin.layer == "framework")
     older = next((pin.version.partition("+")[0] for pin in framework), None)
     changes = {
-        "row": "",  # so that it is never taken for a current lock
+        "row": "",  # so that it is never taken for a current lockfile
         "resolved": lock.resolved and (older or lock.resolved),
         "pypi": (*chosen("pypi", lock.pypi), *gone),
         "conda": tuple(pins.get(Key(f"conda {p.layer}", p.name), p) for p in lock.conda),
@@ -67,6 +67,6 @@ def preferring(lock: Lock, pins: Mapping[Key, AnyPin], free: Collection[str] = (
 
 
 def held_pins(lock: Lock) -> dict[Key, AnyPin]:
-    """Return the pins that a lock holds back."""
+    """Return the pins that a lockfile holds back."""
     held = {(each.name, each.version) for each in lock.held or ()}
     return {key: pin for key, pin in pins_of(lock).items() if (key.name, release_of(pin)) in held}

@@ -16,22 +16,31 @@ from imgbuild.spec import cpu
 
 
 def _resolve(wanted: Requirements, targets: Targets, framework: str = "") -> dict[str, Resolved]:
-    """With `framework`, that package is held to the versions that the row allows."""
+    """Resolve the row's packages.
+
+    With `framework`, that package is limited to the versions that the row allows.
+    """
     packages = wanted.packages
     allowed = clashes.pythons(wanted, [f"3.{minor}" for minor in range(6, 16)])
-    limits = [*packages.constraints, *(sources.line(s, ()) for s in packages.indirect_sources)]
+    limits = [
+        *packages.constraints,
+        *(sources.make_requirement(s, ()) for s in packages.indirect_sources),
+    ]
     with resolving(wanted, targets, wanted.python or closest_first(allowed)[0]) as tool:
         if framework:
             limits.append(framework + floating.specifier(wanted))
         options = tool.row_options(limits, without=cpu.FOR_GPUS if targets.cpu else ())
         if framework:
             tool.allow_from_default_index([framework], options)
-        lines = [*packages.named, *(sources.line(source, ()) for source in packages.sources)]
+        lines = [
+            *packages.named,
+            *(sources.make_requirement(source, ()) for source in packages.sources),
+        ]
         return tool.pins(lines, (), *options)
 
 
-def framework_release(wanted: Requirements, targets: Targets) -> str | None:
-    """The release of the framework that the newest of the row's packages ask for."""
+def find_framework_release(wanted: Requirements, targets: Targets) -> str | None:
+    """Return the release of the framework that the newest of the row's packages ask for."""
     name = frameworks.ALL[wanted.framework].known_as
     with suppress(CellFailed):
         found = _resolve(wanted, targets, name)
@@ -40,7 +49,7 @@ def framework_release(wanted: Requirements, targets: Targets) -> str | None:
 
 
 def resolves(wanted: Requirements, targets: Targets) -> bool:
-    """Whether the packages resolve beside the row's release of its framework."""
+    """Say whether the packages resolve beside the row's release of its framework."""
     name = frameworks.ALL[wanted.framework].known_as
     packages = replace(wanted.packages, named=(*wanted.packages.named, name))
     with suppress(CellFailed):
@@ -62,8 +71,11 @@ def changes(wanted: Requirements, targets: Targets, pins: Sequence[Pin]) -> Iter
             yield f"chose {pin.name} {pin.version} for this row; the project alone takes {theirs}"
 
 
-def names(wanted: Requirements, targets: Targets) -> set[str]:
-    """All that the packages need. If a setup.py runs only beside torch, they need torch."""
+def list_needed_names(wanted: Requirements, targets: Targets) -> set[str]:
+    """Return every package that the row's packages need.
+
+    If a setup.py runs only beside torch, torch is among them.
+    """
     with suppress(CellFailed):
         return set(_resolve(wanted, targets))
     with suppress(CellFailed):

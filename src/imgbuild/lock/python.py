@@ -37,7 +37,7 @@ class Resolution:
     pins: Sequence[Pin] = ()
     sources: Sequence[SourcePin] = ()
     sdists: Sequence[Pin] = ()  # those of the pins that have no wheel
-    files_read: Mapping[str, str] = field(default_factory=dict)  # as a lock has them
+    files_read: Mapping[str, str] = field(default_factory=dict)  # as a lockfile has them
 
 
 def _closure(resolved: dict[str, Resolved], roots: set[str]) -> set[str]:
@@ -47,8 +47,11 @@ def _closure(resolved: dict[str, Resolved], roots: set[str]) -> set[str]:
     return reached
 
 
-def _pin(name: str, found: Resolved, layer: Layer, python: str, finder: Finder) -> Pin:
-    """uv gives no hashes for a page of links, and an index need not state any."""
+def _make_pin(name: str, found: Resolved, layer: Layer, python: str, finder: Finder) -> Pin:
+    """Make a package's pin, with its hashes.
+
+    uv gives no hashes for a page of links, and an index need not state any.
+    """
     if found.hashes and not found.index.startswith("file:"):
         return Pin(name=name, version=found.version, layer=layer, sha256=tuple(found.hashes))
     remote = finder.file(name, found.version, (), python)
@@ -81,7 +84,9 @@ def build_pins(
         options = [f"--excludes={tool.file('no.in', provided)}"]
         found = tool.pins(named, [f"{pin.name}=={pin.version}" for pin in prefer], *options)
     return [
-        _pin(name, each, "compiler", python, finder) for name, each in found.items() if each.version
+        _make_pin(name, each, "compiler", python, finder)
+        for name, each in found.items()
+        if each.version
     ]
 
 
@@ -143,12 +148,14 @@ def resolve(
     own, named, roots, twins = asked.own, asked.named, asked.roots, asked.twins
     is_python = framework.language == "python"
     is_from_index = framework.has_own_index and not (own or wanted.index)
-    pages = torch_index.pages_beside(choice.build[0].version) if is_from_index else ()
+    pages = torch_index.list_companion_pages(choice.build[0].version) if is_from_index else ()
     with resolving(wanted, choice.targets, python, choice.built_for_cuda, pages) as tool:
         caps = [*framework.caps(wanted.version), *twins, *asked.constraints, *steering.limits]
         # As constraints, these say where a package is without asking for it.
-        caps += (sources.line(source, prefer.sources) for source in packages.indirect_sources)
-        lines = [sources.line(source, prefer.sources) for source in packages.sources]
+        caps += (
+            sources.make_requirement(source, prefer.sources) for source in packages.indirect_sources
+        )
+        lines = [sources.make_requirement(source, prefer.sources) for source in packages.sources]
         kept = [f"{pin.name}=={pin.version}" for pin in prefer.pins]
         kept += (f"{pin.name}=={pin.version}" for pin in prefer.sources if pin.kind == "index")
         options = tool.row_options(caps, choice.cuda.overrides, asked.left_out)
@@ -200,7 +207,7 @@ def resolve(
                 name=name, version=own.version, layer="framework", file=own.file, sha256=digests
             )
         place = layers.get(name)
-        return _pin(name, resolved[name], place, python, finder) if place else None
+        return _make_pin(name, resolved[name], place, python, finder) if place else None
 
     pins = []
     with ThreadPoolExecutor(8, initializer=inherit_reporting()) as pool:
@@ -227,7 +234,10 @@ def resolve(
 def _check_git_sources(
     wanted: Requirements, located: Sequence[SourcePin], pins: Sequence[Pin], finder: Finder
 ) -> None:
-    """Only uv follows a git package's own sources, so only an unlocked uv project is checked."""
+    """Check the sources of packages that come from git.
+
+    Only uv follows a git package's own sources, so only an unlocked uv project is checked.
+    """
     vouched = {*map(name_of, wanted.packages.named), *dict(wanted.project.indexes.bound)}
     names = {pin.name for pin in pins if pin.layer == "packages"} - vouched
     is_uvs = any(Path(file).name == "pyproject.toml" for file in wanted.project.files)
@@ -244,4 +254,4 @@ def _dependency_files(
         if pin.kind == "path" and not pin.file:
             folder = (tool.wanted.project.folder / str(pin.place)).resolve()
             needed = [name for name, each in resolved.items() if pin.name in each.parents]
-            yield from dependency_files.among(tool.files_read, folder, needed)
+            yield from dependency_files.list_unhashed(tool.files_read, folder, needed)

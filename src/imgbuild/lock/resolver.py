@@ -1,4 +1,4 @@
-"""Resolving a row to a lock, moving as few of an earlier lock's pins as it can."""
+"""Resolving a row to a lockfile, moving as few of an earlier lock's pins as it can."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from imgbuild.errors import CellFailed
 from imgbuild.lock import conda_pins, node, project_alone, python, sources
 from imgbuild.lock.attempt import Attempt
 from imgbuild.lock.fit import Fitter
-from imgbuild.lock.lockfile import Lock, LockResult, Pin, SourcePin, running_nvcc
+from imgbuild.lock.lockfile import Lock, LockResult, Pin, SourcePin, list_nvcc_users
 from imgbuild.lock.row_hash import row_hash
 from imgbuild.model import Assessment, Finding, Requirements, Targets
 from imgbuild.support.limits import Allowance
@@ -42,7 +42,7 @@ class Resolver:
         refusals: list[LockResult] = []
         tried: list[LockResult] = []
         allowance = Allowance()
-        for release in self._releases():
+        for release in self._list_releases():
             exact = replace(wanted, version=release)
             choice = predict(exact, self.targets, pins, self.finder, wanted.version)
             if isinstance(choice, Assessment):
@@ -66,8 +66,11 @@ class Resolver:
             raise CellFailed("unknown-build", message, fix)
         return (tried or refusals)[0]
 
-    def _releases(self) -> Iterator[str]:
-        """The locked release comes first, and then the newest that the row's packages allow."""
+    def _list_releases(self) -> Iterator[str]:
+        """Yield the framework's releases to try.
+
+        The locked release comes first, and then the newest that the row's packages allow.
+        """
         wanted, framework = self.wanted, frameworks.ALL[self.wanted.framework]
         if not wanted.floats:
             yield wanted.version
@@ -76,7 +79,9 @@ class Resolver:
         if kept and SpecifierSet(floating.specifier(wanted)).contains(kept, prereleases=True):
             yield kept
         newest = None
-        found = [e for e in floating.candidates(wanted, self.targets, self.finder) if e != kept]
+        found = [
+            e for e in floating.list_candidates(wanted, self.targets, self.finder) if e != kept
+        ]
         row = BareRow.of(wanted, self.targets)
         known = () if self.targets.cpu else framework.releases(self.targets.platform)
         is_hopeless = not wanted.index and all(
@@ -84,7 +89,9 @@ class Resolver:
         )
         has_packages = wanted.packages.named or wanted.packages.sources
         if has_packages and framework.wheel_names and framework.language == "python":
-            newest = None if is_hopeless else project_alone.framework_release(wanted, self.targets)
+            newest = (
+                None if is_hopeless else project_alone.find_framework_release(wanted, self.targets)
+            )
         too_new = [e for e in found if newest and Version(e) > Version(Version(newest).public)]
         yield from (*found[len(too_new) :], *reversed(too_new))
 
@@ -114,7 +121,7 @@ class Resolver:
         lock, notes = None, attempt.notes
         # conda-forge may refuse a row's conda packages or compilers, so `check` locks those too.
         from_conda = wanted.packages.conda or attempt.resolution.sources or wanted.keeps_nvcc
-        if self.needs_lock or from_conda or running_nvcc(attempt.pins):
+        if self.needs_lock or from_conda or list_nvcc_users(attempt.pins):
             lock = self._to_lock(choice, version, attempt)
         # Only a first lock says how the row changed the project. Later ones print what moves.
         if (wanted.project.files or wanted.packages.sources) and not previous:
@@ -149,13 +156,13 @@ class Resolver:
             Pin(name=a.name, version=a.version, layer="cuda", file=a.file, sha256=(a.sha256,))
             for a in (*choice.cuda.conda, *filter(None, [attempt.around.second_cudnn]))
         ]
-        pins += conda_pins.interpreter(wanted, platform, python_version, found.pins, previous)
+        pins += conda_pins.lock_interpreter(wanted, platform, python_version, found.pins, previous)
         to_build = [pin for pin in found.sources if not pin.is_wheel]
         if found.sdists or to_build or choice.framework.language != "python":
             pins += conda_pins.compiler(platform, previous)
         needing = [pin.name for pin in to_build if pin.has_cuda and not self.targets.cpu]
         if numbers(choice.built_for_cuda or "0") >= (12,):
-            needing += running_nvcc([*found.pins, *found.sources])
+            needing += list_nvcc_users([*found.pins, *found.sources])
         if wanted.keeps_nvcc and not needing:
             needing = ["`devel` with a `dockerfile`"]
         if needing:

@@ -1,4 +1,4 @@
-"""Whether a lock is current: it stores a hash of everything that it was resolved from."""
+"""Whether a lockfile is current: it stores a hash of everything that it was resolved from."""
 
 import hashlib
 import json
@@ -20,25 +20,25 @@ _PACKAGE_KEYS = (
 )
 
 
-def _stated_in(source: Source) -> list[str]:
-    """The hashes of the local files that state a package's dependencies."""
+def _hash_dependency_files(source: Source) -> list[str]:
+    """Return the hashes of the local files that state a package's dependencies."""
     path = Path(source.address)
     if source.kind != "path":
         return []
     if path.is_file():
         return [files.sha256(path)]
     stating = sorted(file for pattern in METADATA_FILES for file in path.glob(pattern))
-    return list(map(text_hash, stating))
+    return list(map(hash_text, stating))
 
 
-def text_hash(path: Path) -> str:
-    """The same whichever line endings git has checked the file out with."""
+def hash_text(path: Path) -> str:
+    """Hash a text file. The hash does not depend on the line endings that git has checked out."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
 
 @cache
-def _file_hash(path: Path, size: int, changed: int) -> str:
-    """The size and date are only there to be part of the cache's key."""
+def _hash_file(path: Path, size: int, changed: int) -> str:
+    """Hash a file. The size and date are only there to be part of the cache's key."""
     return files.sha256(path)
 
 
@@ -48,17 +48,21 @@ def _describe(index: Index) -> object:
         return name
     pattern = "*-*.*" if index.flat else "*/*-*.*"
     paths = sorted(path for path in index.folder.glob(pattern) if path.is_file())
-    return name, [_file_hash(p, p.stat().st_size, p.stat().st_ctime_ns) for p in paths]
+    return name, [_hash_file(p, p.stat().st_size, p.stat().st_ctime_ns) for p in paths]
 
 
 def is_current(lock: Lock, wanted: Requirements, targets: Targets) -> bool:
     read = {wanted.project.folder / name: each for name, each in (lock.files_read or {}).items()}
-    files_are_same = all(path.is_file() and text_hash(path) == each for path, each in read.items())
+    files_are_same = all(path.is_file() and hash_text(path) == each for path, each in read.items())
     return lock.row == row_hash(wanted, targets) and files_are_same
 
 
 def row_hash(wanted: Requirements, targets: Targets) -> str:
-    """Locks store this, so the keys are fixed. A new key must be empty for rows that lack it."""
+    """Hash what a row requires.
+
+    Lockfiles store this hash, so its keys are fixed. A new key must be empty for rows that lack
+    the key.
+    """
     packages, indexes = wanted.packages, wanted.project.indexes
     hashed = {re.split(r"[^\w.-]", text)[0] for text, _ in packages.hashes}
     keys = {
@@ -75,10 +79,11 @@ def row_hash(wanted: Requirements, targets: Targets) -> str:
         "wheel": wanted.wheel and files.sha256(wanted.wheel),
         "cuda_from": bool(wanted.cuda_from),
         "sources": [
-            (s.place, s.subdirectory, s.extras, s.marker, _stated_in(s)) for s in packages.sources
+            (s.place, s.subdirectory, s.extras, s.marker, _hash_dependency_files(s))
+            for s in packages.sources
         ],
         "indirect_sources": [
-            (s.place, s.subdirectory, _stated_in(s)) for s in packages.indirect_sources
+            (s.place, s.subdirectory, _hash_dependency_files(s)) for s in packages.indirect_sources
         ],
         "places": list(map(_describe, indexes.searched)),
         "default_index": indexes.default and _describe(indexes.default),

@@ -19,7 +19,7 @@ from imgbuild.fetch import git, pypi, store
 from imgbuild.fetch.download import Remote
 from imgbuild.fetch.indexes import Search
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.lock.lockfile import UNKNOWN_VERSION, Pin, SourcePin, running_nvcc
+from imgbuild.lock.lockfile import UNKNOWN_VERSION, Pin, SourcePin, list_nvcc_users
 from imgbuild.model import Artifact, Index, Requirements, Source
 from imgbuild.scan.readers import undamaged
 from imgbuild.spec.project.pyproject import Project
@@ -80,8 +80,11 @@ def contents(path: Path, subdirectory: str | None) -> Contents:
             return found(names, names[0].split("/")[0], lambda n: tar.extractfile(n).read())  # type: ignore[union-attr]
 
 
-def line(source: Source, kept: Sequence[SourcePin]) -> str:
-    """The requirement to give to uv. A git branch stays at the commit that it was locked at."""
+def make_requirement(source: Source, kept: Sequence[SourcePin]) -> str:
+    """Return the requirement to give to uv.
+
+    A git branch stays at the commit that it was locked at.
+    """
     address = Path(source.address).as_uri() if source.kind == "path" else source.address
     for pin in kept:
         if pin.commit and pin.place == source.place:
@@ -163,7 +166,7 @@ def to_compile(wanted: Requirements, pin: Pin, python: str, finder: Finder) -> S
         raise CellFailed("python-dependency", f"{pin.name} {pin.version} has no sdist", fix)
     path = store.fetch(remote, cache.until_exit())
     found = contents(path, None)
-    if not (asked or found.has_cuda or found.uses_framework or running_nvcc([pin])):
+    if not (asked or found.has_cuda or found.uses_framework or list_nvcc_users([pin])):
         return None
     return SourcePin(
         name=pin.name, version=pin.version, kind="index", file=path.name, sha256=path.parent.name
@@ -191,7 +194,7 @@ def check_git_settings(
             if project.source_of(name, ())[0]:
                 raise CellFailed(
                     "python-dependency",
-                    f"{pin.name} takes {name} from a place of its own, and not from your indexes",
+                    f"{pin.name} takes {name} from a source of its own, and not from your indexes",
                     f"Run `uv lock` and name uv.lock under `requirements`, or add {name} to your "
                     "dependencies with its source.",
                 )

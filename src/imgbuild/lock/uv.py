@@ -22,7 +22,7 @@ from imgbuild.fetch.git import GIT_FIX
 from imgbuild.fetch.indexes import Search
 from imgbuild.lock import host_code, refusals, sources, uv_config
 from imgbuild.model import Index, Requirements, Targets
-from imgbuild.reference.pythons import manylinux_of
+from imgbuild.reference.pythons import find_manylinux
 from imgbuild.support import cache, cancel, files, verbose
 from imgbuild.support.text import clean
 
@@ -41,7 +41,7 @@ class Resolved:
     hashes: list[str] = field(default_factory=list)
     parents: list[str] = field(default_factory=list)
     address: str = ""
-    index: str = ""  # or the page of links that it is from, without a login
+    index: str = ""  # or the page of links that it is from, without credentials
 
     def is_from(self, index: Index) -> bool:
         ours, theirs = urlsplit(self.index), urlsplit(index.url)
@@ -56,7 +56,11 @@ def resolving(
     cuda: str | None = None,
     pages: Sequence[Index] = (),
 ) -> Iterator["Uv"]:
-    """Asked for its dependencies, setuptools writes into a package's folder. That is undone."""
+    """Give a uv to resolve with.
+
+    setuptools writes into a package's folder when asked for its dependencies, and those writes
+    are undone afterwards.
+    """
     paths = (
         Path(source.address) for source in wanted.packages.all_sources if source.kind == "path"
     )
@@ -96,9 +100,9 @@ class Uv:
         self.search = Search(wanted.indexes)
         self.files_read: set[Path] = set()
         self.use_indexes()
-        self.env = host_code.environment(wanted, targets, folder, cuda)
+        self.env = host_code.make_environment(wanted, targets, folder, cuda)
         if any(source.kind == "git" for source in wanted.packages.all_sources):
-            self.env |= host_code.git_environment()
+            self.env |= host_code.make_git_environment()
         # Metadata built against our stub is valid for one framework version, so each version
         # gets a private uv cache.
         version = "99" if wanted.floats else wanted.version
@@ -106,7 +110,7 @@ class Uv:
             cache.until_exit().entry("uv", f"{wanted.framework}-{version}")
         )
         self.options = []
-        if stub := host_code.framework_stub(wanted.framework, folder, version):
+        if stub := host_code.make_framework_stub(wanted.framework, folder, version):
             self.env |= {"IMGBUILD_STUB_VERSION": version, "IMGBUILD_STUB_CUDA": cuda}
             self.env["PYTHONPATH"] += f"{os.pathsep}{stub}"
             line = f"{wanted.framework} @ {stub.as_uri()}"
@@ -127,7 +131,9 @@ class Uv:
         self.config = uv_config.write(self.folder, json.dumps(settings), self._order, self.bound)
 
     def allow_from_default_index(self, roots: Sequence[str], options: Sequence[str]) -> None:
-        """A project may replace the default index with one that lacks what the row adds.
+        """Let what the row adds come from the host's default index.
+
+        A project may replace the default index with one that lacks what the row adds.
 
         Then `roots` and their dependencies, and nothing else, may come from the host's default.
         """
@@ -210,9 +216,9 @@ class Uv:
         command += [f"--config-file={self.config}"]
         command += [] if verbose.is_on() else ["--quiet"]
         command += ["--color=never", "--no-python-downloads", f"--python={sys.executable}"]
-        # The newest patch of a Python is what a lock gets.
+        # The newest patch of a Python is what a lockfile gets.
         python = self.python if self.python.count(".") == 2 else f"{self.python}.99"
-        platform = f"{self.platform.machine}-manylinux_2_{manylinux_of(self.wanted.base)}"
+        platform = f"{self.platform.machine}-manylinux_2_{find_manylinux(self.wanted.base)}"
         command += [f"--python-version={python}", f"--python-platform={platform}"]
         command += [*self.options, f"--output-file={output}", *arguments]
         result = cancel.run(command, self.env, self.folder)
@@ -225,7 +231,7 @@ class Uv:
             raise Halt("the disk that holds uv's cache is full", "Free some space and run again.")
         if "Git operation failed" in said:
             if "IMGBUILD_FOR_GIT" not in self.env:  # a package's own dependency is in git
-                self.env |= host_code.git_environment()
+                self.env |= host_code.make_git_environment()
                 return self.compile(output, *arguments)
             raise Unavailable(f"a git repository cannot be read: {said[:600]}", GIT_FIX)
         if _INDEX_TROUBLE.search(said):

@@ -16,7 +16,9 @@ _BEFORE_ANY_RELEASE = "1970-01-02T00:00:00Z"
 
 
 def write(folder: Path, settings: str, order: Sequence[Index], bound: Mapping[str, Index]) -> Path:
-    """`settings` are the project's own, as JSON. Each name in `bound` comes from its index alone.
+    """Write a uv.toml.
+
+    `settings` are the project's own, as JSON. Each name in `bound` comes from its index alone.
 
     uv's own binding, [tool.uv.sources], is of no use here: `uv pip compile` drops it for a package
     that is overridden, or that only another package asks for. So a bound name gets an empty page in

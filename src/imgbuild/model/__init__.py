@@ -5,4 +5,5 @@ from imgbuild.model.indexes import *
 from imgbuild.model.measured import *
 from imgbuild.model.platform import *
 from imgbuild.model.records import *
+from imgbuild.model.requirements import *
 from imgbuild.model.results import *

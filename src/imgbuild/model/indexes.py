@@ -11,11 +11,11 @@ from urllib.parse import unquote, urlsplit
 class Index:
     """A package index, or with `flat` a page of links. A folder has a file: address."""
 
-    url: str = field(repr=False)  # may hold a login or a token
+    url: str = field(repr=False)  # may hold credentials or a token
     public: str  # the address without its secrets, or a folder's path from the matrix
     name: str | None = None
     flat: bool = False
-    has_secret_address: bool = False  # `public` does not work as an address, even with a login
+    has_secret_address: bool = False  # `public` does not work as an address, even with credentials
     # Its own settings in uv's files, such as `exclude-newer`, by uv's names.
     uv_settings: Mapping[str, Any] = field(default_factory=dict, compare=False)
     unverified_hosts: tuple[str, ...] = field(default=(), compare=False)  # as in `Access`
@@ -29,7 +29,7 @@ class Index:
         return Path(unquote(urlsplit(self.url).path))
 
     def page(self, package: str) -> str:
-        """The address that lists a package's files."""
+        """Return the address that lists a package's files."""
         if self.flat:
             return self.url
         parts = urlsplit(self.url)

@@ -13,7 +13,7 @@ class Platform(str):
 
     @classmethod
     def of(cls, name: str) -> "Platform":
-        """From OCI's or uname's name for a CPU, with or without `linux/`."""
+        """Return the platform for OCI's or uname's name for a CPU, with or without `linux/`."""
         cpu = name.removeprefix("linux/")
         return cls("linux/" + next((oci for oci, names in _NAMES.items() if cpu in names), cpu))
 
@@ -31,7 +31,7 @@ class Platform(str):
         return _NAMES[self.architecture][1]
 
     def takes(self, file: str) -> bool:
-        """False for a wheel or conda package whose name says that it is for another CPU."""
+        """Say whether a wheel or conda package can be for this CPU, going by its name."""
         named = [cpu for cpu, names in _NAMES.items() if any(name in file for name in names)]
         return not named or self.architecture in named
 

@@ -57,7 +57,7 @@ class ReleaseState:
     index: ImageRef | None = None  # what joins it with the other platforms' images
     joined: tuple[str, ...] = ()  # the digests in that index
     pull_bytes: int | None = None
-    diff: Diff | None = None  # against the image that was live
+    diff: Diff | None = None  # against the previous image
     # Its tags wait for a GPU test, or for another platform.
     is_waiting: Annotated[bool, pydantic.Field(exclude=True)] = False
 
@@ -154,5 +154,5 @@ def _adapter() -> pydantic.TypeAdapter[RunRecord]:
 
 
 def now() -> str:
-    """The time, as run records and image labels hold it."""
+    """Return the time, as run records and image labels hold it."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -169,7 +169,7 @@ class Size:
 
 @dataclass(frozen=True, kw_only=True)
 class Held:
-    """A package that a lock keeps back, since the cell failed with a newer release."""
+    """A package that a lockfile keeps back, since the cell failed with a newer release."""
 
     name: str
     version: str

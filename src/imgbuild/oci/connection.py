@@ -41,18 +41,26 @@ RETRY = Retry(
 class Denied(Unavailable):
     def __init__(self, host: str, path: str, *, login_accepted: bool = False) -> None:
         hint = ", or has no such repository" if login_accepted else ""
-        super().__init__(f"{host} refused the login for {path}{hint}", logins.fix_for(host))
+        super().__init__(
+            f"{host} refused the credentials for {path}{hint}", logins.advise_on_credentials(host)
+        )
         self.login_accepted = login_accepted
 
 
 def may_be_plain(host: str) -> bool:
-    """As with Docker, plain HTTP is used only on loopback or where the user says so."""
+    """Say whether a host may use plain HTTP.
+
+    As with Docker, it may only on loopback or where the user says so.
+    """
     allowed = os.environ.get("IMGBUILD_INSECURE_REGISTRIES", "").split(",")
     return bool(_LOOPBACK.fullmatch(host)) or host in map(str.strip, allowed)
 
 
 def certificates(host: str) -> str | None:
-    """As with Docker, a registry's own authorities are trusted beside the usual ones."""
+    """Return the CA certificates for a registry.
+
+    As with Docker, its own are trusted beside the usual ones.
+    """
     folders = (Path(os.path.expanduser(folder), host) for folder in _CERTIFICATE_FOLDERS)
     own = [
         path for folder in folders if os.path.isdir(folder) for path in sorted(folder.glob("*.crt"))
@@ -123,7 +131,7 @@ class Connection:
         # Behind a proxy that does its TLS, a registry gives its own address as plain HTTP.
         if url.hostname == home.hostname and (url.scheme, home.scheme) == ("http", "https"):
             url = url._replace(scheme=home.scheme, netloc=home.netloc)
-        if _site(url) != _site(home):  # such as its blob storage, which gets no login
+        if _site(url) != _site(home):  # such as its blob storage, which gets no credentials
             return self._send(method, url.geturl(), "", **options)
         reply = self._send(method, url.geturl(), self._authorization, **options)
         accepted = False
@@ -147,9 +155,12 @@ class Connection:
             self._also_reads = path
 
     def _answer(self, challenge: str, method: str, *more_scopes: str) -> bool:
-        """Returns whether a token service has accepted a login."""
+        """Answer an authentication challenge.
+
+        Return whether a token service has accepted the credentials.
+        """
         scheme, _, rest = challenge.partition(" ")
-        login = logins.login_for(self.host)
+        login = logins.find_credentials(self.host)
         pair = f"{login.get('username', '')}:{login.get('password', '')}"
         basic = f"Basic {b64encode(pair.encode()).decode()}" if "password" in login else ""
         if scheme.lower() != "bearer":
@@ -160,7 +171,7 @@ class Connection:
         plain_too = self.url.startswith("http:") or may_be_plain(urlsplit(realm).netloc)
         if not realm.startswith("https:") and not plain_too:
             fix = f"If that is meant, add {urlsplit(realm).netloc} to IMGBUILD_INSECURE_REGISTRIES."
-            raise Unavailable(f"{self.host} asks for its login over plain HTTP", fix)
+            raise Unavailable(f"{self.host} asks for its credentials over plain HTTP", fix)
         scope = asked.get("scope") or f"repository:{self.path}:pull"
         if method not in _READS and "push" not in scope:
             scope = f"{scope.rpartition(':')[0]}:pull,push"

@@ -44,7 +44,7 @@ class Description:
 
 
 def entry_for(platform: Platform, entries: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """An index's entry for a platform, or else its first entry that is a Linux image."""
+    """Return an index's entry for a platform, or else its first entry that is a Linux image."""
     images = [e for e in entries if e.get("platform", {}).get("os", "linux") == "linux"]
     ours = (e for e in images if e.get("platform", {}).get("architecture") == platform.architecture)
     return next(ours, next(iter(images), None))

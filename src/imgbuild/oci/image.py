@@ -31,23 +31,23 @@ class Image:
         return {layer.diff_id: layer for layer in self.layers}
 
     def append(self, layer: Layer, name: str, created: str = FIXED_DATE) -> "Image":
-        """This image with one more layer, which its history calls `name`."""
+        """Return this image with one more layer, which its history calls `name`."""
         step = {"created": created, "created_by": f"imgbuild: {name}"}
         return self._with([*self.layers, layer], [*self._history(), step])
 
     def without(self, layer: Layer) -> "Image":
-        """This image, less a layer that holds no files."""
+        """Return this image, less a layer that holds no files."""
         place = [each.diff_id for each in self.layers].index(layer.diff_id)
         history = self._history()
         del history[[n for n, step in enumerate(history) if not step.get("empty_layer")][place]]
         return self._with([*self.layers[:place], *self.layers[place + 1 :]], history)
 
     def with_config(self, settings: Mapping[str, Any], created: str) -> "Image":
-        """This image with another entrypoint, variables, labels and so on."""
+        """Return this image with another entrypoint, variables, labels and so on."""
         return self._with(self.layers, self._history(), config=settings, created=created)
 
     def manifest(self, *, packed: bool = True) -> tuple[Blob, list[Blob]]:
-        """The manifest, and the blobs that it lists: first the config, and then each layer.
+        """Return the manifest, and the blobs that it lists: first the config, and then each layer.
 
         It is Docker's kind where that can list the layers, since some services refuse OCI's.
         """
@@ -65,7 +65,10 @@ class Image:
         return Blob.of_json(document, kind), [config, *layers]
 
     def _history(self) -> list[dict[str, Any]]:
-        """An engine refuses a history that does not have one step for each layer."""
+        """Return the image's history.
+
+        An engine refuses a history that does not have one step for each layer.
+        """
         history = json.loads(self.config).get("history") or []
         is_whole = sum(not step.get("empty_layer") for step in history) == len(self.layers)
         return history if is_whole else [{"created": FIXED_DATE} for _ in self.layers]

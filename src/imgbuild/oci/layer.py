@@ -80,8 +80,8 @@ def file_chunks(path: Path) -> Iterator[bytes]:
         yield from chunks_of(file)
 
 
-def joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The same bytes in fewer pieces, since each piece costs a system call."""
+def join_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the same bytes in fewer pieces, since each piece costs a system call."""
     waiting, size = [], 0
     for chunk in chunks:
         waiting.append(chunk)

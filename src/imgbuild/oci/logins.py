@@ -1,4 +1,4 @@
-"""Which login a registry gets. The environment's is bound to one host."""
+"""Which credentials a registry gets. Those in the environment go to one host only."""
 
 import os
 
@@ -15,7 +15,7 @@ _FIX = "Run `docker login`, or set IMGBUILD_REGISTRY_USERNAME and IMGBUILD_REGIS
 
 
 def split_name(name: str) -> tuple[str, str, str | None]:
-    """An image's name as registry, path, and tag or digest."""
+    """Split an image's name into registry, path, and tag or digest."""
     repository, reference = parse_repository_tag(name)
     try:
         registry, path = auth.resolve_repository_name(parse_repository_tag(repository)[0])
@@ -38,8 +38,8 @@ def _bound_host() -> str | None:
     return split_name(repository)[0].lower() if "/" in repository else None
 
 
-def login_for(host: str) -> dict[str, str]:
-    """`username` and `password`, or an `identitytoken`, or nothing."""
+def find_credentials(host: str) -> dict[str, str]:
+    """Return a registry's `username` and `password`, or its `identitytoken`, or nothing."""
     if _from_environment() and host.lower() == _bound_host():
         return _from_environment()
     try:
@@ -55,11 +55,12 @@ def login_for(host: str) -> dict[str, str]:
     return login
 
 
-def fix_for(host: str) -> str:
-    """The advice to give when this registry refuses a login."""
+def advise_on_credentials(host: str) -> str:
+    """Return the advice to give when this registry refuses the credentials."""
     if not _from_environment() or host.lower() == _bound_host():
         return _FIX
     return (
-        f"The login in the environment was not sent, since it is for "
-        f"{_bound_host() or 'no host yet'}. If it is for this one, set IMGBUILD_REGISTRY={host}."
+        "The credentials in the environment were not sent, since they are for "
+        f"{_bound_host() or 'no host yet'}. If they are for this registry, set "
+        f"IMGBUILD_REGISTRY={host}."
     )

@@ -30,8 +30,10 @@ def packed(tar: Iterable[bytes], compression: Compression) -> Iterator[bytes]:
     return _zstd(pieces) if compression == "zstd" else _gzip(pieces)
 
 
-def media_type_of(head: bytes) -> str | None:
-    """The media type of a layer that starts with these bytes, or None if it is not packed."""
+def detect_media_type(head: bytes) -> str | None:
+    """Return the media type of a layer that starts with these bytes, or None if the layer is not
+    compressed.
+    """
     kinds = {GZIP_HEADER[:2]: GZIP, zstandard.FRAME_HEADER: ZSTD}
     return next((kind for magic, kind in kinds.items() if head.startswith(magic)), None)
 
@@ -48,7 +50,10 @@ def _deflated(piece: bytes) -> bytes:
 
 
 def _gzip(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """One gzip member, whose pieces are deflated apart so that each core can take one."""
+    """Compress to one gzip member.
+
+    Its pieces are deflated separately, so that each core can take one.
+    """
     crc = size = 0
     yield GZIP_HEADER
     with ThreadPoolExecutor(_THREADS) as pool:

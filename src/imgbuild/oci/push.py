@@ -97,23 +97,24 @@ def _send(registry: Registry, blob: Blob) -> None:
 
 
 def _has_or_mounts(registry: Registry, blob: Blob, sources: Sequence[str]) -> bool:
-    """Whether the repository has a blob, or can take it from another of its registry."""
+    """Say whether the repository has a blob, or can take it from another of its registry."""
     if registry.has_blob(blob.digest):
         return True
     sent_to = (
-        each.partition("/") for each in dict.fromkeys([*sources, *_repositories_with(blob)[-2:]])
+        each.partition("/")
+        for each in dict.fromkeys([*sources, *_list_known_repositories(blob)[-2:]])
     )
     others: list[str | None] = [path for host, _, path in sent_to if host == registry.host]
     return any(registry.mount(blob.digest, path) for path in others or [None])
 
 
-def _repositories_with(blob: Blob) -> list[str]:
-    """The last repositories to which this machine has sent a blob."""
+def _list_known_repositories(blob: Blob) -> list[str]:
+    """Return the last repositories to which this machine has sent a blob."""
     return files.cached(files.cache_dir("pushed") / blob.digest[7:], json.loads) or []
 
 
 def _note_repository(registry: Registry, blob: Blob) -> None:
-    before = [each for each in _repositories_with(blob) if each != registry.name]
+    before = [each for each in _list_known_repositories(blob) if each != registry.name]
     files.write(
         files.cache_dir("pushed") / blob.digest[7:], json.dumps([*before[-9:], registry.name])
     )

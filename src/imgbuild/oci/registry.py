@@ -52,7 +52,7 @@ class RawManifest:
         return digest_of(self.content)
 
     def entry(self, platform: Platform) -> dict[str, Any]:
-        """As an index lists it."""
+        """Return this manifest's entry for an index."""
         return {
             "mediaType": self.data.get("mediaType", OCI_MANIFEST),
             "size": len(self.content),
@@ -116,9 +116,12 @@ class Registry:
         except (requests.RequestException, ValueError, KeyError) as error:
             cancel.checkpoint()
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                fix = "Point SSL_CERT_FILE at a bundle that holds its authority."
+                fix = "Point SSL_CERT_FILE at a bundle that holds its CA certificate."
                 raise Unavailable(f"{self.host} is not trusted: {error}", fix) from error
-            fix = "Check that the registry is up, has disk space and lets you in; then run again."
+            fix = (
+                "Check that the registry is up, has disk space and accepts your credentials; "
+                "then run again."
+            )
             raise Unavailable(f"the registry {self.host} failed: {error}", fix) from error
 
     def _call(self, method: str, address: str, **options: Any) -> requests.Response:
@@ -131,7 +134,7 @@ class Registry:
         return reply
 
     def _read(self, method: str, address: str, **options: Any) -> requests.Response | None:
-        """None if the registry has no such thing."""
+        """Send a request. Return None if the registry has no such thing."""
         with self._talking():
             reply = self._call(method, address, headers=_ACCEPT, **options)
         return reply if reply.ok else None
@@ -170,7 +173,7 @@ class Registry:
         return manifest.digest if manifest else None
 
     def put(self, reference: str, manifest: RawManifest, *, replace: bool = True) -> None:
-        """Without `replace`, a tag that exists is left alone."""
+        """Upload a manifest. Without `replace`, a tag that exists is left alone."""
         kind = OCI_INDEX if "manifests" in manifest.data else OCI_MANIFEST
         headers = {"Content-Type": manifest.data.get("mediaType", kind)}
         if not replace:
@@ -193,7 +196,7 @@ class Registry:
             raise Unavailable(f"{self.name}:{reference} does not name {manifest.digest}", fix)
 
     def image_manifest(self, reference: str, platform: Platform = AMD64) -> dict[str, Any] | None:
-        """An image's manifest, looked up in an index if there is one."""
+        """Return an image's manifest, looked up in an index if there is one."""
         raw = self.manifest(reference)
         with self._talking():
             manifest = raw.data if raw else {}
@@ -242,7 +245,10 @@ class Registry:
     def mount(self, digest: str, repository: str | None) -> bool:
         """Take a blob from another repository. With none named, a registry may look by itself."""
         query = {"mount": digest} | ({"from": repository} if repository else {})
-        with suppress(Unavailable), self._talking():  # the login may not cover that repository
+        with (
+            suppress(Unavailable),
+            self._talking(),
+        ):  # the credentials may not cover that repository
             if repository:
                 self.connection.also_read(repository)
             return self._call("POST", "blobs/uploads/", params=query).status_code == 201

@@ -48,7 +48,7 @@ _BY_KEY |= {key[3:]: found for key, found in _BY_KEY.items() if re.match("[gr]tx
 
 
 def parse_arch(text: str) -> str:
-    """`sm_86`, `8.6`, `86` or `RTX 3090` to `sm_86`."""
+    """Convert `sm_86`, `8.6`, `86` or `RTX 3090` to `sm_86`."""
     text = text.strip()
     key = _key(text)
     capability = _CAPABILITY.fullmatch(text)
@@ -83,13 +83,15 @@ def parse_arch(text: str) -> str:
 
 
 def needs_arm(text: str) -> bool:
-    """Whether the GPU that this names comes only with an Arm CPU."""
+    """Say whether the GPU that this names comes only with an Arm CPU."""
     chip = gpu(parse_arch(text))
     return chip.embedded or chip.arm or _key(text) in _ON_ARM
 
 
-def with_faults(texts: Iterable[str]) -> tuple[str, ...]:
-    """The cards among these that some release fails on, though it supports their architecture."""
+def list_faulty_cards(texts: Iterable[str]) -> tuple[str, ...]:
+    """Return the cards among these that some release fails on, though it supports their
+    architecture.
+    """
     named = {_BY_KEY[key][0] for key in map(_key, texts) if key in _BY_KEY}
     return tuple(sorted(named & CARDS_WITH_FAULTS))
 

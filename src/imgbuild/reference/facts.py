@@ -67,7 +67,7 @@ def _stem(soname: str) -> str:
 
 
 def in_system(soname: str, apt: Iterable[str] = ()) -> bool:
-    """Whether the default base has it, with these packages installed."""
+    """Say whether the default base has a library, with these apt packages installed."""
     brought = (stem for package in apt for stem in _SYSTEM["apt"].get(package, ()))
     return soname.startswith("ld-linux") or _stem(soname) in (*_SYSTEM["present"], *brought)
 
@@ -76,8 +76,8 @@ def knows_apt(package: str) -> bool:
     return package in _SYSTEM["apt"]
 
 
-def apt_for(sonames: Iterable[str]) -> list[str]:
-    """Few packages that bring as many of these as are known."""
+def choose_apt_packages(sonames: Iterable[str]) -> list[str]:
+    """Return a small set of apt packages that provides as many of these libraries as are known."""
     left, chosen = set(map(_stem, sonames)), []
     table: dict[str, list[str]] = _SYSTEM["apt"]
     while left & set(table[best := max(table, key=lambda name: len(left & set(table[name])))]):

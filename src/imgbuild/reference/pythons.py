@@ -16,8 +16,8 @@ PREFERRED_PYTHON = "3.11"
 _ALL_PYTHONS = [f"3.{minor}" for minor in range(OLDEST_PYTHON[1], 16)]
 
 
-def pythons_of(filename: str, platform: Platform) -> list[str]:
-    """The Python versions that a wheel installs on in an image."""
+def list_wheel_pythons(filename: str, platform: Platform) -> list[str]:
+    """Return the Python versions that a wheel installs on in an image."""
     try:
         tags = parse_wheel_filename(filename)[3]
     except InvalidWheelFilename:
@@ -35,14 +35,17 @@ def pythons_of(filename: str, platform: Platform) -> list[str]:
     return sorted(found, key=numbers)
 
 
-def manylinux_of(base: str) -> int:
-    """The newest manylinux_2_N to take wheels for. A base must have 28, and uv knows up to 40."""
+def find_manylinux(base: str) -> int:
+    """Return the newest manylinux_2_N to take wheels for.
+
+    A base must have 28, and uv knows up to 40.
+    """
     return min(numbers(facts.glibc_of(base) or "2.28")[1], 40)
 
 
 @cache
-def wheel_ranks(python: str, platform: Platform, manylinux: int) -> dict[Tag, int]:
-    """The tags that an image installs, the preferred first."""
+def rank_wheel_tags(python: str, platform: Platform, manylinux: int) -> dict[Tag, int]:
+    """Return the tags that an image installs, the preferred first."""
     version, cpu = numbers(python)[:2], platform.machine
     platforms = [f"manylinux_2_{minor}_{cpu}" for minor in range(manylinux, 4, -1)]
     platforms += [

@@ -46,7 +46,10 @@ _NOT_TOOLKIT = re.compile(r"nvidia-(ml-py|dali|cutlass|cudnn-frontend|modelopt)"
 
 
 def family(soname: str) -> str | None:
-    """`cudnn` for libcudnn_ops.so.9; None for what is not a CUDA library, the driver included."""
+    """Return a CUDA library's family, such as `cudnn` for libcudnn_ops.so.9.
+
+    The driver and other libraries have none.
+    """
     match = _NAME.fullmatch(soname)
     return match[1] if match and match[1] in WHEELS else None
 
@@ -64,13 +67,16 @@ def is_wheel_of(name: str, library_family: str) -> bool:
 
 
 def wheel_name(stem: str, cuda_major: int) -> str:
-    """From CUDA 13, only the libraries released apart from the toolkit keep a suffix."""
+    """Return the name of NVIDIA's wheel for a library.
+
+    From CUDA 13, only the libraries released apart from the toolkit keep a suffix.
+    """
     apart = stem in ("nvidia-cudnn", "nvidia-nccl", "nvidia-cusparselt", "nvidia-nvshmem")
     return f"{stem}-cu{cuda_major}" if cuda_major < 13 or apart else stem
 
 
 def is_toolkit_wheel(name: str) -> bool:
-    """One of NVIDIA's wheels whose content is known from its name."""
+    """Say whether this is one of NVIDIA's wheels whose content is known from its name."""
     return re.sub("-cu[0-9]+$", "", name) in (*WHEELS.values(), *_TOOLS, "cuda-toolkit")
 
 
@@ -84,12 +90,12 @@ def major(soname: str) -> str:
 
 
 def follows_wheel(soname: str) -> bool:
-    """Whether a library's major is its wheel's."""
+    """Say whether a library's major is its wheel's."""
     return family(soname) not in ("nvToolsExt", "cufile") and bool(version(soname))
 
 
-def cuda_of(names: Iterable[str]) -> str | None:
-    """The CUDA that these libraries are from. From 11 on, a name tells only its major."""
+def infer_cuda(names: Iterable[str]) -> str | None:
+    """Return the CUDA that these libraries are from. From 11 on, a name tells only its major."""
     telling = (n for n in names if family(n) in ("cudart", "cublas", "nvrtc") and version(n))
     found = max((str(version(name)) for name in telling), key=numbers, default=None)
     return found and ".".join(found.split(".")[: 1 if numbers(found) >= (11,) else 2])

@@ -59,12 +59,15 @@ def number(arch: str) -> int:
 
 
 def gpu(arch: str) -> Arch:
-    """A GPU that is newer than the table is judged by the rule alone."""
+    """Return what is known of an architecture.
+
+    A GPU that is newer than the table is judged by the rule alone.
+    """
     return ARCHS.get(arch) or Arch(family="a newer GPU")
 
 
-def including(targets: Iterable[str]) -> list[str]:
-    """The table's architectures, and any of these that are newer."""
+def list_archs_with(targets: Iterable[str]) -> list[str]:
+    """Return the table's architectures, and any of these that are newer."""
     return list(dict.fromkeys([*ARCHS, *targets]))
 
 
@@ -73,7 +76,7 @@ def dotted(arch: str) -> str:
 
 
 def driver_floor(cuda: str) -> str | None:
-    """The oldest driver for a toolkit's native code. From CUDA 11, later minors share it."""
+    """Return the oldest driver for a toolkit's native code. From CUDA 11, later minors share it."""
     if toolkit := TOOLKITS.get(".".join(cuda.split(".")[:2])):
         return toolkit.floor or toolkit.paired
     floors = (t.floor for name, t in TOOLKITS.items() if numbers(name)[0] == numbers(cuda)[0])
@@ -85,25 +88,31 @@ def driver_for_ptx(isa: str) -> str | None:
 
 
 def cuda_of_ptx(isa: str) -> str | None:
-    """The toolkit that writes it. One newer than the table is of its newest major at least."""
+    """Return the toolkit that writes this PTX version.
+
+    A version newer than the table is at least from the table's newest major.
+    """
     writers = [str(name) for name, t in TOOLKITS.items() if numbers(t.isa) >= numbers(isa)]
     return (writers or [*TOOLKITS][-1:])[0]
 
 
 def driver_level(driver: str) -> str:
-    """The CUDA version that a driver reports, which is all that libcuda tells about it."""
+    """Return the CUDA version that a driver reports, which is all that libcuda tells about it."""
     known = [name for name, t in TOOLKITS.items() if driver_meets(driver, t.paired)]
     return known[-1] if known else "0.0"
 
 
 def driver_meets(driver: str, minimum: str) -> bool:
-    """A bare branch such as `525` stands for that branch's latest driver."""
+    """Say whether a driver is new enough.
+
+    A bare branch such as `525` stands for that branch's latest driver.
+    """
     have = numbers(driver)
     return have >= numbers(minimum)[: len(have)]
 
 
 def arch_lists(archs: Sequence[str]) -> dict[str, str]:
-    """The variables from which builds take the GPUs to compile for."""
+    """Return the variables from which builds take the GPUs to compile for."""
     return {
         "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, archs)),
         "TF_CUDA_COMPUTE_CAPABILITIES": ",".join(archs),

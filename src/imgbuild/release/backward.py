@@ -35,7 +35,7 @@ def plan_rollback(history: TagHistory, tags_of: TagsOf) -> Rollback:
     leaving = unfinished_rollback(history) or history.naming(history.tags.get(history.id))
     target = leaving and _previous_image(history, history.id, leaving)
     if not leaving or not target:
-        problem = f"{history.id} has no dated tag that was live before its present one"
+        problem = f"{history.id} has no dated tag for a previous image"
         raise BadInput(problem, "Publish a corrected image.")
     plan = _withdraw(history, tags_of, leaving, _other_seals(history, tags_of, leaving, target))
     begin = Point(leaving + PENDING, history.tags[leaving])
@@ -115,7 +115,7 @@ def _plan(
         if release := forward.owning_release(
             history, tags_of(str(place or holder)).of_releases, tag
         ):
-            stuck += [(tag, f"it is the own tag of release {release}")] * (holder in digests)
+            stuck += [(tag, f"it is the fixed tag of release {release}")] * (holder in digests)
         elif not (place := place or _previous_digest(marked, tags_of, tag, str(holder))):
             stuck.append((tag, "it has named no earlier image"))
         elif place != holder:
@@ -193,7 +193,10 @@ def _find_target(history: TagHistory, tags_of: TagsOf, to: str) -> str:
     if target := release or next(filter(history.was_live, reversed(named)), None):
         return target
     if named:
-        fix = "Name one that was, or make this one live with `imgbuild matrix publish`."
+        fix = (
+            "Name an image that has been live, or make this image live with `imgbuild matrix "
+            "publish`."
+        )
         raise BadInput(f"{named[-1]} was pushed, but was never live", fix)
     fix = did_you_mean(to, history.dated()) if history.dated() else "Publish an image first."
     raise BadInput(f"{history.id} has no release, day or dated tag {to}", fix)

@@ -37,9 +37,9 @@ class Cosign:
         self._known = Once[bool]()
 
     def _run(self, *arguments: str, sbom: str = "") -> subprocess.CompletedProcess[str]:
-        """cosign is given this registry's login, and no other."""
+        """Run cosign with this registry's credentials, and no others."""
         host = self.registry.host
-        login = logins.login_for(host)
+        login = logins.find_credentials(host)
         # Docker's config loader refuses an empty user, which is what an identity token has.
         login = login and {"username": "<token>", **login}
         pair = f"{login.get('username', '')}:{login.get('password', '')}"
@@ -56,7 +56,10 @@ class Cosign:
             return cancel.run(["cosign", *arguments, *predicate], env, Path.cwd())
 
     def _knows(self, command: str, flag: str) -> bool:
-        """Whether a command takes a flag. It is tried, since --help leaves deprecated flags out."""
+        """Say whether a command takes a flag.
+
+        The flag is tried, since --help leaves deprecated flags out.
+        """
         return self._known(
             (command, flag), lambda: not self._run(command, f"{flag}=false", "--help").returncode
         )
@@ -80,7 +83,10 @@ class Cosign:
         return self
 
     def sign(self, digest: str, sbom: str | None) -> None:
-        """The signature comes last, so that a signed image has its SBOM. An index has none."""
+        """Sign a digest, and attach its SBOM.
+
+        The signature comes last, so that a signed image has its SBOM. An index has none.
+        """
         options = (f"--key={self.key}", "--yes", "--tlog-upload=false")
         attest = (*options, "--type=cyclonedx")
         problem = sbom and self._on_image("attest", digest, *attest, sbom=sbom)

@@ -104,14 +104,14 @@ def publish(
             return Decision("taken", dated, staying=((tag, "it names another image"),))
     if unclaimed := [tag for tag in own.fixed if tag not in history.tags]:
         return Decision("uploading", dated, (*actions, Create(unclaimed[0], digest)))
-    moves, staying = _moves(history, own, dated)
+    moves, staying = _plan_moves(history, own, dated)
     return Decision("published" if moves else "unchanged", dated, (*actions, *moves), staying)
 
 
-def _moves(
+def _plan_moves(
     history: TagHistory, own: OwnTags, dated: str
 ) -> tuple[list[Action], tuple[tuple[str, str], ...]]:
-    """The actions that bring the moving tags to an image, and the tags that stay."""
+    """Return the actions that bring the moving tags to an image, and the tags that stay."""
     digest, actions, staying = history.tags[dated], list[Action](), []
     before_cells = history.tags.get(history.before(dated))
     for written, tag in own.moving(history.id).items():

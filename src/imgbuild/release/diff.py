@@ -37,8 +37,11 @@ class Described:
     engine: Engine | None = None  # if the image is in one
 
 
-def _sealed(image: Description, whole: Callable[[], Manifest | None]) -> Manifest | None:
-    """Before imgbuild 0.4, only the file in the small last layer listed the packages."""
+def _read_manifest(image: Description, whole: Callable[[], Manifest | None]) -> Manifest | None:
+    """Return an image's manifest with its packages.
+
+    Before imgbuild 0.4, only the file in the small last layer listed the packages.
+    """
     sealed = manifest.from_labels(image.labels)
     if not sealed or (sealed.fingerprint and not seal.is_intact(image, sealed)):
         return None
@@ -55,12 +58,12 @@ def _remote(
     return image, dict(zip(image.layers, sizes, strict=False))
 
 
-def published(registry: Registry, reference: str, platform: Platform) -> Described | None:
-    """None unless it is a sealed image for that platform."""
+def describe_published(registry: Registry, reference: str, platform: Platform) -> Described | None:
+    """Describe a published image. Return None unless it is a sealed image for that platform."""
     image, packed = _remote(registry, reference, platform) or (None, None)
     if not image or image.platform != platform:
         return None
-    sealed = _sealed(image, lambda: tags.whole_manifest(registry, reference, platform))
+    sealed = _read_manifest(image, lambda: tags.whole_manifest(registry, reference, platform))
     return (
         Described(image, sealed.components, sealed.archs, packed, sealed.held) if sealed else None
     )
@@ -69,7 +72,10 @@ def published(registry: Registry, reference: str, platform: Platform) -> Describ
 def describe(
     connect: Connect, name: str, platform: Platform | None, say: Callable[[str], object]
 ) -> Described:
-    """An image in the engine, or else in its registry. One that is not sealed is audited."""
+    """Describe an image in the engine, or else in its registry.
+
+    An image that is not sealed is audited.
+    """
     engine, local, remote, reference = None, None, None, split_name(name)[2] or "latest"
     with suppress(Halt):  # a registry can be read without one
         local = transfer.inspect_and_repair(engine := connect(), name, platform)
@@ -92,9 +98,9 @@ def describe(
         label = manifest.from_labels(local.labels)
         return label and seal.read_manifest(Containers(engine, platform=wanted), local, label.id)
 
-    if sealed := _sealed(image, whole):
+    if sealed := _read_manifest(image, whole):
         return Described(image, sealed.components, sealed.archs, packed, sealed.held, engine)
-    say(f"{name} is not as imgbuild seals an image, so all of it is read")
+    say(f"{name} has no intact seal, so the whole image is read")
     tree = read_target(name, image.platform, connect)
     archs = assess(tree, name, Demands(platform=image.platform)).assessment.archs
     return Described(image, list(contents.components(tree)), archs, packed, engine=engine)

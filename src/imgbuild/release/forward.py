@@ -37,7 +37,7 @@ def why_it_stays(history: TagHistory, own: OwnTags, written: str, digest: str) -
     """Return the reason for which one of the moving tags may not move to an image, if any."""
     tag, version = own.moving(history.id)[written], version_of(own.release)
     if owner := owning_release(history, own.of_releases, tag):
-        return f"it is the own tag of release {owner}"
+        return f"it is the fixed tag of release {owner}"
     if not own.release:
         follows_nights = written == history.id or written in own.nightly
         named = None if follows_nights else _release_at(history, own, tag)

@@ -59,7 +59,10 @@ class _Digests(Mapping[str, str]):
 
 
 def history(registry: Registry, cell_id: str, *also: str) -> TagHistory:
-    """`also` has tags that were just written, which a registry's list may not show yet."""
+    """Read a cell's tags from the registry.
+
+    `also` has tags that were just written, which a registry's list may not show yet.
+    """
     try:
         names = registry.tags()
     except Denied as denied:
@@ -110,14 +113,14 @@ def _describe(registry: Registry, digest: str, platform: Platform) -> Sealed | N
     )
 
 
-def _manifests(registry: Registry, digest: str) -> list[Manifest]:
-    """The manifest of an image, or that of each platform's image in an index."""
+def _read_manifests(registry: Registry, digest: str) -> list[Manifest]:
+    """Return the manifest of an image, or that of each platform's image in an index."""
     return list(filter(None, (sealed_in(registry, digest, platform) for platform in PLATFORMS)))
 
 
 def own_tags(cell: Cell, digest: str) -> OwnTags:
     """Return the project's tags, as they read for an image or index in the cell's registry."""
-    sealed = _manifests(registry_of(cell), digest)
+    sealed = _read_manifests(registry_of(cell), digest)
     # The cell's own values count, but only the image knows its packages' versions.
     stored = {k: v for each in sealed[:1] for k, v in each.values.items() if "version:" in k}
     cell = replace(cell, values=tuple((dict(cell.values) | stored).items()))
@@ -141,7 +144,7 @@ def own_tags_for(cell: Cell, versions: Iterable[str]) -> OwnTags:
 
 def moving_tags(cell: Cell, digest: str) -> OwnTags:
     """Return the tags that a rollback may move, as they read for the image's own release."""
-    sealed = _manifests(registry_of(cell), digest)
+    sealed = _read_manifests(registry_of(cell), digest)
     moving = tuple(tag for tag in cell.tags if RELEASE not in tag)
     release, values = (sealed[0].release, sealed[0].values) if sealed else (None, {})
     lasting = tuple(item for item in values.items() if item[0] not in ("commit", "date"))
@@ -154,7 +157,7 @@ def taken(cell: Cell, tag: str, repository: str | None = None) -> CellFailed:
         "release-exists",
         f"{repository or cell.repository}:{tag} names another image, and a release's tag is "
         "never moved",
-        "Give this one a new --release. If that release was a mistake, delete its tags first.",
+        "Give this image a new --release. If that release was a mistake, delete its tags first.",
     )
 
 
@@ -167,7 +170,9 @@ def write(registry: Registry, action: Create | Point) -> None:
 def pushed_image(
     repository: str, found: TagHistory, dated: str, own: Iterable[str] = ()
 ) -> ImageRef:
-    """With those of the cell's tags, and of the project's `own`, that name it."""
+    """Return a pushed image, with those of the cell's tags and of the project's `own` tags that
+    name it.
+    """
     digest = found.tags[dated]
     names = [dated, *(t for t in dict.fromkeys([found.id, *own]) if found.tags.get(t) == digest)]
     return ImageRef(tags=tuple(f"{repository}:{name}" for name in names), digest=digest)

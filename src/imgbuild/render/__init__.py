@@ -1,1 +1,1 @@
-"""A lock to a build context."""
+"""A lockfile to a build context."""

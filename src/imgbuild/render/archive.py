@@ -13,7 +13,7 @@ EPOCH = 315532800  # 1980, since zip files cannot hold an earlier date
 
 
 def write_tar(entries: Mapping[str, bytes | UserFile], output: IO[bytes]) -> None:
-    """Dates and owners are fixed, since they are part of a layer's digest."""
+    """Write a tar. Dates and owners are fixed, since they are part of a layer's digest."""
     parents = {str(parent) for name in entries for parent in PurePosixPath(name).parents} - {"."}
     for name in sorted(parents | entries.keys()):
         entry, member = entries.get(name), tarfile.TarInfo(name)

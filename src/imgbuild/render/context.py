@@ -1,4 +1,4 @@
-"""A cell and its lock to the files of `images/<id>/`."""
+"""A cell and its lockfile to the files of `images/<id>/`."""
 
 import hashlib
 import json
@@ -51,7 +51,7 @@ class Files:
 
 @dataclass(frozen=True, kw_only=True)
 class Context(Files):
-    """The files of an image that imgbuild lays out, with the lock and plan that gave them."""
+    """The files of an image that imgbuild lays out, with the lockfile and plan that gave them."""
 
     lock: Lock
     plan: ImagePlan

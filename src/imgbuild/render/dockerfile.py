@@ -28,7 +28,7 @@ DEFAULT_COMMAND = {"python": "python", "node": "node", "c": "bash"}
 
 
 def word(text: str) -> str:
-    """Text as one Dockerfile word, in which nothing is expanded."""
+    """Quote text as one Dockerfile word, in which nothing is expanded."""
     if re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII):
         return text
     return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
@@ -60,15 +60,19 @@ def _env(cell: Cell) -> dict[str, str]:
 
 
 def _with_release(text: str) -> str:
-    """As `word`, with the release as a build argument, so that no release changes the file."""
+    """Quote text as `word` does, with the release as a build argument, so that no release changes
+    the file.
+    """
     if RELEASE not in text:
         return word(text)
     pieces = (word(f" {piece}")[2:-1] for piece in text.split(RELEASE))
     return '"' + f"${{{RELEASE_ARGUMENT}}}".join(pieces) + '"'
 
 
-def by_use_of_release(cell: Cell) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables to set before the project's steps, and those that can wait until after them."""
+def split_by_use_of_release(cell: Cell) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the variables to set before the project's steps, and those that can wait until after
+    them.
+    """
     env, lines = _env(cell), "\n".join(cell.config.run)
     if cell.config.dockerfile:
         lines += "\n" + text_of(cell.requirements.project.folder / cell.config.dockerfile)
@@ -76,14 +80,17 @@ def by_use_of_release(cell: Cell) -> tuple[dict[str, str], dict[str, str]]:
     return {name: value for name, value in env.items() if name not in late}, late
 
 
-def _in_front(config: ImageConfig, name: str) -> str:
-    """The user's part of a search path. It goes before the image's own, which it cannot replace."""
+def _find_path_prefix(config: ImageConfig, name: str) -> str:
+    """Return the user's part of a search path.
+
+    It goes before the image's own, which it cannot replace.
+    """
     folders = dict(config.env).get(name, "").split(":")
     return "".join(f"{word(f)}:" for f in folders if f not in ("", f"${name}", f"${{{name}}}"))
 
 
-def _index_arguments(uv_settings: str, indexes: Indexes) -> dict[str, str]:
-    """The indexes for a build without imgbuild. An address that is a secret is left out."""
+def _make_index_arguments(uv_settings: str, indexes: Indexes) -> dict[str, str]:
+    """Return the indexes for a build without imgbuild. An address that is a secret is left out."""
 
     def is_public(index: Index) -> bool:
         return index.url.startswith("http") and not index.has_secret_address
@@ -132,8 +139,8 @@ def dockerfile(
 
     language = frameworks.ALL[cell.requirements.framework].language
     fallback = [] if cell.config.entrypoint else [DEFAULT_COMMAND[language]]
-    arguments = _index_arguments(cell.requirements.project.uv_settings, plan.indexes)
-    early, late = by_use_of_release(cell)
+    arguments = _make_index_arguments(cell.requirements.project.uv_settings, plan.indexes)
+    early, late = split_by_use_of_release(cell)
     # The seal sets the labels that need a date, a commit or the like.
     labels = tuple(label for label in cell.config.labels if not needs_stored_value(label[1]))
     if cell.config.dockerfile:  # seal/settings.py sets these, after the project's own steps
@@ -160,6 +167,6 @@ def dockerfile(
         labels=labels,
         names_release=late or any(RELEASE in value for _, value in labels),
         release_argument=f"{RELEASE_ARGUMENT}={NO_RELEASE}",
-        in_front={name: _in_front(cell.config, name) for name in _SEARCH_PATHS},
+        in_front={name: _find_path_prefix(cell.config, name) for name in _SEARCH_PATHS},
         default_command=cell.config.command or fallback,
     )

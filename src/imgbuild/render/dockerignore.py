@@ -11,8 +11,11 @@ _TOKEN = re.compile(r"\*\*/?|\\.|\[\^?(?:\\.|[^]])+\]|.", re.S)
 _WILDCARDS = {"*": "[^/]*", "?": "[^/]"}
 
 
-def _regex(pattern: str) -> str:
-    """`**` stands for whole folders, except at the end, and at the start of a plain suffix."""
+def _translate_pattern(pattern: str) -> str:
+    """Translate a pattern to a regular expression.
+
+    `**` stands for whole folders, except at the end, and at the start of a plain suffix.
+    """
     if re.fullmatch(r"\*\*[^/*?\[\]\\][^*?\[\]\\]*", pattern):
         return ".*" + re.escape(pattern[2:])
     tokens, parts = _TOKEN.findall(pattern), []
@@ -44,7 +47,9 @@ class Ignored:
             if pattern == ".":
                 continue
             try:
-                self._rules.append((re.compile(_regex(pattern), re.S), not is_exception))
+                self._rules.append(
+                    (re.compile(_translate_pattern(pattern), re.S), not is_exception)
+                )
             except re.error as error:
                 message = f".dockerignore, line {number}: '{text}' is not a pattern ({error.msg})"
                 raise BadInput(message, "Correct it: Docker refuses it too.") from None
@@ -55,7 +60,8 @@ class Ignored:
         return self._decide(path)[0]
 
     def _decide(self, path: PurePosixPath) -> tuple[bool, frozenset[int]]:
-        """Whether it is ignored, and the rules that have applied to it or to a folder above it.
+        """Return whether a path is ignored, and the rules that have applied to the path or to a
+        folder above it.
 
         A rule applies only where it changes the outcome. So after `**/*.pem`, `!src` brings back
         no src/a.pem: src itself was never ignored.
@@ -72,7 +78,10 @@ class Ignored:
         return is_ignored, frozenset(applied)
 
     def may_keep_inside(self, folder: PurePosixPath) -> bool:
-        """False only if no exception can match below it, so that it need not be walked."""
+        """Say whether an exception can match below a folder.
+
+        If none can, the folder need not be walked.
+        """
         return any(
             re.search(r"\*\*|[\[\\]", pattern)
             or all(map(fnmatchcase, folder.parts, pattern.split("/")))

@@ -42,7 +42,7 @@ def check_is_ours(folder: Path) -> None:
     in_the_way = [folder / name for name in _OUR_NAMES if not is_ours and (folder / name).exists()]
     if in_the_way:
         raise BadInput(
-            f"{os.path.relpath(in_the_way[0])} is not imgbuild's, and would be replaced",
+            f"{os.path.relpath(in_the_way[0])} was not written by imgbuild, and would be replaced",
             "Move it, or give the row another `name`.",
         )
 
@@ -52,16 +52,19 @@ def _present(folder: Path, part: str) -> set[str]:
     return {Path(root, n).relative_to(folder).as_posix() for root, _, names in walk for n in names}
 
 
-def _left_over(context: Context, folder: Path) -> set[str]:
-    """What an earlier render wrote, and this one does not. A Dockerfile names each of its lists."""
+def _list_obsolete_files(context: Context, folder: Path) -> set[str]:
+    """Return the files that an earlier render wrote, and this render does not.
+
+    A Dockerfile names each of its lists.
+    """
     ours = set(filter(_VENDORED.fullmatch, _present(folder, "vendor")))
     ours |= _present(folder, "layers") & {*re.findall(r"layers/\S+", _text(folder / "Dockerfile"))}
     ours |= {path.name for path in folder.glob("*.Dockerfile") if _is_generated(path)}
     return ours - context.generated.keys()
 
 
-def _content(context: Context, folder: Path, name: str) -> bytes:
-    """A .gitignore keeps the lines that it has."""
+def _render_content(context: Context, folder: Path, name: str) -> bytes:
+    """Return a file's content. A .gitignore keeps the lines that it has."""
     if name != ".gitignore":
         return context.generated[name]
     lines = [*_text(folder / name).splitlines()]
@@ -69,13 +72,17 @@ def _content(context: Context, folder: Path, name: str) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
-def _changed(context: Context, folder: Path, *, whole: bool) -> list[str]:
-    """Git on Windows may have changed the line endings, which is no drift."""
+def _list_changed_files(context: Context, folder: Path, *, whole: bool) -> list[str]:
+    """List the files that differ.
+
+    Git on Windows may have changed the line endings, which is no drift.
+    """
     return [
         name
         for name in (context.generated if whole else _ALWAYS)
         if not (folder / name).is_file()
-        or (folder / name).read_bytes().replace(b"\r\n", b"\n") != _content(context, folder, name)
+        or (folder / name).read_bytes().replace(b"\r\n", b"\n")
+        != _render_content(context, folder, name)
     ]
 
 
@@ -95,8 +102,8 @@ def _stale_copies(context: Context, folder: Path) -> set[str]:
 
 def drift(context: Context, folder: Path) -> list[str]:
     differing = [
-        *_changed(context, folder, whole=is_rendered(folder)),
-        *_left_over(context, folder),
+        *_list_changed_files(context, folder, whole=is_rendered(folder)),
+        *_list_obsolete_files(context, folder),
     ]
     if (folder / "files").exists() and _stale_copies(context, folder):  # a clone has none
         differing.append("files/")
@@ -124,13 +131,16 @@ def _remove(path: Path) -> None:
 
 
 def write(context: Context, folder: Path, *, whole: bool, exact: bool = True) -> list[str]:
-    """Write all that a plain `docker build` needs, or else only the lock and the Dockerfile.
+    """Write all that a plain `docker build` needs, or else only the lockfile and the Dockerfile.
 
     Unless `exact`, skip a user's file that has changed since its image was built.
     """
     check_is_ours(folder)
-    changed, left_over = _changed(context, folder, whole=whole), _left_over(context, folder)
-    files.write_all({folder / name: _content(context, folder, name) for name in changed})
+    changed, left_over = (
+        _list_changed_files(context, folder, whole=whole),
+        _list_obsolete_files(context, folder),
+    )
+    files.write_all({folder / name: _render_content(context, folder, name) for name in changed})
     for name in left_over:
         (folder / name).unlink()
     is_complete = all(os.path.lexists(folder / name) for name in context.user_files)

@@ -40,7 +40,7 @@ def _pinned(platform: Platform) -> list[list[str]]:
 
 
 def components(platform: Platform) -> Iterator[Component]:
-    """The installers, which only a builder without mounts leaves in an image."""
+    """Yield the installers, which only a builder without mounts leaves in an image."""
     for role, file, sha256 in _pinned(platform):
         if role == "uv":
             yield Component(kind="pypi", name=role, version=file.split("==")[1], sha256=sha256)
@@ -50,7 +50,9 @@ def components(platform: Platform) -> Iterator[Component]:
 
 
 def tools(platform: Platform, *, installers: bool) -> dict[str, UserFile]:
-    """The pinned certificates, and uv and micromamba if asked for, by their places in a context."""
+    """Return the pinned certificates, and uv and micromamba if asked for, by their places in a
+    context.
+    """
 
     def fetched(pinned: list[str]) -> tuple[str, UserFile]:
         role, file, sha256 = pinned
@@ -94,8 +96,11 @@ def _certificates(path: Path) -> set[str]:
     return {"".join(body.split()) for body in _CERTIFICATE.findall(text)}
 
 
-def packed_settings(own: Indexes | None, *, for_torch: bool = False) -> str:
-    """The value for SETTINGS_ARGUMENT. It can hold passwords. With no `own`, it has no index."""
+def pack_settings(own: Indexes | None, *, for_torch: bool = False) -> str:
+    """Return the value for SETTINGS_ARGUMENT, which can hold passwords.
+
+    With no `own`, the value has no index.
+    """
     access = Search(own).access
     env = settings.network_env(access)
     if own:
@@ -116,7 +121,7 @@ def packed_settings(own: Indexes | None, *, for_torch: bool = False) -> str:
         entries["extra.pem"] = "".join(blocks).encode()
     packed = base64.b64encode(gzip.compress(tar_bytes(entries), mtime=0)).decode()
     if len(packed) > _MAX_ARGUMENT:
-        fix = "Point SSL_CERT_FILE at a bundle with fewer private authorities."
+        fix = "Point SSL_CERT_FILE at a bundle with fewer CA certificates."
         raise BadInput(f"{bundle} is too large to pass to a build", fix)
     keep_secret(packed)
     return f"imgbuild:{packed}"

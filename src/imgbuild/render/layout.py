@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imgbuild import frameworks
-from imgbuild.lock.lockfile import Lock, Pin, SourcePin, running_nvcc
+from imgbuild.lock.lockfile import Lock, Pin, SourcePin, list_nvcc_users
 from imgbuild.model import Cell, Platform
 from imgbuild.reference import facts, sonames
 
@@ -14,7 +14,7 @@ PREFIX, WHEELS = "/opt/conda", "/opt/cuda/wheels"
 # Each of these is hundreds of megabytes, and has a layer to itself. Those that more releases share
 # come first.
 _OWN_LAYER = ("cufft", "curand", "cusolver", "cusparse", "cusparseLt", "nccl", "cublas", "cudnn")
-_NVCC = re.compile("cuda-|libnv")  # its lock also has a gcc, and the image has one already
+_NVCC = re.compile("cuda-|libnv")  # its lockfile also has a gcc, and the image has one already
 _NOT_OF_PYTHON = ("man", "share/man", "share/info", "share/doc", "lib/*.a", "lib/python3*/test")
 _NOT_OF_GCC = (
     *("share", "lib/lib*san*", "libexec/gcc/*/*/lto1"),
@@ -69,7 +69,7 @@ def site(lock: Lock, left_out: str = "") -> Place:
 
 
 def stack(cell: Cell, lock: Lock) -> Iterator[CondaLayer | WheelLayer]:
-    every = (*_cuda(lock), *_tools(cell, lock), *_framework(cell, lock))
+    every = (*_list_cuda_layers(lock), *_tools(cell, lock), *_framework(cell, lock))
     return (layer for layer in every if layer.pins)
 
 
@@ -78,8 +78,11 @@ def packages(lock: Lock) -> WheelLayer:
     return WheelLayer(name="packages", about="Your packages.", pins=pins, place=site(lock))
 
 
-def _cuda(lock: Lock) -> Iterator[CondaLayer | WheelLayer]:
-    """These come before Python, so that an engine stores them once for different Pythons."""
+def _list_cuda_layers(lock: Lock) -> Iterator[CondaLayer | WheelLayer]:
+    """Yield the layers of CUDA libraries.
+
+    These come before Python, so that an engine stores them once for different Pythons.
+    """
     for pin in (pin for pin in lock.conda if pin.layer == "cuda"):
         name, about = f"conda-{pin.name}", f"{pin.name} {pin.version}."
         shared = ("include", "lib/libcudnn*.so") if pin == lock.second_cudnn else ()
@@ -112,7 +115,7 @@ def _tools(cell: Cell, lock: Lock) -> Iterator[CondaLayer]:
     wanted = cell.config.compiler
     for_dockerfile = cell.config.devel and cell.config.dockerfile
     every: list[Pin | SourcePin] = [*lock.pypi, *(lock.sources or ())]
-    runs_nvcc = lock.has_nvcc and (cell.requirements.keeps_nvcc or running_nvcc(every))
+    runs_nvcc = lock.has_nvcc and (cell.requirements.keeps_nvcc or list_nvcc_users(every))
     compiles = lock.compiles or any(facts.of(p.name, p.version).compiles for p in lock.pypi)
     if wanted or (wanted is None and (compiles or runs_nvcc or for_dockerfile)):
         yield CondaLayer(

@@ -50,8 +50,12 @@ def has_credentials(settings: bytes) -> bool:
     return bool(header or in_address or _NPM_TOKEN.search(settings))
 
 
-def untracked_secrets(copies: Sequence[Copy], entries: Mapping[str, UserFile]) -> dict[str, Path]:
-    """The files that came along in a folder, that look like secrets, and that nobody has chosen."""
+def find_untracked_secrets(
+    copies: Sequence[Copy], entries: Mapping[str, UserFile]
+) -> dict[str, Path]:
+    """Return the files of copied folders that look like secrets, and that neither git nor `copy`
+    names.
+    """
     named = {copy.source.resolve() for copy in copies}
     return {
         name: entry.path
@@ -61,8 +65,8 @@ def untracked_secrets(copies: Sequence[Copy], entries: Mapping[str, UserFile]) -
     }
 
 
-def would_ship(cell: Cell, paths: Iterable[Path]) -> CellFailed:
-    """The refusal of files that look like secrets."""
+def refuse_secret_files(cell: Cell, paths: Iterable[Path]) -> CellFailed:
+    """Return the refusal of files that look like secrets."""
     names = [os.path.relpath(path, cell.requirements.project.folder.resolve()) for path in paths]
     fix = "Name them in a .dockerignore beside the matrix. To ship one, commit it"
     if cell.config.dockerfile:
@@ -76,23 +80,26 @@ def would_ship(cell: Cell, paths: Iterable[Path]) -> CellFailed:
 
 
 def check_copied(cell: Cell, copied: Mapping[str, UserFile]) -> None:
-    if paths := untracked_secrets(cell.config.copy, copied).values():
-        raise would_ship(cell, paths)
+    if paths := find_untracked_secrets(cell.config.copy, copied).values():
+        raise refuse_secret_files(cell, paths)
 
 
-def stand_in_for(place: str) -> bytes:
-    """What a package's build gets for a file that looks like a secret, to see if it ships that."""
+def make_stand_in(place: str) -> bytes:
+    """Return what a package's build gets in place of a file that looks like a secret.
+
+    The stand-in shows whether the wheel ships that file.
+    """
     return f"# imgbuild keeps {place!a} from this build\n".encode()
 
 
 def check_values(
     cell: Cell, user_files: Mapping[str, UserFile], generated: Mapping[str, bytes]
 ) -> None:
-    """Refuse a file that holds a known secret: one of `secrets`, a login or a token."""
+    """Refuse a file that holds a known secret: one of `secrets`, credentials or a token."""
     from imgbuild.fetch import settings  # slow to import
     from imgbuild.fetch.indexes import Search
 
-    # Reading the host's settings makes their logins known.
+    # Reading the host's settings makes their credentials known.
     Search(cell.requirements.indexes).installer_env(), settings.network_env(), settings.mirror_env()
     for secret in map(Secret.parse, cell.config.secrets):
         secrets.add(secrets.read(secret, cell.requirements.project.folder), secret.origin)

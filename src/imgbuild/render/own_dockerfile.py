@@ -52,17 +52,19 @@ def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDock
     arguments = {
         k: cell.fill(placeholders.fill(value, cells)) for k, value in cell.config.build_args
     }
-    patterns, bases, starts, downloads = _patterns_in(shown), {}, [], list[str]()
+    patterns, bases, starts, downloads = _list_read_patterns(shown), {}, [], list[str]()
     for builder in PLATFORMS:
-        known = _defined("TARGET", cell.platform) | _defined("BUILD", builder)
-        every = dockerfile.stages(text, known | arguments | {ARGUMENT: _OURS})
+        known = _list_platform_arguments("TARGET", cell.platform) | _list_platform_arguments(
+            "BUILD", builder
+        )
+        every = dockerfile.parse_stages(text, known | arguments | {ARGUMENT: _OURS})
         target = _target(cell, every)
-        starts.append(dockerfile.lineage(every, target)[-1].parent)
+        starts.append(dockerfile.list_ancestors(every, target)[-1].parent)
         # The classic builder runs every stage before the target, needed or not.
         for stage in every[: every.index(target) + 1]:
             patterns.update(stage.reads)
             downloads += map(without_credentials, stage.downloads)
-        bases[builder] = _bases(cell, _images(every, target), shown)
+        bases[builder] = _list_bases(cell, _images(every, target), shown)
     if not cell.has_lockfile and _OURS in starts:
         fix = "Give the row the `framework` and `version` to make that image from."
         raise BadInput(f"{cell.config.dockerfile} starts from imgbuild's image", fix)
@@ -82,7 +84,7 @@ def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDock
         files[f"{name}.dockerignore" if rules == places[0] else rules.name] = UserFile.at(
             rules.resolve()
         )
-    paths = {path for pattern in patterns for path in _matches(folder, pattern)}
+    paths = {path for pattern in patterns for path in _list_matches(folder, pattern)}
     in_git = {p for p in paths if not cell.has_lockfile and p.is_relative_to(folder / ".git")}
     for path in paths - in_git:
         files |= chooser.in_place(path)
@@ -100,23 +102,26 @@ def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDock
     )
 
 
-def _defined(prefix: str, platform: Platform) -> dict[str, str]:
-    """The arguments that BuildKit defines for a platform."""
+def _list_platform_arguments(prefix: str, platform: Platform) -> dict[str, str]:
+    """Return the arguments that BuildKit defines for a platform."""
     values = {"PLATFORM": platform, "ARCH": platform.architecture, "OS": "linux"}
     return {prefix + name: value for name, value in values.items()}
 
 
-def _patterns_in(shown: Sequence[str]) -> set[str]:
-    """The files that a builder's instructions read. It prints each alone, and mostly filled in."""
+def _list_read_patterns(shown: Sequence[str]) -> set[str]:
+    """Return the files that a builder's instructions read.
+
+    The builder prints each instruction alone, with most variables filled in.
+    """
     lines = (re.sub(r"^(\[[^]]*\] )?(ONBUILD )?", "", each).partition("\n")[0] for each in shown)
-    every = (dockerfile.stages(f"FROM any\n{line}", {})[0] for line in lines)
+    every = (dockerfile.parse_stages(f"FROM any\n{line}", {})[0] for line in lines)
     return {pattern for stage in every for pattern in stage.reads if UNKNOWN not in pattern}
 
 
-def _bases(
+def _list_bases(
     cell: Cell, named: Iterator[tuple[str, str]], shown: Sequence[str]
 ) -> tuple[tuple[str, Platform], ...]:
-    """The images that the text names, and any other that BuildKit has looked up."""
+    """Return the images that the text names, and any other that BuildKit has looked up."""
     found = {
         (image, Platform(platform) if platform in PLATFORMS else cell.platform)
         for image, platform in named
@@ -158,8 +163,11 @@ def _images(every: list[Stage], target: Stage) -> Iterator[tuple[str, str]]:
                 needed.append(other)
 
 
-def _matches(folder: Path, pattern: str) -> Iterator[Path]:
-    """A pattern with an unknown part stands for its folder. A link comes with what it names."""
+def _list_matches(folder: Path, pattern: str) -> Iterator[Path]:
+    """Yield the files that match a pattern.
+
+    A pattern with an unknown part stands for its folder. A link comes with what it names.
+    """
     if UNKNOWN in pattern:
         pattern = posixpath.dirname(pattern.partition(UNKNOWN)[0])
     pattern = posixpath.normpath(f"/{pattern}").lstrip("/").replace("[^", "[!") or "."

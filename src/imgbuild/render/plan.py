@@ -1,4 +1,4 @@
-"""A cell and its lock to the layers of its image, and the steps that need a container."""
+"""A cell and its lockfile to the layers of its image, and the steps that need a container."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from imgbuild import frameworks
 from imgbuild.frameworks.torch import OWN_PACKAGES
-from imgbuild.lock.lockfile import UNKNOWN_VERSION, Lock, Pin, SourcePin, running_nvcc
+from imgbuild.lock.lockfile import UNKNOWN_VERSION, Lock, Pin, SourcePin, list_nvcc_users
 from imgbuild.model import DEFAULT_BASE, RELEASE, Cell, Indexes, Requirements
 from imgbuild.reference.tables import arch_lists
 from imgbuild.render import layout
@@ -51,7 +51,7 @@ class ImagePlan:
     finish: tuple[Step, ...]  # before the user's files
     runs: tuple[Step, ...]  # the user's own, which come last
     installs: tuple[Step, ...]
-    compiler: tuple[str, ...]  # the list of the compiler for sdists, if the lock has one
+    compiler: tuple[str, ...]  # the list of the compiler for sdists, if the lockfile has one
     sdist_settings: tuple[str, ...]  # the files with their variables and their tools' versions
     lists: dict[str, str] = field(repr=False)  # by their places in the context
     indexes: Indexes  # the project's, for the locked packages
@@ -94,13 +94,13 @@ def make_plan(cell: Cell, lock: Lock) -> ImagePlan:
 
 
 def place_of(pin: SourcePin) -> str:
-    """The place of a package's source in a context."""
+    """Return the place of a package's source in a context."""
     home = "files/sources" if pin.kind == "path" else "fetched"
     return f"{home}/{pin.file}" if pin.is_wheel else f"{home}/{pin.name}-{pin.file or 'source'}"
 
 
 def stamped_place(pin: SourcePin) -> str | None:
-    """The place of the files that say a folder's version, if only its build can tell that."""
+    """Return where a folder's version files go, if only its build can tell the version."""
     is_unknown = pin.kind == "path" and not pin.file and pin.version == UNKNOWN_VERSION
     return f"fetched/{pin.name}-stamped" if is_unknown else None
 
@@ -113,8 +113,8 @@ def last_names(inputs: Iterable[str]) -> list[str]:
     return [each.rpartition("/")[2] for each in inputs]
 
 
-def sdists_step(places: Sequence[str], plan: ImagePlan) -> Step:
-    """For the locked packages that turn out to have no wheel."""
+def plan_sdists_step(places: Sequence[str], plan: ImagePlan) -> Step:
+    """Return the step that builds the locked packages which turn out to have no wheel."""
     return Step(
         name="sdists",
         about="Wheels for the packages that have none.",
@@ -155,7 +155,7 @@ class _Planner:
         return wanted + hashes + (" # pytorch\n" if from_torch_index(self.wanted, pin) else "\n")
 
     def install(self, layer: CondaLayer | WheelLayer, compiler: Sequence[str] = ()) -> Step:
-        """The step with which a plain `docker build` gets the files of a layer."""
+        """Return the step with which a plain `docker build` gets the files of a layer."""
         if isinstance(layer, CondaLayer):
             inputs = [self.of_conda(layer.name, layer.pins)]
             command = ["conda", *last_names(inputs), layer.prefix, *layer.left_out]
@@ -178,7 +178,10 @@ class _Planner:
         )
 
     def release_settings(self) -> Iterator[str]:
-        """The file with the part of `build_env` that names the release. It is empty with none."""
+        """Yield the file with the part of `build_env` that names the release.
+
+        It is empty with none.
+        """
         if named := {k: v for k, v in self.wanted.packages.build_env if RELEASE in v}:
             values = {k: v.replace(RELEASE, self.release) for k, v in named.items() if self.release}
             self.lists[RELEASE_SETTINGS] = _exports(values)
@@ -243,9 +246,12 @@ class _Planner:
             )
 
     def source(self, pin: SourcePin) -> Step:
-        """The settings file lists what the compiled wheel depends on, and is in its cache key."""
+        """Return the step that builds a package from source.
+
+        The settings file lists what the compiled wheel depends on, and is in its cache key.
+        """
         wanted, lock = self.wanted, self.lock
-        has_nvcc = lock.has_nvcc and (pin.has_cuda or bool(running_nvcc([pin])))
+        has_nvcc = lock.has_nvcc and (pin.has_cuda or bool(list_nvcc_users([pin])))
         goes_without = pin.name in wanted.packages.optional and wanted.base == DEFAULT_BASE
         has_cuda = bool(self.archs) and (has_nvcc or (pin.has_cuda and not goes_without))
         stack = (p for p in lock.pypi if p.layer in ("framework", "cuda") or p.name == "numpy")
@@ -270,7 +276,7 @@ class _Planner:
         ]
         return Step(
             name=f"source-{pin.name}",
-            about=f"A wheel of {pin.name}, built with tools that do not stay.",
+            about=f"A wheel of {pin.name}, built with tools that are not kept in the image.",
             title=pin.name,
             packages=(pin.name,) if pin.kind == "index" else (),
             command=("source", pin.name, *last_names(inputs)),

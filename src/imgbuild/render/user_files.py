@@ -30,7 +30,7 @@ class UserFile:
 
     @classmethod
     def plain(cls, path: Path) -> "UserFile":
-        """A file whose permissions reach no image."""
+        """Return a file whose permissions reach no image."""
         return cls(path, stat.S_IFREG | 0o644)
 
     @property
@@ -72,7 +72,7 @@ class UserFile:
             raise self._changed()
 
     def _changed(self) -> Unavailable:
-        fix = "Run again once it is at rest, or leave it out with a .dockerignore."
+        fix = "Run again when nothing writes to the file, or leave it out with a .dockerignore."
         return Unavailable(f"{self.path} was changed or removed while its image was made", fix)
 
 
@@ -87,7 +87,10 @@ class Chooser:
         rules: str = ".dockerignore",
         as_docker: bool = False,
     ) -> None:
-        """`as_docker` keeps .git, bytecode and virtual environments, as `docker build` does."""
+        """Prepare to choose files from a folder.
+
+        `as_docker` keeps .git, bytecode and virtual environments, as `docker build` does.
+        """
         self.as_docker = as_docker
         self.folder, self.generated = folder.resolve(), generated
         self._above_generated = {parent for path in generated for parent in path.parents}
@@ -129,16 +132,16 @@ class Chooser:
     def tree(self, name: str, source: Path) -> dict[str, UserFile]:
         if not (found := dict(self._walk(name, source.resolve(), is_named=True))):
             problem = "is left out by .dockerignore" if source.exists() else "has gone"
-            raise BadInput(f"{source} {problem}", "Bring it back, or take it out of the matrix.")
+            raise BadInput(f"{source} {problem}", "Restore the file, or take it out of the matrix.")
         return found
 
     def in_place(self, path: Path) -> dict[str, UserFile]:
-        """What lies at a path in the folder, by its own place there."""
+        """Return the files at a path in the folder, keyed by their paths from the folder."""
         found = self._walk(path.relative_to(self.folder).as_posix(), path, is_named=True)
         return {name.removeprefix("./"): entry for name, entry in found if name != "."}
 
     def package(self, name: str, source: Path) -> dict[str, UserFile]:
-        """A local package's files, without the output of earlier builds in its folder."""
+        """Return a local package's files, without the output of earlier builds in its folder."""
         home = source.resolve()
         left = {home / "build", home / "dist", *home.glob("*.egg-info"), *home.glob("*/*.egg-info")}
         left |= {marker.parent for marker in home.glob("*/CACHEDIR.TAG")}
@@ -146,7 +149,7 @@ class Chooser:
         return Chooser(self.folder, self.generated | left).tree(name, source)
 
     def copied(self, copies: Sequence[Copy]) -> dict[str, UserFile]:
-        """The files that `copy` takes, by their places in a context."""
+        """Return the files that `copy` takes, by their places in a context."""
         found: dict[str, UserFile] = {}
         for index, copy in enumerate(copies):
             found |= self.tree(f"files/{index}", copy.source)

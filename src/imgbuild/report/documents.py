@@ -45,7 +45,10 @@ def document(ok: bool, error: ImgbuildError | None = None, **content: Any) -> st
 
 
 def cells(results: Iterable[RunRecord]) -> list[dict[str, Any]]:
-    """One for each id. It describes the first platform, and has passed only if all of them have."""
+    """Return one entry for each id.
+
+    The entry describes the first platform, and has passed only if every platform has.
+    """
     by_id: dict[str, list[RunRecord]] = {}
     for result in results:
         by_id.setdefault(result.id, []).append(result)

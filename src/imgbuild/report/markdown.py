@@ -11,7 +11,7 @@ from imgbuild.support.text import clean
 
 
 def escape(text: str) -> str:
-    """Text that stays text: no tag, link, emphasis, mention or table cell comes of it."""
+    """Escape text, so that it makes no tag, link, emphasis, mention or table cell."""
     text = " ".join(clean(text).split())
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
@@ -62,7 +62,7 @@ def markdown(results: Sequence[RunRecord]) -> str:
             else []
         )
         if result.release_state.diff:
-            items.append("- Since the image that was live:")
+            items.append("- Since the previous image:")
             items += (f"  - {escape(line)}" for line in summary.changes(result.release_state.diff))
         for finding in result.findings:
             items.append(

@@ -30,7 +30,7 @@ def describe_features(features: Mapping[str, Feature]) -> list[str]:
 
 
 def targets(result: RunRecord) -> str:
-    """Such as `sm_50, sm_86 native (measured)`."""
+    """Describe the targets, as in `sm_50, sm_86 native (measured)`."""
     if not result.targets:
         return "cpu" if result.is_cpu else "none (not judged)"
     groups: dict[str, list[str]] = {}
@@ -43,12 +43,15 @@ def targets(result: RunRecord) -> str:
 
 
 def shown_packages(packages: Sequence[Package]) -> Sequence[Package]:
-    """No table is needed for a framework alone, since its verdicts are the image's."""
+    """Return the packages to list.
+
+    No table is needed for a framework alone, since its verdicts are the image's.
+    """
     return () if all(package.bundled for package in packages) else packages
 
 
 def limits(package: Package, packages: Sequence[Package], archs: Sequence[str]) -> str:
-    """Such as `limits sm_50`: where it is the worst of those required, and another does better."""
+    """Say on which GPUs a package is the worst of the required packages, as in `limits sm_50`."""
 
     def cost(each: Package, arch: str) -> tuple[int, tuple[int, ...]]:
         support = each.archs[arch]
@@ -64,7 +67,7 @@ def limits(package: Package, packages: Sequence[Package], archs: Sequence[str]) 
 
 
 def package_rows(packages: Sequence[Package], archs: Sequence[str]) -> list[list[str]]:
-    """A header, and a row for each package."""
+    """Return a header, and a row for each package."""
     archs = [arch for arch in archs if all(arch in package.archs for package in packages)]
     rows = [["package", "version", "required", *archs, "oldest driver", ""]]
     for package in packages:
@@ -77,7 +80,7 @@ def package_rows(packages: Sequence[Package], archs: Sequence[str]) -> list[list
 
 
 def oldest_driver(result: RunRecord) -> str:
-    """The oldest driver that runs the image on all of its targets."""
+    """Return the oldest driver that runs the image on all of its targets."""
     drivers = [
         result.archs[arch].min_driver if arch in result.archs else None for arch in result.targets
     ]
@@ -112,12 +115,12 @@ def changes(diff: Diff) -> list[str]:
 
 
 def usual_tag(result: RunRecord) -> str:
-    """The name that follows the cell's newest image, if it has one."""
+    """Return the name that follows the cell's newest image, if it has one."""
     names = result.pulled_as.tags
     moving = (name for name in names if name.endswith(f":{result.id}"))
     return next(moving, min(names, key=len, default=""))
 
 
 def pull_command(result: RunRecord) -> str:
-    """Empty for an image that is in no registry."""
+    """Return the command that pulls the image, or "" if the image is in no registry."""
     return f"docker pull {usual_tag(result)}" if result.image.digest and result.image.tags else ""

@@ -17,8 +17,8 @@ from imgbuild.support.text import numbers
 _HEADER = ("Tag", "Platform", "Hardware", "Oldest driver", "Size", "Command")
 
 
-def _served(result: RunRecord) -> list[str]:
-    """The GPUs that it has kernels for, and any target that it is allowed to compile for."""
+def _list_supported_gpus(result: RunRecord) -> list[str]:
+    """Return the GPUs that an image has kernels for, and any target that it may compile for."""
     return [
         arch
         for arch, support in result.archs.items()
@@ -32,14 +32,17 @@ def _example(arch: str, result: RunRecord) -> str:
     return f"{cards[0]} ({arch})" if cards else arch
 
 
-def _names(result: RunRecord) -> list[str]:
-    """The project's own tags first. An image that is held has none that users should pull."""
+def _list_tags(result: RunRecord) -> list[str]:
+    """Return an image's tags, the project's own first.
+
+    An image that waits for the GPU gate has none to list.
+    """
     names = [name for name in result.pulled_as.tags if not KEPT_TAG.search(name)]
     return sorted(names, key=lambda name: name.endswith((f":{result.id}", f":{result.key}")))
 
 
 def _row(result: RunRecord) -> str:
-    served, names = _served(result), _names(result)
+    served, names = _list_supported_gpus(result), _list_tags(result)
     drivers = {arch: result.archs[arch].min_driver for arch in served}
     oldest = min(filter(None, drivers.values()), key=numbers, default="-")
     later = [f"{d} on {arch}" for arch, d in drivers.items() if d and d != oldest]
@@ -60,8 +63,11 @@ def _row(result: RunRecord) -> str:
     return f"| {' | '.join(values)} |"
 
 
-def _terms(result: RunRecord) -> Iterator[dict[str, Any]]:
-    """A node must match one term, and all of that term's expressions."""
+def _make_affinity_terms(result: RunRecord) -> Iterator[dict[str, Any]]:
+    """Yield the terms of a node affinity.
+
+    A node must match one term, and all of that term's expressions.
+    """
 
     def has(key: str, operator: str, *values: object) -> dict[str, Any]:
         return {"key": key, "operator": operator, "values": list(map(str, values))}
@@ -72,7 +78,7 @@ def _terms(result: RunRecord) -> Iterator[dict[str, Any]]:
     cpu = has("kubernetes.io/arch", "In", result.platform.architecture)
     if result.is_cpu:
         yield {"matchExpressions": [cpu]}
-    for (major, driver), archs in groupby(sorted(_served(result), key=kind), kind):
+    for (major, driver), archs in groupby(sorted(_list_supported_gpus(result), key=kind), kind):
         expressions = [
             dict(cpu, values=[*cpu["values"]]),
             has("nvidia.com/gpu.compute.major", "In", major),
@@ -84,18 +90,19 @@ def _terms(result: RunRecord) -> Iterator[dict[str, Any]]:
 
 
 def tags_page(results: Sequence[RunRecord]) -> str:
-    usable = [r for r in results if r.status in ("passed", "skipped") and _names(r)]
+    usable = [r for r in results if r.status in ("passed", "skipped") and _list_tags(r)]
     usable = [r for r in usable if not r.is_stale]
     lines = ["<!-- Written by `imgbuild matrix report`. -->", "## Which tag do I pull?", ""]
     lines += [f"| {' | '.join(_HEADER)} |", "|---" * len(_HEADER) + "|"]
     lines += map(_row, sorted(usable, key=lambda result: result.is_cpu))
     lines += [
         "",
-        "The hardware is read from each image's binaries. It is no claim of a test there.",
+        "The hardware is read from each image's binaries. That does not mean that the image was "
+        "tested on it.",
     ]
     for _, group in groupby(usable, lambda result: result.id):
         parts = list(group)
-        if terms := [term for each in parts for term in _terms(each)]:
+        if terms := [term for each in parts for term in _make_affinity_terms(each)]:
             required = {
                 "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}
             }
@@ -104,7 +111,7 @@ def tags_page(results: Sequence[RunRecord]) -> str:
             )
             lines += [
                 "",
-                f"### Kubernetes nodes for `{_names(parts[0])[0]}`",
+                f"### Kubernetes nodes for `{_list_tags(parts[0])[0]}`",
                 "",
                 f"```yaml\n{text}```",
             ]

@@ -20,7 +20,10 @@ _STYLES = {
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Text:
-    """Never wrapped or cut, so that a CI log can be searched. Empty columns are left out."""
+    """Make a table that is never wrapped or cut, so that a CI log can be searched.
+
+    Empty columns are left out.
+    """
     body = [[clean(value) for value in row] for row in rows]
     used = [n for n in range(len(header)) if any(row[n] for row in body)]
     widths = {n: max(len(row[n]) for row in (header, *body)) for n in used}
@@ -62,7 +65,10 @@ def _without_verdicts(result: RunRecord) -> RunRecord:
 
 
 def cells(results: Sequence[RunRecord], *, brief: bool = False) -> Text:
-    """`brief` is for a command that comes after the one that has shown the verdicts."""
+    """Describe each cell's result.
+
+    `brief` is for a command that comes after the one that has shown the verdicts.
+    """
     if brief:
         results = [_without_verdicts(r) if r.status != "failed" else r for r in results]
     tested = any(result.tests for result in results)
@@ -98,7 +104,7 @@ def cells(results: Sequence[RunRecord], *, brief: bool = False) -> Text:
             *result.changes,
             *(summary.changes(result.release_state.diff) if result.release_state.diff else ()),
         ]
-        title += ", since the image that was live" if result.release_state.diff else ""
+        title += ", since the previous image" if result.release_state.diff else ""
         if lines or shown or title != result.title:
             text.append(f"\n{title}\n", "bold")
             text.append(_packages(shown, result.targets))

@@ -48,7 +48,10 @@ def read_library(path: str, file: IO[bytes]) -> Library:
 
 @cache
 def _layout(identity: bytes) -> ELFStructs:
-    """Cached by class and byte order, since pyelftools takes 2 ms to make them."""
+    """Return the ELF structures.
+
+    They are cached by class and byte order, since pyelftools takes 2 ms to make them.
+    """
     if not re.fullmatch(MAGIC + b"[\1\2]{2}", identity):
         raise fatbin.Damaged("its class or byte order is not one of ELF's")
     layout = ELFStructs(little_endian=identity[5] == 1, elfclass=32 * identity[4])
@@ -95,7 +98,7 @@ class _Elf:
         return self.data[start + offset : stop].decode(errors="replace")
 
     def rows(self, kind: str, row: struct.Struct) -> Iterator[tuple[Any, tuple[int, ...]]]:
-        """The rows of the sections of one type, each with the table that holds its strings."""
+        """Yield the rows of the sections of one type, each with its string table."""
         for _, header in self.sections:
             if header["sh_type"] == kind:
                 if header["sh_link"] >= len(self.sections):
@@ -164,7 +167,7 @@ class _Elf:
         return tuple(sorted(name for name in imported if re.fullmatch(r"cu[A-Z]\w*", name)))
 
     def symbol_tables(self) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
-        """Where the dynamic symbols are, and where their names are."""
+        """Yield where the dynamic symbols are, and where their names are."""
         for _, header in self.sections:
             if header["sh_type"] == "SHT_DYNSYM" and header["sh_link"] < len(self.sections):
                 yield self.span(header), self.span(self.sections[header["sh_link"]][1])
@@ -181,7 +184,10 @@ class _Elf:
         return max((match[1].decode() for match in found), key=numbers, default=None)
 
     def wants_executable_stack(self) -> bool:
-        """On x86-64, a file that does not say is taken to want one."""
+        """Say whether the file needs an executable stack.
+
+        On x86-64, a file that does not say is taken to want one.
+        """
         first, size, count = (self.elf[key] for key in ("e_phoff", "e_phentsize", "e_phnum"))
         segments = dict(_SEGMENT.unpack_from(self.data, first + n * size) for n in range(count))
         unstated = bool(count) and self.elf["e_machine"] == "EM_X86_64"
@@ -213,7 +219,9 @@ class _Elf:
         return tuple(sorted(names))
 
     def framework_symbols(self) -> tuple[list[int], list[int]]:
-        """The framework's symbols that this file needs in order to load, and those it defines."""
+        """Return the framework's symbols that this file needs in order to load, and those it
+        defines.
+        """
         imports: list[int] = []
         exports: list[int] = []
         data = self.data

@@ -42,7 +42,7 @@ class Reader:
         self._entries = 0
 
     def section(self, start: int, end: int) -> DeviceCode:
-        """A section that holds nothing but fatbins; anything else in it is damage."""
+        """Read a section that holds nothing but fatbins. Anything else in the section is damage."""
         found: Counter[tuple[_Entry, ...]] = Counter()
         while byte := _NOT_PADDING.search(self._data, start, end):
             entries, start = self._fatbin(byte.start(), end)
@@ -50,7 +50,9 @@ class Reader:
         return _summarise(found)
 
     def search(self, spans: list[tuple[int, int]]) -> DeviceCode:
-        """Fatbins among other data: each place where the magic starts a whole, valid chain."""
+        """Find fatbins among other data, at each place where the magic number starts a whole, valid
+        chain.
+        """
         found: Counter[tuple[_Entry, ...]] = Counter()
         for start, end in spans:
             while match := _SEARCH.search(self._data, start, end):

@@ -58,7 +58,7 @@ class Loader:
         return entry if isinstance(entry, Library) else None
 
     def anywhere(self, name: str) -> list[str]:
-        """Paths that have this name, or any version of it if it has none."""
+        """Return the paths that have this name. A name with no version matches any version."""
         paths = (path for each in self._names(name) for path in self.by_name[each])
         return [path for path in paths if self.tree.get(path) is not None]
 
@@ -85,7 +85,8 @@ class Loader:
     def load(
         self, first: Sequence[Library], opened: Sequence[str], site: str, wheel_sites: Sequence[str]
     ) -> dict[str, Library]:
-        """All that loading `first` would load, by name, if those libraries also dlopen `opened`.
+        """Return every library that loading `first` would load, if those libraries also dlopen
+        `opened`.
 
         They lie in the folder `site`. NVIDIA's wheels in each of `wheel_sites` are searched too.
         """
@@ -106,7 +107,7 @@ class Loader:
         return loaded
 
     def with_parts(self, libraries: Iterable[Library]) -> list[Library]:
-        """These libraries, and the parts that cuDNN opens from beside itself."""
+        """Return these libraries, and the parts that cuDNN opens from beside itself."""
         found = {library.path: library for library in libraries}
         for path in [path for path, lib in found.items() if sonames.family(lib.name) == "cudnn"]:
             folder, major = posixpath.dirname(path), sonames.major(path)
@@ -123,7 +124,10 @@ class Loader:
         return self.find(name, first, _expand(library, library.runpath))
 
     def _interpreter_rpath(self, path: str) -> list[str]:
-        """Conda's Python lends its RPATH to every library that has no RUNPATH."""
+        """Return the RPATH of the Python interpreter.
+
+        Conda's Python lends its RPATH to every library that has no RUNPATH.
+        """
         match = re.match(r"(.*)/lib/(python3\.[0-9]+)/site-packages", path)
         python = match and self.library(f"{match[1]}/bin/{match[2]}")
         return _expand(python, python.rpath) if python and not python.runpath else []

@@ -77,7 +77,7 @@ def undamaged(name: str) -> Iterator[None]:
 
 
 def unpacked(stream: IO[bytes]) -> IO[bytes]:
-    """A layer's tar, from a buffered stream of it in gzip, in zstd or plain."""
+    """Return a layer's tar, from a buffered stream of it in gzip, in zstd or plain."""
     head = cast(io.BufferedReader, stream).peek(4)
     if head.startswith(zstandard.FRAME_HEADER):
         return zstandard.ZstdDecompressor().stream_reader(
@@ -87,7 +87,7 @@ def unpacked(stream: IO[bytes]) -> IO[bytes]:
 
 
 def read_path(path: Path, name: str = "") -> Tree:
-    """Messages call it `name`, or else by its path."""
+    """Read a file or folder. Messages call it `name`, or else by its path."""
     name = name or str(path)
     if path.is_dir():
         return _read_folder(path.resolve())
@@ -201,7 +201,7 @@ def add_member(tree: Tree, archive: tarfile.TarFile, member: tarfile.TarInfo) ->
 
 
 def _read_folder(root: Path) -> Tree:
-    """Regular files inside the root, once each. Links are recorded, never followed."""
+    """Read each regular file inside the root once. Links are recorded, and never followed."""
     tree = Tree("folder")
     seen: dict[tuple[int, int], str] = {}
     pending = [str(root)]

@@ -28,7 +28,10 @@ class Record(NamedTuple):
 
 
 def home_of(path: str) -> str:
-    """A file's folder, or its module if it lies at the top. Bytecode goes with its source."""
+    """Return a file's folder, or its module if it lies at the top.
+
+    Bytecode goes with its source.
+    """
     folder, name = posixpath.split(path.replace("__pycache__/", ""))
     return folder or name.partition(".")[0]
 

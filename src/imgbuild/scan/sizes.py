@@ -23,7 +23,7 @@ _PLACES = {
 
 
 def _records(tree: Tree) -> Iterator[tuple[str, str, object]]:
-    """Each package's name, the folder that its paths start at, and its record."""
+    """Yield each package's name, the folder that its paths start at, and its record."""
     for path, text in tree.texts(r"/conda-meta/[^/]+-[^/]+-[^/]+\.json$"):
         root, _, file = path.rpartition("/conda-meta/")
         yield file.rsplit("-", 2)[0], root, text
@@ -37,8 +37,11 @@ def _place(path: str) -> str:
     return next(known, f"({top[0] if top else path})")
 
 
-def by_package(tree: Tree) -> list[Size]:
-    """Unpacked, largest first. Where packages share a folder, each has its own libraries."""
+def measure_packages(tree: Tree) -> list[Size]:
+    """Return each package's uncompressed size, largest first.
+
+    Where packages share a folder, each has its own libraries.
+    """
     files: dict[str, dict[int, str]] = {}
     homes: dict[str, dict[int, str]] = {}
     for name, root, text in _records(tree):

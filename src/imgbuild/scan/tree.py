@@ -25,7 +25,7 @@ _CACHE = re.compile(
 
 
 def wanted(path: str) -> bool:
-    """Whether a file's name leaves it worth opening."""
+    """Say whether a file's name leaves it worth opening."""
     return bool(patterns.NAMED.search(path) or not patterns.SOURCE.search(path))
 
 
@@ -51,7 +51,7 @@ def _text(path: str, text: str) -> str:
 
 
 def read_entry(path: str, stream: IO[bytes], *, mappable: bool = False) -> Library | str | None:
-    """The facts of a file: a library, the text of a file that the patterns name, or nothing."""
+    """Read a file as a library, or as text if the patterns name it. Otherwise return None."""
     if patterns.TEXT.search(path):
         return _text(path, stream.read(_MAX_TEXT).decode(errors="replace"))
     if patterns.PRESENCE.search(path) or path == NULL_DRIVER:
@@ -79,7 +79,7 @@ def _read_elf(path: str, head: bytes, stream: IO[bytes], mappable: bool) -> Libr
 
 
 def _ends(path: str) -> Iterator[int]:
-    """Where the path ends, and each folder above it."""
+    """Yield where the path ends, and each folder above it."""
     end = len(path)
     while end > 0:
         yield end
@@ -111,7 +111,10 @@ class Tree:
             self.files[path] = entry
 
     def add_copy(self, path: str, of: str) -> None:
-        """A hard link is a file in its own place: $ORIGIN and its package are that place's."""
+        """Add a hard link.
+
+        A hard link is a file in its own place: $ORIGIN and its package are that place's.
+        """
         entry = self.files.get(of)
         if isinstance(entry, Library):
             self.files[path], self.same[path] = replace(entry, path=path), of

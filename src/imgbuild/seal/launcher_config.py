@@ -9,11 +9,11 @@ from imgbuild.model.runtime import GpuPackage, Launcher, NamedPackage
 from imgbuild.reference import sonames, tables
 from imgbuild.scan.elf import DRIVER
 from imgbuild.seal.decision_table import make_decision_table
-from imgbuild.verdict.code import assemblers
+from imgbuild.verdict.code import list_assemblers
 from imgbuild.verdict.installed.assess import Audit
 from imgbuild.verdict.installed.stack import FoundStack
 from imgbuild.verdict.installed.stack_checks import find_ptxas
-from imgbuild.verdict.needs import extends
+from imgbuild.verdict.needs import find_extended_framework
 from imgbuild.verdict.per_gpu import worst
 from imgbuild.verdict.per_package import JudgedPackage
 
@@ -103,7 +103,9 @@ def _uses_cuda(package: JudgedPackage) -> bool:
     """Say whether a package with no device code extends a framework, or calls the driver."""
     needs = package.needs
     return bool(needs.cuda or any(DRIVER in lib.needed for lib in needs.loadable)) or any(
-        extends([lib]) for lib in needs.loadable if lib.kind == "module" or package.required
+        find_extended_framework([lib])
+        for lib in needs.loadable
+        if lib.kind == "module" or package.required
     )
 
 
@@ -111,7 +113,10 @@ def _describe_package(package: JudgedPackage, optional: tuple[str, ...]) -> GpuP
     entry, code = package.entry, package.code
     verdicts = {arch: code.judge(arch).verdict for arch in _EVERY_ARCH} if code else {}
     loadable = package.needs.loadable
-    framework, tested = extends(loadable), [lib for lib in loadable if lib.main or extends([lib])]
+    framework, tested = (
+        find_extended_framework(loadable),
+        [lib for lib in loadable if lib.main or find_extended_framework([lib])],
+    )
     names = {name for library in tested for name in (library.name, library.soname)}
     is_tested_elsewhere = entry.framework or package.bundled
     return GpuPackage(
@@ -124,5 +129,5 @@ def _describe_package(package: JudgedPackage, optional: tuple[str, ...]) -> GpuP
         linked_by=tuple(lib.path for lib in loadable if names.intersection(lib.needed)),
         links_driver=any(DRIVER in library.needed for library in entry.libraries),
         unserved=" ".join(arch for arch, verdict in verdicts.items() if verdict == "unsupported"),
-        assembles=bool(assemblers(entry)),
+        assembles=bool(list_assemblers(entry)),
     )

@@ -26,7 +26,7 @@ from imgbuild.oci.description import Description
 from imgbuild.oci.image import Image
 from imgbuild.reference import tables
 from imgbuild.render.archive import EPOCH
-from imgbuild.scan.sizes import by_package
+from imgbuild.scan.sizes import measure_packages
 from imgbuild.scan.tree import Tree
 from imgbuild.seal import identity, launcher_config
 from imgbuild.seal.labels import make_oci_labels
@@ -191,7 +191,7 @@ def make_seal(
         features=assessment.features,
         excused_features=audit.excused_features,
         components=components,
-        sizes=tuple(by_package(audit.tree)[:_LARGEST]),
+        sizes=tuple(measure_packages(audit.tree)[:_LARGEST]),
     )
     sealed_identity = identity.hash_sealed_image(sealed, about.files)
     sealed = sealed.model_copy(update={"sealed_identity": sealed_identity})

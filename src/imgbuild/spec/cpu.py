@@ -19,8 +19,11 @@ _GPU_BUILDS = (
 FOR_GPUS = (*sonames.toolkit_wheels(), *_BROUGHT_BY_TORCH, *_GPU_BUILDS)
 
 
-def for_cpu(wanted: Requirements, in_row: set[str]) -> Requirements:
-    """`in_row` has the names under `packages`, of which Triton and the like are kept."""
+def adapt_for_cpu(wanted: Requirements, in_row: set[str]) -> Requirements:
+    """Return the requirements without CUDA.
+
+    `in_row` has the names under `packages`, of which Triton and the like are kept.
+    """
     packages, project = wanted.packages, wanted.project
     framework = frameworks.ALL[wanted.framework]
     if framework.language == "node":

@@ -91,23 +91,29 @@ def expand(text: str, values: Mapping[str, str], otherwise: str = UNKNOWN) -> st
         if UNKNOWN in found or how == "/":
             return UNKNOWN
         if how[0] in "#%":
-            return _trimmed(found, how, match[4])
+            return _trim(found, how, match[4])
         is_other = {"-": not found, "+": bool(found), "?": False}[how[-1]]
         return expand(match[4], values, otherwise) if is_other else found
 
     return _VARIABLE.sub(value, text)
 
 
-def _trimmed(value: str, how: str, pattern: str) -> str:
-    """A value less the start (#) or end (%) that matches. A doubled sign takes the longest."""
+def _trim(value: str, how: str, pattern: str) -> str:
+    """Return a value less the start (#) or end (%) that matches.
+
+    A doubled sign takes the longest.
+    """
     cuts = [(value[:n], value[n:]) for n in range(len(value) + 1)]
     cuts = cuts if how[0] == "#" else [(end, start) for start, end in reversed(cuts)]
     left = [rest for gone, rest in cuts if fnmatchcase(gone, pattern)] or [value]
     return left[-1] if how[1:] else left[0]
 
 
-def stages(text: str, arguments: Mapping[str, str]) -> list[Stage]:
-    """`arguments` are those that the builder is given, or defines itself."""
+def parse_stages(text: str, arguments: Mapping[str, str]) -> list[Stage]:
+    """Parse a Dockerfile's stages.
+
+    `arguments` are those that the builder is given, or defines itself.
+    """
     found: list[Stage] = []
     outer = {name: value for name, value in arguments.items() if re.match("TARGET|BUILD", name)}
     values, ending = outer, dict[str, dict[str, str]]()
@@ -165,7 +171,7 @@ def named(every: list[Stage], name: str) -> Stage | None:
     )
 
 
-def lineage(every: list[Stage], stage: Stage) -> list[Stage]:
-    """The stage, and those that it is built on. The last one starts from an image."""
+def list_ancestors(every: list[Stage], stage: Stage) -> list[Stage]:
+    """Return the stage, and the stages that it is built on. The last stage starts from an image."""
     parent = named(every[: every.index(stage)], stage.parent)
-    return [stage, *(lineage(every, parent) if parent else ())]
+    return [stage, *(list_ancestors(every, parent) if parent else ())]

@@ -69,7 +69,9 @@ class Document:
             raise self._error(line, f"unreadable text: {error.reason}", fix) from error
         roots = [root for root in roots if root.value != ""]
         if len(roots) > 1:
-            raise self._error(roots[1].line, "a second YAML document", "Keep one in each file.")
+            raise self._error(
+                roots[1].line, "a second YAML document", "Keep one YAML document in each file."
+            )
         if not roots:
             raise self._error(1, "the file is empty", "`imgbuild init` writes a starter matrix.")
         self._root = roots[0]
@@ -136,7 +138,9 @@ class Document:
                 raise self._error(key.line, "a key must be plain text", _QUOTE)
             if key.value in own:
                 problem = f"'{key.value}' is already set on line {own[key.value].line}"
-                raise self._error(key.line, problem, "Keep one; a new image starts with `- `.")
+                raise self._error(
+                    key.line, problem, "Remove one of the two. A new row starts with `- `."
+                )
             own[key.value] = _Node(key.line, node.value, node.size, node.depth)
         merge = own.pop("<<", _Node(0, []))
         for source in merge.value if isinstance(merge.value, list) else [merge]:

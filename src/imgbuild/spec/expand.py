@@ -78,7 +78,7 @@ def load(path: Path, release: str | None = None) -> Matrix:
                 raise document.error(row.location, problem, "Give one of them its own `name`.")
     if len(cells) > MAX_CELLS:
         problem = f"the matrix has {len(cells):,} cells; the limit is {MAX_CELLS:,}"
-        raise document.error(("images",), problem, "Exclude some, or split the file.")
+        raise document.error(("images",), problem, "Exclude some cells, or split the file.")
     if not cells:
         raise document.error(("images",), "no cells are left", "Add a row, or loosen `exclude`.")
     warnings = [

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from imgbuild.errors import BadInput
 from imgbuild.model import AMD64, ARM64, PLATFORMS, Platform, Targets
-from imgbuild.reference.cards import list_datacenter_archs, needs_arm, parse_arch, with_faults
+from imgbuild.reference.cards import list_datacenter_archs, list_faulty_cards, needs_arm, parse_arch
 from imgbuild.reference.tables import number
 from imgbuild.spec.values import CPU, NONE
 
@@ -13,14 +13,17 @@ def platform_of(card: str) -> Platform:
     return ARM64 if card != CPU and needs_arm(card) else AMD64
 
 
-def fleet(
+def list_targets(
     archs: Mapping[str, Sequence[str]],
     platforms: Sequence[str],
     driver: str | None,
     *,
     allow_jit: bool = False,
 ) -> list[Targets]:
-    """`archs` has each platform's cards, or all of them under an empty name."""
+    """Return the targets of each platform.
+
+    `archs` has each platform's cards, or all of them under an empty name.
+    """
     if any(NONE in cards and cards[1:] for cards in archs.values()):
         raise BadInput(f"{NONE} makes no claim, and the list names more", "Keep one of them.")
     if archs.get("") == [NONE]:
@@ -43,7 +46,7 @@ def fleet(
             platform=Platform(platform),
             archs=tuple(sorted(set(map(parse_arch, cards)), key=number)),
             arm_targets=tuple(filter(needs_arm, cards)),
-            cards=with_faults(cards),
+            cards=list_faulty_cards(cards),
             datacenter_archs=list_datacenter_archs(cards),
             driver=driver,
             allow_jit=allow_jit,

@@ -32,7 +32,10 @@ def commit_of(folder: Path) -> str | None:
 
 
 def check(cells: Iterable[Cell], versions: Mapping[str, str]) -> None:
-    """`versions` has each id's version of its framework."""
+    """Refuse tags that are invalid, or that two cells share.
+
+    `versions` has each id's version of its framework.
+    """
     owners: dict[tuple[str, str], str] = {}
     for cell in cells:
         for tag in cell.nightly_tags:

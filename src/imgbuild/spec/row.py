@@ -29,11 +29,11 @@ from imgbuild.model import (
 )
 from imgbuild.reference.cards import parse_arch
 from imgbuild.spec import row_kinds, schema
-from imgbuild.spec.cpu import for_cpu
+from imgbuild.spec.cpu import adapt_for_cpu
 from imgbuild.spec.document import Document, Location
-from imgbuild.spec.fleet import fleet
+from imgbuild.spec.fleet import list_targets
 from imgbuild.spec.project import dependencies, folders, indexes, project_settings
-from imgbuild.spec.project.environment import conda_spec
+from imgbuild.spec.project.environment import parse_conda_spec
 from imgbuild.spec.project.stated import Stated, npm_requirement, parse
 from imgbuild.support import secrets
 from imgbuild.verdict.glibc import stack_is_allowed
@@ -87,7 +87,7 @@ class Row:
             )
 
     def cells(self) -> Iterator[tuple[Cell, ...]]:
-        """For each id, its cell for each platform."""
+        """Yield the cells of each id, one for each platform."""
         keys, fleet = self.keys, self.fleet()
         shared = {targets: self.shared(targets) for targets in fleet}
         name, platforms = keys.name or str(keys.framework), tuple(t.platform for t in fleet)
@@ -117,7 +117,7 @@ class Row:
             yield tuple(cells)
 
     def shared(self, targets: Targets) -> tuple[Requirements, ImageConfig]:
-        """What the row's cells for one platform have in common."""
+        """Return what the row's cells for one platform have in common."""
         keys = self.keys
         if self.kind is not RowKind.LOCKED:
             project = ProjectSettings(folder=self.document.path.absolute().parent)
@@ -147,13 +147,15 @@ class Row:
             allows_executable_stack=stack_is_allowed(keys.env),
         )
         if targets.cpu:
-            wanted = for_cpu(wanted, {re.split(r"[^\w.-]", text)[0] for text in keys.packages})
+            wanted = adapt_for_cpu(
+                wanted, {re.split(r"[^\w.-]", text)[0] for text in keys.packages}
+            )
         return wanted, self.config(stated.env, targets)
 
     def fleet(self) -> list[Targets]:
         keys = self.keys
         with self.blaming("archs"):
-            return fleet(keys.archs, keys.platforms, keys.driver, allow_jit=keys.allow_jit)
+            return list_targets(keys.archs, keys.platforms, keys.driver, allow_jit=keys.allow_jit)
 
     def config(self, env_of_files: dict[str, str], targets: Targets) -> ImageConfig:
         values = dict(self.keys)
@@ -205,7 +207,7 @@ class Row:
         if not (text := self.keys.context):
             return None
         if not (path := self.path("context", text)).is_dir():
-            raise self.fail("context", f"'{text}' is no folder", "Name the one to build in.")
+            raise self.fail("context", f"'{text}' is no folder", "Name the folder to build in.")
         return os.path.relpath(path, self.document.path.absolute().parent)
 
     def check_framework(self, wanted: Requirements) -> None:
@@ -279,15 +281,15 @@ class Row:
         own_sources = list(stated.sources)
         for index, text in enumerate(keys.conda):
             with self.blaming("conda", index):
-                stated.conda.append(" ".join(conda_spec(text)).strip())
+                stated.conda.append(" ".join(parse_conda_spec(text)).strip())
         if is_node and keys.requirements:
             fix = "List npm packages under `packages`."
             raise self.fail("requirements", "these files are for Python images", fix)
         paths = [self.path("requirements", text) for text in keys.requirements]
         for key in ("extras", "groups"):
             if getattr(keys, key) and not any(map(dependencies.has_extras, paths)):
-                fix = "Name a pyproject.toml or a lock under `requirements`."
-                raise self.fail(key, "no dependency file can have any", fix)
+                fix = "Name a pyproject.toml or a lockfile under `requirements`."
+                raise self.fail(key, "none of the dependency files has extras or groups", fix)
         for index, path in enumerate(paths):
             with self.blaming("requirements", index):
                 dependencies.read(path, stated, keys.extras, keys.groups)

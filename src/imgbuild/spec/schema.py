@@ -23,8 +23,8 @@ from imgbuild.spec.document import Document
 from imgbuild.support.text import did_you_mean
 
 
-def _copies(value: Any) -> Any:
-    """`a:/b` items, or a mapping of source to destination, as one mapping."""
+def _parse_copies(value: Any) -> Any:
+    """Read `a:/b` items, or a mapping of source to destination, as one mapping."""
     items = value if isinstance(value, list) else [value]
     pairs: dict[str, Any] = {}
     for item in items:
@@ -42,8 +42,8 @@ def _command(value: Any) -> Any:
     return ["/bin/sh", "-c", value] if isinstance(value, str) and value else value
 
 
-def _entrypoint(value: Any) -> Any:
-    """Unlike Docker's shell form, a line gets the command as its arguments."""
+def _parse_entrypoint(value: Any) -> Any:
+    """Read an entrypoint. Unlike Docker's shell form, a line gets the command as its arguments."""
     if isinstance(value, str) and value:
         return ["/bin/sh", "-c", f'exec {value.strip()} "$@"', "entrypoint"]
     return value
@@ -56,7 +56,7 @@ def _ready(value: Any) -> Any:
     is_local = address.hostname in ("localhost", "127.0.0.1", "0.0.0.0", "::1")
     if not (is_local and re.fullmatch("http://[!-~]+", value) and address.port != 0):
         fix = "Write one like http://localhost:8000/health, or a command."
-        raise ValueError(BadInput(f"'{value}' is not an http address in the container", fix))
+        raise ValueError(BadInput(f"'{value}' is not an http URL in the container", fix))
     return [value]
 
 
@@ -74,12 +74,12 @@ def _feature(name: str) -> str:
 
 
 _ANY_FORM = WithJsonSchema({"type": ["object", "array", "string"]})
-Copies = Annotated[dict[v.Word, v.Word], BeforeValidator(_copies), _ANY_FORM]
+Copies = Annotated[dict[v.Word, v.Word], BeforeValidator(_parse_copies), _ANY_FORM]
 Command = Annotated[
     list[str], BeforeValidator(_command), WithJsonSchema({"type": ["array", "string"]})
 ]
 Entrypoint = Annotated[
-    list[str], BeforeValidator(_entrypoint), WithJsonSchema({"type": ["array", "string"]})
+    list[str], BeforeValidator(_parse_entrypoint), WithJsonSchema({"type": ["array", "string"]})
 ]
 
 
@@ -158,7 +158,7 @@ class Row(_Strict):
     start_test: Annotated[
         StartTest | None, BeforeValidator(_start_test, json_schema_input_type=StartTest | bool)
     ] = Field(StartTest(), description="Arguments and variables for the start test, or false.")
-    ready: Ready = Field([], description="An address or a command that shows the program is ready.")
+    ready: Ready = Field([], description="A URL or a command that shows the program is ready.")
     features: Features = Field({}, description="GPU features that must work, or that need not.")
     require: v.PackageNames = Field([], description="More packages that must support `archs`.")
     optional: v.PackageNames = Field([], description="Packages that need not support `archs`.")

@@ -17,7 +17,7 @@ from imgbuild.spec.project import dependencies
 from imgbuild.spec.project.pyproject import Project
 from imgbuild.spec.project.stated import Stated
 
-# A lock first, since it keeps the team's versions.
+# A lockfile first, since it keeps the team's versions.
 DEPENDENCY_FILES = (
     *("uv.lock", "poetry.lock", "pylock.toml", "pyproject.toml", "requirements.txt"),
     *("environment.yml", "environment.yaml"),
@@ -160,8 +160,8 @@ def for_folder(folder: Path, resolve: Callable[[Starter], Collection[str]]) -> S
     extras, groups = list(_extras(plain, project)), []
     if project and file in ("uv.lock", "poetry.lock", "pyproject.toml"):
         groups = [*project.groups, *project.poetry.get("group", ())]
-    rows = [plain, *(replace(plain, extra=name) for name in _by_promise(extras))]
-    rows += (replace(plain, group=name) for name in _by_promise(groups))
+    rows = [plain, *(replace(plain, extra=name) for name in _rank_for_image(extras))]
+    rows += (replace(plain, group=name) for name in _rank_for_image(groups))
     for_cpu = [replace(plain, extra=name) for name in extras if _FOR_THE_CPU.fullmatch(name)]
     for_cpu += (replace(plain, group=name) for name in groups if _FOR_THE_CPU.fullmatch(name))
     if for_cpu:  # beside it, the one for GPUs is meant to be chosen, even if neither is needed
@@ -223,8 +223,8 @@ def _extras(row: Starter, project: Project | None) -> Iterator[str]:
                 yield from (key for key in keys if isinstance(key, str))
 
 
-def _by_promise(names: Iterable[str]) -> list[str]:
-    """The extras or groups that could be meant for an image, those named for a GPU first."""
+def _rank_for_image(names: Iterable[str]) -> list[str]:
+    """Return the extras or groups that could be meant for an image, those named for a GPU first."""
     valid = {canonicalize_name(name) for name in names if re.fullmatch(r"[\w.-]+", name, re.ASCII)}
     usable = (name for name in valid if not _NOT_FOR_AN_IMAGE.search(name))
     return sorted(

@@ -81,7 +81,10 @@ def version_choice(value: str) -> str:
 
 
 def gpu_or_cpu(value: str) -> str:
-    """A card's name is kept as it was typed, since it can also imply an Arm host."""
+    """Validate a GPU's name, or `cpu`.
+
+    A card's name is kept as it was typed, since it can also imply an Arm host.
+    """
     if value.lower() in (CPU, NONE):
         return value.lower()
     parse_arch(value)
@@ -117,13 +120,13 @@ def is_tag(text: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]{0,127}", text, re.ASCII))
 
 
-def _by_platform(value: Any) -> Any:
-    """A plain list is kept under an empty name."""
+def _key_by_platform(value: Any) -> Any:
+    """Return `archs` as a mapping by platform. A plain list is kept under an empty name."""
     return value if isinstance(value, dict) else {"": value}
 
 
-def _quoted_tags(value: Any) -> Any:
-    """Without quotes, YAML reads {release} as a mapping."""
+def _require_quoted_tags(value: Any) -> Any:
+    """Refuse a tag that needs quotes. Without quotes, YAML reads {release} as a mapping."""
     items = value if isinstance(value, list) else [value]
     return list(map(_quoted, items))
 
@@ -205,11 +208,13 @@ def _choices(pattern: str, example: str) -> Any:
 _Gpus: Any = _several(Annotated[Word, _check(gpu_or_cpu)])
 Archs = Annotated[
     dict[Annotated[str, _check(lambda name: name and platform_name(name))], _Gpus],
-    BeforeValidator(_by_platform),
+    BeforeValidator(_key_by_platform),
     WithJsonSchema({"type": ["array", "object", "string", "number"]}),
 ]
 Platforms: Any = _several(Annotated[Word, _check(platform_name)])
-Tags = Annotated[list[Annotated[Word, _check(_tag)]], BeforeValidator(_quoted_tags), _SCALARS]
+Tags = Annotated[
+    list[Annotated[Word, _check(_tag)]], BeforeValidator(_require_quoted_tags), _SCALARS
+]
 Text = Annotated[Line, BeforeValidator(_quoted)]  # it may be one placeholder, with no quotes
 Cards: Any = _several(Annotated[Word, _check(gpu_or_cpu)])
 Releases: Any = _several(Annotated[Word, _check(version_choice)])
@@ -281,7 +286,8 @@ Volume = Annotated[
     _shaped(
         r"(?!/*(opt(/+(conda|cuda|imgbuild|compiler)(/.*)?)?|usr(/+(local|lib|bin))?)?/*$)[^:]+",
         "a folder that can be a volume",
-        "Name one that holds no libraries, such as /data. Its host side is for `docker run -v`.",
+        "Name a folder that holds no libraries, such as /data. Its host side is for `docker run "
+        "-v`.",
     ),
 ]
 Volumes = Annotated[list[Volume], BeforeValidator(_as_list), _SCALARS]

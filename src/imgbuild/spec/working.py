@@ -16,7 +16,7 @@ def use(path: Path) -> None:
 
 
 def repository() -> str:
-    """The matrix's own, or else the first that a row names. Empty if there is none."""
+    """Return the matrix's repository, or else the first that a row names, or else ""."""
     with suppress(BadInput, AttributeError):
         data = Document(_path).data
         holders = (data, data.get("defaults", {}), *data.get("images", ()))

@@ -59,7 +59,10 @@ class Lease:
             self._trim()
 
     def entry(self, kind: Kind, name: str) -> Path:
-        """The place of an entry, which need not exist. It is not removed while the lease lasts."""
+        """Return the place of an entry, which need not exist.
+
+        It is not removed while the lease lasts.
+        """
         path = files.cache_dir(kind) / name
         if path not in self._held:
             with self._lock, _guard():
@@ -71,7 +74,10 @@ class Lease:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder in which to make an entry. If the run is killed, a later one removes it."""
+        """Yield a folder in which to make an entry.
+
+        If the run is killed, a later one removes it.
+        """
         home = self._path.with_suffix(".scratch")
         home.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=home) as name:
@@ -110,7 +116,7 @@ def _lease_in(folder: Path, process: int) -> Lease:
 
 
 def until_exit() -> Lease:
-    """A lease for the small things that a command may need at any time."""
+    """Return a lease for the small things that a command may need at any time."""
     return _lease_in(files.cache_dir("leases"), os.getpid())
 
 
@@ -138,8 +144,8 @@ def _is_live(lease: IO[str]) -> bool:
     return False
 
 
-def _in_use() -> set[str]:
-    """Also removes what ended runs have left."""
+def _list_leased_entries() -> set[str]:
+    """Return the entries that running builds use, and remove what ended runs have left."""
     held = set[str]()
     for path in (p for p in files.cache_dir("leases").iterdir() if not p.suffix):
         with path.open(encoding="utf-8") as lease:
@@ -151,8 +157,8 @@ def _in_use() -> set[str]:
     return held
 
 
-def _entries() -> list[tuple[Path, int]]:
-    """Each entry with its size, the longest unused first."""
+def _list_entries() -> list[tuple[Path, int]]:
+    """Return each entry with its size, the least recently used first."""
     paths = [path for kind in get_args(Kind) for path in files.cache_dir(kind).iterdir()]
     return [(path, _size(path)) for path in sorted(paths, key=lambda p: p.lstat().st_mtime)]
 
@@ -160,8 +166,8 @@ def _entries() -> list[tuple[Path, int]]:
 def trim(size: int | None, *, dry_run: bool = False) -> tuple[int, int]:
     """Remove entries until the rest fits in `size`. Returns the bytes freed, and those left."""
     with _guard():
-        held, freed = _in_use(), 0
-        entries = [] if size is None else _entries()
+        held, freed = _list_leased_entries(), 0
+        entries = [] if size is None else _list_entries()
         total = sum(each for _, each in entries)
         for path, each in entries:
             if total - freed > (size or 0) and f"{path.parent.name}/{path.name}" not in held:
@@ -174,6 +180,9 @@ def trim(size: int | None, *, dry_run: bool = False) -> tuple[int, int]:
 
 
 def discard(entry: Path) -> None:
-    """Half a folder must never be taken for an entry, so it gets another name first."""
+    """Remove an entry.
+
+    The entry is renamed first, so that half a folder is never taken for an entry.
+    """
     with suppress(FileNotFoundError):
         _remove(entry.rename(entry.with_name(f"{uuid.uuid4().hex}.removed")))

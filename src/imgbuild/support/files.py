@@ -43,7 +43,7 @@ def sha256(path: Path) -> str:
 
 
 def cached(path: Path, parse: Callable[[bytes], _T]) -> _T | None:
-    """A cache's entry. One that is missing or damaged is None, to be filled again."""
+    """Read a cache entry. Return None if the entry is missing or damaged."""
     try:
         return parse(path.read_bytes())
     except (FileNotFoundError, ValueError):

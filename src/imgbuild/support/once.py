@@ -15,7 +15,7 @@ class Once(Generic[_T]):
         self._results: dict[Hashable, _T] = {}
 
     def turn(self, key: Hashable) -> threading.Lock:
-        """A lock for work whose result is kept elsewhere."""
+        """Return a lock for work whose result is kept elsewhere."""
         return self._locks.setdefault(key, threading.Lock())
 
     def __call__(self, key: Hashable, work: Callable[[], _T]) -> _T:

@@ -36,7 +36,10 @@ def known() -> dict[str, str]:
 
 
 def add_password(user: str, password: str, label: str) -> None:
-    """A password that is a short word is common in innocent files, so it counts with its user."""
+    """Remember a password.
+
+    A short word is common in innocent files, so it counts only with its user name.
+    """
     keep_secret(password)
     is_word = len(password) < _SHORTEST or (password.isalpha() and len(password) < _TOKEN_LENGTH)
     add(f"{user}:{password}" if is_word else password, label)
@@ -44,7 +47,7 @@ def add_password(user: str, password: str, label: str) -> None:
 
 def add_login(url: str) -> None:
     parts = urlsplit(url)
-    user, label = unquote(parts.username or ""), f"the login for {parts.hostname}"
+    user, label = unquote(parts.username or ""), f"the credentials for {parts.hostname}"
     keep_secret(parts.password or parts.username)
     if parts.password and parts.password != "x-oauth-basic":
         add_password(user, unquote(parts.password), label)
@@ -77,12 +80,14 @@ def expand(text: str) -> str:
 
 
 def has_variable(text: str) -> bool:
-    """Whether `expand` has put a part of this text in."""
+    """Say whether `expand` has put a part of this text in."""
     return any(value and value in text for value in _variables)
 
 
 def public(url: str) -> str:
-    """The address without its login, and with the name of each secret variable for its value."""
+    """Return the URL without its credentials, and with each secret variable's name in place of its
+    value.
+    """
     url = without_credentials(url)
     for value, name in _variables.items():
         if value in _known:

@@ -55,17 +55,17 @@ def listing(items: Iterable[str], word: str = "and") -> str:
 
 
 def some_of(items: Sequence[str], count: int) -> str:
-    """Such as `a, b and 3 more`."""
+    """List some of the items, as in `a, b and 3 more`."""
     return listing([*items[:count], f"{len(items) - count} more"] if items[count:] else items)
 
 
 def numbers(version: str) -> tuple[int, ...]:
-    """A version as integers, so that 570.124 sorts after 570.26."""
+    """Return a version as integers, so that 570.124 sorts after 570.26."""
     return tuple(int(part) for part in re.findall("[0-9]+", version))
 
 
 def agree(one: str, other: str) -> bool:
-    """Whether two versions are equal as far as both go: 12 and 12.4, but not 12.1 and 12.10."""
+    """Say whether two versions are equal as far as both go: 12 and 12.4, but not 12.1 and 12.10."""
     return all(a == b for a, b in zip(numbers(one), numbers(other), strict=False))
 
 

@@ -8,7 +8,7 @@ from imgbuild.scan.tree import NOT_ELF
 from imgbuild.support.text import agree, listing, numbers
 from imgbuild.verdict.kernels import Bindings, BuiltIn, Compiled, OneOf, is_vendor_decider
 from imgbuild.verdict.needs import Needs, Surroundings
-from imgbuild.verdict.parts import Parts, cuda_in_name
+from imgbuild.verdict.parts import Parts, find_cuda_in_name
 from imgbuild.verdict.per_gpu import Code, GpuVerdict
 
 _FEW = 8  # fatbins: a package that calls NVRTC and has no more than this compiles the rest
@@ -20,8 +20,13 @@ def _damage(libraries: Sequence[Library]) -> list[str]:
     ]
 
 
-def of_framework(package: Artifact, vendor: Sequence[Library], gaps: Sequence[str] = ()) -> BuiltIn:
-    """A framework's main library is the one with the most fatbins."""
+def collect_framework_code(
+    package: Artifact, vendor: Sequence[Library], gaps: Sequence[str] = ()
+) -> BuiltIn:
+    """Collect a framework's GPU code.
+
+    A framework's main library is the one with the most fatbins.
+    """
     own = package.libraries
     coded = [library for library in own if library.main]
     if not coded and any(library.other for library in own):
@@ -37,8 +42,11 @@ def of_framework(package: Artifact, vendor: Sequence[Library], gaps: Sequence[st
     )
 
 
-def of_toolkit(libraries: Sequence[Library]) -> BuiltIn:
-    """NVIDIA's libraries alone: cuBLAS and cuDNN decide where they are present, or the largest."""
+def collect_toolkit_code(libraries: Sequence[Library]) -> BuiltIn:
+    """Collect the GPU code of NVIDIA's libraries alone.
+
+    cuBLAS and cuDNN decide if they are present, and otherwise the largest library does.
+    """
     coded, gaps = [library for library in libraries if library.main], _damage(libraries)
     # cuFFT keeps its code in .data, and a stub in .nv_fatbin that must not decide.
     real = [lib for lib in coded if len(lib.main) > 1 or len(lib.other) < 100]
@@ -49,7 +57,7 @@ def of_toolkit(libraries: Sequence[Library]) -> BuiltIn:
     return BuiltIn(
         name=None,
         version=None,
-        cuda=sonames.cuda_of(n for lib in libraries for n in (*lib.needed, lib.soname or "")),
+        cuda=sonames.infer_cuda(n for lib in libraries for n in (*lib.needed, lib.soname or "")),
         main=None if any(map(is_vendor_decider, real)) else largest,
         others=real,
         gaps=gaps,
@@ -60,8 +68,8 @@ def _own(package: Artifact) -> list[Library]:
     return [library for library in package.libraries if not sonames.VENDORS.match(library.name)]
 
 
-def assemblers(package: Artifact) -> list[str]:
-    """The CUDA releases of the copies of ptxas that it brings in place of kernels."""
+def list_assemblers(package: Artifact) -> list[str]:
+    """Return the CUDA release of each ptxas that a package brings in place of kernels."""
     if package.source == "files" or any(library.main for library in _own(package)):
         return []
     return [library.version for library in package.libraries if library.version]
@@ -72,20 +80,26 @@ def compiles(package: Artifact) -> bool:
     calls_nvrtc = any(sonames.family(name) == "nvrtc" for lib in own for name in lib.opens)
     few = sum(len(library.main) for library in own) <= _FEW
     is_compiler = calls_nvrtc and few and not package.framework and not is_bindings(package)
-    return bool(assemblers(package)) or is_compiler
+    return bool(list_assemblers(package)) or is_compiler
 
 
 def is_bindings(package: Artifact) -> bool:
     return bool(package.libraries) and facts.of(package.name, package.version).is_bindings
 
 
-def _cuda(package: Artifact, main: Library, needs: Needs) -> str | None:
-    """The CUDA that built a package: from the libraries that it names, its PTX or its targets."""
+def _infer_cuda(package: Artifact, main: Library, needs: Needs) -> str | None:
+    """Return the CUDA that built a package: from the libraries that it names, its PTX or its
+    targets.
+    """
     linked = (name for lib in _own(package) for name in lib.needed)
     opened = (name for lib in _own(package) for name in lib.opens)
-    stated = sonames.cuda_of(main.needed) or sonames.cuda_of(needs.opened) or cuda_in_name(main)
-    stated = package.built_for.cuda or stated or sonames.cuda_of(linked)
-    if stated := stated or sonames.cuda_of(opened) or main.compiled_with:
+    stated = (
+        sonames.infer_cuda(main.needed)
+        or sonames.infer_cuda(needs.opened)
+        or find_cuda_in_name(main)
+    )
+    stated = package.built_for.cuda or stated or sonames.infer_cuda(linked)
+    if stated := stated or sonames.infer_cuda(opened) or main.compiled_with:
         return stated
     if isas := [isa for fatbin, _ in main.main.groups for _, isa in fatbin.ptx]:
         return tables.cuda_of_ptx(max(isas, key=numbers))
@@ -98,7 +112,7 @@ def _cuda(package: Artifact, main: Library, needs: Needs) -> str | None:
 def _compiled(package: Artifact, needs: Needs, around: Surroundings) -> Code:
     row = facts.of(package.name, package.version)
     oldest = (row.oldest, row.source) if row.oldest else None
-    if releases := assemblers(package):
+    if releases := list_assemblers(package):
         return Compiled("ptxas", releases, oldest)
     name = next((name for name in needs.opened if sonames.family(name) == "nvrtc"), "")
     takes_ptx = {output for library in _own(package) for output in library.nvrtc_outputs} == {"ptx"}
@@ -113,10 +127,10 @@ def _compiled(package: Artifact, needs: Needs, around: Surroundings) -> Code:
     return OneOf([Compiled("NVRTC", [each], oldest) for each in possible or tables.TOOLKITS], doubt)
 
 
-def of_package(
+def collect_package_code(
     package: Artifact, parts: Parts, needs: Needs, around: Surroundings, *, named: bool
 ) -> Code | None:
-    """None if the package has no GPU code, and compiles none."""
+    """Collect a package's GPU code. Return None if the package has none and compiles none."""
     if is_bindings(package):
         return Bindings(f"{numbers(package.version)[0]}.0")
     if compiles(package):
@@ -136,7 +150,7 @@ def of_package(
         BuiltIn(
             name=package.framework or package.name,
             version=package.version,
-            cuda=_cuda(package, main, needs) if main else None,
+            cuda=_infer_cuda(package, main, needs) if main else None,
             main=main,
             others=[*parts.others, *vendor] if main else [],
             accelerators=parts.accelerators,

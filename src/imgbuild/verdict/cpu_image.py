@@ -16,7 +16,7 @@ from imgbuild.verdict.per_package import JudgedPackage, with_versions
 
 
 def is_for_cuda(soname: str) -> bool:
-    """One of CUDA's libraries, or one that only a framework's CUDA build has."""
+    """Say whether a library is one of CUDA's, or one that only a framework's CUDA build has."""
     is_frameworks = any(re.match(each.linked_as, soname) for each in frameworks.ALL.values())
     return bool(sonames.family(soname)) or (is_frameworks and "cuda" in soname)
 
@@ -38,7 +38,10 @@ def judge(
         if entry.name not in demands.optional:
             severity: Severity = "error" if each.required or entry.name in relied_on else "warning"
             numpy = around.versions(entry).get("numpy")
-            each.findings = [*_loading(each, around), *together.old_numpy(entry, numpy, severity)]
+            each.findings = [
+                *_check_loading(each, around),
+                *together.old_numpy(entry, numpy, severity),
+            ]
             each.findings += floors.findings(entry, around.versions(entry), severity)
         every.append(each)
     findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
@@ -46,13 +49,18 @@ def judge(
     return Assessment(archs=no_gpus(basis), findings=with_versions(findings, others)), every
 
 
-def _loading(each: JudgedPackage, around: Surroundings) -> Iterator[Finding]:
-    """Device code in a library that the package opens by choice does not stop it from loading."""
+def _check_loading(each: JudgedPackage, around: Surroundings) -> Iterator[Finding]:
+    """Report a package that cannot load without CUDA.
+
+    Device code in a library that the package opens by choice does not stop it from loading.
+    """
     entry, known = each.entry, facts.of(each.entry.name, each.entry.version)
     if known.libraries_are_optional:
         return
     mains = parts.split(entry, None).mains
-    loaded = Parts(mains=[lib for lib in mains if lib.kind == "module" or needs.extends([lib])])
+    loaded = Parts(
+        mains=[lib for lib in mains if lib.kind == "module" or needs.find_extended_framework([lib])]
+    )
     found = needs.read(entry, loaded, around, None, named=each.required, compiles=False)
     each.needs = found = replace(found, opened={})
     cuda = sorted(filter(is_for_cuda, found.having("absent")))
@@ -61,7 +69,7 @@ def _loading(each: JudgedPackage, around: Surroundings) -> Iterator[Finding]:
         yield _needs_cuda(entry, cuda, "error" if each.required or found.by_module else "warning")
     else:
         named = each.required
-        yield from problems.of_needs(
+        yield from problems.report_unmet_needs(
             entry, found, around, required=named, named=named, optional=False
         )
 

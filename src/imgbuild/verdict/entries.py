@@ -61,8 +61,8 @@ def of_framework(framework: Framework, install: Install) -> Artifact:
     )
 
 
-def _owners(tree: Tree, python: Sequence[Distribution]) -> Iterator[tuple[Artifact, str, str]]:
-    """Each package, the folder that its paths start at, and its paths. Python's come last."""
+def _list_owners(tree: Tree, python: Sequence[Distribution]) -> Iterator[tuple[Artifact, str, str]]:
+    """Yield each package, the folder that its paths start at, and its paths. Python's come last."""
     for path, text in tree.texts(r"/conda-meta/[^/]+-[^/]+-[^/]+\.json$"):
         prefix, _, file = path.rpartition("/conda-meta/")
         name, version, _ = file.rsplit("-", 2)
@@ -72,8 +72,11 @@ def _owners(tree: Tree, python: Sequence[Distribution]) -> Iterator[tuple[Artifa
         yield _of_distribution(tree, each), each.root, _record(tree, f"{each.folder}/RECORD").owns
 
 
-def entries(tree: Tree) -> list[Artifact]:
-    """Frameworks first. The ELF files that no record names form one more package."""
+def list_packages(tree: Tree) -> list[Artifact]:
+    """Return a tree's packages, frameworks first.
+
+    The ELF files that no package lists form one more package.
+    """
     installs = frameworks.find_installs(tree)
     taken = {library.path for _, install in installs for library in install.libraries}
     claimed = [
@@ -85,7 +88,7 @@ def entries(tree: Tree) -> list[Artifact]:
     python = [each for each in distributions(tree) if each not in claimed]
     packages = []
     owner: dict[tuple[str, int], int] = {}
-    for number, (entry, root, owns) in enumerate(_owners(tree, python)):
+    for number, (entry, root, owns) in enumerate(_list_owners(tree, python)):
         packages.append(entry)
         owner |= {(root, key): number for key in sets.unpack(owns)}
     # Where each root's files lie. In imgbuild's images its folder `nvidia` is a link.

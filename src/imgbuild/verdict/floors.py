@@ -38,7 +38,7 @@ def findings(
                 cause="python-dependency",
                 severity=severity,
                 message=f"{subject(package)} needs {name} {floor} or later, not {version}",
-                evidence=("it says so only in an extra, so no installer holds to that",),
+                evidence=("it says so only in an extra, so no installer enforces that",),
                 fix=f"Use a later {name}, or an earlier release of {package.name}.",
                 package=package.name,
             )
@@ -67,7 +67,7 @@ def _check_exact_pins(
                     severity=severity,
                     message=f"{subject(package)} works with {wanted}, and the image has "
                     f"{installed}",
-                    evidence=(f"it says so in its extra `{extra}`, which no installer holds to",),
+                    evidence=(f"it says so in its extra `{extra}`, which no installer enforces",),
                     fix=f"Ask for `{package.name}[{extra}]`, and leave {wanted.name} unpinned.",
                     package=package.name,
                 )

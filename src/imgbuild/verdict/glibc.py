@@ -49,8 +49,10 @@ def stack_is_allowed(env: Mapping[str, str]) -> bool:
     return "glibc.rtld.execstack=2" in env.get("GLIBC_TUNABLES", "")
 
 
-def stack_warnings(subject: str, libraries: Sequence[Library]) -> Iterator[Finding]:
-    """For a wheel or a library, where the system that will load it is not known."""
+def warn_of_executable_stacks(subject: str, libraries: Sequence[Library]) -> Iterator[Finding]:
+    """Warn of executable stacks in a wheel or library, since the system that will load it is not
+    known.
+    """
     if names := [library.name for library in libraries if library.executable_stack]:
         message = f"{subject} will not load on glibc {_STRICT_STACK} or later, as in Debian 13"
         yield _stack(message, names, "warning")

@@ -11,7 +11,7 @@ from imgbuild.reference import sonames, tables
 from imgbuild.reference.cards import label
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.per_gpu import Code, GpuVerdict
-from imgbuild.verdict.rule import WORST_FIRST, describe, generations, reach
+from imgbuild.verdict.rule import WORST_FIRST, describe, list_generations, reach
 
 _CUBLAS = re.compile(r"libcublas(-[0-9a-f]+)?\.so")
 _CUDNN = re.compile(r"libcudnn(_(ops|cnn|adv)(_infer|_train)?)?(-[0-9a-f]+)?\.so")
@@ -26,11 +26,11 @@ def is_vendor_decider(library: Library) -> bool:
 
 
 def _is_tuned(library: Library) -> bool:
-    """Whether its other sections hold only faster kernels for a few of the GPUs that it supports."""
-    return len(generations(library.other)) * 2 <= len(generations(library.main))
+    """Say whether a library's other sections hold only faster kernels for a few of its GPUs."""
+    return len(list_generations(library.other)) * 2 <= len(list_generations(library.main))
 
 
-def _with_driver(
+def _add_oldest_driver(
     verdict: Verdict,
     arch: str,
     cuda: str | None,
@@ -38,7 +38,10 @@ def _with_driver(
     ptx: Iterable[tuple[str, str]] = (),
     compressed: Iterable[str] = (),
 ) -> GpuVerdict:
-    """The oldest driver is the highest of CUDA's floor, the GPU's first, and its code's needs."""
+    """Add the oldest driver to a verdict.
+
+    That is the highest of CUDA's floor, the GPU's first driver, and what the code needs.
+    """
     gpu = tables.gpu(arch)
     needs = [(cuda and tables.driver_floor(cuda), f"CUDA {cuda}")]
     if gpu.first in tables.TOOLKITS:
@@ -105,7 +108,7 @@ class BuiltIn(Code):
         compressed = [
             lib.name for lib in self.deciders if lib.main.has_zstd and not is_vendor_decider(lib)
         ]
-        return _with_driver(verdict, arch, self.cuda, why, ptx, compressed)
+        return _add_oldest_driver(verdict, arch, self.cuda, why, ptx, compressed)
 
     def _known_failure(self, arch: str) -> tables.KnownFailure | None:
         for row in tables.KNOWN_FAILURES:
@@ -177,7 +180,7 @@ class Compiled(Code):
             ptx = (
                 [(toolkit.isa, f"the kernels that {self.tool} {release} writes")] if toolkit else []
             )
-            found = _with_driver("native", arch, release, [uses], ptx)
+            found = _add_oldest_driver("native", arch, release, [uses], ptx)
             older = f"install the {self.tool} of the CUDA that `nvidia-smi` shows there"
             return replace(found, instead_of_driver=older) if ptx else found
         is_dropped = gpu.dropped_by(self.releases[0])
@@ -196,7 +199,7 @@ class Bindings(Code):
         why = [f"it calls CUDA {self.cuda}"]
         if tables.gpu(arch).dropped_by(self.cuda):
             return GpuVerdict(verdict="unsupported", why=(*why, f"which has dropped {arch}"))
-        return _with_driver("native", arch, self.cuda, why)
+        return _add_oldest_driver("native", arch, self.cuda, why)
 
 
 class OneOf(Code):

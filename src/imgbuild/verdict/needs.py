@@ -19,7 +19,7 @@ Presence = Literal["found", "off-path", "absent", "unknown"]
 
 
 class Surroundings(Protocol):
-    """The rest of an image: its files for an audit, and its lock for a check."""
+    """The rest of an image: its files for an audit, and its lockfile for a check."""
 
     @property
     def installed(self) -> bool:
@@ -36,24 +36,24 @@ class Surroundings(Protocol):
     def nvcc(self) -> Presence: ...
 
     def versions(self, package: Artifact) -> Mapping[str, str]:
-        """The Python packages that are installed beside this one."""
+        """Return the Python packages that are installed beside this one."""
 
     def cudnn(self, package: Artifact) -> str | None:
-        """The version of the cuDNN that a framework would load."""
+        """Return the version of the cuDNN that a framework would load."""
 
     def find(self, package: Artifact, library: Library, name: str) -> Presence: ...
 
     def instead_of(self, name: str) -> str | None:
-        """What the image has of that CUDA library's family, as a soname."""
+        """Return what the image has of that CUDA library's family, as a soname."""
 
     def vendor_code(self, package: Artifact, names: Sequence[str]) -> list[Library]:
-        """The cuBLAS and cuDNN that those names would load."""
+        """Return the cuBLAS and cuDNN that those names would load."""
 
     def nvrtc(self, name: str) -> str | None:
-        """The CUDA release of the installed NVRTC of that name."""
+        """Return the CUDA release of the installed NVRTC of that name."""
 
     def exports(self, package: Artifact, framework: str) -> set[int] | None:
-        """The symbols of a framework and its extensions, or None if they are not to be had."""
+        """Return the symbols of a framework and its extensions, or None if they are unknown."""
 
 
 @dataclass(kw_only=True)
@@ -76,8 +76,8 @@ class Needs:
         return sorted(filter(sonames.family, self.opened | self.linked))
 
 
-def extends(libraries: Iterable[Library]) -> str | None:
-    """The framework that these libraries link, if any."""
+def find_extended_framework(libraries: Iterable[Library]) -> str | None:
+    """Return the framework that these libraries link, if any."""
     needed = {name for library in libraries for name in library.needed}
     for framework in frameworks.ALL.values():
         if any(re.match(framework.linked_as, name) for name in needed):
@@ -85,9 +85,9 @@ def extends(libraries: Iterable[Library]) -> str | None:
     return None
 
 
-def linked_cuda(package: Artifact) -> str | None:
-    """The CUDA whose libraries it links, if that is one CUDA."""
-    cudas = {sonames.cuda_of(library.needed) for library in package.libraries} - {None}
+def find_linked_cuda(package: Artifact) -> str | None:
+    """Return the CUDA whose libraries a package links, if they are all from one CUDA."""
+    cudas = {sonames.infer_cuda(library.needed) for library in package.libraries} - {None}
     return cudas.pop() if len(cudas) == 1 else None
 
 
@@ -118,11 +118,13 @@ class _Reader:
         return found
 
     def opened(self, roots: Iterable[Library], families: Sequence[str]) -> dict[str, Presence]:
-        """Names that differ only in their version are alternatives.
+        """Look for the libraries that are opened with dlopen.
+
+        Names that differ only in their version are alternatives.
 
         The package opens the one of the CUDA that it links. If it links none, any will do.
         """
-        linked = linked_cuda(self.package)
+        linked = find_linked_cuda(self.package)
         groups: dict[str, dict[str, Presence]] = defaultdict(dict)
         for library in (each for root in roots for each in self.closure(root)):
             # NVIDIA's own libraries name many that they do not need. cuDNN's parts it does need.
@@ -134,14 +136,14 @@ class _Reader:
 
         def rank(item: tuple[str, Presence]) -> tuple[bool, bool, bool, tuple[int, ...]]:
             name, presence = item
-            cuda = sonames.cuda_of([name]) or "0"
+            cuda = sonames.infer_cuda([name]) or "0"
             return cuda == linked, presence != "absent", agree(cuda, self.cuda or ""), numbers(name)
 
         return dict(max(group.items(), key=rank) for group in groups.values())
 
     def lacking(self, root: Library) -> int:
         libraries = [library for library in self.closure(root) if library.imports]
-        framework = libraries and extends(self.closure(root))
+        framework = libraries and find_extended_framework(self.closure(root))
         exports = self.around.exports(self.package, framework) if framework else None
         if exports is None:
             return 0
@@ -158,7 +160,10 @@ def read(
     named: bool,
     compiles: bool,
 ) -> Needs:
-    """A package needs its main library to load, and at least one of its Python modules."""
+    """Work out what a package needs.
+
+    A package needs its main library to load, and at least one of its Python modules.
+    """
     reader, needs = _Reader(package, around, cuda), Needs()
     usable = [
         library
@@ -176,7 +181,7 @@ def read(
     entries = [lib for lib in usable if lib.kind == "module"]
     counts = Counter(map(shape, usable))
     certain = [lib for lib in usable if counts[shape(lib)] == 1]
-    if not entries and not parts.mains and (named or extends(certain)):
+    if not entries and not parts.mains and (named or find_extended_framework(certain)):
         inner = {name for library in usable for name in library.needed}
         entries = [lib for lib in usable if lib.name not in inner and lib.soname not in inner]
     essential = [min(group, key=faults) for group in (parts.mains, entries) if group]

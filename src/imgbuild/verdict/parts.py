@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from imgbuild.model import Artifact, Library
 from imgbuild.reference import facts, sonames
 from imgbuild.support.text import agree, numbers
-from imgbuild.verdict.rule import generations
+from imgbuild.verdict.rule import list_generations
 
 _FOR_CUDA = re.compile(r"(?<![a-z])cu(?:da)?[_-]?(1[0-9]|9)[._]?([0-9])?(?![0-9])")
 _FOR_GPU = re.compile(r"(?<![a-z])sm[_-]?[0-9]{2,3}[af]?(?![0-9])")
@@ -27,19 +27,25 @@ class Parts:
     cudas: list[str] = field(default_factory=list)  # set if it has builds for several CUDAs
 
 
-def cuda_in_name(library: Library) -> str | None:
-    """Only the last two parts of a path count: a whole environment may be named for a CUDA."""
+def find_cuda_in_name(library: Library) -> str | None:
+    """Return the CUDA that a library is named for.
+
+    Only the last two parts of a path count: a whole environment may be named for a CUDA.
+    """
     match = _FOR_CUDA.findall("/".join(library.path.split("/")[-2:]))
     return ".".join(filter(None, match[-1])) if match else None
 
 
 def split(package: Artifact, cuda: str | None) -> Parts:
-    """`cuda` is the framework's, where there is one."""
+    """Sort a package's libraries by their part in its verdict.
+
+    `cuda` is the framework's, where there is one.
+    """
     coded = [lib for lib in package.libraries if lib.main and not sonames.VENDORS.match(lib.name)]
     coded = [lib for lib in coded if lib.kind != "cubin"] or coded
     builds: dict[str, list[Library]] = defaultdict(list)
     for library in coded:
-        builds[cuda_in_name(library) or ""].append(library)
+        builds[find_cuda_in_name(library) or ""].append(library)
     shared = builds.pop("", [])
     if len(builds) < 2:
         return _among(package, coded)
@@ -69,7 +75,10 @@ def _is_named(library: Library, package: Artifact) -> bool:
 
 
 def shape(library: Library) -> str:
-    """Libraries whose names differ only in a number are builds that a package chooses among."""
+    """Return a library's name without its numbers.
+
+    Libraries whose names differ only in a number are builds that a package chooses among.
+    """
     return re.sub("[0-9]+", "0", library.name.partition(".so")[0])
 
 
@@ -85,8 +94,8 @@ def _is_tuned(library: Library) -> bool:
 
 
 def are_narrow(libraries: Sequence[Library]) -> bool:
-    """Whether these are for one or two GPU generations, or only for `a` and `f` targets."""
-    served = set[int]().union(*(generations(library.main) for library in libraries))
+    """Say whether these are for one or two GPU generations, or only for `a` and `f` targets."""
+    served = set[int]().union(*(list_generations(library.main) for library in libraries))
     return len(served) <= 2 or all(map(_is_tuned, libraries))
 
 
@@ -107,7 +116,7 @@ def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
         ]
 
     def width(library: Library) -> int:
-        return len(set[int]().union(*(generations(each.main) for each in siblings(library))))
+        return len(set[int]().union(*(list_generations(each.main) for each in siblings(library))))
 
     def size(library: Library) -> int:
         return len(library.main)

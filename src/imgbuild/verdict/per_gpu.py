@@ -52,7 +52,7 @@ class Code(ABC):
     def _judge(self, arch: str) -> GpuVerdict: ...
 
     def side_warnings(self, subject: str, arch: str, driver: str | None) -> Iterable[Finding]:
-        """Warnings about the libraries that have no part in the verdict on a supported GPU."""
+        """Yield warnings about libraries that do not decide the verdict on a supported GPU."""
         return ()
 
     def judge(self, arch: str) -> GpuVerdict:
@@ -70,7 +70,10 @@ class Code(ABC):
         return [f for a in targets.archs for f in self.findings_on(a, label(a), subject, targets)]
 
     def findings_on(self, arch: str, gpu: str, subject: str, targets: Targets) -> Iterator[Finding]:
-        """`gpu` is what the messages call the architecture."""
+        """Yield the findings for one architecture.
+
+        `gpu` is what the messages call the architecture.
+        """
         found = self.judge(arch)
         if found.verdict != "native":
             yield _not_native(subject, arch, gpu, found, targets.allow_jit)
@@ -85,12 +88,12 @@ def unknown(archs: Iterable[str], basis: Basis) -> dict[str, Support]:
 
 
 def no_gpus(basis: Basis) -> dict[str, Support]:
-    """The verdicts on a CPU image."""
+    """Return the verdicts on a CPU image."""
     return dict.fromkeys(tables.ARCHS, Support(verdict="unsupported", min_driver=None, basis=basis))
 
 
 def worst(every: Sequence[Mapping[str, Support]]) -> dict[str, Support]:
-    """For each architecture, the worst verdict, with the newest driver that any of them needs."""
+    """Return each architecture's worst verdict, with the newest driver that any verdict needs."""
     found = {}
     for arch, first in every[0].items():
         verdict = min((each[arch].verdict for each in every), key=WORST_FIRST.index)
@@ -173,6 +176,8 @@ def _driver_findings(
 
 
 def cudnn_fits(built: str, installed: str) -> bool:
-    """The check that frameworks make of cuDNN: the same major, and no older minor."""
+    """Say whether cuDNN passes a framework's own check: the same major version, and no older minor
+    version.
+    """
     want, have = numbers(built)[:2], numbers(installed)[:2]
     return want[0] == have[0] and have >= want[: len(have)]

@@ -1,4 +1,7 @@
-"""A list of packages to an image's verdicts. `check` gives it a lock's, and `audit` a tree's."""
+"""A list of packages to an image's verdicts.
+
+`check` gives it a lockfile's, and `audit` a tree's.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -48,7 +51,9 @@ def judge(
     """
     bundled = required.dependencies_of((each.entry for each in frameworks), others)
     bundled -= demands.required
-    implied = required.implied([e for e in others if e.name not in bundled], demands, cuda)
+    implied = required.list_implied_names(
+        [e for e in others if e.name not in bundled], demands, cuda
+    )
     rest = [
         _read(entry, around, demands, cuda, implied=entry.name in implied)
         for entry in others
@@ -70,10 +75,10 @@ def judge(
         if not (each.bundled and (alone or not each.code)):
             each.findings = [*_findings(each, around, demands, cuda)]
         if implied and not each.required and each.entry.name in relied_on:
-            each.findings = [*_as_accelerator(each, cuda)]
+            each.findings = [*_judge_as_accelerator(each, cuda)]
         each.findings += _beside(each, every, around, demands, each.entry.name in relied_on)
 
-    archs = tables.including(demands.archs)
+    archs = tables.list_archs_with(demands.archs)
     listed = tuple(
         Package(
             name=each.entry.name,
@@ -88,7 +93,7 @@ def judge(
     )
     findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
     findings += together.overwrites([*(each.entry for each in frameworks), *others], demands)
-    findings += _without_gpu_code(others, every, around, demands)
+    findings += _judge_without_gpu_code(others, every, around, demands)
     findings += _without_wanted_libraries(others, rest, around, demands, cuda)
     overall = worst(
         [package.archs for package in listed if package.required] or [unknown(archs, basis)]
@@ -127,7 +132,9 @@ def _read(
     wanted = needs.read(entry, split, around, cuda, named=named, compiles=compiles)
     return JudgedPackage(
         entry=entry,
-        code=codes.of_package(entry, split, wanted, around, named=named or not around.installed),
+        code=codes.collect_package_code(
+            entry, split, wanted, around, named=named or not around.installed
+        ),
         needs=wanted,
         cudas=() if split.mains else split.cudas,
         required=named or implied,
@@ -142,11 +149,11 @@ def _findings(
     optional = entry.name in demands.optional or (entry.source == "files" and not each.required)
     if around.installed:
         named = each.required and not each.implied
-        yield from problems.of_needs(
+        yield from problems.report_unmet_needs(
             entry, each.needs, around, required=each.required, named=named, optional=optional
         )
     else:
-        yield from glibc.stack_warnings(who, each.needs.essential)
+        yield from glibc.warn_of_executable_stacks(who, each.needs.essential)
     if each.cudas:
         yield problems.no_build(
             entry, each.cudas, str(cuda), "error" if each.required else "warning"
@@ -169,8 +176,11 @@ def _findings(
             )
 
 
-def _as_accelerator(each: JudgedPackage, cuda: str | None) -> Iterator[Finding]:
-    """Beside a dependency for many GPUs, one for a generation or two is not used on the others."""
+def _judge_as_accelerator(each: JudgedPackage, cuda: str | None) -> Iterator[Finding]:
+    """Judge a dependency that is for only a GPU generation or two.
+
+    Beside a wider dependency, other GPUs do not use it.
+    """
     mains = parts.split(each.entry, cuda).mains
     for finding in each.findings:
         is_expected = finding.cause == "no-kernel-for-gpu" and mains and parts.are_narrow(mains)
@@ -200,9 +210,9 @@ def _beside(
         )
     if not each.needs.symbols:
         torch = around.versions(entry).get("torch")
-        yield from together.other_torch(entry, torch, _severity(each.required))
+        yield from together.check_torch_release(entry, torch, _severity(each.required))
     if entry.framework and each.code:
-        yield from together.old_cudnn(entry, around.cudnn(entry), _severity(each.required))
+        yield from together.check_cudnn_age(entry, around.cudnn(entry), _severity(each.required))
 
 
 def _without_wanted_libraries(
@@ -218,18 +228,18 @@ def _without_wanted_libraries(
             each = by_name.get(entry.name) or JudgedPackage(entry=entry, code=None)
             is_required = each.required or entry.name in demands.required
             severity = _severity(is_required and around.is_whole)
-            absent = dict.fromkeys(wants.absent(entry, each.needs, around, demands), severity)
+            absent = dict.fromkeys(wants.list_absent(entry, each.needs, around, demands), severity)
             built_for = wants.cuda_of(entry, each.needs) or cuda
             yield from problems.no_cuda_libraries(entry, absent, built_for, around)
 
 
-def _without_gpu_code(
+def _judge_without_gpu_code(
     entries: Sequence[Artifact],
     every: Sequence[JudgedPackage],
     around: Surroundings,
     demands: Demands,
 ) -> Iterator[Finding]:
-    """The packages that make their kernels with nvcc, and those that are CPU builds."""
+    """Judge the packages that make their kernels with nvcc, and those that are CPU builds."""
     coded = {
         name for each in every if each.code for name in (each.entry.name, each.entry.framework)
     }
@@ -245,7 +255,9 @@ def _without_gpu_code(
         is_cpu_build = known.gpu_build and entry.name not in coded and not entry.has_cuda_source
         if is_cpu_build and entry.name in demands.required:
             # An extension is given the framework's GPU tensors. Others may be meant for the CPU.
-            if not has_gpu_work or (needs.extends(entry.libraries) and not entry.framework):
+            if not has_gpu_work or (
+                needs.find_extended_framework(entry.libraries) and not entry.framework
+            ):
                 yield problems.cpu_build(entry, "error")
             elif not entry.framework and not entry.name.endswith("-cpu"):
                 yield problems.cpu_build(entry, "warning")

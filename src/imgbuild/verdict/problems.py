@@ -8,7 +8,7 @@ from imgbuild import frameworks
 from imgbuild.model import AddApt, Artifact, Finding, Severity
 from imgbuild.reference import facts, sonames
 from imgbuild.support.text import listing, numbers
-from imgbuild.verdict.needs import Needs, Presence, Surroundings, extends
+from imgbuild.verdict.needs import Needs, Presence, Surroundings, find_extended_framework
 
 # The causes that another release of a package may mend.
 MENDABLE = (
@@ -28,7 +28,7 @@ def subject(package: Artifact) -> str:
     return f"{package.name} {package.version}".strip()
 
 
-def of_needs(
+def report_unmet_needs(
     package: Artifact,
     needs: Needs,
     around: Surroundings,
@@ -37,16 +37,19 @@ def of_needs(
     named: bool,
     optional: bool,
 ) -> Iterator[Finding]:
-    """A missing library that is loaded with dlopen stops GPU work, but not the import."""
+    """Report what a package lacks.
+
+    A missing library that is loaded with dlopen stops GPU work, but not the import.
+    """
     who = subject(package)
     fatal: Severity = "warning" if optional else "error"
     absent = needs.having("absent")
     cuda = [name for name in absent if sonames.family(name)]
-    framework = extends(package.libraries)
+    framework = find_extended_framework(package.libraries)
     pattern = frameworks.ALL[framework].linked_as if framework else "(?!)"
     ours = [name for name in absent if re.match(pattern, name)]
     severity = {name: fatal if required or name in needs.linked else "warning" for name in cuda}
-    yield from no_cuda_libraries(package, severity, sonames.cuda_of(needs.cuda), around)
+    yield from no_cuda_libraries(package, severity, sonames.infer_cuda(needs.cuda), around)
     if ours:
         yield Finding(
             cause="python-dependency",
@@ -58,7 +61,7 @@ def of_needs(
         # Unless a Python module links it, a dependency may work without it. The tests will tell.
         is_certain = named or needs.by_module.intersection(system)
         yield _system(package, system, fatal if is_certain else "warning", "which the image lacks")
-    if doubtful := [name for name in needs.having("unknown") if facts.apt_for([name])]:
+    if doubtful := [name for name in needs.having("unknown") if facts.choose_apt_packages([name])]:
         yield _system(package, doubtful, "info", "which only a build can find or miss")
     if off_path := needs.having("off-path"):
         yield Finding(
@@ -108,7 +111,7 @@ def no_cuda_libraries(
 
 def _use_other_build(package: Artifact, library: str) -> str:
     """Return the fix for a package that was built for another major release of this library."""
-    cuda = sonames.cuda_of([library])
+    cuda = sonames.infer_cuda([library])
     renamed = re.sub(r"(?<=cu)(da)?1[0-9](?![0-9])", rf"\g<1>{cuda}", package.name)
     if cuda and renamed != package.name:  # each CUDA has a package of its own
         return f"Use {renamed} in its place, which is its build for CUDA {cuda}."
@@ -120,7 +123,7 @@ def _is_cudnn(name: str) -> bool:
 
 
 def _system(package: Artifact, names: list[str], severity: Severity, ending: str) -> Finding:
-    apt, instead = facts.apt_for(names), facts.of(package.name, package.version).instead
+    apt, instead = facts.choose_apt_packages(names), facts.of(package.name, package.version).instead
     fix = f"Add `apt: [{', '.join(apt)}]`" if apt else "Add the Debian package that has it to `apt`"
     step = f"add `RUN apt-get install -y {' '.join(apt)}`" if apt else "install what has it"
     if instead:
@@ -175,7 +178,10 @@ def cpu_build(package: Artifact, severity: Severity) -> Finding:
 
 
 def driver_too_new(package: Artifact, driver: str | None, severity: Severity) -> Iterator[Finding]:
-    """`driver` is the oldest that the image will meet, where that is known."""
+    """Report a driver that is too new for a package.
+
+    `driver` is the oldest that the image will meet, where that is known.
+    """
     known = facts.of(package.name, package.version)
     if known.last_driver:
         is_certain = numbers(driver or "0")[0] > known.last_driver

@@ -1,4 +1,4 @@
-"""Which packages must support the targets: those that are named, and the kernels that they run on."""
+"""Deciding which packages must support the targets."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
@@ -20,8 +20,8 @@ def _named(wanted: Requirements) -> list[Requirement]:
     return [] if is_npm else list(map(requirement, wanted.packages.named))
 
 
-def required_names(wanted: Requirements) -> frozenset[str]:
-    """The Python packages that a row names itself, and so requires to support its targets."""
+def list_required_names(wanted: Requirements) -> frozenset[str]:
+    """Return the Python packages that a row names, which must support its targets."""
     packages = wanted.packages
     named = {each.name for each in _named(wanted)} | {s.name for s in packages.sources if s.name}
     excused = {*packages.optional, *packages.without, *packages.transitive}
@@ -34,7 +34,7 @@ def demands(wanted: Requirements, targets: Targets) -> Demands:
     extras = {(canonicalize_name(n), canonicalize_name(e)) for n, listed in stated for e in listed}
     return Demands(
         **vars(targets),
-        required=required_names(wanted),
+        required=list_required_names(wanted),
         extras=frozenset(extras),
         optional=frozenset(wanted.packages.optional),
         without=frozenset(wanted.packages.without),
@@ -51,8 +51,9 @@ def dependencies_of(roots: Iterable[Artifact], entries: Sequence[Artifact]) -> s
     return reached
 
 
-def implied(entries: Sequence[Artifact], asked: Demands, cuda: str | None) -> set[str]:
-    """The GPU packages that named packages with no GPU code of their own cannot work without.
+def list_implied_names(entries: Sequence[Artifact], asked: Demands, cuda: str | None) -> set[str]:
+    """Return the GPU packages that named packages with no GPU code of their own cannot work
+    without.
 
     Beside a dependency for many GPUs, one for a generation or two is an optional accelerator.
     """
@@ -73,18 +74,18 @@ def implied(entries: Sequence[Artifact], asked: Demands, cuda: str | None) -> se
     for name in asked.required & by_name.keys():
         if not has_gpu_code(name):
             extras = [extra for owner, extra in asked.extras if owner == name]
-            reached = _first_with(has_gpu_code, name, extras, by_name)
+            reached = _find_gpu_dependencies(has_gpu_code, name, extras, by_name)
             found |= {each for each in reached if not is_narrow(each)} or reached
     return {n for n in found if not facts.of(n, by_name[n].version).often_on_cpu} - asked.required
 
 
-def _first_with(
+def _find_gpu_dependencies(
     has_gpu_code: Callable[[str], bool],
     name: str,
     extras: Sequence[str],
     by_name: Mapping[str, Artifact],
 ) -> set[str]:
-    """The dependencies that have GPU code, and are reached through packages that have none."""
+    """Return the dependencies with GPU code that are reached through packages with none."""
     queue, found = [(name, frozenset(extras))], set()
     for owner, wanted in queue:
         entry = by_name[owner]

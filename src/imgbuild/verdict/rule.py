@@ -60,7 +60,10 @@ def _general(code: DeviceCode) -> Sequence[tuple[Fatbin, int]]:
 
 @cache
 def reach(code: DeviceCode, arch: str, *, ptx_counts: bool = True) -> Reach:
-    """The majority of fatbins decides, leaving out tuned variants."""
+    """Say how a library's code reaches a GPU.
+
+    The majority of fatbins decides, leaving out tuned variants.
+    """
     gpu = number(arch)
     general = _general(code)
     native = jit = 0
@@ -83,15 +86,15 @@ def reach(code: DeviceCode, arch: str, *, ptx_counts: bool = True) -> Reach:
     return Reach("unsupported", anything=anything)
 
 
-def generations(code: DeviceCode) -> set[int]:
-    """The majors that it has code for. Turing counts apart from Volta."""
+def list_generations(code: DeviceCode) -> set[int]:
+    """Return the major versions that a library has code for. Turing counts apart from Volta."""
     archs = {arch for fatbin, _ in _general(code) for arch in _archs(fatbin)}
     return {arch if arch == 75 else arch // 10 for arch in archs}
 
 
 @cache
 def describe(code: DeviceCode) -> str:
-    """What a library has kernels for, leaving out targets that only a few fatbins have."""
+    """Describe what a library has kernels for, leaving out targets that only a few fatbins have."""
     general = DeviceCode(tuple(_general(code)))
     common_sass, common_ptx = (
         [target for target, count in counts.items() if count * 10 >= len(general)]

@@ -75,8 +75,10 @@ def overwrites(entries: Sequence[Artifact], demands: Demands) -> Iterator[Findin
         yield replace(finding, severity="warning") if spared else finding
 
 
-def nvidia_overwrites(versions: Mapping[str, str], cuda: str | None) -> Iterator[Finding]:
-    """NVIDIA's wheels of one library for two CUDAs share a folder, and so a file if their majors
+def check_nvidia_overwrites(versions: Mapping[str, str], cuda: str | None) -> Iterator[Finding]:
+    """Report NVIDIA wheels that overwrite each other.
+
+    NVIDIA's wheels of one library for two CUDAs share a folder, and so a file if their majors
     are the same. Only those from CUDA 13 on that have no suffix lie elsewhere.
     """
     by_file = defaultdict(list)
@@ -100,8 +102,11 @@ def nvidia_overwrites(versions: Mapping[str, str], cuda: str | None) -> Iterator
             )
 
 
-def new_cusolver(versions: Mapping[str, str]) -> Iterator[Finding]:
-    """Its wheel asks for any cuBLAS: https://github.com/jax-ml/jax/issues/29042"""
+def check_cusolver(versions: Mapping[str, str]) -> Iterator[Finding]:
+    """Report a cuSOLVER that is too new for cuBLAS.
+
+    Its wheel accepts any cuBLAS: https://github.com/jax-ml/jax/issues/29042
+    """
     cublas, cusolver = (versions.get(f"nvidia-{name}-cu12") for name in ("cublas", "cusolver"))
     if cublas and cusolver and numbers(cublas) < (12, 9) and numbers(cusolver) >= (11, 7, 4):
         yield Finding(
@@ -113,8 +118,8 @@ def new_cusolver(versions: Mapping[str, str]) -> Iterator[Finding]:
         )
 
 
-def on_cards(versions: Mapping[str, str], cards: Sequence[str]) -> Iterator[Finding]:
-    """Releases that crash on one card, though they support others of its architecture."""
+def check_cards(versions: Mapping[str, str], cards: Sequence[str]) -> Iterator[Finding]:
+    """Report releases that crash on one card, though they support others of its architecture."""
     for name, version in versions.items() if cards else ():
         known = facts.of(name, version)
         if hit := [card for card in cards if card in known.crashes_on]:
@@ -129,8 +134,10 @@ def on_cards(versions: Mapping[str, str], cards: Sequence[str]) -> Iterator[Find
             )
 
 
-def other_torch(package: Artifact, torch: str | None, severity: Severity) -> Iterator[Finding]:
-    """Where neither its metadata nor its symbols show which torch it is for."""
+def check_torch_release(
+    package: Artifact, torch: str | None, severity: Severity
+) -> Iterator[Finding]:
+    """Report a package for another torch, where neither its metadata nor its symbols show that."""
     known, minor = facts.of(package.name, package.version), ".".join((torch or "").split(".")[:2])
     for own, needed in known.torch_for.items() if torch else ():
         is_meant = SpecifierSet(own).contains(package.version, prereleases=False)
@@ -160,8 +167,10 @@ def old_numpy(package: Artifact, numpy: str | None, severity: Severity) -> Itera
         )
 
 
-def old_cudnn(package: Artifact, installed: str | None, severity: Severity) -> Iterator[Finding]:
-    """For a second framework, which gets the cuDNN that the first one pins."""
+def check_cudnn_age(
+    package: Artifact, installed: str | None, severity: Severity
+) -> Iterator[Finding]:
+    """Report a cuDNN that is too old for a second framework. The first framework pins cuDNN."""
     built = package.built_for.cudnn
     is_its_major = built and installed and numbers(built)[0] == numbers(installed)[0]
     if is_its_major and not cudnn_fits(str(built), str(installed)):
@@ -194,8 +203,13 @@ def llvm_clash(first: Artifact, then: Artifact, severity: Severity) -> Iterator[
         )
 
 
-def old_ptxas(subject: str, versions: Mapping[str, str], archs: Iterable[str]) -> list[Finding]:
-    """XLA compiles its kernels with the ptxas in NVIDIA's wheel, which must know each GPU."""
+def check_ptxas_age(
+    subject: str, versions: Mapping[str, str], archs: Iterable[str]
+) -> list[Finding]:
+    """Report a ptxas that is too old.
+
+    XLA compiles its kernels with the ptxas in NVIDIA's wheel, which must know each GPU.
+    """
     found = []
     for name, version in versions.items():
         is_ptxas = re.fullmatch("nvidia-cuda-nvcc(-cu[0-9]+)?", name)

@@ -5,23 +5,30 @@ from collections.abc import Iterator
 from imgbuild.model import Artifact, Library
 from imgbuild.reference import facts, sonames
 from imgbuild.support.text import numbers
-from imgbuild.verdict.needs import Needs, Surroundings, linked_cuda
+from imgbuild.verdict.needs import Needs, Surroundings, find_linked_cuda
 from imgbuild.verdict.per_gpu import Demands
 
 
 def names(package: Artifact) -> Iterator[str]:
-    """Each has the version that the package links, if any part of it does."""
+    """Yield the libraries that a package loads late.
+
+    Each has the version that the package links, if it links one.
+    """
     linked = {sonames.family(n): n for library in package.libraries for n in library.needed}
     for each in facts.of(package.name, package.version).wants:
         yield each if sonames.version(each) else linked.get(sonames.family(each), each)
 
 
 def cuda_of(package: Artifact, needs: Needs) -> str | None:
-    return linked_cuda(package) or sonames.cuda_of(needs.cuda) or package.built_for.cuda
+    return find_linked_cuda(package) or sonames.infer_cuda(needs.cuda) or package.built_for.cuda
 
 
-def absent(package: Artifact, needs: Needs, around: Surroundings, demands: Demands) -> list[str]:
-    """Those that the image lacks, but for any that `needs` has or the row leaves out."""
+def list_absent(
+    package: Artifact, needs: Needs, around: Surroundings, demands: Demands
+) -> list[str]:
+    """Return the late libraries that the image lacks, except those that `needs` has or the row
+    leaves out.
+    """
     if numbers(cuda_of(package, needs) or "11") < (11,):
         return []  # the facts are those of its builds for CUDA 11 and later
     known = (*needs.cuda, *(library.name for library in package.libraries))

@@ -12,7 +12,7 @@ _SIGNATURE = re.compile(
         (
             r'-[0-9a-f]{12}-unsealed"',  # a bake file
             r'"description": "An imgbuild matrix\."',  # the JSON Schema
-            r'"schema": 1,\s+"row": "[0-9a-f]{16}"',  # a lock
+            r'"schema": 1,\s+"row": "[0-9a-f]{16}"',  # a lockfile
             r"\A## imgbuild: [0-9]+ of",
             r"\A<!-- Written by `imgbuild matrix report`",
             r'<testsuites name="imgbuild"',

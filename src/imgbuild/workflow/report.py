@@ -22,7 +22,7 @@ def merge_records(
     """Return each cell's newest record, from this folder or from other jobs' folders."""
     for folder in others:
         if not folder.is_dir():
-            raise BadInput(f"{folder} is not a folder", "Name one that holds run records.")
+            raise BadInput(f"{folder} is not a folder", "Name a folder that holds run records.")
     # CI unpacks other jobs' state into the checkout, where `copy` would take it for an input.
     other_states = [
         path.parent.parent for folder in others for path in folder.rglob("cells/*.json")
@@ -75,9 +75,9 @@ def _mark_if_stale(workspace: Workspace, cell: Cell, record: RunRecord) -> RunRe
         if record.built.source and record.built.source != source_hash(
             cell, Preparer(workspace).files(cell)
         ):
-            return mark_stale(record, "its lock, its files or imgbuild have changed")
+            return mark_stale(record, "its lockfile, its files or imgbuild have changed")
     except CellFailed:
-        return mark_stale(record, "its lock is not here")
+        return mark_stale(record, "its lockfile is not here")
     return record
 
 

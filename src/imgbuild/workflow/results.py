@@ -74,19 +74,19 @@ def list_notes(cell: Cell, dockerfile: OwnDockerfile | None = None) -> list[Find
     notes = [Finding("harmless", "info", n, "Nothing.") for n in cell.requirements.project.notes]
     for secret in map(Secret.parse, cell.config.secrets if cell.config.dockerfile else ()):
         if not secrets.read(secret, cell.requirements.project.folder):
-            message = f"the secret {secret.origin} is not set, so the Dockerfile goes without it"
+            message = (
+                f"the secret {secret.origin} is not set, so the Dockerfile is built without it"
+            )
             notes.append(Finding("harmless", "info", message, "Nothing, if it is optional."))
     if cell.kind is RowKind.DOCKERFILE:
-        message = (
-            f"{cell.config.dockerfile} is not locked: only --upgrade fetches its downloads anew"
-        )
+        message = f"{cell.config.dockerfile} is not locked: only --upgrade repeats its downloads"
         fix = "Run `matrix build --upgrade` on a schedule, or lock it with `init --from IMAGE`."
         notes.append(
             Finding("harmless", "info", message, fix, dockerfile.downloads if dockerfile else ())
         )
     elif dockerfile and dockerfile.downloads:
         message = f"a change in what {dockerfile.name} downloads with ADD causes no rebuild"
-        fix = "Give each a `--checksum`, or an address that names one version."
+        fix = "Give each a `--checksum`, or a URL that names one version."
         notes.append(Finding("harmless", "info", message, fix, dockerfile.downloads))
     return notes
 

@@ -79,7 +79,10 @@ class Workspace:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Lock the folder against other runs. The kernel frees the lock if its holder is killed."""
+        """Lock the folder against other runs.
+
+        The kernel frees the lock if its holder is killed.
+        """
         holder = self.state / "holder"
         self._make_state()
         lock = FileLock(self.state / "lock", blocking=False)
@@ -132,7 +135,7 @@ class Workspace:
         return max(map(read_record, paths), key=lambda record: record.finished or "", default=None)
 
     def save_resolution(self, cell: Cell, lock: Lock | None) -> None:
-        """Save the lock of a failed first build for the next try. With None, drop it."""
+        """Save the lockfile of a failed first build for the next try. With None, drop it."""
         path = self.state / "resolved" / cell.key / lockfile.FILE
         files.write(path, lock.text()) if lock else path.unlink(missing_ok=True)
 

@@ -24,7 +24,7 @@ def double(pointer):  # type: ignore[no-untyped-def]
 
 
 def for_targets(*targets: str) -> int:
-    """Down to a cubin, with no GPU."""
+    """Compile a kernel to a cubin for each target, with no GPU."""
     try:
         from triton.backends.compiler import GPUTarget
         from triton.compiler import ASTSource

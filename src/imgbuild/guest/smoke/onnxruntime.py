@@ -13,7 +13,7 @@ _TYPES = {"float32": 1, "int64": 7}
 
 
 def _field(number: int, value: Union[int, bytes]) -> bytes:
-    """One protobuf field. No number or length here takes more than two bytes."""
+    """Encode one protobuf field. No number or length here takes more than two bytes."""
     size = value if isinstance(value, int) else len(value)
     varint = bytes([size] if size < 128 else [size & 127 | 128, size >> 7])
     return (

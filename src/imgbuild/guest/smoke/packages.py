@@ -46,7 +46,9 @@ def _open(path: str, siblings: List[str]) -> None:
 
 
 def _loads(path: str, package: Json) -> bool:
-    """In a fork, since two builds of one extension may not share a process."""
+    """Try to load a library in a forked process, since two builds of one extension may not share a
+    process.
+    """
     child = os.fork()
     if not child:
         try:
@@ -64,7 +66,10 @@ def _loads(path: str, package: Json) -> bool:
 
 
 def _is_for_want_of_a_gpu(error: BaseException) -> bool:
-    """A missing module is missing on a GPU host too, whatever its name or its advice says."""
+    """Say whether an import failed only for lack of a GPU.
+
+    A missing module is missing on a GPU host too, whatever its name or its advice says.
+    """
     if any(isinstance(each, ModuleNotFoundError) for each in (error, error.__cause__)):
         return False
     text = f"{type(error).__name__}: {error}"

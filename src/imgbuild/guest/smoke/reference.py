@@ -23,7 +23,7 @@ Result = Tuple[List[float], str]
 
 
 def _terms() -> Iterator[Tuple[int, int, int]]:
-    """Each product in the convolution, as positions in the output, the image and the filter."""
+    """Yield each product of the convolution, as positions in the output, image and filter."""
     axes = (OUT, OUT, FILTERS, KERNEL, KERNEL, CHANNELS)
     for y, x, f, dy, dx, c in product(*map(range, axes)):
         pixel = ((y + dy) * SIZE + x + dx) * CHANNELS + c

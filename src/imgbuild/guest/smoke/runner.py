@@ -27,7 +27,10 @@ def _in_python(known: Json, name: str) -> reference.Result:
 
 
 def _in_program(known: Json, name: str) -> reference.Result:
-    """The program reads the rate and then each tensor as rank, shape and values."""
+    """Run a test in the compiled test program.
+
+    The program reads the rate and then each tensor as rank, shape and values.
+    """
     r = reference
     numbers: List[float] = [r.RATE]
     for shape, values in (
@@ -54,7 +57,10 @@ def _check(known: Json, name: str, device: str) -> None:
 
 
 def _attempt(test: Callable[[], Optional[str]]) -> Json:
-    """A test raises to fail, and returns a reason to be skipped."""
+    """Run a test, and return its result.
+
+    A test raises to fail, and returns a reason to be skipped.
+    """
     try:
         skipped = test()
     except Exception as error:

@@ -26,7 +26,10 @@ def _eager(tensor: Any) -> r.Result:
 
 
 def _in_session(tensor: Any, operation: str) -> r.Result:
-    """TensorFlow 1: the device is that of the partition that holds the operation."""
+    """Run an operation in a TensorFlow 1 session.
+
+    The device is that of the partition that holds the operation.
+    """
     metadata = tf.RunMetadata()
     with tf.Session() as session:
         session.run(tf.global_variables_initializer())

@@ -27,7 +27,7 @@ for name in sys.argv[1:]:
 
 
 def _run(command: List[str], excuse: Optional[str] = None) -> Optional[str]:
-    """Returns the excuse if the command says that it cannot be tried here."""
+    """Run a command. Return the excuse if the command says that it cannot be tried here."""
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if excuse and result.returncode == _CANNOT:
         return excuse
@@ -98,7 +98,9 @@ def on_gpu(known: Json, arch: str) -> Dict[str, Test]:
 
 
 def _load(libraries: List[str]) -> Optional[str]:
-    """In a new process, where nothing that the framework loaded can hide a missing one."""
+    """Load libraries in a new process, where nothing that the framework loaded can hide a missing
+    library.
+    """
     if not libraries:
         return "no separate CUDA library is known"
     _run([sys.executable, *(["-I"] if sys.flags.isolated else []), "-c", _LOAD, *libraries])
@@ -126,7 +128,7 @@ def _nvcc(targets: List[str]) -> Optional[str]:
 
 
 def tests(known: Json) -> Dict[str, Test]:
-    """These use no GPU even where there is one."""
+    """Return the tests of the image's tools. They use no GPU, even where there is one."""
     found: Dict[str, Test] = {}
     if not known.get("is_cpu"):
         found["cuda-libraries"] = partial(_load, known.get("libraries", []))

@@ -59,7 +59,10 @@ def read(
 
 @contextmanager
 def checking_forms(name: str) -> Iterator[None]:
-    """Other tools' files are read with no schema, so a value of the wrong type fails anywhere."""
+    """Turn a value of the wrong type into bad input.
+
+    Other tools' files are read with no schema, so a value of the wrong type fails anywhere.
+    """
     try:
         yield
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -38,8 +38,11 @@ _PLUMBING = re.compile(
 )
 
 
-def conda_spec(text: str) -> tuple[str, str]:
-    """A name and a version specifier. A build string is dropped, since it is one channel's."""
+def parse_conda_spec(text: str) -> tuple[str, str]:
+    """Return a name and a version specifier.
+
+    A build string is dropped, since it is one channel's.
+    """
     if not (match := _SPEC.fullmatch(text.strip())):
         raise BadInput(f"'{text}' is not a conda package", "Write one like ffmpeg or ffmpeg=7.")
     channel, name, version = match[1], match[2].lower(), match[3].replace(" ", "")
@@ -69,7 +72,7 @@ def read(path: Path, stated: Stated) -> None:
             continue
         stated.origin = f"{path.name}, line {document.line(('dependencies', number))}"
         try:
-            name, version = conda_spec(str(item))
+            name, version = parse_conda_spec(str(item))
             if not _mapped(name, version, path, stated):
                 left_out.append(name)
         except BadInput as error:

@@ -14,7 +14,10 @@ from imgbuild.spec.project.stated import Stated, name_of
 
 
 def read(stated: Stated, own: Collection[Source]) -> None:
-    """`own` are the folders under `packages`, whose other settings hold for the row too."""
+    """Read the settings of local packages.
+
+    `own` are the folders under `packages`, whose other settings hold for the row too.
+    """
     queue = list(stated.sources)
     for source in queue:
         folder = Path(source.address)
@@ -39,7 +42,7 @@ def read(stated: Stated, own: Collection[Source]) -> None:
 
 
 def _located_by(project: Project, source: Source, stated: Stated) -> list[Source]:
-    lines = [project.located(name, source.extras) for name in _dependencies(project)]
+    lines = [project.located(name, source.extras) for name in _list_dependencies(project)]
     lines += (
         f"{name} @ {project.path.parent / entry['path']}"
         for name, entry in project.poetry_dependencies()
@@ -52,8 +55,8 @@ def _located_by(project: Project, source: Source, stated: Stated) -> list[Source
     return found.sources
 
 
-def _dependencies(project: Project) -> list[str]:
-    """The names with a source, less those that only a dependency group has."""
+def _list_dependencies(project: Project) -> list[str]:
+    """Return the names with a source, less those that only a dependency group has."""
     in_groups = {name_of(text) for text in project.group(*project.groups)}
     listed = [project.table.get("dependencies", ()), *project.extras.values()]
     published = {name_of(text) for each in listed if isinstance(each, list) for text in each}

@@ -35,7 +35,7 @@ def remote(url: str, *, name: str | None = None, flat: bool = False) -> Index:
         is_valid = False
     if not is_valid:
         fix = "Write one like https://example.com/simple, or the path of a folder."
-        raise BadInput(f"'{clean(url)}' is not the address of an index", fix)
+        raise BadInput(f"'{clean(url)}' is not the URL of an index", fix)
     secrets.add_login(url)
     secrets.add_query(url)
     return Index(
@@ -50,7 +50,10 @@ def remote(url: str, *, name: str | None = None, flat: bool = False) -> Index:
 def locate(
     text: str, beside: Path, home: Path, *, name: str | None = None, flat: bool = False
 ) -> Index:
-    """An address, or a folder's path from `beside`. `home` is the matrix's folder."""
+    """Return the index at a URL, or in a folder whose path starts at `beside`.
+
+    `home` is the matrix's folder.
+    """
     if is_pypi(text) and not flat:
         return HOST_DEFAULT
     if "://" in text and not text.startswith("file:"):
@@ -76,8 +79,8 @@ class Declared:
     uv_settings: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
 
-def access_for_uv(table: Mapping[str, Any]) -> Access:
-    """How a uv.toml or a [tool.uv] table says to reach indexes."""
+def read_uv_access(table: Mapping[str, Any]) -> Access:
+    """Return how a uv.toml or a [tool.uv] table says to reach indexes."""
     table = {**table, **table.get("pip", {})}
     return Access(
         uses_keyring=table.get("keyring-provider") == "subprocess",
@@ -86,8 +89,8 @@ def access_for_uv(table: Mapping[str, Any]) -> Access:
     )
 
 
-def declared_for_uv(table: Mapping[str, Any]) -> Iterator[Declared]:
-    """The indexes in a uv.toml or a [tool.uv] table, in the order in which uv searches."""
+def read_uv_indexes(table: Mapping[str, Any]) -> Iterator[Declared]:
+    """Yield the indexes in a uv.toml or a [tool.uv] table, in the order in which uv searches."""
     for each in table.get("index", ()):
         role: Role = "extra"
         if each.get("explicit"):
@@ -115,7 +118,10 @@ class IndexList:
         by_role[role].append(index)
 
     def declared_as(self, url: str) -> Index | None:
-        """A lock gives an index's address alone. Its declaration has the name and the login."""
+        """Return the declaration of the index at this URL.
+
+        A lockfile gives only the URL, and the declaration has the name and the credentials.
+        """
         for index in (*self.searched, *self.defaults, *self.explicit):
             if without_credentials(index.url).rstrip("/") == without_credentials(url).rstrip("/"):
                 return index
@@ -125,7 +131,10 @@ class IndexList:
         self.bound.setdefault(package, index)
 
     def finish(self) -> Indexes:
-        """Where files name several defaults, each is searched, and the public one last."""
+        """Return the indexes in their order.
+
+        Where files name several defaults, each is searched, and the public one last.
+        """
         defaults = sorted(dict.fromkeys(self.defaults), key=lambda index: index == HOST_DEFAULT)
         order = list(dict.fromkeys([*self.searched, *defaults]))
         default = defaults[-1] if defaults else HOST_DEFAULT

@@ -15,7 +15,10 @@ _ARCHIVE = re.compile(r"([\w.-]+?)-[0-9][\w.+!-]*\.(whl|zip|tar\.gz|tar\.bz2|tgz
 
 
 def locate(place: str, beside: Path, home: Path) -> Source:
-    """A relative path starts at `beside`, or else at `home`, the matrix's folder."""
+    """Return the source that a path or URL names.
+
+    A relative path starts at `beside`, or else at `home`, the matrix's folder.
+    """
     url = urlsplit(place)
     named = _ARCHIVE.fullmatch(unquote(url.path).replace("\\", "/").rpartition("/")[2])
     name = named[1] if named else None
@@ -28,7 +31,7 @@ def locate(place: str, beside: Path, home: Path) -> Source:
             return Source(kind="git", place=shown, address=place)
         return Source(kind="url", place=shown, address=place, name=name)
     if len(url.scheme) > 1 and url.scheme != "file":
-        raise BadInput(f"{url.scheme}: addresses are not supported", "Use git+https or a path.")
+        raise BadInput(f"{url.scheme}: URLs are not supported", "Use git+https or a path.")
     relative = os.path.expanduser(unquote(url.path) if url.scheme == "file" else place)
     paths = [(each / relative.replace("\\", "/")).resolve() for each in (beside, home)]
     if not (path := next(filter(Path.exists, paths), None)):
@@ -46,7 +49,7 @@ def locate(place: str, beside: Path, home: Path) -> Source:
 
 def _name_in(folder: Path, place: str) -> str | None:
     if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        fix = "Give it one. To put plain files in the image, use `copy`."
+        fix = "Add one of those files. To put plain files in the image, use `copy`."
         raise BadInput(f"'{place}' has no pyproject.toml or setup.py", fix)
     with suppress(OSError, ValueError, KeyError, TypeError):
         text = (folder / "pyproject.toml").read_text(encoding="utf-8-sig")

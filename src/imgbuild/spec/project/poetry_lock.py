@@ -1,6 +1,6 @@
 """A project's poetry.lock, whose versions, hashes and sources are kept.
 
-Older locks do not say which group or platform a package is for, so each lock is walked from the
+Older locks do not say which group or platform a package is for, so each lockfile is walked from the
 project's own dependencies, as Poetry walks it.
 """
 
@@ -24,9 +24,9 @@ from imgbuild.reference import sonames
 from imgbuild.spec.project import project_settings
 from imgbuild.spec.project.indexes import PYPI
 from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, by_name, check_names, toml
-from imgbuild.spec.project.stated import PYTHONS, Stated, environment
+from imgbuild.spec.project.stated import PYTHONS, Stated, make_marker_environment
 
-Entry = dict[str, Any]  # one [[package]] of the lock
+Entry = dict[str, Any]  # one [[package]] of the lockfile
 
 
 class _Need(NamedTuple):
@@ -53,15 +53,17 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     entries: dict[str, list[Entry]] = defaultdict(list)
     for entry in lock.get("package", ()):
         entries[canonicalize_name(entry["name"])].append(entry)
-    wanted = _wanted(package, extras, groups)
+    wanted = _list_wanted(package, extras, groups)
     for dependency in (*package.all_requires, *wanted):
-        if difference := _difference(dependency, entries[dependency.name]):
+        if difference := _find_difference(dependency, entries[dependency.name]):
             message = f"poetry.lock is behind pyproject.toml: {difference}"
             stated.stale_lock = stated.stale_lock or (message, "Run `poetry lock`.")
 
     taken: dict[int, tuple[Entry, list[str]]] = {}
     for python in pythons:
-        for entry in _walk(entries, wanted, environment(stated.platform, python), extras):
+        for entry in _walk(
+            entries, wanted, make_marker_environment(stated.platform, python), extras
+        ):
             taken.setdefault(id(entry), (entry, []))[1].append(python)
     direct = {dependency.name for dependency in wanted}
     for entry, used_by in taken.values():
@@ -83,10 +85,13 @@ def _package(project: Project) -> ProjectPackage:
     return package
 
 
-def _wanted(
+def _list_wanted(
     package: ProjectPackage, extras: Sequence[str], groups: Sequence[str]
 ) -> list[Dependency]:
-    """An extra may ask for more of the project's own extras."""
+    """Return the dependencies for these extras and groups.
+
+    An extra may ask for more of the project's own extras.
+    """
     chosen = list(extras)
     wanted = [each for each in package.requires if not each.is_optional()]
     for group in groups:
@@ -98,8 +103,11 @@ def _wanted(
     return [each for each in wanted if each.name != package.name]
 
 
-def _difference(dependency: Dependency, entries: list[Entry]) -> str | None:
-    """Poetry's own content hash is worked out differently by each release, so it is not used."""
+def _find_difference(dependency: Dependency, entries: list[Entry]) -> str | None:
+    """Say how the lockfile differs from a dependency.
+
+    Poetry's own content hash is worked out differently by each release, so it is not used.
+    """
     if not entries:
         return f"it lacks {dependency.name}"
     fitting = [each for each in entries if _fits(each, str(dependency.constraint))]
@@ -128,13 +136,13 @@ def _walk(
     env: Mapping[str, str],
     extras: Sequence[str],
 ) -> Iterator[Entry]:
-    """The entries that an install for this Python takes."""
+    """Yield the entries that an install for this Python takes."""
     needs = [
         _Need(each.name, str(each.constraint), frozenset(each.extras))
         for each in wanted
         if _applies(str(each.marker), env, extras)
     ]
-    # A lock may have several versions of a package. Each pass applies all limits seen so far.
+    # A lockfile may have several versions of a package. Each pass applies all limits seen so far.
     limits: dict[str, set[str]] = defaultdict(set)
     while True:
         queue, chosen, count = list(needs), {}, sum(map(len, limits.values()))
@@ -211,5 +219,5 @@ def _add(
 
 
 def _as_url(repository: str) -> str:
-    """git@host:path is git's short form of an ssh address."""
+    """Return a git repository as a URL. git@host:path is git's short form of an ssh address."""
     return repository if "://" in repository else "ssh://" + repository.replace(":", "/", 1)

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from imgbuild.errors import BadInput
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.model import NO_INDEX
-from imgbuild.spec.project.indexes import PYPI, Declared, Role, access_for_uv, declared_for_uv
+from imgbuild.spec.project.indexes import PYPI, Declared, Role, read_uv_access, read_uv_indexes
 from imgbuild.spec.project.pyproject import Project, toml
 from imgbuild.spec.project.stated import TORCH_INDEX, Stated, parse
 
@@ -22,8 +22,8 @@ _FOR_UV = (
 )
 
 
-def _uv_settings(folder: Path) -> tuple[dict[str, Any], Path]:
-    """The table that uv would use in that folder, and its file."""
+def _read_uv_settings(folder: Path) -> tuple[dict[str, Any], Path]:
+    """Return the table that uv would use in that folder, and its file."""
     if (folder / "pyproject.toml").is_file():
         folder = Project(folder / "pyproject.toml").root.path.parent
     for each in (folder, *folder.resolve().parents):
@@ -35,11 +35,13 @@ def _uv_settings(folder: Path) -> tuple[dict[str, Any], Path]:
 
 
 def read_indexes(folder: Path, stated: Stated) -> None:
-    """For packages that no pyproject.toml lists: the indexes that `uv pip` would search there."""
-    table, file = _uv_settings(folder)
+    """Read the indexes that `uv pip` would search in a folder, for packages that no pyproject.toml
+    lists.
+    """
+    table, file = _read_uv_settings(folder)
     stated.origin = file.name
-    stated.indexes.access |= access_for_uv(table)
-    for each in (*declared_for_uv(table.get("pip", {})), *declared_for_uv(table)):
+    stated.indexes.access |= read_uv_access(table)
+    for each in (*read_uv_indexes(table.get("pip", {})), *read_uv_indexes(table)):
         if not TORCH_INDEX.search(each.url):
             stated.add_index(each, file.parent)
 
@@ -47,10 +49,10 @@ def read_indexes(folder: Path, stated: Stated) -> None:
 def read(project: Project, stated: Stated, chosen: Sequence[str]) -> None:
     """Read the row's own project. `chosen` are the extras and groups that the row takes."""
     stated.projects.add(project.path.resolve())
-    table, file = _uv_settings(project.path.parent)
+    table, file = _read_uv_settings(project.path.parent)
     stated.origin = file.name
-    stated.indexes.access |= access_for_uv(table)
-    for each in declared_for_uv(table):
+    stated.indexes.access |= read_uv_access(table)
+    for each in read_uv_indexes(table):
         stated.add_index(each, file.parent)
     has_no_default = any(i.get("default") and i.get("explicit") for i in table.get("index", ()))
     if table.get("no-index") or has_no_default:
@@ -72,19 +74,19 @@ def read(project: Project, stated: Stated, chosen: Sequence[str]) -> None:
                 stated.overrides.append(str(parse(item)))
             else:
                 stated.uv_settings.setdefault(key, []).append(item)
-    for each in (*_poetry_indexes(project), *_pdm_indexes(project)):
+    for each in (*_list_poetry_indexes(project), *_pdm_indexes(project)):
         stated.add_index(each, project.path.parent)
     bind_packages(project, stated, chosen)
 
 
 def bind_packages(project: Project, stated: Stated, chosen: Sequence[str]) -> None:
-    """Each package that the project takes from one index comes from that index alone."""
+    """Bind each package that the project takes from one index to that index alone."""
     folder = project.path.parent
     for name in project.names_with_sources():
         source, _ = project.source_of(name, chosen)
         if "index" in source:
             _bind(name, *uv_index(project, source["index"]), stated)
-    poetry = {"pypi": Declared(PYPI)} | {str(i.name): i for i, _ in _poetry_sources(project)}
+    poetry = {"pypi": Declared(PYPI)} | {str(i.name): i for i, _ in _list_poetry_sources(project)}
     for name, entry in project.poetry_dependencies():
         if source_name := entry.get("source", "").lower():
             if source_name not in poetry:
@@ -108,17 +110,17 @@ def _bind(name: str, declared: Declared, beside: Path, stated: Stated) -> None:
 
 
 def uv_index(project: Project, name: str) -> tuple[Declared, Path]:
-    table, file = _uv_settings(project.path.parent)
+    table, file = _read_uv_settings(project.path.parent)
     root = project.root
     for declaring, path in ((project.uv, project.path), (root.uv, root.path), (table, file)):
-        for each in declared_for_uv(declaring):
+        for each in read_uv_indexes(declaring):
             if each.name == name:
                 return each, path.parent
     raise BadInput(f"{project.path.name} has no index '{name}'", "Add it as [[tool.uv.index]].")
 
 
-def _poetry_sources(project: Project) -> list[tuple[Declared, str]]:
-    """Poetry's sources with their priorities. It ignores the case of their names."""
+def _list_poetry_sources(project: Project) -> list[tuple[Declared, str]]:
+    """Return Poetry's sources with their priorities. Poetry ignores the case of their names."""
     found = []
     for each in project.poetry.get("source", ()):
         priority = each.get("priority", "secondary" if each.get("secondary") else "primary")
@@ -127,16 +129,21 @@ def _poetry_sources(project: Project) -> list[tuple[Declared, str]]:
     return found
 
 
-def _poetry_indexes(project: Project) -> Iterator[Declared]:
-    """Primary sources replace PyPI, and supplemental ones are searched after it."""
-    sources = [pair for pair in _poetry_sources(project) if not TORCH_INDEX.search(pair[0].url)]
+def _list_poetry_indexes(project: Project) -> Iterator[Declared]:
+    """Yield Poetry's indexes in order.
+
+    Primary sources replace PyPI, and supplemental ones are searched after it.
+    """
+    sources = [
+        pair for pair in _list_poetry_sources(project) if not TORCH_INDEX.search(pair[0].url)
+    ]
     first = [each for each, priority in sources if priority in ("default", "primary")]
     later = [each for each, priority in sources if priority in ("supplemental", "secondary")]
     if first or later:
         *extra, last = [*(first or [Declared(PYPI)]), *later]
         yield from extra
         yield replace(last, role="default")
-    for each, priority in _poetry_sources(project):
+    for each, priority in _list_poetry_sources(project):
         if priority == "primary" and TORCH_INDEX.search(each.url):
             yield each
 

@@ -11,7 +11,7 @@ from packaging.pylock import Package, Pylock, PylockValidationError
 from imgbuild.errors import BadInput
 from imgbuild.model import Platform
 from imgbuild.reference import facts
-from imgbuild.reference.pythons import pythons_of
+from imgbuild.reference.pythons import list_wheel_pythons
 from imgbuild.scan.metadata import linux
 from imgbuild.spec.project import project_settings
 from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, toml
@@ -23,7 +23,7 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     try:
         lock = Pylock.from_dict(toml(path, MAX_LOCK_BYTES))
     except PylockValidationError as error:
-        raise BadInput(f"{path.name} is not a lock: {error}", "Export it again.") from None
+        raise BadInput(f"{path.name} is not a lockfile: {error}", "Export it again.") from None
     if lock.created_by == "uv" and path.with_name("pyproject.toml").is_file():
         project_settings.read(
             Project(path.with_name("pyproject.toml"), stated.platform), stated, []
@@ -43,7 +43,8 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     # pip locks for one Python, and says which only by the wheels that it lists.
     built = [p.wheels for p in lock.packages if p.wheels and not p.marker]
     each = (
-        {p for w in wheels for p in pythons_of(w.filename, stated.platform)} for wheels in built
+        {p for w in wheels for p in list_wheel_pythons(w.filename, stated.platform)}
+        for wheels in built
     )
     common = set.intersection(*each) if built and lock.created_by == "pip" else set()
     if len(common) == 1:
@@ -66,27 +67,30 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
             direct=package.name not in needed and not facts.of(package.name, "0").compiles,
             hashes=tuple(sorted(file["sha256"] for file in hashes if "sha256" in file)),
         )
-        if place := package.index or _folder_of(package, path.parent):
+        if place := package.index or _find_wheel_folder(package, path.parent):
             stated.bind_locked(_line(package, marker), place, path.parent)
     stated.keep_locked_versions(stated.wanted[first:])
     if foreign:
         stated.note(
             f"it lists no file for {stated.platform} of {', '.join(foreign)}, so the versions"
-            " are kept and the hashes are the index's. To keep yours, make the lock there"
+            " are kept and the hashes are the index's. To keep yours, make the lockfile there"
         )
 
 
-def _folder_of(package: Package, beside: Path) -> str | None:
-    """The folder that holds a package's wheels, if the lock found them on the disk."""
+def _find_wheel_folder(package: Package, beside: Path) -> str | None:
+    """Return the folder that holds a package's wheels, if the lockfile found them on the disk."""
     paths = (beside / wheel.path for wheel in package.wheels or () if wheel.path)
     return next((str(path.parent) for path in paths if path.is_file()), None)
 
 
 def _is_for_another_platform(package: Package, platform: Platform) -> bool:
-    """pip lists only the files that fit the machine it ran on."""
+    """Say whether a package lists only another platform's files.
+
+    pip lists only the files that fit the machine it ran on.
+    """
     if package.sdist or not package.wheels:
         return False
-    return not any(pythons_of(wheel.filename, platform) for wheel in package.wheels)
+    return not any(list_wheel_pythons(wheel.filename, platform) for wheel in package.wheels)
 
 
 def _line(package: Package, marker: Marker | None) -> str:

@@ -55,7 +55,7 @@ class Project:
         return self
 
     def members(self) -> list[Path]:
-        """The pyproject.toml of each member of the workspace whose root this is."""
+        """Return the pyproject.toml of each member of the workspace whose root this is."""
         workspace, folder = self.uv.get("workspace", {}), self.path.resolve().parent
 
         def matching(key: str) -> set[Path]:
@@ -113,7 +113,7 @@ class Project:
         stated.origin = self.path.name
 
     def files_of(self, dynamic: dict[str, Any]) -> list[Path]:
-        """The files from which setuptools reads one list of dependencies."""
+        """Return the files from which setuptools reads one list of dependencies."""
         names = dynamic["file"]
         return [self.path.parent / name for name in ([names] if isinstance(names, str) else names)]
 
@@ -121,7 +121,7 @@ class Project:
         return sorted(by_name(self.root.uv.get("sources", {}) | self.uv.get("sources", {})))
 
     def source_of(self, name: str, chosen: Sequence[str]) -> tuple[dict[str, Any], Path]:
-        """A package's entry in [tool.uv.sources], and the folder at which its path starts."""
+        """Return a package's entry in [tool.uv.sources], and the folder that its path starts at."""
         owner = self if name in by_name(self.uv.get("sources", {})) else self.root
         options = by_name(owner.uv.get("sources", {})).get(name, [])
         fitting = (
@@ -134,7 +134,7 @@ class Project:
         return next(fitting, {}), owner.path.parent
 
     def located(self, text: str, chosen: Sequence[str]) -> str:
-        """A requirement, with the path or address that [tool.uv.sources] gives its package."""
+        """Return a requirement with the path or URL that [tool.uv.sources] gives its package."""
         wanted = parse(text)
         name = canonicalize_name(wanted.name)
         source, beside = self.source_of(name, chosen)
@@ -161,7 +161,7 @@ class Project:
         raise BadInput(f"{self.path.name} has no workspace member {name}", fix)
 
     def poetry_dependencies(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The entries of Poetry's own tables that apply on Linux and say more than a version."""
+        """Yield the entries of Poetry's tables that apply on Linux and give more than a version."""
         groups = (each.get("dependencies", {}) for each in self.poetry.get("group", {}).values())
         for table in (self.poetry.get("dependencies", {}), *groups):
             for name, value in by_name(table).items():

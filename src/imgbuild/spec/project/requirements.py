@@ -26,14 +26,14 @@ _MEANINGLESS = (
 
 
 def read(path: Path, stated: Stated) -> None:
-    read_lines(numbered(text_of(path)), path, stated)
+    read_lines(numbered(read_text(path)), path, stated)
 
 
 def read_lines(lines: Iterator[tuple[int, str]], path: Path, stated: Stated) -> None:
     """Read numbered lines of `path`, and the files that they include."""
     queue, no_index = [(path.resolve(), False)], None
     for position, (file, constrains) in enumerate(queue):
-        for number, line in numbered(text_of(file)) if position else lines:
+        for number, line in numbered(read_text(file)) if position else lines:
             stated.origin = f"{file.name}, line {number}"
             try:
                 if line == "--no-index":
@@ -50,25 +50,30 @@ def read_lines(lines: Iterator[tuple[int, str]], path: Path, stated: Stated) -> 
     if no_index:
         if not any(index.flat for index in stated.indexes.searched):
             fix = "Add --find-links for the packages, or remove it."
-            raise BadInput(f"{no_index}: the option --no-index leaves nowhere to look", fix)
+            raise BadInput(
+                f"{no_index}: the option --no-index leaves no place to find packages", fix
+            )
         stated.indexes.add(NO_INDEX, "default")
 
 
 def read_line(
     line: str, beside: Path, stated: Stated, *, constrains: bool = False, direct: bool = True
 ) -> tuple[Path, bool] | None:
-    """Returns the file that it includes, and whether that only constrains."""
+    """Read one line.
+
+    Return any file that the line includes, and whether that file only constrains.
+    """
     if not (option := _OPTION.fullmatch(line)):
         text, hashes = _HASH.sub("", line).strip(), _HASH.findall(line)
         if own := re.search(r"\s(--[\w-]+)", text):
             raise _refusal(own[1])
-        allowed = _sha256s(hashes) if hashes else ()
+        allowed = _keep_sha256(hashes) if hashes else ()
         stated.add(text, beside, constrains=constrains, direct=direct, hashes=allowed)
         return None
     name, value = option[1], option[2].strip("\"'")
     if name in ("-r", "--requirement", "-c", "--constraint"):
         if "://" in value:
-            raise BadInput("a file is included from an address", "Save it beside this one.")
+            raise BadInput("a file is included from a URL", "Save it beside this one.")
         included = (beside / value.replace("\\", "/")).resolve()
         return included, constrains or name in ("-c", "--constraint")
     if name in ("-e", "--editable"):
@@ -104,17 +109,23 @@ def _refusal(option: str) -> BadInput:
     return BadInput(f"the option {option} cannot be honoured", fixes.get(option, "Remove it."))
 
 
-def _sha256s(stated: list[str]) -> tuple[str, ...]:
-    """As with pip, any one of a line's hashes will do, so other kinds beside these are spare."""
+def _keep_sha256(stated: list[str]) -> tuple[str, ...]:
+    """Return a line's sha256 hashes.
+
+    As with pip, any one hash is enough, so hashes of other kinds are ignored.
+    """
     matches = (re.fullmatch("sha256:([0-9a-f]+)", each.strip("\"'").lower()) for each in stated)
     if not (digests := sorted(match[1] for match in matches if match)):
         fix = "Add --hash=sha256: and its digits; `pip hash FILE` prints them."
-        raise BadInput(f"the hash '{stated[0][:30]}' is not a sha256, which a lock holds", fix)
+        raise BadInput(f"the hash '{stated[0][:30]}' is not a sha256, which a lockfile holds", fix)
     return tuple(digests)
 
 
-def text_of(path: Path) -> str:
-    """`pip freeze >` writes UTF-16 in PowerShell, and a comment may be in any encoding."""
+def read_text(path: Path) -> str:
+    """Read a file's text.
+
+    `pip freeze >` writes UTF-16 in PowerShell, and a comment may be in any encoding.
+    """
     data = read_limited(path, BESIDE)
     return data.decode(json.detect_encoding(data), errors="replace")
 

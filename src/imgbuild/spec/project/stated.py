@@ -69,7 +69,7 @@ class Stated:
     indexes: IndexList = field(default_factory=IndexList)
     uv_settings: dict[str, Any] = field(default_factory=dict)
     projects: set[Path] = field(default_factory=set)  # each pyproject.toml whose settings are read
-    locked_projects: set[Path] = field(default_factory=set)  # and each that a lock covers
+    locked_projects: set[Path] = field(default_factory=set)  # and each that a lockfile covers
     stale_lock: tuple[str, str] | None = None
     env: dict[str, str] = field(default_factory=dict)
     conda: list[str] = field(default_factory=list)
@@ -175,7 +175,10 @@ class Stated:
         return replace(index, uv_settings=declared.uv_settings)
 
     def add_index(self, declared: Declared, beside: Path) -> None:
-        """PyTorch's index only chooses the framework's build: its other packages are old."""
+        """Add an index.
+
+        PyTorch's index only chooses the framework's build: its other packages are old.
+        """
         url, build = declared.url, TORCH_INDEX.search(declared.url)
         is_torch = self.framework and self.framework.name == "torch" and not self.has_own_build
         if build and declared.role == "explicit":
@@ -192,7 +195,7 @@ class Stated:
             self.indexes.add(self.locate(declared, beside), declared.role)
 
     def bind_locked(self, pin: str, url: str, beside: Path) -> None:
-        """Take a package of a project's lock from the index that the lock names for it."""
+        """Take a package of a project's lockfile from the index that the lockfile names for it."""
         wanted = parse(pin)
         if TORCH_INDEX.search(url) or not any(self._applies(wanted.marker)):
             return
@@ -205,14 +208,17 @@ class Stated:
             self.indexes.bind(name, self.indexes.declared_as(index.url) or index)
 
     def keep_locked_versions(self, pins: list[str]) -> None:
-        """An override has had its effect on a lock. Now it only lets the lock's version through."""
+        """Make each override allow the locked version.
+
+        The override has already had its effect on the lockfile.
+        """
         locked = {name_of(pin) for pin in pins}
         overridden = locked & {name_of(text) for text in self.overrides}
         self.overrides = [text for text in self.overrides if name_of(text) not in locked]
         self.overrides += (pin for pin in pins if name_of(pin) in overridden)
 
     def _applies(self, marker: Marker | None) -> list[bool]:
-        """Whether a marker holds in the image, for each Python that the image may have."""
+        """Say whether a marker holds in the image, for each Python that the image may have."""
         every = ({**linux(self.platform, python), "extra": ""} for python in PYTHONS)
         return [not marker or marker.evaluate(each) for each in every]
 
@@ -229,7 +235,9 @@ class Stated:
         name = parts["name"] or egg.partition("=")[0] or source.name
         if name and self.is_framework(canonicalize_name(name)):
             fix = "Take it out, and give the row's `version` and `cuda`, or your own `wheel`."
-            raise BadInput(f"{name} is the row's framework, so it cannot come from there", fix)
+            raise BadInput(
+                f"{name} is the row's framework, so it cannot come from a path or URL", fix
+            )
         extras = re.findall(r"[\w.-]+", parts["before"] or parts["after"] or egg_extras)
         subdirectory = options.get("subdirectory", "").strip("/")
         if not re.fullmatch(r"[\w./-]*", subdirectory) or ".." in subdirectory.split("/"):
@@ -248,7 +256,7 @@ def _reading_address(text: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError) as error:
-        raise BadInput(f"'{clean(text)}' is not a path or an address", "Correct it.") from error
+        raise BadInput(f"'{clean(text)}' is not a path or a URL", "Correct it.") from error
 
 
 def parse(text: str) -> Requirement:
@@ -267,8 +275,8 @@ def allowed_pythons(specifier: str) -> list[str]:
     return [python for python in PYTHONS if f"{python}.99" in SpecifierSet(specifier)]
 
 
-def environment(platform: Platform, python: str) -> dict[str, str]:
-    """What markers see in an image, which has the newest patch of its Python."""
+def make_marker_environment(platform: Platform, python: str) -> dict[str, str]:
+    """Return the values that markers see in an image, which has the newest patch of its Python."""
     return {**linux(platform, python), "python_full_version": f"{python}.99", "extra": ""}
 
 

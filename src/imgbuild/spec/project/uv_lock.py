@@ -29,7 +29,7 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     difference = next(uv_lock_check.differences(lock, project), None)
     if difference and _uv(path, "lock", "--check", "--no-build").returncode:
         stated.stale_lock = (f"uv.lock is behind pyproject.toml: {difference}", "Run `uv lock`.")
-    for each, _ in uv_lock_check.local_projects(lock, project):
+    for each, _ in uv_lock_check.list_local_projects(lock, project):
         stated.locked_projects.add(each.path.resolve())
     registries = {
         (package["name"], package.get("version")): package["source"].get("registry")

@@ -1,7 +1,7 @@
 """Whether a uv.lock is behind its pyproject.toml.
 
-A lock records the requirements that it was made from, and these are compared with today's.
-`uv lock --check` can confirm a lock, but it also fails for want of the network or of a Python.
+A lockfile records the requirements that it was made from, and these are compared with today's.
+`uv lock --check` can confirm a lockfile, but it also fails for want of the network or of a Python.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,10 +13,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from imgbuild.spec.project import requirements
-from imgbuild.spec.project.indexes import declared_for_uv, is_pypi, is_remote
+from imgbuild.spec.project.indexes import is_pypi, is_remote, read_uv_indexes
 from imgbuild.spec.project.project_settings import uv_index
 from imgbuild.spec.project.pyproject import Project
-from imgbuild.spec.project.stated import allowed_pythons, environment, parse
+from imgbuild.spec.project.stated import allowed_pythons, make_marker_environment, parse
 
 Table = dict[str, Any]
 _FOLDER_KEYS = ("editable", "virtual", "directory")
@@ -32,8 +32,8 @@ class _Need(NamedTuple):
     python: str
 
 
-def local_projects(lock: Table, project: Project) -> Iterator[tuple[Project, Table]]:
-    """The project, its workspace's members and its other folders, each with the lock's entry."""
+def list_local_projects(lock: Table, project: Project) -> Iterator[tuple[Project, Table]]:
+    """Yield the project and its local dependencies, each with its entry in the lockfile."""
     for package in lock.get("package", ()):
         for key in package["source"].keys() & _FOLDER_KEYS:
             file = project.path.parent / package["source"][key] / "pyproject.toml"
@@ -43,7 +43,7 @@ def local_projects(lock: Table, project: Project) -> Iterator[tuple[Project, Tab
 
 def differences(lock: Table, project: Project) -> Iterator[str]:
     pythons = allowed_pythons(lock.get("requires-python", ""))
-    images = {python: environment(project.platform, python) for python in pythons}
+    images = {python: make_marker_environment(project.platform, python) for python in pythons}
 
     def compare(
         owner: Project, stated: dict[str, Iterable[Any]], locked: list[Table], extra: str = ""
@@ -68,7 +68,7 @@ def differences(lock: Table, project: Project) -> Iterator[str]:
     for kind in ("override", "constraint"):
         locked = lock.get("manifest", {}).get(f"{kind}s", [])
         yield from compare(project, {"": project.uv.get(f"{kind}-dependencies", ())}, locked)
-    local = list(local_projects(lock, project))
+    local = list(list_local_projects(lock, project))
     for path in project.members():
         if (member := Project(path)).table and all(p["name"] != member.name for _, p in local):
             yield f"it lacks the project {member.name}"
@@ -80,7 +80,7 @@ def differences(lock: Table, project: Project) -> Iterator[str]:
             for extra, listed in {"": (), **each.extras}.items():
                 yield from compare(each, {extra: listed, "": main}, locked, extra)
         elif "dependencies" in each.dynamic:
-            texts = map(requirements.text_of, each.files_of(each.dynamic["dependencies"]))
+            texts = map(requirements.read_text, each.files_of(each.dynamic["dependencies"]))
             lines = [line for text in texts for _, line in requirements.numbered(text)]
             yield from compare(each, {"": lines}, locked)
         for group in each.groups if each.path.resolve() in project.members() else ():
@@ -90,7 +90,7 @@ def differences(lock: Table, project: Project) -> Iterator[str]:
 
 
 def _from_replaced_default(lock: Table, project: Project) -> Iterator[str]:
-    declared = list(declared_for_uv(project.uv))
+    declared = list(read_uv_indexes(project.uv))
     if any(each.role == "default" for each in declared) and not any(
         is_pypi(each.url) for each in declared
     ):

@@ -86,8 +86,8 @@ def _unread_workflows(folder: Path) -> Iterator[str]:
 
 
 def starts_from_ours(file: Path) -> bool:
-    """Whether a Dockerfile is written for imgbuild's own image."""
-    stages = dockerfile.stages(dockerfile.text_of(file), {"IMGBUILD_IMAGE": "imgbuild/ours"})
+    """Say whether a Dockerfile is written for imgbuild's own image."""
+    stages = dockerfile.parse_stages(dockerfile.text_of(file), {"IMGBUILD_IMAGE": "imgbuild/ours"})
     return any(stage.parent == "imgbuild/ours" for stage in stages)
 
 
@@ -106,7 +106,7 @@ def _files(folder: Path) -> list[Path]:
 
 def _guessed(file: Path, folder: Path, left: list[str]) -> Iterator[Build]:
     """Yield the builds of a Dockerfile that no other file says how to build."""
-    stages = dockerfile.stages(dockerfile.text_of(file), {})
+    stages = dockerfile.parse_stages(dockerfile.text_of(file), {})
     if not (shipped := [stage for stage in stages if not why_not_shipped(stage.name)] or stages):
         left.append(f"{file.name}, which has no FROM line")
         return

@@ -59,9 +59,9 @@ def is_only_for_arm(build: Build) -> bool:
 
 def _stages(build: Build) -> tuple[list[Stage], list[Stage]]:
     """Return all stages of a Dockerfile, and those that the build's image is built on."""
-    stages = dockerfile.stages(dockerfile.text_of(build.file), build.arguments)
+    stages = dockerfile.parse_stages(dockerfile.text_of(build.file), build.arguments)
     target = dockerfile.named(stages, build.target) if build.target else None
-    return stages, dockerfile.lineage(stages, target or stages[-1]) if stages else []
+    return stages, dockerfile.list_ancestors(stages, target or stages[-1]) if stages else []
 
 
 def _from_signs(build: Build, folder: Path) -> Guess | None:

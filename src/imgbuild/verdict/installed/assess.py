@@ -13,7 +13,7 @@ from imgbuild.scan.loader import Loader
 from imgbuild.scan.tree import Tree
 from imgbuild.support.text import did_you_mean
 from imgbuild.verdict import code, cpu_image, glibc, per_package, together
-from imgbuild.verdict.entries import LOOSE, entries, split_loose_files
+from imgbuild.verdict.entries import LOOSE, list_packages, split_loose_files
 from imgbuild.verdict.features import FeatureUser, judge_features
 from imgbuild.verdict.installed.feature_checks import inspect_features
 from imgbuild.verdict.installed.in_tree import InTree
@@ -40,7 +40,10 @@ class Audit:
     excused_features: tuple[str, ...] = ()  # those that may be broken in an image that passes
 
     def stack_of(self, framework: str) -> FoundStack | None:
-        """Of several copies of a framework, the one that imgbuild installed."""
+        """Return a framework's stack.
+
+        Of several copies, return the copy that imgbuild installed.
+        """
         copies = [stack for stack in self.stacks if stack.framework.name == framework]
         return min(copies, key=lambda each: not each.install.root.startswith("/opt/"), default=None)
 
@@ -54,10 +57,10 @@ class Intent:
 
 
 def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = None) -> Audit:
-    """With no `intent`, every framework in the tree is required."""
+    """Audit a tree. With no `intent`, every framework in the tree is required."""
     loader = Loader(tree)
     stacks = [FoundStack(loader, *found) for found in frameworks.find_installs(tree)]
-    every = split_loose_files(entries(tree), demands.own_files)
+    every = split_loose_files(list_packages(tree), demands.own_files)
     if demands.cpu:
         return _for_cpu(loader, stacks, every, subject, demands)
     findings: list[Finding] = []
@@ -77,7 +80,9 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         checked = list(check_stack(stack, demands.archs, essential=essential))
         loaded = list(stack.loaded.values())
         checked += around.glibc.findings(stack.subject, loaded, "error")
-        checked += glibc.stack_warnings(stack.subject, () if around.installed else loaded)
+        checked += glibc.warn_of_executable_stacks(
+            stack.subject, () if around.installed else loaded
+        )
         findings += (replace(finding, package=stack.entry.name) for finding in checked)
         if has_code:
             deciding.append(judged)
@@ -90,7 +95,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     cuda = next(filter(None, cudas), intent.cuda if intent else None)
     assessment, packages = per_package.judge(deciding, others, around, demands, "measured", cuda)
     if not intent and not any(package.required for package in assessment.packages):
-        rest = _without_packages(tree, subject, demands, others, has_stack=bool(stacks))
+        rest = _assess_without_packages(tree, subject, demands, others, has_stack=bool(stacks))
         assessment = replace(
             assessment, archs=rest.archs, packages=assessment.packages + rest.packages
         )
@@ -101,11 +106,11 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         ]
     findings += assessment.findings
     for versions in around.environments.values() if around.installed else ():
-        findings += together.nvidia_overwrites(versions, cuda)
-        findings += together.new_cusolver(versions)
-        findings += together.on_cards(versions, demands.cards)
+        findings += together.check_nvidia_overwrites(versions, cuda)
+        findings += together.check_cusolver(versions)
+        findings += together.check_cards(versions, demands.cards)
     if not demands.archs:
-        findings += _all_unknown(packages)
+        findings += _report_all_unknown(packages)
     findings += platform_findings(subject, tree.platform, demands)
     if tree.kind != "package":
         drivers = [stack.loaded[DRIVER] for stack in stacks if DRIVER in stack.loaded]
@@ -182,17 +187,17 @@ def _refuse_absent(demands: Demands, every: list[Artifact], subject: str) -> Non
         raise BadInput(f"{subject} holds no package {name}", did_you_mean(name, names))
 
 
-def _without_packages(
+def _assess_without_packages(
     tree: Tree, subject: str, demands: Demands, others: list[Artifact], *, has_stack: bool
 ) -> Assessment:
-    """NVIDIA's libraries alone, or nothing for a GPU at all."""
-    found = code.of_toolkit([] if has_stack else tree.libraries())
+    """Assess a tree that has only NVIDIA's libraries, or no GPU code at all."""
+    found = code.collect_toolkit_code([] if has_stack else tree.libraries())
     if not has_stack and not found.deciders and not found.gaps and _calls_cuda(tree):
         found.gaps = ("it holds no kernels, but opens CUDA, so it may make them at run time",)
     findings = found.findings(subject, demands) if found.deciders or found.gaps else []
     if found.gaps and not demands.archs:
         findings.append(_unknown(subject, found.gaps))
-    archs = found.supports("measured", tables.including(demands.archs))
+    archs = found.supports("measured", tables.list_archs_with(demands.archs))
     lone = [each for each in others if each.source == "pypi" and tree.kind == "package"]
     linked = {name for library in tree.libraries() for name in library.needed}
     needs = tuple(sorted(n for n in linked if sonames.family(n) or n.startswith("libnpp")))
@@ -221,8 +226,11 @@ def _unknown(subject: str, why: tuple[str, ...]) -> Finding:
     return Finding("unknown-build", "error", f"which GPUs {subject} supports is unknown", fix, why)
 
 
-def _all_unknown(packages: list[JudgedPackage]) -> Iterator[Finding]:
-    """An audit with no targets must still fail on a package whose verdicts are all unknown."""
+def _report_all_unknown(packages: list[JudgedPackage]) -> Iterator[Finding]:
+    """Report packages that could not be judged.
+
+    An audit with no targets must still fail on a package whose verdicts are all unknown.
+    """
     for each in packages:
         if each.required and each.code:
             judged = list(map(each.code.judge, tables.DESKTOP_ARCHS))

@@ -67,7 +67,7 @@ def _inspect_triton(tree: Tree, triton: JudgedPackage, demands: Demands) -> Feat
     verdicts = {triton.code.judge(arch).verdict for arch in demands.archs} if triton.code else set()
     if verdicts != {"unsupported"}:  # on older cards the feature is absent
         user.libraries = list(entry.libraries)
-        if tree.kind == "image" and code.assemblers(entry):
+        if tree.kind == "image" and code.list_assemblers(entry):
             user.findings += _check_c_compiler(tree, entry.name, entry.file)
     return user
 

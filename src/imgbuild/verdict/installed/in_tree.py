@@ -94,7 +94,7 @@ class InTree:
         return is_in_one_environment or root in self._shared_with(library)
 
     def _shared_with(self, library: Library) -> list[str]:
-        """The site-packages folders of the program's Python, if it imports this library."""
+        """Return the site-packages folders of the program's Python, if it imports this library."""
         sites = [f"{site}/" for site in self.tree.python_path if site in self.environments]
         return sites if library.path.startswith(tuple(sites)) else []
 
@@ -108,7 +108,10 @@ class InTree:
         return list(filter(is_vendor_decider, self.loader.with_parts(found)))
 
     def nvrtc(self, name: str) -> str | None:
-        """NVRTC's soname has only the major. The name of libnvrtc-builtins has the minor too."""
+        """Return NVRTC's CUDA release.
+
+        NVRTC's soname has only the major. The name of libnvrtc-builtins has the minor too.
+        """
         for library in (lib for (_, each), lib in self._chosen.items() if each == name):
             folder = posixpath.dirname(library.path)
             for path in self.loader.anywhere("libnvrtc-builtins.so"):

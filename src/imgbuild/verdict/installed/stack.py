@@ -51,7 +51,7 @@ class FoundStack:
         return self.loader.load(first, [name], self.install.root, sites).get(name)
 
     def present(self, name: str) -> Library | None:
-        """The copy that would be loaded, or else one that is off the loader's path."""
+        """Return the copy that would be loaded, or else one that is off the loader's path."""
         others = map(self.loader.library, self.loader.anywhere(name))
         return self.loaded.get(name) or next(filter(None, others), None)
 
@@ -69,7 +69,7 @@ class FoundStack:
             parts = [v for v in self.vendor_libraries if v.name.startswith("libcudnn_") and v.main]
             if is_dispatcher and not library.main and not any(map(is_vendor_decider, parts)):
                 gaps.append(f"the parts that {library.path} opens are missing")
-        return code.of_framework(self.entry, self.vendor_libraries, gaps)
+        return code.collect_framework_code(self.entry, self.vendor_libraries, gaps)
 
     @cached_property
     def linking_driver(self) -> list[Library]:
@@ -83,7 +83,7 @@ class FoundStack:
         return [library for library in queue if elf.DRIVER in library.needed]
 
     def installed(self, family: str) -> str | None:
-        """A library's version: its package's, unless its own file name says otherwise."""
+        """Return a library's version: its package's, unless its own file name says otherwise."""
         names = [name for name in self.needs if sonames.family(name) == family]
         library = next(filter(None, map(self.present, names)), None)
         if not library:

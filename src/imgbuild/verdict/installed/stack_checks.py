@@ -18,7 +18,10 @@ INSTALL_A_CUDA_BUILD = (
 
 
 def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -> Iterator[Finding]:
-    """A stack that is not `essential` may be a CPU build on purpose, as another's dependency."""
+    """Yield the problems of a framework's stack.
+
+    A stack that is not `essential` may be a CPU build on purpose, as another's dependency.
+    """
     severity: Severity = "error" if essential else "warning"
     if not any(library.main for library in found.install.libraries):
         if not found.code.gaps:
@@ -36,7 +39,7 @@ def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -
             cause="cpu-only-build",
             severity=severity,
             message=f"{found.subject} shares its files with a CPU build",
-            evidence=("the one that was installed last has overwritten the other",),
+            evidence=("the build that was installed last has overwritten the other",),
             fix="Uninstall both and install it alone; in a matrix, add "
             f"`without: [{found.framework.cpu_wheel}]`.",
             dockerfile_fix="In {dockerfile}, uninstall both, and install the CUDA build alone.",
@@ -56,7 +59,11 @@ def _linked_driver(found: FoundStack) -> Iterator[Finding]:
             cause="driver-not-mounted",
             severity="info" if covered else "warning",
             message=f"{found.subject} links libcuda.so.1, so "
-            + ("a null driver stands in on the CPU" if covered else "its import needs a driver"),
+            + (
+                "an empty stand-in for the driver lets it import on the CPU"
+                if covered
+                else "its import needs a driver"
+            ),
             evidence=tuple(library.path for library in found.linking_driver),
             fix="Nothing." if covered else "Run it with --gpus, or build it with imgbuild.",
         )
@@ -131,8 +138,8 @@ def _cudnn(found: FoundStack) -> Iterator[Finding]:
         )
 
 
-def cuda_roots(found: FoundStack) -> list[str]:
-    """Where XLA looks for bin/ptxas and nvvm/libdevice, in its order."""
+def list_cuda_roots(found: FoundStack) -> list[str]:
+    """Return the folders in which XLA looks for bin/ptxas and nvvm/libdevice, in its order."""
     env, root = found.tree.env, found.install.root
     roots = re.findall(r"--xla_gpu_cuda_data_dir=(\S+)", env.get("XLA_FLAGS", ""))
     roots += [f"/usr/local/cuda-{found.built.cuda}", "/usr/local/cuda"]
@@ -148,7 +155,7 @@ def cuda_roots(found: FoundStack) -> list[str]:
 
 
 def find_ptxas(found: FoundStack) -> Library | None:
-    folders = [f"{root}/bin" for root in cuda_roots(found)]
+    folders = [f"{root}/bin" for root in list_cuda_roots(found)]
     folders += found.tree.env.get("PATH", "").split(":")
     return next(filter(None, (found.loader.library(f"{f}/ptxas") for f in folders)), None)
 
@@ -164,7 +171,7 @@ def _compiler(found: FoundStack, archs: tuple[str, ...]) -> Iterator[Finding]:
         if major >= 11
         else "Only XLA needs it. To use XLA, build on a base that has this CUDA's whole toolkit."
     )
-    roots = cuda_roots(found)
+    roots = list_cuda_roots(found)
     devices = [found.tree.get(f"{root}/nvvm/libdevice/libdevice.10.bc") for root in roots]
     if major >= 9 and all(device is None for device in devices):
         elsewhere = [f"there is one at {p}" for p, _ in found.tree.texts(r"/libdevice[^/]*\.bc$")]

@@ -15,12 +15,15 @@ _FOLDER_FOR_ONE_CUDA = re.compile(r"/cu(da)?_?v?[0-9]{2}(?=/)")
 
 
 def check_system(loader: Loader, loaded_drivers: list[Library]) -> Iterator[Finding]:
-    yield from _shadows(loader, loaded_drivers)
+    yield from _check_driver_copies(loader, loaded_drivers)
     yield from _duplicates(loader.tree)
 
 
-def _shadows(loader: Loader, loaded: list[Library]) -> Iterator[Finding]:
-    """The driver must come from the host. Any copy that the loader can reach may beat it."""
+def _check_driver_copies(loader: Loader, loaded: list[Library]) -> Iterator[Finding]:
+    """Report copies of the driver in the image.
+
+    The driver must come from the host, and the loader may find a copy first.
+    """
     reachable = {
         library.path for library in (*loaded, loader.find(DRIVER)) if library and not library.damage
     }
@@ -69,6 +72,7 @@ def _duplicates(tree: Tree) -> Iterator[Finding]:
             severity="warning",
             message=f"{name} is present " + ("twice" if len(paths) == 2 else "many times"),
             evidence=tuple(paths),
-            fix="Keep one: which is loaded depends on search paths and the order of imports.",
+            fix="Keep one copy: which copy is loaded depends on search paths and the order of "
+            "imports.",
             features=features.find_listed_features(name),
         )

@@ -149,7 +149,7 @@ class CellBuilds:
 
     @property
     def _refreshes_downloads(self) -> bool:
-        """Whether `--upgrade` runs every step again, since no lock says what the steps fetch."""
+        """Whether `--upgrade` runs every step again, since their downloads are not locked."""
         return self.options.upgrade and self.cell.kind is RowKind.DOCKERFILE
 
     @property
@@ -243,7 +243,7 @@ class CellBuilds:
             passed = last and self.engine.image(str(last.image.id), cell.platform)
             if last and passed and can_reuse_results(cell, passed, image, sealed):
                 tested = replace(last.test_run, findings=last.findings)
-                note = "built; only its release is new, so its tests stand"
+                note = "built; only its release name is new, so its test results still apply"
             elif only is not None:
                 tested = tester.repeat(only, mode)
             else:
@@ -278,7 +278,7 @@ class CellBuilds:
         )
 
     def _commit(self, files: Files, result: RunRecord) -> RunRecord:
-        """Write the lock and the Dockerfile of an image that has passed, and tag it."""
+        """Write the lockfile and the Dockerfile of an image that has passed, and tag it."""
         cell, ours = self.cell, [self.cell.key]
         if not cell.is_part or cell.platform == self.engine.platform:
             with_versions = replace(cell, values=tuple(result.values.items()))

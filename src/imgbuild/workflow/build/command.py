@@ -103,7 +103,7 @@ class Builder:
         frozen = options.locked or options.adopt
         locking = partial(self.preparer.locked, frozen=frozen, upgrade=options.upgrade)
         locked = cache(partial(locking, cell, base=options.base))
-        if frozen:  # judging a lock can take downloads, which a published cell does not need
+        if frozen:  # judging a lockfile can take downloads, which a published cell does not need
             context = self.preparer.context(cell, None if options.skip_published else locked()[0])
             return builds.build(cell, context, before=locked)
         last, (lock, report) = lockfile.read(place), locked()
@@ -144,7 +144,7 @@ class Builder:
     def _try_lock(
         self, builds: CellBuilds, cell: Cell, lock: Lock, tests: Collection[TestResult] | None
     ) -> RunRecord:
-        """Build from a lock, with all the tests or only some. A failure is returned too."""
+        """Build from a lockfile, with all the tests or only some. A failure is returned too."""
         context = self.preparer.context(cell, lock)
         try:
             return (

@@ -24,7 +24,7 @@ def hold_back_packages(
 ) -> RunRecord:
     """Return a build that passes with some packages held, or else the failure, with advice.
 
-    `last` is the lock that the run began with.
+    `last` is the lockfile that the run began with.
     """
     cell, failure = search.cell, search.failure
     releases = Earlier(search.lock, finder)
@@ -49,7 +49,7 @@ def hold_back_packages(
 
 
 def _list_moved_pins(search: HoldSearch, last: Lock, *, upgrade: bool) -> Holds:
-    """Return the last lock's pins that this run has moved: by `upgrade`, or by letting them go."""
+    """Return the previous pins that this run has moved, by `upgrade` or by releasing a hold."""
     released, now = {each.name for each in last.held or ()}, search.pins
     before = {key: pin for key, pin in pins_of(last).items() if upgrade or key.name in released}
     return {
@@ -58,7 +58,8 @@ def _list_moved_pins(search: HoldSearch, last: Lock, *, upgrade: bool) -> Holds:
 
 
 def _from_last_lock(last: Lock, moved: Holds) -> Iterator[Holds]:
-    """Yield sets of the last lock's pins that may pass: first only those that it held, then all.
+    """Yield sets of the last lockfile's pins that may pass: first only those that it held, then
+    all.
 
     The project may need a held package's new release by now, so those are also tried upgraded.
     """
@@ -144,7 +145,11 @@ def _name_the_clash(search: HoldSearch, releases: Earlier, broken: dict[str, boo
         return failure
     names, date = listing(broken), releases.released(broken)
     then = releases.as_of([key], date).get(key) if date else None
-    earlier = f"{key.name} {then.version}, which is of its day" if then else f"another {key.name}"
+    earlier = (
+        f"{key.name} {then.version}, which was current when that package was released"
+        if then
+        else f"another {key.name}"
+    )
     finding = Finding(
         cause="python-dependency",
         severity="error",

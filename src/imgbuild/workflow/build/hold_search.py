@@ -26,12 +26,12 @@ class OutOfBuilds(Exception):
 class Trials:
     """How a search resolves and builds. Both raise for an outage, which ends it with no blame."""
 
-    resolve: Callable[[Cell, Lock], Lock]  # from a lock of preferences
+    resolve: Callable[[Cell, Lock], Lock]  # from a lockfile of preferences
     run: Callable[
         [Cell, Lock, Collection[TestResult] | None], RunRecord
     ]  # only these tests, or all
     say: Callable[[str], object]
-    # Given the lock that failed and the healed one, it notes in the latter what was searched.
+    # Given the lockfile that failed and the healed one, it notes in the latter what was searched.
     note_search: Callable[[Lock, Lock], Lock] = lambda _, healed: healed
 
 
@@ -60,7 +60,7 @@ class HoldSearch:
         return None
 
     def is_flaky(self) -> bool:
-        """Whether the tests that failed pass when they are run again."""
+        """Say whether the tests that failed pass when they are run again."""
         return bool(self.tests) and self.try_pins({}, again=True).status == "passed"
 
     def list_suspects(self, failure: RunRecord, among: Iterable[Key]) -> list[Key]:

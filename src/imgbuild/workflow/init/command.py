@@ -149,7 +149,7 @@ def _list_installed(row: Starter, file: Path) -> set[str]:
         (cell,) = load(file).cells
     finally:
         file.unlink()
-    return project_alone.names(cell.requirements, cell.targets)
+    return project_alone.list_needed_names(cell.requirements, cell.targets)
 
 
 def _choose_copies(row: Starter) -> tuple[tuple[str, ...], list[str]]:

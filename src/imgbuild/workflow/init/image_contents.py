@@ -246,7 +246,10 @@ class ImageContents:
     def describe_losses(self) -> Iterator[str]:
         """Yield a line for each thing that the row lacks."""
         for each in (d for d in self._list_not_from_index() if d.name != self._own_name):
-            yield f"{each.name} {each.version}, which is from no index: name it under `packages`"
+            yield (
+                f"{each.name} {each.version}, which did not come from a package index: name it "
+                "under `packages`"
+            )
         yield from self._variables.describe_left_out()
         for key in (k for k, v in self._commands.items() if self._variables.has_secret(v)):
             yield f"the {key}, which may hold a secret"

@@ -26,7 +26,7 @@ def choose_public_paths(
         children[entry.path.parent].append(entry)
     public = {n: entry for n, entry in entries.items() if not git.is_among(entry.path, ignored)}
     private = {entry.path for entry in entries.values() if entry.path in ignored}
-    private |= {*leaks.untracked_secrets((), public).values()}
+    private |= {*leaks.find_untracked_secrets((), public).values()}
     above_private = {parent for path in private for parent in path.parents}
     chosen, left_out = list[str](), list[str]()
 

@@ -16,7 +16,7 @@ from imgbuild.lock.lockfile import Lock, LockResult, SourcePin
 from imgbuild.lock.preferences import preferring
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Held, Requirements
-from imgbuild.reference.pythons import manylinux_of
+from imgbuild.reference.pythons import find_manylinux
 from imgbuild.render import folder, leaks, own_dockerfile
 from imgbuild.render.context import Context, Files, Parent, guest_files, render
 from imgbuild.render.own_dockerfile import OwnDockerfile
@@ -86,7 +86,7 @@ class Preparer:
         )
 
     def files(self, cell: Cell) -> Files:
-        """Return all that a cell's image is made from. One that has a lock needs it current."""
+        """Return all that a cell's image is made from. One that has a lockfile needs it current."""
         if cell.has_lockfile:
             return self.context(cell)
         own, states = self._read_dockerfile(cell), {}
@@ -127,7 +127,7 @@ class Preparer:
         keeps_holds: bool = True,
         base: str | None = None,
     ) -> tuple[Lock, CellResult]:
-        """Return a lock that passes, and the report on it. Nothing is written."""
+        """Return a lockfile that passes, and the report on it. Nothing is written."""
         old = self._current_lock(cell) if frozen else self._read_lock(cell)
         self._list_copied(cell)  # so that a secret among the files is refused before any download
         self._read_dockerfile(cell)
@@ -185,12 +185,13 @@ class Preparer:
             path = cell.requirements.project.folder / str(pin.place)
             with files.in_users_folders:
                 sources |= self._chooser.package(place_of(pin), path)
-        left_out = leaks.untracked_secrets(cell.config.copy, sources)
+        left_out = leaks.find_untracked_secrets(cell.config.copy, sources)
         sources = {name: entry for name, entry in sources.items() if name not in left_out}
         context = render(
             cell, lock, {**copied, **sources, **_list_local_wheels(cell.requirements, lock)}
         )
-        # A package's other files are mostly settings, which may hold a login and reach no image.
+        # A package's other files are mostly settings, which may hold credentials and reach no
+        # image.
         modules = {name: entry for name, entry in sources.items() if name.endswith(".py")}
         leaks.check_values(cell, {**copied, **modules}, context.generated)
         return replace(
@@ -202,7 +203,10 @@ class Preparer:
         )
 
     def fetch_sources(self, cell: Cell, lock: Lock) -> dict[str, UserFile]:
-        """Download the sources that the lock pins. The lock stands for them in a context's hash."""
+        """Download the sources that the lockfile pins.
+
+        The lockfile stands for them in a context's hash.
+        """
         fetched: dict[str, UserFile] = {}
         for pin in (pin for pin in lock.sources or () if pin.kind != "path"):
             from imgbuild.lock import sources  # slow to import
@@ -272,7 +276,7 @@ class Preparer:
     def finder(self, cell: Cell, base: str | None = None) -> Finder:
         return Finder(
             platform=cell.targets.platform,
-            manylinux=manylinux_of(base or cell.requirements.base),
+            manylinux=find_manylinux(base or cell.requirements.base),
             index=cell.requirements.index,
             own=cell.requirements.indexes,
             announce=lambda text: self.progress(cell.key, text),
@@ -305,7 +309,7 @@ class Preparer:
     def _current_lock(self, cell: Cell) -> Lock:
         lock = self._read_lock(cell)
         if not lock or not is_current(lock, cell.requirements, cell.targets):
-            problem = "was locked for a different row or other files" if lock else "has no lock"
+            problem = "was locked for a different row or other files" if lock else "has no lockfile"
             fix = "Run `imgbuild matrix lock`, and commit images/."
             raise CellFailed("lock-stale", f"{cell.id} {problem}", fix)
         return lockfile.limited_to_hashes(lock, cell.requirements.packages)
@@ -322,7 +326,7 @@ def _git_states(cell: Cell, lock: Lock) -> dict[str, str]:
         from imgbuild.lock import git_version  # slow to import
 
         folder = cell.requirements.project.folder / str(pin.place) / (pin.subdirectory or "")
-        if state := git_version.state_of(folder):
+        if state := git_version.describe_checkout(folder):
             states[pin.name] = state
     return states
 

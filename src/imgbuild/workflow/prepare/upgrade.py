@@ -12,7 +12,7 @@ from imgbuild.lock.preferences import AnyPin, Key, held_pins, pins_of, preferrin
 from imgbuild.model import Held
 from imgbuild.workflow.results import Refused, pick_evidence
 
-Solve = Callable[[Lock | None], LockResult]  # it keeps that lock's pins, and raises a refusal
+Solve = Callable[[Lock | None], LockResult]  # it keeps that lockfile's pins, and raises a refusal
 
 
 def upgrade_lock(

@@ -113,7 +113,7 @@ class Release:
     def _source(self, cell: Cell) -> str:
         try:
             return source_hash(cell, self.preparer.files(cell))
-        except CellFailed:  # the runner for that platform has its lock, and has not shared it
+        except CellFailed:  # the runner for that platform has its lockfile, and has not shared it
             return source_hash(cell, self.preparer.context(cell, self.preparer.locked(cell)[0]))
 
     def _offered(self, cell: Cell) -> str | None:
@@ -172,8 +172,12 @@ class Release:
     def _diff(self, cell: Cell, found: RunRecord) -> Diff | None:
         registry, live = tags.registry_of(cell), self.was_live[cell.id]
         with suppress(Unavailable):  # a damaged old image must not keep the new one back
-            old = diff.published(registry, live, found.platform) if live else None
-            new = diff.published(registry, str(found.image.digest), found.platform) if old else None
+            old = diff.describe_published(registry, live, found.platform) if live else None
+            new = (
+                diff.describe_published(registry, str(found.image.digest), found.platform)
+                if old
+                else None
+            )
             if old and new and old.image != new.image:
                 return diff.compare(old, new)
         return None

@@ -119,7 +119,7 @@ class Publisher:
         try:
             source = source_hash(cell, Preparer(self.workspace).files(cell))
         except CellFailed:
-            if latest and latest.status == "failed":  # a failed cell has no lock
+            if latest and latest.status == "failed":  # a failed cell has no lockfile
                 raise Refused(replace(latest, note="not published")) from None
             raise
         is_on_base = latest and self.options.base in (None, latest.built.base)

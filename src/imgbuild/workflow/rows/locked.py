@@ -129,7 +129,7 @@ class LockedRow(RowBuilder):
             context=context,
             parent=self.inputs.our_base,
             fetched={} if self.adopt else self.preparer.fetch_sources(cell, context.lock),
-            settings=host.packed_settings(context.plan.indexes, for_torch=for_torch),
+            settings=host.pack_settings(context.plan.indexes, for_torch=for_torch),
             secrets=secrets if cell.config.run else {},
             cuda_from=self.inputs.cuda_from,
             arguments=arguments,

@@ -9,7 +9,7 @@ from imgbuild.model.placeholders import needs_stored_value
 from imgbuild.model.runtime import ASSEMBLED, NamedPackage, Runtime
 from imgbuild.oci.description import Description
 from imgbuild.reference import sonames
-from imgbuild.render.dockerfile import by_use_of_release
+from imgbuild.render.dockerfile import split_by_use_of_release
 from imgbuild.scan.tree import NULL_DRIVER
 from imgbuild.seal import launcher_config
 from imgbuild.seal.layer import SealContents, make_null_driver
@@ -24,7 +24,7 @@ def finish_settings(cell: Cell, image: Description) -> Description:
     if not cell.config.dockerfile:
         return apply_row_settings(cell, image, labels) if labels else image
     labels |= {name: text for name, text in cell.config.labels if RELEASE in text}
-    _, env = by_use_of_release(cell)
+    _, env = split_by_use_of_release(cell)
     return apply_row_settings(cell, image, labels, env, ASSEMBLED.entrypoint_prefix)
 
 

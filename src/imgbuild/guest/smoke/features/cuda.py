@@ -36,6 +36,6 @@ def sparse(capability: int) -> List[Any]:
 
 
 def runtime_kernels(capability: int) -> List[Any]:
-    """CuPy compiles each of these kernels with NVRTC."""
+    """Run kernels that CuPy compiles with NVRTC."""
     module, values = _random(capability, 1024)
     return [module.sin(values) * values, values.sum(keepdims=True)]

@@ -20,7 +20,10 @@ def _fetch(*arrays: Any) -> List[Any]:
 
 
 def matmul(capability: int) -> List[Any]:
-    """The power needs libdevice, as much ordinary arithmetic does."""
+    """Multiply matrices, and take a power.
+
+    The power needs libdevice, as much ordinary arithmetic does.
+    """
     left, right = _random(capability, 2, 512, 512)
     return _fetch(*jax.jit(lambda a, b: (a @ b, jnp.abs(jnp.sin(a)) ** jnp.abs(a)))(left, right))
 
@@ -53,7 +56,7 @@ def fft(capability: int) -> List[Any]:
 
 
 def sparse(capability: int) -> List[Any]:
-    """JAX solves a tridiagonal system with cuSPARSE."""
+    """Solve a tridiagonal system, which JAX does with cuSPARSE."""
     lower, middle, upper, right = _random(capability, 4, 128)
     diagonals = (lower.at[0].set(0), jnp.abs(middle) + 8, upper.at[-1].set(0))
     return _fetch(jax.lax.linalg.tridiagonal_solve(*diagonals, right[:, None]))

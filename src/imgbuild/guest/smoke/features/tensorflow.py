@@ -66,7 +66,7 @@ def fft() -> List[Any]:
 
 @_job
 def sparse() -> List[Any]:
-    """TensorFlow solves a tridiagonal system with cuSPARSE."""
+    """Solve a tridiagonal system, which TensorFlow does with cuSPARSE."""
     diagonals = _random(3, 128) + np.array([[0], [12], [0]], "float32")
     return [
         tf.negative(tf.linalg.tridiagonal_solve(tf.constant(diagonals), tf.constant(_random(128))))

@@ -73,7 +73,7 @@ def sparse(capability: int) -> List[Any]:
 
 
 def runtime_kernels(capability: int) -> List[Any]:
-    """torch compiles the kernel of `prod` with NVRTC, when it is first used."""
+    """Run `prod`, whose kernel torch compiles with NVRTC on first use."""
     return _fetch(torch.arange(1.0, 9.0, device=_device(capability)).prod())
 
 
