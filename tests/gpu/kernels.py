@@ -9,7 +9,7 @@ from pathlib import Path
 
 from imgbuild.reference import tables
 from imgbuild.scan.fatbin import Reader
-from imgbuild.verdict.rule import reach
+from imgbuild.verdict.rule import find_reach
 
 SOURCE = 'extern "C" __global__ void answer(int *out) { *out = 42; }\n'
 
@@ -59,7 +59,7 @@ def compile_mix(folder, sass, ptx):
 def predict(fatbin, arch, level):
     """The rule's verdict, for a driver that reports CUDA `level`."""
     data = fatbin.read_bytes()
-    found = reach(Reader(data).section(0, len(data)), arch)
+    found = find_reach(Reader(data).section(0, len(data)), arch)
     needs = found.isa and tables.driver_for_ptx(found.isa)
     toolkit = tables.TOOLKITS.get(f"{level // 1000}.{level % 1000 // 10}")
     too_new = needs and toolkit and not tables.driver_meets(toolkit.paired, needs)

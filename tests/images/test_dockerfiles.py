@@ -96,7 +96,7 @@ ENV SSL_CERT_FILE=/etc/ssl/ca.pem PIP_CERT=/etc/ssl/ca.pem PIP_NO_CACHE_DIR=1 PI
 @pytest.fixture
 def release(client, tmp_path, python_base, driver):
     """Runs the README's commands on a Dockerfile, and gives the project and the published cell."""
-    folder, tools = tmp_path / "app", host.tools(HERE, installers=True)
+    folder, tools = tmp_path / "app", host.fetch_tools(HERE, installers=True)
 
     def run(dockerfile, arch, serve=""):
         project = Project(folder, env={"IMGBUILD_NETWORK": "host"})

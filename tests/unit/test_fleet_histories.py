@@ -107,10 +107,14 @@ class World:
         )
         state, key = "uploading", self.cell(platform).key
         while state == "uploading":
-            offer = decide.offer(tags.history(self, key), candidate, image.source, today="20260101")
+            offer = decide.offer(
+                tags.read_history(self, key), candidate, image.source, today="20260101"
+            )
             self.write(offer.actions)
             state = offer.state
-        offered = {p.platform: self.digest(decide.part_tag(p.key, image.source)) for p in parts}
+        offered = {
+            p.platform: self.digest(decide.make_part_tag(p.key, image.source)) for p in parts
+        }
         if state == "held" and all(offered.values()):
             options = SimpleNamespace(require_gpu=self.is_gated, dated_only=False)
             publisher = SimpleNamespace(options=options, dry_run=False, verifier=lambda _: None)
@@ -119,7 +123,7 @@ class World:
                 publish_index(publisher, parts, images)
 
     def roll_back(self, *_):
-        history = tags.history(self, "cell")
+        history = tags.read_history(self, "cell")
         with suppress(BadInput):
             own = OwnTags(tags={"latest": "latest"})
             plan = backward.plan_rollback(history, lambda _: own)
@@ -136,8 +140,8 @@ class World:
 
 def live_through(seeds, monkeypatch):
     worlds = []
-    monkeypatch.setattr(tags, "registry_of", lambda _: worlds[-1])
-    monkeypatch.setattr(tags, "sealed_in", lambda *_: None)
+    monkeypatch.setattr(tags, "open_registry", lambda _: worlds[-1])
+    monkeypatch.setattr(tags, "read_label_manifest", lambda *_: None)
     for seed in range(seeds):
         worlds.append(World(seed))
         worlds[-1].edit()

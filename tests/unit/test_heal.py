@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from imgbuild.lock.lockfile import Lock, Pin
-from imgbuild.lock.preferences import pins_of
+from imgbuild.lock.preferences import index_pins
 from imgbuild.model import Cell, Finding, ImageConfig, Requirements, Targets
 from imgbuild.model import TestResult as Result
-from imgbuild.render.archive import tar_bytes
+from imgbuild.render.archive import make_tar
 from imgbuild.workflow.build.hold_candidates import hold_back_packages
 from imgbuild.workflow.build.hold_search import HoldSearch, Trials
 from imgbuild.workflow.results import make_record
@@ -55,7 +55,7 @@ def night(fails):
     healer = HoldSearch(
         CELL, newest, run(CELL, newest, None), Trials(lambda _, lock: lock, run, len)
     )
-    assert len(pins_of(newest)) == 41
+    assert len(index_pins(newest)) == 41
     return hold_back_packages(healer, lock_at("1"), NO_INDEX, upgrade=True), trials
 
 
@@ -142,7 +142,7 @@ def test_an_upgrade_holds_a_package_whose_new_sdist_stops_the_resolver(world):
     world.add("other", "2", {})
     system = "[build-system]\nrequires = []\nbuild-backend = 'own'\nbackend-path = ['.']"
     files = {"kit-2/pyproject.toml": system.encode(), "kit-2/own.py": b"raise KeyError('BROKEN')"}
-    (world.folder / "kit-2.tar.gz").write_bytes(gzip.compress(tar_bytes(files)))
+    (world.folder / "kit-2.tar.gz").write_bytes(gzip.compress(make_tar(files)))
     world.add("kit", "1.5", {})
     (held,) = world.project.run("lock", "--upgrade").cell["held"]
     assert (held["name"], held["refused"]) == ("kit", "2") and "BROKEN" in held["evidence"]

@@ -147,6 +147,6 @@ def test_the_histories_find_a_rollback_that_goes_by_dates(monkeypatch):
         history = history.in_order(history.dated())
         return next(reversed(history[: history.index(dated)]), None)
 
-    monkeypatch.setattr(TagHistory, "_one_back", by_date)
+    monkeypatch.setattr(TagHistory, "_find_previous", by_date)
     with pytest.raises(AssertionError, match="what was held went live"):
         test_a_moving_tag_names_only_what_passed_and_was_let_through()

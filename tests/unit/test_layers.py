@@ -19,13 +19,13 @@ from hypothesis import strategies as st
 from imgbuild.errors import CellFailed
 from imgbuild.fetch import store
 from imgbuild.layers import bytecode, conda, stream
-from imgbuild.layers.members import members_of
+from imgbuild.layers.members import list_members
 from imgbuild.render.layout import Place
 from imgbuild.scan.readers import read_path
 from imgbuild.support import cache
 from imgbuild.verdict.entries import list_packages
 from imgbuild.verdict.per_gpu import Demands
-from imgbuild.verdict.together import overwrites
+from imgbuild.verdict.together import check_overwrites
 from support import binaries
 from support.cli import wait_until
 
@@ -61,7 +61,7 @@ def repacked(folder, members):
 
 
 def parts(*wheels):
-    return [stream.Part(wheel, members_of(wheel, PLACE)) for wheel in wheels]
+    return [stream.Part(wheel, list_members(wheel, PLACE)) for wheel in wheels]
 
 
 def comparable(name, data, runs):
@@ -94,7 +94,7 @@ def test_a_random_wheel_gives_the_files_that_uv_installs(members):
         }
         theirs = {n: comparable(n, p.read_bytes(), p.stat().st_mode & 1) for n, p in paths.items()}
         plain, packed = (
-            b"".join(form(parts(wheel))) for form in (stream.stream_plain_tar, stream.gzip)
+            b"".join(form(parts(wheel))) for form in (stream.stream_plain_tar, stream.stream_gzip)
         )
     assert gzip.decompress(packed) == plain
     with tarfile.open(fileobj=io.BytesIO(packed)) as layer:
@@ -105,7 +105,10 @@ def test_a_random_wheel_gives_the_files_that_uv_installs(members):
 
 def test_a_deflate_stream_is_copied_and_gnu_tar_reads_it(tmp_path):
     wheel = repacked(tmp_path, {"kit/a.bin": (os.urandom(9000) * 3, zipfile.ZIP_DEFLATED, 0, 0)})
-    info, packed = zipfile.ZipFile(wheel).getinfo("kit/a.bin"), b"".join(stream.gzip(parts(wheel)))
+    info, packed = (
+        zipfile.ZipFile(wheel).getinfo("kit/a.bin"),
+        b"".join(stream.stream_gzip(parts(wheel))),
+    )
     start = info.header_offset + 30 + len(info.filename)
     assert wheel.read_bytes()[start : start + info.compress_size] in packed
     listed = subprocess.run(["tar", "-tz"], input=packed, capture_output=True, check=True).stdout
@@ -117,7 +120,7 @@ def test_a_deflate_stream_is_copied_and_gnu_tar_reads_it(tmp_path):
 )
 def test_a_member_that_escapes_its_folder(tmp_path, name):
     with pytest.raises(CellFailed, match=r"kit-1.*cannot be installed"):
-        members_of(binaries.wheel(tmp_path, "kit", "1", {name: "a"}), PLACE)
+        list_members(binaries.wheel(tmp_path, "kit", "1", {name: "a"}), PLACE)
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED])
@@ -147,8 +150,10 @@ def test_two_wheels_with_different_files_at_one_path(tmp_path, path, clashes):
         with zipfile.ZipFile(binaries.wheel(tmp_path, name, "1", files)) as wheel:
             wheel.extractall(tmp_path / "env" / SITE)
     found = list_packages(read_path(tmp_path / "env"))
-    assert [f.severity for f in overwrites(found, Demands())] == (["error"] if clashes else [])
-    spared = overwrites(found, Demands(optional=frozenset({"two"})))
+    assert [f.severity for f in check_overwrites(found, Demands())] == (
+        ["error"] if clashes else []
+    )
+    spared = check_overwrites(found, Demands(optional=frozenset({"two"})))
     assert all(finding.severity == "warning" for finding in spared)
 
 

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from imgbuild.layers.members import members_of
+from imgbuild.layers.members import list_members
 from imgbuild.render.layout import Place
 from support import binaries
 
@@ -12,7 +12,7 @@ SITE = "/opt/conda/lib/python3.11/site-packages"
 
 
 def paths(wheel):
-    return {member.path for member in members_of(wheel, Place(python="3.11"))}
+    return {member.path for member in list_members(wheel, Place(python="3.11"))}
 
 
 @pytest.mark.parametrize(("version", "folder"), [("1.0", "OddB-1.0"), ("1.0+cu124", "oddb-1.0")])

@@ -8,7 +8,7 @@ import pytest
 
 from imgbuild.model import AMD64
 from imgbuild.oci.description import Description
-from imgbuild.render.archive import tar_bytes
+from imgbuild.render.archive import make_tar
 from imgbuild.scan import readers
 from imgbuild.scan.layers import read_layer
 from imgbuild.seal.identity import hash_image
@@ -29,7 +29,7 @@ def audit_image(tmp_path, files, *options, env=(), expect):
     listed = [{"Config": "config.json", "Layers": ["layer.tar"]}]
     saved = {"manifest.json": listed, "config.json": config}
     members = {name: json.dumps(data).encode() for name, data in saved.items()}
-    (tmp_path / "image.tar").write_bytes(tar_bytes(members | {"layer.tar": tar_bytes(files)}))
+    (tmp_path / "image.tar").write_bytes(make_tar(members | {"layer.tar": make_tar(files)}))
     return audit(tmp_path / "image.tar", "--arch=75", *options, expect=expect)
 
 
@@ -78,7 +78,7 @@ def test_onnx_runtime_can_take_cuda_from_wheels(tmp_path, version, beside, passe
 def test_an_image_may_hold_a_file_past_the_limit_for_archives(monkeypatch):
     monkeypatch.setattr(readers, "MAX_MEMBER", 10)
     for budget in (None, readers.Budget("an image", is_image=True)):
-        layer = read_layer(io.BytesIO(tar_bytes({"model.safetensors": bytes(100)})), budget)
+        layer = read_layer(io.BytesIO(make_tar({"model.safetensors": bytes(100)})), budget)
         assert layer.sizes == {"/model.safetensors": 100}
 
 

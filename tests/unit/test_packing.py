@@ -65,8 +65,8 @@ def test_names_that_differ_in_case_survive_a_disk_that_ignores_it(tmp_path):
         for name, data in written.items():
             (tmp_path / disk / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / disk / name).write_bytes(data)
-        paths = conda._with_twins(conda._paths(tmp_path / disk, "/p"), twins)
-        layers.append(b"".join(conda._tar(paths)))
+        paths = conda._add_twins(conda._list_paths(tmp_path / disk, "/p"), twins)
+        layers.append(b"".join(conda._stream_paths(paths)))
     with tarfile.open(fileobj=io.BytesIO(layers[1])) as layer:
         assert {m.name[2:]: layer.extractfile(m).read() for m in layer if m.isreg()} == files
     assert layers[0] == layers[1]

@@ -28,7 +28,7 @@ from imgbuild.oci.digest import digest_of
 from imgbuild.oci.image import Image
 from imgbuild.oci.registry import Registry
 from imgbuild.release import tags
-from imgbuild.render.archive import tar_bytes
+from imgbuild.render.archive import make_tar
 from imgbuild.spec.expand import load
 from imgbuild.support.cache import Lease
 from imgbuild.workflow.prepare.preparer import Preparer
@@ -203,7 +203,7 @@ class World:
         labels |= manifest.component_labels([package])
         with Lease() as lease:
             cache = LayerCache(lease, "gzip")
-            layer = cache.blobs.pack([tar_bytes({"file": b""})])
+            layer = cache.blobs.pack([make_tar({"file": b""})])
             image = Image(b'{"architecture": "amd64"}', ()).append(layer, "seal")
             image = image.with_config({"Labels": labels}, now())
             cache.keep_sealed(digest_of(image.config), image)
@@ -292,7 +292,7 @@ def test_the_same_holds_in_a_real_registry(new_world, tmp_path):
 
 
 def test_the_histories_find_a_rollback_that_withdraws_a_second_image(new_world, monkeypatch):
-    monkeypatch.setattr(rollback.backward, "unfinished_rollback", lambda _: None)
+    monkeypatch.setattr(rollback.backward, "find_unfinished_rollback", lambda _: None)
     with pytest.raises(AssertionError, match="rollback"):
         for seed in range(12):
             live_through(new_world("registry.invalid", seed, InMemory()), 25)

@@ -218,7 +218,7 @@ def test_no_tag_goes_backwards():
 
 
 def test_the_histories_find_a_publisher_that_forgets_what_a_tag_has_had(monkeypatch):
-    monkeypatch.setattr(forward, "before_leaving", lambda *_: ())
-    monkeypatch.setattr(forward, "_newer_release", lambda *_: None)
+    monkeypatch.setattr(forward, "plan_release_marker", lambda *_: ())
+    monkeypatch.setattr(forward, "_find_newer_release", lambda *_: None)
     with pytest.raises(AssertionError, match="it went backwards"):
         test_no_tag_goes_backwards()

@@ -9,7 +9,7 @@ from imgbuild.reference import tables
 from imgbuild.reference.cards import CARDS, parse_arch
 from imgbuild.verdict.code import collect_framework_code, collect_toolkit_code
 from imgbuild.verdict.per_gpu import cudnn_fits
-from imgbuild.verdict.rule import reach
+from imgbuild.verdict.rule import find_reach
 
 
 def code(*groups):
@@ -45,14 +45,15 @@ def alone(name, version):
     ],
 )
 def test_one_fatbin(sass, ptx, gpu, verdict):
-    assert reach(code((sass, ptx, 1)), f"sm_{gpu}").verdict == verdict
+    assert find_reach(code((sass, ptx, 1)), f"sm_{gpu}").verdict == verdict
 
 
 def test_the_majority_decides_and_tuned_variants_have_no_vote():
     assert (
-        reach(code(("50 80", "", 2), ("70 80", "", 1), ("90", "", 99)), "sm_50").verdict == "native"
+        find_reach(code(("50 80", "", 2), ("70 80", "", 1), ("90", "", 99)), "sm_50").verdict
+        == "native"
     )
-    assert reach(code(("50 80", "", 2), ("70 80", "", 2)), "sm_50").verdict == "unsupported"
+    assert find_reach(code(("50 80", "", 2), ("70 80", "", 2)), "sm_50").verdict == "unsupported"
 
 
 @pytest.mark.parametrize(

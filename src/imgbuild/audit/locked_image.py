@@ -8,7 +8,7 @@ from imgbuild.audit import locked_packages, user_layers
 from imgbuild.audit.image_source import CachedImage, read_tree
 from imgbuild.errors import CellFailed
 from imgbuild.layers.contents import Records
-from imgbuild.lock.lockfile import Lock, list_nvcc_users, with_source_names
+from imgbuild.lock.lockfile import Lock, add_source_names, list_nvcc_users
 from imgbuild.model import Cell, Component, Finding, Stack, Versions
 from imgbuild.oci.image import Image
 from imgbuild.render import host
@@ -18,7 +18,7 @@ from imgbuild.verdict.installed.assess import Audit, Intent, assess
 from imgbuild.verdict.per_gpu import Demands
 from imgbuild.verdict.per_package import JudgedPackage
 from imgbuild.verdict.problems import NOTHING_TO_JUDGE
-from imgbuild.verdict.required import demands
+from imgbuild.verdict.required import collect_demands
 
 
 def audit_locked_image(
@@ -37,8 +37,8 @@ def audit_locked_image(
     layers = records.contents_of(image.described.layers)
     added = {path for layer in layers[len(layers) - user_layer_count :] for path in layer.sizes}
     tree = read_tree(CachedImage(image.described, records))
-    wanted = with_source_names(cell.requirements, lock.sources)
-    framework, demanded = frameworks.ALL[wanted.framework], demands(wanted, cell.targets)
+    wanted = add_source_names(cell.requirements, lock.sources)
+    framework, demanded = frameworks.ALL[wanted.framework], collect_demands(wanted, cell.targets)
     demanded = replace(demanded, features=cell.config.features)
     if added:
         more = user_layers.list_gpu_packages(tree, added) - demanded.optional
@@ -103,7 +103,9 @@ def _list_components(
     cell: Cell, lock: Lock, tree: Tree, rpms: Sequence[str]
 ) -> tuple[Component, ...]:
     installed = list(contents.components(tree, rpms))
-    installers = host.components(cell.platform) if "/opt/imgbuild/tools/uv" in tree.files else ()
+    installers = (
+        host.list_components(cell.platform) if "/opt/imgbuild/tools/uv" in tree.files else ()
+    )
     listed = (*locked_packages.add_hashes(lock, tree, installed), *installers)
     unique = {(each.kind, each.name, each.version): each for each in listed}
     return tuple(unique[key] for key in sorted(unique))

@@ -24,7 +24,7 @@ from imgbuild.lock.lockfile import Pin
 from imgbuild.oci.image import Image
 from imgbuild.oci.layer import Layer
 from imgbuild.render.layout import CondaLayer, Place, WheelLayer
-from imgbuild.render.plan import place_of
+from imgbuild.render.plan import locate_source
 from imgbuild.support.meters import inherit_reporting
 
 # A wheel of the user's that is this large has a layer to itself, so that it is written and pushed
@@ -180,7 +180,9 @@ class Assembly:
             )
         given = {**self.job.context.user_files, **self.job.fetched}
         paths = {
-            pin: given[place_of(pin)].path for pin, step in self.plan.sources.items() if not step
+            pin: given[locate_source(pin)].path
+            for pin, step in self.plan.sources.items()
+            if not step
         }
         self.fetcher.local |= {path.name: path for path in paths.values()}
         wheels = [Package.at(p, pin.name, pin.version, str(pin.sha256)) for pin, p in paths.items()]

@@ -15,7 +15,7 @@ from imgbuild.errors import Halt, ImgbuildError, Unavailable
 from imgbuild.model import Cell, Platform
 from imgbuild.render import host
 from imgbuild.render.context import Context
-from imgbuild.render.dockerfile import LAYER, dockerfile
+from imgbuild.render.dockerfile import LAYER, render_dockerfile
 from imgbuild.render.plan import Step
 from imgbuild.render.user_files import UserFile
 from imgbuild.support.limits import timeout
@@ -101,14 +101,14 @@ class Job:
             used += (f"files/{number}" for number in range(len(self.cell.config.copy)))
         starts = tuple(f"{place}/" for place in used)
         needed = {name: entry for name, entry in available.items() if f"{name}/".startswith(starts)}
-        text = dockerfile(
+        text = render_dockerfile(
             self.cell,
             context.plan,
             "top" if self.side is None else "side",
             buildkit=buildkit,
             side=self.side or (),
         )
-        tools = host.tools(self.cell.targets.platform, installers=installs)
+        tools = host.fetch_tools(self.cell.targets.platform, installers=installs)
         return {**needed, **tools, "Dockerfile": text.encode()}
 
     def _find_step(self, instruction: str) -> Step | None:

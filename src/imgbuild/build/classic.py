@@ -87,7 +87,7 @@ def _name_parents(request: Request) -> Request:
         return text
 
     entry = request.entries[request.file]
-    text = entry.decode() if isinstance(entry, bytes) else dockerfile.text_of(entry.path)
+    text = entry.decode() if isinstance(entry, bytes) else dockerfile.read_text(entry.path)
     return replace(
         request,
         entries={**request.entries, request.file: rename(text).encode()},

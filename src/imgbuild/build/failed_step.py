@@ -9,7 +9,7 @@ from imgbuild.build.backend import Backend, Request
 from imgbuild.build.events import BuildError, Listener, strip_punctuation
 from imgbuild.engine.client import Engine, EngineImage
 from imgbuild.errors import ImgbuildError
-from imgbuild.render.plan import INPUTS, last_names
+from imgbuild.render.plan import INPUTS, list_last_names
 from imgbuild.spec import dockerfile
 from imgbuild.spec.dockerfile import Instruction
 
@@ -40,8 +40,8 @@ def _build_up_to_failure(
     That image has no secret.
     """
     entry = request.entries[request.file]
-    text = entry.decode() if isinstance(entry, bytes) else dockerfile.text_of(entry.path)
-    instructions = list(dockerfile.instructions(text))
+    text = entry.decode() if isinstance(entry, bytes) else dockerfile.read_text(entry.path)
+    instructions = list(dockerfile.parse_instructions(text))
     failed = next((each for each in instructions if _is_failed_instruction(each, error)), None)
     if not failed or failed.name != "RUN":
         return None
@@ -52,7 +52,9 @@ def _build_up_to_failure(
     arguments = (word for each in before[start:] if each.name == "ARG" for word in each.words)
     lines += ('ENV {0}="${0}"'.format(word.partition("=")[0]) for word in arguments)
     inputs = error.step.inputs if error.step else ()
-    lines += (f"COPY {p} {INPUTS}/{n}" for p, n in zip(inputs, last_names(inputs), strict=True))
+    lines += (
+        f"COPY {p} {INPUTS}/{n}" for p, n in zip(inputs, list_last_names(inputs), strict=True)
+    )
     entries = {
         **request.entries,
         request.file: "\n".join([*lines, "LABEL imgbuild.failed=1\n"]).encode(),

@@ -27,6 +27,6 @@ def read_secrets(cell: Cell) -> dict[str, str]:
 
 
 def _required_ids(cell: Cell) -> set[str]:
-    text = dockerfile.text_of(cell.requirements.project.folder / str(cell.config.dockerfile))
+    text = dockerfile.read_text(cell.requirements.project.folder / str(cell.config.dockerfile))
     every = dockerfile.parse_stages(text, dict(cell.config.build_args))
     return {name for stage in every for name in stage.required_secrets}

@@ -12,7 +12,7 @@ from imgbuild.support.text import agree, listing
 _OLD_GLIBC = re.compile(r"ubuntu[:-]?(14|16|18)\.04|centos:?[67]\b|ubi7|:(trusty|xenial|bionic)")
 
 
-def _clash(ours: str, bound: Bound, what: str, fix: str) -> CellFailed:
+def _refuse_clash(ours: str, bound: Bound, what: str, fix: str) -> CellFailed:
     message = f"the row has {ours}, and {bound.origin} asks for {what}{bound.specifier}"
     cause = "cuda-library-mismatch" if bound.key == "cuda" else "python-dependency"
     return CellFailed(cause, message, fix)
@@ -22,13 +22,13 @@ def check(wanted: Requirements) -> None:
     for bound in wanted.bounds_on("framework"):
         if not SpecifierSet(bound.specifier).contains(wanted.version, prereleases=True):
             fix = "Change one of them, or write `version: latest` to let the file decide."
-            raise _clash(f"version {wanted.version}", bound, wanted.framework, fix)
+            raise _refuse_clash(f"version {wanted.version}", bound, wanted.framework, fix)
     for bound in wanted.bounds_on("cuda"):
         if not agree(bound.specifier, wanted.cuda or ""):
-            raise _clash(f"CUDA {wanted.cuda}", bound, "CUDA ", "Change one of them.")
+            raise _refuse_clash(f"CUDA {wanted.cuda}", bound, "CUDA ", "Change one of them.")
     for bound in wanted.bounds_on("python"):
         if wanted.python and not _allows(bound, wanted.python):
-            raise _clash(f"Python {wanted.python}", bound, "Python", "Leave `python` out.")
+            raise _refuse_clash(f"Python {wanted.python}", bound, "Python", "Leave `python` out.")
     if _OLD_GLIBC.search(wanted.base):
         raise CellFailed(
             "platform-mismatch",
@@ -46,7 +46,7 @@ def _allows(bound: Bound, python: str) -> bool:
     return any(patch in SpecifierSet(bound.specifier) for patch in patches)
 
 
-def pythons(wanted: Requirements, offered: list[str]) -> list[str]:
+def list_allowed_pythons(wanted: Requirements, offered: list[str]) -> list[str]:
     allowed = offered
     for bound in wanted.bounds_on("python"):
         if allowed and not (allowed := [python for python in allowed if _allows(bound, python)]):

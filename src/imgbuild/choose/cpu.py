@@ -21,21 +21,24 @@ def build_of(wanted: Requirements, finder: Finder, pins: Mapping[str, str]) -> l
         ]
     if not finder.online:
         raise Unavailable(f"the catalogue has no CPU build of {name}")
-    if not (found := _own(wanted, finder) or _published(wanted, name, version, finder)):
+    if not (
+        found := _measure_own_wheel(wanted, finder)
+        or _find_published_build(wanted, name, version, finder)
+    ):
         message = f"{wanted.framework}-{wanted.version} has no CPU build for {finder.platform}"
         raise CellFailed("unknown-build", message, "Check the version, or choose another.")
     return [found]
 
 
-def _own(wanted: Requirements, finder: Finder) -> Artifact | None:
+def _measure_own_wheel(wanted: Requirements, finder: Finder) -> Artifact | None:
     if not wanted.wheel:
         return None
     from imgbuild.choose.measure import measure_wheel  # slow to import
 
-    return _without_cuda(measure_wheel(wanted.wheel, finder.platform))
+    return _require_no_cuda(measure_wheel(wanted.wheel, finder.platform))
 
 
-def _without_cuda(build: Artifact) -> Artifact:
+def _require_no_cuda(build: Artifact) -> Artifact:
     if build.requires or any(library.main for library in build.libraries):
         message = f"{build.file} is a CUDA build, and the image for this platform has no GPU target"
         fix = (
@@ -45,7 +48,9 @@ def _without_cuda(build: Artifact) -> Artifact:
     return build
 
 
-def _published(wanted: Requirements, name: str, version: str, finder: Finder) -> Artifact | None:
+def _find_published_build(
+    wanted: Requirements, name: str, version: str, finder: Finder
+) -> Artifact | None:
     from imgbuild.choose.measure import measure  # slow to import
     from imgbuild.fetch import pypi, torch_index
 
@@ -67,7 +72,7 @@ def _published(wanted: Requirements, name: str, version: str, finder: Finder) ->
     same = [each for each in offered if Version(Version(each.version).public) == Version(version)]
     for each in sorted(same, key=lambda each: Version(each.version).local != "cpu"):
         if is_plain_one_for_cuda and Version(each.version).local != "cpu":
-            return _without_cuda(measure(each))
+            return _require_no_cuda(measure(each))
         keys = {"file": each.file, "sha256": each.sha256 or "", "pythons": each.pythons}
         return Artifact(source="pypi", name=name, version=each.version, **keys)  # type: ignore[arg-type]
     return None

@@ -49,7 +49,7 @@ def choose(
         reason = "it has its own cuDNN linked in"
         if built.cudnn:
             reason = f"it accepts cuDNN {built.cudnn} or a later {numbers(built.cudnn)[0]}.x"
-        raise _no_cudnn(wanted, f"would reject cuDNN {wanted.cudnn}", reason)
+        raise _refuse_cudnn(wanted, f"would reject cuDNN {wanted.cudnn}", reason)
     if wanted.cuda_from:
         if needs and built.cuda and numbers(built.cuda) < (12,) and not (named and not xla):
             return CudaChoice(from_base=True)
@@ -61,16 +61,16 @@ def choose(
     if named:
         has_cudnn = any(sonames.is_wheel_of(_requirement(text).name, "cudnn") for text in named)
         named += () if has_cudnn else unstated
-        return _from_wheels(wanted, oldest_gpu, named, built, finder, pins)
+        return _choose_from_wheels(wanted, oldest_gpu, named, built, finder, pins)
     compiler = [sonames.wheel_name("nvidia-cuda-nvcc", major)] if xla and major >= 11 else []
     if major >= 12:
         stems = {sonames.WHEELS[str(sonames.family(soname))] for soname in needs}
         wheels = sorted(sonames.wheel_name(stem, major) for stem in stems)
-        return _from_wheels(
+        return _choose_from_wheels(
             wanted, oldest_gpu, [*wheels, *unstated, *compiler], built, finder, pins
         )
     if numbers(built.cuda) >= OLDEST_PACKAGED_CUDA:
-        return _from_conda(wanted, oldest_gpu, built, compiler, finder, pins.get("cudnn"))
+        return _choose_from_conda(wanted, oldest_gpu, built, compiler, finder, pins.get("cudnn"))
     if wanted.base == DEFAULT_BASE:
         raise CellFailed(
             "cuda-library-mismatch",
@@ -81,14 +81,14 @@ def choose(
     return CudaChoice(from_base=True)
 
 
-def _no_cudnn(wanted: Requirements, problem: str, *evidence: str) -> CellFailed:
+def _refuse_cudnn(wanted: Requirements, problem: str, *evidence: str) -> CellFailed:
     message = f"{wanted.framework}-{wanted.version} {problem}"
     return CellFailed(
         "cudnn-mismatch", message, "Leave `cudnn` out to get a cuDNN that fits.", evidence
     )
 
 
-def _from_wheels(
+def _choose_from_wheels(
     wanted: Requirements,
     oldest_gpu: int,
     named: list[str],
@@ -122,7 +122,7 @@ def _from_wheels(
         if wanted.cudnn:
             choice.overrides.append(f"{name}{specs[name]}")
         if not (cudnn := find(name)):
-            raise _no_cudnn(
+            raise _refuse_cudnn(
                 wanted, f"cannot have {name}{specs[name]}", "no such wheel is published"
             )
         choice.measured.append(cudnn)
@@ -140,7 +140,7 @@ def _from_wheels(
     return choice
 
 
-def _from_conda(
+def _choose_from_conda(
     wanted: Requirements,
     oldest_gpu: int,
     built: Versions,
@@ -167,7 +167,7 @@ def _from_conda(
         cudnn = finder.conda("cudnn", prefix, toolkit.version)
         if not cudnn or not cudnn_fits(built.cudnn, cudnn.version):
             reason = f"conda-forge has no such build for CUDA {cuda}"
-            raise _no_cudnn(wanted, f"cannot have cuDNN {prefix}", reason)
+            raise _refuse_cudnn(wanted, f"cannot have cuDNN {prefix}", reason)
         packages.append(cudnn)
     installed = Versions(cuda=toolkit.version, cudnn=packages[-1].version if built.cudnn else None)
     return CudaChoice(requirements=compiler, conda=packages, measured=packages, installed=installed)

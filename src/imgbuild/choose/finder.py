@@ -52,9 +52,9 @@ class Finder:
             first = Search(Indexes(searched=(self.index,), access=self.own.access)).order()[:1]
             if own := pypi.releases(name, first, self.platform):
                 remote = next((r for r in reversed(own) if fits(r.version)), None)
-                same = (a for a in self._builds(name) if remote and a.sha256 == remote.sha256)
+                same = (a for a in self._list_builds(name) if remote and a.sha256 == remote.sha256)
                 return (next(same, None) or measure(remote)) if remote else None
-        return self._newest(name, False, lambda version, _: fits(version))
+        return self._find_newest(name, False, lambda version, _: fits(version))
 
     def release(self, name: str, version: str) -> Artifact | None:
         return self.wheel(name, SpecifierSet(f"=={Version(version)}"))
@@ -114,9 +114,9 @@ class Finder:
         for digest in self._remembered.intersection(hashes):
             if (found := catalogue.remembered(name, digest)) and self.platform.takes(found.file):
                 return found
-        return next((a for a in self._builds(name) if a.whole and a.sha256 in hashes), None)
+        return next((a for a in self._list_builds(name) if a.whole and a.sha256 in hashes), None)
 
-    def _builds(self, name: str) -> list[Artifact]:
+    def _list_builds(self, name: str) -> list[Artifact]:
         return catalogue.builds(name, self.platform)
 
     @cached_property
@@ -135,12 +135,12 @@ class Finder:
         def fits(version: str, made_for: str | None) -> bool:
             return agree(version, prefix) and (not cuda or bool(made_for and agree(made_for, cuda)))
 
-        return self._newest(name, True, fits)
+        return self._find_newest(name, True, fits)
 
-    def _newest(
+    def _find_newest(
         self, name: str, is_conda: bool, fits: Callable[[str, str | None], bool]
     ) -> Artifact | None:
-        for artifact in reversed(self._builds(name)):
+        for artifact in reversed(self._list_builds(name)):
             if fits(artifact.version, artifact.built_for.cuda):
                 return artifact
         if not self.online:

@@ -17,7 +17,7 @@ from imgbuild.reference import tables
 from imgbuild.support.text import agree, numbers
 
 
-def specifier(wanted: Requirements) -> str:
+def make_specifier(wanted: Requirements) -> str:
     own = [] if wanted.version == "latest" else [f"=={wanted.version}"]
     return ",".join([*own, *(bound.specifier for bound in wanted.bounds_on("framework"))])
 
@@ -41,7 +41,7 @@ def list_candidates(wanted: Requirements, targets: Targets, finder: Finder) -> I
         if not finder.online:
             raise Unavailable(f"the catalogue has no CPU build of {name}")
         public = dict.fromkeys(Version(each).public for each in finder.versions(name))
-        yield from SpecifierSet(specifier(wanted)).filter(public)
+        yield from SpecifierSet(make_specifier(wanted)).filter(public)
         return
     known = framework.releases(targets.platform)
     listed = known
@@ -52,13 +52,17 @@ def list_candidates(wanted: Requirements, targets: Targets, finder: Finder) -> I
     if not wanted.index and not (wanted.cuda and framework.has_own_index):
         exact = (replace(wanted, version=each) for each in listed)
         with_cuda = [e.version for e in exact if platforms.has_cuda_build(e, targets.platform)]
-        listed = with_cuda if any(SpecifierSet(specifier(wanted)).filter(with_cuda)) else listed
+        listed = (
+            with_cuda if any(SpecifierSet(make_specifier(wanted)).filter(with_cuda)) else listed
+        )
     row = replace(BareRow.of(wanted, targets), cuda=None)
 
     def serves(release: str) -> bool:
         return bool(passes(replace(row, version=release)))
 
-    allowed = sorted(SpecifierSet(specifier(wanted)).filter(set(listed)), key=Version, reverse=True)
+    allowed = sorted(
+        SpecifierSet(make_specifier(wanted)).filter(set(listed)), key=Version, reverse=True
+    )
     is_any_tried = False
     for release in allowed:
         older = [each for each in known if Version(each) < Version(release)]
@@ -92,7 +96,7 @@ def _has_its_cuda(
     return (
         not (wanted.cuda and framework.has_own_index)
         or _may_be_for(wanted.cuda, framework.name, older, newer)
-        or release in _on_own_index(framework.name, wanted.cuda, platform)
+        or release in _list_on_own_index(framework.name, wanted.cuda, platform)
     )
 
 
@@ -110,7 +114,7 @@ def _may_be_for(cuda: str, name: str, older: list[str], newer: list[str]) -> boo
 
 
 @cache
-def _on_own_index(name: str, cuda: str, platform: Platform) -> set[str]:
+def _list_on_own_index(name: str, cuda: str, platform: Platform) -> set[str]:
     from imgbuild.fetch import torch_index
 
     builds = (f"cu{each.replace('.', '')}" for each in tables.TOOLKITS if agree(each, cuda))

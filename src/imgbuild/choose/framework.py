@@ -20,7 +20,7 @@ from imgbuild.verdict import per_package, together
 from imgbuild.verdict.code import collect_framework_code
 from imgbuild.verdict.glibc import Glibc
 from imgbuild.verdict.kernels import BuiltIn
-from imgbuild.verdict.per_gpu import no_gpus, unknown
+from imgbuild.verdict.per_gpu import mark_unknown, mark_unsupported
 
 _codes: dict[tuple[str, ...], BuiltIn] = {}  # so that cells with one build share its verdicts
 
@@ -71,26 +71,28 @@ def choose(
     platforms.check(wanted, targets)
     clashes.check(wanted)
     if not framework.wheel_names:
-        return _without_framework(wanted, targets, pins.get("python"))
+        return _choose_without_framework(wanted, targets, pins.get("python"))
     if targets.cpu:
-        return _for_cpu(wanted, targets, cpu.build_of(wanted, finder, pins), pins)
+        return _choose_for_cpu(wanted, targets, cpu.build_of(wanted, finder, pins), pins)
     choices: list[FrameworkChoice] = []
     other_cudas: list[str] = []
     is_bound = framework.has_own_index and wanted.packages.needs_torch_index
-    for build in () if is_bound else _builds(wanted, finder, pins):
-        made_for = _built_for(build).cuda
+    for build in () if is_bound else _list_builds(wanted, finder, pins):
+        made_for = _read_built_for(build).cuda
         if wanted.cuda and made_for and not agree(wanted.cuda, made_for):
             other_cudas.append(made_for)
             continue
-        choices.append(_with_build(wanted, targets, build, finder, pins))
+        choices.append(_choose_with_build(wanted, targets, build, finder, pins))
         if choices[-1].assessment.ok:
             return choices[-1]
     if choices:
         return choices[0]
-    return _with_build(wanted, targets, _for_other_cuda(wanted, other_cudas, finder), finder, pins)
+    return _choose_with_build(
+        wanted, targets, _find_for_other_cuda(wanted, other_cudas, finder), finder, pins
+    )
 
 
-def _builds(
+def _list_builds(
     wanted: Requirements, finder: Finder, pins: Mapping[str, str]
 ) -> Iterator[list[Artifact]]:
     own = []
@@ -112,14 +114,16 @@ def _builds(
             yield [part for part in parts if part]
 
 
-def _built_for(build: Sequence[Artifact]) -> Versions:
+def _read_built_for(build: Sequence[Artifact]) -> Versions:
     return Versions(
         cuda=next(filter(None, (each.built_for.cuda for each in build)), None),
         cudnn=next(filter(None, (each.built_for.cudnn for each in build)), None),
     )
 
 
-def _for_other_cuda(wanted: Requirements, published: list[str], finder: Finder) -> list[Artifact]:
+def _find_for_other_cuda(
+    wanted: Requirements, published: list[str], finder: Finder
+) -> list[Artifact]:
     """Look on PyTorch's own index, or refuse. The default index has builds for `published`."""
     framework, subject = frameworks.ALL[wanted.framework], f"{wanted.framework}-{wanted.version}"
     why = ["a build loads the libraries that it was made with, by their versioned names"]
@@ -151,9 +155,9 @@ def _for_other_cuda(wanted: Requirements, published: list[str], finder: Finder) 
     raise CellFailed("unknown-build", message, "Check the version, or name an `index` that has it.")
 
 
-def _pythons(wanted: Requirements, build: Sequence[Artifact], locked: str | None) -> list[str]:
+def _list_pythons(wanted: Requirements, build: Sequence[Artifact], locked: str | None) -> list[str]:
     offered = [p for p in build[0].pythons if all(p in artifact.pythons for artifact in build)]
-    offered = clashes.pythons(wanted, offered)
+    offered = clashes.list_allowed_pythons(wanted, offered)
     if wanted.python and any(agree(wanted.python, python) for python in offered):
         return [wanted.python]
     if offered and not wanted.python:
@@ -171,18 +175,18 @@ def _pythons(wanted: Requirements, build: Sequence[Artifact], locked: str | None
     )
 
 
-def _as_one_package(framework: Framework, build: Sequence[Artifact]) -> Artifact:
+def _merge_wheels(framework: Framework, build: Sequence[Artifact]) -> Artifact:
     return replace(
         build[0],
         name=build[0].name if len(build) == 1 else framework.runtime,
         framework=framework.runtime,
-        built_for=_built_for(build),
+        built_for=_read_built_for(build),
         needs=tuple(sorted({name for each in build for name in each.needs})),
         libraries=tuple(library for each in build for library in each.libraries),
     )
 
 
-def _without_framework(
+def _choose_without_framework(
     wanted: Requirements, targets: Targets, locked: str | None
 ) -> FrameworkChoice:
     releases = frameworks.ALL[wanted.framework].releases()
@@ -190,25 +194,25 @@ def _without_framework(
     if release not in releases and not targets.cpu:
         message = f"NVIDIA has no wheels of CUDA {release} that imgbuild knows"
         raise CellFailed("unknown-build", message, f"Use one of {listing(releases, 'or')}.")
-    offered = clashes.pythons(wanted, [f"3.{minor}" for minor in range(8, 15)])
+    offered = clashes.list_allowed_pythons(wanted, [f"3.{minor}" for minor in range(8, 15)])
     pythons = closest_first(offered, locked or PREFERRED_PYTHON)[:3]
     pythons = [wanted.python] if wanted.python else pythons
     stack = Stack(
         name=wanted.framework, version=release, python=pythons[0], built_for=Versions(cuda=release)
     )
-    assessment = Assessment(stacks=(stack,), archs=unknown(targets.archs, "predicted"))
+    assessment = Assessment(stacks=(stack,), archs=mark_unknown(targets.archs, "predicted"))
     if targets.cpu:
         stack = replace(stack, built_for=Versions())
-        assessment = Assessment(stacks=(stack,), archs=no_gpus("predicted"))
+        assessment = Assessment(stacks=(stack,), archs=mark_unsupported("predicted"))
     return FrameworkChoice(wanted, targets, pythons, assessment)
 
 
-def _for_cpu(
+def _choose_for_cpu(
     wanted: Requirements, targets: Targets, build: Sequence[Artifact], pins: Mapping[str, str]
 ) -> FrameworkChoice:
-    pythons = _pythons(wanted, build, pins.get("python"))
+    pythons = _list_pythons(wanted, build, pins.get("python"))
     stack = Stack(name=wanted.framework, version=build[0].version, python=pythons[0])
-    assessment = Assessment(stacks=(stack,), archs=no_gpus("predicted"))
+    assessment = Assessment(stacks=(stack,), archs=mark_unsupported("predicted"))
     return FrameworkChoice(wanted, targets, pythons, assessment, build)
 
 
@@ -218,7 +222,7 @@ def _find_exact_pins(requirements: Sequence[str]) -> dict[str, str]:
     return {canonicalize_name(pin[1]): pin[2] for pin in pins if pin}
 
 
-def _with_build(
+def _choose_with_build(
     wanted: Requirements,
     targets: Targets,
     build: Sequence[Artifact],
@@ -226,8 +230,8 @@ def _with_build(
     pins: Mapping[str, str],
 ) -> FrameworkChoice:
     framework, subject = frameworks.ALL[wanted.framework], f"{wanted.framework}-{wanted.version}"
-    pythons = _pythons(wanted, build, pins.get("python"))
-    entry = _as_one_package(framework, build)
+    pythons = _list_pythons(wanted, build, pins.get("python"))
+    entry = _merge_wheels(framework, build)
     cpus = {library.platform for library in entry.libraries if library.kind != "cubin"}
     if cpus and targets.platform not in cpus:
         message = f"{build[0].file} holds libraries for {listing(cpus)}, not {targets.platform}"
@@ -243,7 +247,7 @@ def _with_build(
     if reason := framework.unusable(entry.libraries):
         message = f"{subject} cannot be made"
         raise CellFailed("unknown-build", message, "Use a later one.", (reason,))
-    judged = per_package.framework(entry, code, subject, targets)
+    judged = per_package.judge_framework(entry, code, subject, targets)
     at_import = [lib for lib in entry.libraries if re.match(framework.at_import, lib.name)]
     findings = [*judged.findings, *_describe_glibc(wanted).findings(subject, at_import, "error")]
     findings = [replace(finding, package=entry.name) for finding in findings]
@@ -262,7 +266,7 @@ def _with_build(
             subject, _find_exact_pins(libraries.requirements), served
         )
     if libraries.from_base:
-        doubt, source = unknown(archs, "predicted"), wanted.cuda_from or wanted.base
+        doubt, source = mark_unknown(archs, "predicted"), wanted.cuda_from or wanted.base
         archs = {a: s if s.verdict == "unsupported" else doubt[a] for a, s in archs.items()}
         message = (
             f"CUDA {entry.built_for.cuda} must come from {source}, which only a build can read"

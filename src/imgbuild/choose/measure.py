@@ -60,14 +60,16 @@ def measure_wheel(path: Path, platform: Platform) -> Artifact:
 def _measure_file(remote: Remote, path: Path) -> Artifact:
     is_source = remote.source == "pypi" and path.suffix != ".whl"
     tree = Tree("package") if is_source else read_path(path, path.name)
-    artifact = entry(remote, tree, path.stat().st_size)
+    artifact = make_artifact(remote, tree, path.stat().st_size)
     if is_source:
-        artifact = replace(artifact, has_cuda_source=any(n.endswith(".cu") for n in _names(path)))
+        artifact = replace(
+            artifact, has_cuda_source=any(n.endswith(".cu") for n in _list_names(path))
+        )
     catalogue.remember(artifact)
     return artifact
 
 
-def _names(source: Path) -> list[str]:
+def _list_names(source: Path) -> list[str]:
     with undamaged(source.name):
         if zipfile.is_zipfile(source):
             with zipfile.ZipFile(source) as archive:
@@ -76,7 +78,7 @@ def _names(source: Path) -> list[str]:
             return tar.getnames()
 
 
-def entry(remote: Remote, tree: Tree, size: int) -> Artifact:
+def make_artifact(remote: Remote, tree: Tree, size: int) -> Artifact:
     found = next(
         iter(list_packages(tree)), Artifact(source="pypi", name="", version="", whole=True)
     )

@@ -6,7 +6,7 @@ from imgbuild.model import ARM64, Platform, Requirements, Targets
 from imgbuild.reference import tables
 from imgbuild.reference.cards import label
 from imgbuild.support.text import listing, numbers
-from imgbuild.verdict.per_gpu import Demands, platform_findings
+from imgbuild.verdict.per_gpu import Demands, check_platform
 
 _FIRST_SERVER_JETSON = "sm_110"  # Thor takes the wheels for Arm servers, and no earlier one does
 
@@ -18,7 +18,7 @@ def has_cuda_build(wanted: Requirements, platform: Platform) -> bool:
 
 
 def check(wanted: Requirements, targets: Targets) -> None:
-    for finding in platform_findings("this image", targets.platform, Demands(**vars(targets))):
+    for finding in check_platform("this image", targets.platform, Demands(**vars(targets))):
         fix = f"Give that card to {ARM64}: list it under `platforms`, or leave `platforms` out."
         raise CellFailed(finding.cause, finding.message, fix, finding.evidence)
     framework = frameworks.ALL[wanted.framework]
@@ -38,10 +38,10 @@ def check(wanted: Requirements, targets: Targets) -> None:
             ("NVIDIA's wheels for Arm are for servers, DGX Spark and Jetson Thor",),
         )
     if not has_cuda_build(wanted, ARM64) and not (wanted.cuda and framework.has_own_index):
-        raise _no_cuda(wanted)
+        raise _refuse_no_cuda(wanted)
 
 
-def _no_cuda(wanted: Requirements) -> CellFailed:
+def _refuse_no_cuda(wanted: Requirements) -> CellFailed:
     name, first = wanted.framework, frameworks.ALL[wanted.framework].cuda_on_arm_from
     others = [n for n, each in frameworks.ALL.items() if each.cuda_on_arm_from and each.wheel_names]
     fix = f"Use version {first} or later" if first else f"{listing(others)} have one. Use one"

@@ -46,14 +46,14 @@ class BareRow:
         return {key: value for key, value in keys.items() if value}
 
     def __str__(self) -> str:
-        return as_yaml(self.keys())
+        return format_as_yaml(self.keys())
 
 
-def as_yaml(keys: Mapping[str, str]) -> str:
+def format_as_yaml(keys: Mapping[str, str]) -> str:
     return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items()) + "}"
 
 
-def releases(framework: str, platform: Platform = AMD64) -> list[str]:
+def list_releases(framework: str, platform: Platform = AMD64) -> list[str]:
     known = frameworks.ALL[framework]
     return known.releases(platform) if known.wheel_names else []
 
@@ -77,7 +77,9 @@ def _list_candidates(row: BareRow) -> Iterator[BareRow]:
 
     The nearest version comes first, or the newer of two. Then the fewest keys are dropped.
     """
-    versions = sorted({*releases(row.framework, row.targets.platform), row.version}, key=Version)
+    versions = sorted(
+        {*list_releases(row.framework, row.targets.platform), row.version}, key=Version
+    )
     here = versions.index(row.version)
     stated = [key for key in _PINS if getattr(row, key)]
     for index in sorted(range(len(versions)), key=lambda i: (abs(i - here), -i)):
@@ -87,7 +89,7 @@ def _list_candidates(row: BareRow) -> Iterator[BareRow]:
                 yield replace(row, version=versions[index], **changes)
 
 
-def nearest(row: BareRow) -> BareRow | None:
+def find_nearest_row(row: BareRow) -> BareRow | None:
     return next(filter(passes, _list_candidates(row)), None)
 
 
@@ -106,13 +108,13 @@ def _describe(row: BareRow, found: BareRow) -> str:
 
 
 @cache
-def proposal(row: BareRow) -> str | None:
+def write_proposal(row: BareRow) -> str | None:
     with_jit = row.aimed(allow_jit=True)
     jit_helps = not passes(row) and passes(with_jit)
     or_wait = f" Or accept the wait: {with_jit}" if jit_helps else ""
-    if found := nearest(row):
+    if found := find_nearest_row(row):
         return _describe(row, found) + or_wait
-    if not releases(row.framework, row.targets.platform):
+    if not list_releases(row.framework, row.targets.platform):
         return f"Accept the wait: {with_jit}" if jit_helps else None
     rows, left = _split(row)
     if rows and not left:
@@ -122,7 +124,9 @@ def proposal(row: BareRow) -> str | None:
         limit = f" with driver {row.targets.driver}" if row.targets.driver else ""
         parts.append(f"No catalogued release supports {listing(left)}{limit}.")
         any_driver = row.aimed(archs=left, driver=None)
-        if found := nearest(any_driver) or nearest(any_driver.aimed(allow_jit=True)):
+        if found := find_nearest_row(any_driver) or find_nearest_row(
+            any_driver.aimed(allow_jit=True)
+        ):
             parts.append(_describe(row, found))
     return " ".join(parts) + or_wait
 
@@ -132,7 +136,7 @@ def split(row: BareRow, stated: str) -> Split | None:
 
     They keep a `stated` version that floats.
     """
-    rows, left = ([], ()) if nearest(row) else _split(row)
+    rows, left = ([], ()) if find_nearest_row(row) else _split(row)
     if left or len(rows) < 2:
         return None
 

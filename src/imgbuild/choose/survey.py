@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from imgbuild import catalogue, frameworks
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import FrameworkChoice, choose
-from imgbuild.choose.propose import releases
+from imgbuild.choose.propose import list_releases
 from imgbuild.errors import BadInput, ImgbuildError
 from imgbuild.model import AMD64, Artifact, Assessment, Requirements, Targets
 from imgbuild.reference import tables
@@ -18,14 +18,14 @@ from imgbuild.support.text import listing
 _OLD_AND_NEW = ("sm_37", "sm_61", "sm_86")
 
 
-def _choice(framework: str, version: str, arch: str, finder: Finder) -> FrameworkChoice:
+def _make_choice(framework: str, version: str, arch: str, finder: Finder) -> FrameworkChoice:
     wanted = Requirements(framework=framework, version=version, base="the user's own")
     return choose(wanted, Targets(platform=finder.platform, archs=(arch,)), finder, {})
 
 
 def measure_release(framework: str, version: str, finder: Finder) -> list[Artifact]:
     archs = _OLD_AND_NEW if finder.platform == AMD64 else ("sm_90",)
-    choices = [_choice(framework, version, arch, finder) for arch in archs]
+    choices = [_make_choice(framework, version, arch, finder) for arch in archs]
     found = [artifact for each in choices for artifact in (*each.build, *each.cuda.measured)]
     if finder.destination:
         for artifact in found:
@@ -45,10 +45,10 @@ def measure_package(name: str, version: str, finder: Finder) -> list[Artifact]:
 def survey() -> Iterator[Assessment]:
     """Yield each release, with its verdict for each GPU when that GPU is its target."""
     for name, framework in frameworks.ALL.items():
-        for version in releases(name) if name == framework.runtime else ():
+        for version in list_releases(name) if name == framework.runtime else ():
             try:
                 found = {
-                    arch: _choice(name, version, arch, Finder(online=False)).assessment
+                    arch: _make_choice(name, version, arch, Finder(online=False)).assessment
                     for arch in tables.DESKTOP_ARCHS
                 }
             except ImgbuildError:

@@ -129,6 +129,6 @@ def build_settings(
     """Print this host's index, proxy and certificate settings, as one value for another builder."""
     from imgbuild.model import Indexes
     from imgbuild.render.host import pack_settings
-    from imgbuild.spec.project.indexes import remote
+    from imgbuild.spec.project.indexes import make_remote_index
 
-    print(pack_settings(Indexes(searched=tuple(map(remote, index or ())))))
+    print(pack_settings(Indexes(searched=tuple(map(make_remote_index, index or ())))))

@@ -10,7 +10,7 @@ from imgbuild import frameworks
 from imgbuild.cli import output
 from imgbuild.cli.options import Json
 from imgbuild.model import AMD64
-from imgbuild.spec.values import exact_version, platform_name
+from imgbuild.spec.values import parse_exact_version, parse_platform_name
 
 
 def add(
@@ -26,10 +26,10 @@ def add(
     from imgbuild.choose.finder import Finder
     from imgbuild.choose.survey import measure_package, measure_release
 
-    finder = Finder(destination=to, platform=platform_name(platform), announce=output.note)
+    finder = Finder(destination=to, platform=parse_platform_name(platform), announce=output.note)
     name = frameworks.ALIASES.get(framework.lower(), framework.lower())
     measure = measure_release if name in frameworks.ALL else measure_package
-    found = [a for version in versions for a in measure(name, exact_version(version), finder)]
+    found = [a for version in versions for a in measure(name, parse_exact_version(version), finder)]
     entries = {artifact.file: artifact.sha256 for artifact in found}
     text = Text("".join(f"{digest}  {file}\n" for file, digest in entries.items()))
     output.finish(as_json, text, sha256=entries)

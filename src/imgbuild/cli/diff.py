@@ -8,7 +8,7 @@ from rich.text import Text
 from imgbuild.cli import output
 from imgbuild.cli.options import Json, connect
 from imgbuild.report import summary
-from imgbuild.spec.values import platform_name
+from imgbuild.spec.values import parse_platform_name
 from imgbuild.support.text import clean
 
 
@@ -23,7 +23,7 @@ def diff(
     """Say how two images differ: packages, verdicts, oldest drivers, and bytes to pull."""
     from imgbuild.release.diff import compare, describe
 
-    first = describe(connect, old, platform_name(platform) if platform else None, output.note)
+    first = describe(connect, old, parse_platform_name(platform) if platform else None, output.note)
     found = compare(
         first, describe(connect, new, first.image.platform if platform else None, output.note)
     )

@@ -19,8 +19,8 @@ from imgbuild.cli.options import (
 )
 from imgbuild.errors import BadInput
 from imgbuild.report import documents, terminal
-from imgbuild.spec.schema import json_schema
-from imgbuild.spec.values import gpu_or_cpu, repository_name
+from imgbuild.spec.schema import render_json_schema
+from imgbuild.spec.values import parse_gpu_or_cpu, parse_repository_name
 from imgbuild.support.text import clean
 from imgbuild.workflow.schedule import Outcome
 
@@ -62,17 +62,19 @@ def init(
     file = file.with_name("matrix.locked.yaml") if before else file
     if file.exists():
         raise BadInput(f"{file} already exists", "Edit it, or name another file with -f.")
-    cards = [gpu_or_cpu(name.strip()) for value in arch or () for name in value.split(",")]
+    cards = [parse_gpu_or_cpu(name.strip()) for value in arch or () for name in value.split(",")]
     named = tuple(dict.fromkeys(platform_names(platforms)))
     fleet = Fleet(
         archs=tuple(cards), platforms=named, driver=driver_version(driver), is_stated=bool(cards)
     )
     if image:
         written = from_image.write_from_image(
-            connect(), file, image, fleet, repository_name(repository), _check
+            connect(), file, image, fleet, parse_repository_name(repository), _check
         )
     else:
-        written = write_matrix(file, fleet, repository_name(repository), dockerfile or (), _check)
+        written = write_matrix(
+            file, fleet, parse_repository_name(repository), dockerfile or (), _check
+        )
     outcome, made = written.outcome, f"wrote {file}{written.source}"
     then = "Run" if arch or image else "Name your GPUs in it, then run"
     command = "imgbuild matrix build" + ("" if file == MATRIX else f" -f {file}")
@@ -89,4 +91,4 @@ def init(
 
 def schema() -> None:
     """Print the JSON Schema of a matrix."""
-    print(json_schema(), end="")
+    print(render_json_schema(), end="")

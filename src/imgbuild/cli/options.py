@@ -14,7 +14,7 @@ from imgbuild.errors import BadInput
 from imgbuild.model import Platform
 from imgbuild.spec import working
 from imgbuild.spec.expand import Matrix, load
-from imgbuild.spec.values import platform_name
+from imgbuild.spec.values import parse_platform_name
 from imgbuild.workflow.schedule import Run
 from imgbuild.workflow.workspace import Workspace
 
@@ -80,7 +80,7 @@ def selected(
 
 
 def platform_names(values: list[str] | None) -> list[Platform]:
-    return [platform_name(name) for value in values or () for name in value.split(",")]
+    return [parse_platform_name(name) for value in values or () for name in value.split(",")]
 
 
 def driver_version(text: str | None) -> str | None:

@@ -11,8 +11,8 @@ from imgbuild.cli.options import Driver, Gpus, Json, connect, driver_version
 from imgbuild.model import Platform
 from imgbuild.reference.cards import parse_arch
 from imgbuild.report import terminal
-from imgbuild.spec.fleet import platform_of
-from imgbuild.spec.values import platform_name
+from imgbuild.spec.fleet import infer_platform
+from imgbuild.spec.values import parse_platform_name
 from imgbuild.support.text import clean, listing
 
 
@@ -48,7 +48,7 @@ def pick(
     driver = driver_version(driver)
     gpu_option = "--gpus all"
     if gpus:
-        archs, implied = [parse_arch(name) for name in gpus], max(map(platform_of, gpus))
+        archs, implied = [parse_arch(name) for name in gpus], max(map(infer_platform, gpus))
     else:
         implied = Platform.of(os.uname().machine)
         host = local_gpus()
@@ -58,7 +58,7 @@ def pick(
             gpu_option = f"--device {CDI_DEVICE}"
     registry = Registry(repository)
     cosign = Cosign(registry, verify) if verify is not None else None
-    hosts = platform_name(platform) if platform else implied
+    hosts = parse_platform_name(platform) if platform else implied
     listed = list_choices(registry, hosts, list(dict.fromkeys(archs)), driver, cosign, every=every)
     found = listed.choices
     run = f"docker run --rm -it --shm-size={SHM_SIZE} "

@@ -175,11 +175,11 @@ def _row(framework: str, version: str | None, clues: Clues) -> str | None:
     for name in (*clues.archs, *(gpu.name for gpu in clues.gpus)):
         with suppress(BadInput):  # a name that is cut off
             platform = ARM64 if needs_arm(name) else platform
-    version = version or next(reversed(propose.releases(framework, platform)), None)
+    version = version or next(reversed(propose.list_releases(framework, platform)), None)
     if not version or not clues.archs:
         return None
     targets = Targets(platform=platform, archs=clues.archs, driver=clues.driver)
-    found = propose.nearest(propose.BareRow(framework, version, targets))
+    found = propose.find_nearest_row(propose.BareRow(framework, version, targets))
     return str(found) if found else None
 
 

@@ -20,11 +20,11 @@ from imgbuild.spec.project.indexes import (
     Role,
     is_pypi,
     is_remote,
+    make_remote_index,
     read_uv_access,
     read_uv_indexes,
-    remote,
 )
-from imgbuild.spec.project.pyproject import toml
+from imgbuild.spec.project.pyproject import read_toml
 
 
 def _config_folders() -> list[Path]:
@@ -86,7 +86,7 @@ def _uv_files() -> list[Path]:
 def _in_uv_files() -> Iterator[Declared]:
     for path in _uv_files():
         with checking_forms(str(path)):
-            table = toml(path)
+            table = read_toml(path)
             yield from (*read_uv_indexes(table.get("pip", {})), *read_uv_indexes(table))
 
 
@@ -97,7 +97,7 @@ def _host_access() -> Access:
     )
     for path in _uv_files():
         with checking_forms(str(path)):
-            access |= read_uv_access(toml(path))
+            access |= read_uv_access(read_toml(path))
     return access
 
 
@@ -153,7 +153,7 @@ def _authenticate(index: Index, access: Access) -> Index:
 
 
 def _remote(declared: Declared) -> Index:
-    index = remote(declared.url, name=declared.name, flat=declared.flat)
+    index = make_remote_index(declared.url, name=declared.name, flat=declared.flat)
     return replace(index, uv_settings=declared.uv_settings)
 
 
@@ -165,7 +165,7 @@ class Search:
         self.access = self.own.access | _host_access()
         host = [(_remote(each), each.role) for each in _list_host_indexes()]
         default = next((index for index, role in host if role == "default"), None)
-        default = default or remote(PYPI_SIMPLE_ENDPOINT.rstrip("/"))
+        default = default or make_remote_index(PYPI_SIMPLE_ENDPOINT.rstrip("/"))
         self.host_default = _authenticate(default, self.access)
         self._by_name = {index.name: index for index, _ in reversed(host) if index.name}
         # PyPI goes last even as an extra index, so that it cannot shadow a private name.

@@ -15,7 +15,7 @@ from imgbuild.fetch.download import Remote
 from imgbuild.fetch.settings import add_credentials
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.model import Index, Platform
-from imgbuild.spec.project.indexes import remote
+from imgbuild.spec.project.indexes import make_remote_index
 from imgbuild.support import cancel
 
 VARIABLE = "IMGBUILD_TORCH_INDEX"
@@ -37,7 +37,7 @@ def home() -> str:
 
 
 def _page(build: str, name: str) -> Index:
-    return remote(f"{home()}/{build}/{name}/", flat=True)
+    return make_remote_index(f"{home()}/{build}/{name}/", flat=True)
 
 
 def releases(name: str, build: str, platform: Platform) -> list[Remote]:

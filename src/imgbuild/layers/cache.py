@@ -16,8 +16,8 @@ from imgbuild.errors import Unavailable
 from imgbuild.fetch import store
 from imgbuild.layers import bytecode, stream
 from imgbuild.layers.contents import Records
-from imgbuild.layers.members import Member, members_of
-from imgbuild.layers.stored import Blobs, Stored, damaged
+from imgbuild.layers.members import Member, list_members
+from imgbuild.layers.stored import Blobs, Stored, discard_damaged
 from imgbuild.layers.stream import Outline, Part
 from imgbuild.layers.wheels import Package
 from imgbuild.model import Compression, Platform
@@ -139,17 +139,19 @@ class LayerCache:
             """Equal archives and outlines give equal layers, and are far quicker to hash."""
             restore()
             if not self.has_archives(written) or self.hashes(written.recipe) != written.bytecode:
-                raise self._damaged(written)
+                raise self._discard_damaged(written)
             outline = sha256()
             yield from join_chunks(form(self.parts(written.recipe), outline.update))
             if outline.hexdigest() != written.outline:
-                raise self._damaged(written)
+                raise self._discard_damaged(written)
 
         chunks, (digest, size) = partial(made, stream.stream_plain_tar), written.gzip
         plain = Blob(digest=written.diff_id, size=written.size, media_type=PLAIN, chunks=chunks)
         if self.blobs.compression != "gzip":
             return Layer(plain=plain, packed=partial(self.blobs.packed, plain))
-        gzip = Blob(digest=digest, size=size, media_type=GZIP, chunks=partial(made, stream.gzip))
+        gzip = Blob(
+            digest=digest, size=size, media_type=GZIP, chunks=partial(made, stream.stream_gzip)
+        )
         return Layer(plain=plain, packed=lambda: gzip)
 
     def parts(self, recipe: Recipe) -> list[Part]:
@@ -167,8 +169,8 @@ class LayerCache:
 
         def read() -> Part:
             if not (path := store.find(wheel.sha256, self.lease)):
-                raise damaged([])
-            return Part(path, members_of(path, place))
+                raise discard_damaged([])
+            return Part(path, list_members(path, place))
 
         return self._wheels((wheel, place), read)
 
@@ -176,14 +178,14 @@ class LayerCache:
         """Return the place of the zip with a wheel's bytecode, or None if it is to have none."""
         members = self.wheel(wheel, recipe.place).members if recipe.python else ()
         has_sources = any(bytecode.is_source(member.path) for member in members)
-        return self._bytecode_entry(wheel, recipe) if has_sources else None
+        return self._locate_bytecode_entry(wheel, recipe) if has_sources else None
 
     def hashes(self, recipe: Recipe) -> tuple[str, ...]:
         """Hash each of the recipe's zips of bytecode."""
         entries = (self.bytecode_of(wheel, recipe) for wheel in recipe.wheels)
         return tuple(map(files.sha256, filter(None, entries)))
 
-    def _bytecode_entry(self, wheel: Package, recipe: Recipe) -> Path:
+    def _locate_bytecode_entry(self, wheel: Package, recipe: Recipe) -> Path:
         place = recipe.place
         key = ("stored", wheel.sha256, recipe.python, place.left_out, place.shares_nvidia)
         return self.lease.entry("bytecode", sha256(repr(key).encode()).hexdigest())
@@ -191,11 +193,13 @@ class LayerCache:
     def has_archives(self, written: Written) -> bool:
         """Say whether the wheels and the bytecode of a layer are all in the cache."""
         wheels = written.recipe.wheels
-        zips = sum(self._bytecode_entry(wheel, written.recipe).exists() for wheel in wheels)
+        zips = sum(self._locate_bytecode_entry(wheel, written.recipe).exists() for wheel in wheels)
         has_wheels = all(self.lease.entry("wheels", wheel.sha256).exists() for wheel in wheels)
         return has_wheels and zips == len(written.bytecode)
 
-    def _damaged(self, written: Written) -> Unavailable:
+    def _discard_damaged(self, written: Written) -> Unavailable:
         recipe = written.recipe
         records = map(self.records.path, (recipe, ("written", written.diff_id)))
-        return damaged([*records, *(self._bytecode_entry(w, recipe) for w in recipe.wheels)])
+        return discard_damaged(
+            [*records, *(self._locate_bytecode_entry(w, recipe) for w in recipe.wheels)]
+        )

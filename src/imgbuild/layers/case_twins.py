@@ -26,7 +26,7 @@ def find_case_twins(packages: Sequence[Path], scratch: Path) -> dict[str, Twin]:
     """Find each file whose path, or a folder above it, is spelt in two ways that differ only in
     case.
     """
-    listed = {package: _paths_in(package) for package in packages}
+    listed = {package: _list_paths(package) for package in packages}
     spellings = defaultdict(set)
     for path in (path for paths in listed.values() for path in paths):
         for each in (path, *path.parents):
@@ -43,7 +43,7 @@ def find_case_twins(packages: Sequence[Path], scratch: Path) -> dict[str, Twin]:
     return found
 
 
-def _paths_in(package: Path) -> list[PurePosixPath]:
+def _list_paths(package: Path) -> list[PurePosixPath]:
     try:
         entries = rattler.PathsJson.from_package_archive(package).paths
     except OSError:  # the oldest packages have no such list

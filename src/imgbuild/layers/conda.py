@@ -21,7 +21,7 @@ from imgbuild.fetch import conda, store
 from imgbuild.fetch.download import Remote
 from imgbuild.layers import bytecode
 from imgbuild.layers.case_twins import Twin, find_case_twins
-from imgbuild.layers.stream import header, make_folder_headers
+from imgbuild.layers.stream import make_folder_headers, make_header
 from imgbuild.lock.conda_pins import make_python_spec
 from imgbuild.lock.lockfile import Lock, Pin
 from imgbuild.oci.layer import file_chunks, join_chunks
@@ -40,7 +40,7 @@ _NOT_FOR_COMPILING = (
 )
 
 
-def _remote(pin: Pin) -> Remote:
+def _make_remote(pin: Pin) -> Remote:
     file, sha256 = str(pin.file), pin.sha256[0]
     return Remote(
         source="conda", name=pin.name, version="", file=file, url=conda.url(file), sha256=sha256
@@ -100,7 +100,7 @@ def install_host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
         try:
             is_bare = subdir == here and len(own) < 40  # else the row's `conda` has added much
             remotes = (
-                list(map(_remote, own))
+                list(map(_make_remote, own))
                 if is_bare
                 else conda.solve([make_python_spec(version)], here)
             )
@@ -121,20 +121,22 @@ def install_host_python(lock: Lock, subdir: str, lease: Lease) -> Path | None:
 def _hash_folder(folder: Path) -> str:
     """Return a hash of the names, permissions and content of a folder's files."""
     seen = hashlib.sha256()
-    for name, path in _paths(folder, "").items():
+    for name, path in _list_paths(folder, "").items():
         if path.is_file() and path.name != _DIGEST:
             seen.update(f"{name} {path.stat().st_mode:o} {files.sha256(path)}".encode())
     return seen.hexdigest()
 
 
-def tar_of(
+def stream_tar(
     layer: CondaLayer, subdir: str, python: Path | None, minor: str, lease: Lease
 ) -> Iterator[bytes]:
     with lease.scratch() as scratch:
         folder = scratch / "prefix"
-        packages = _install(list(map(_remote, layer.pins)), folder, layer.prefix, subdir, lease)
+        packages = _install(
+            list(map(_make_remote, layer.pins)), folder, layer.prefix, subdir, lease
+        )
         _tidy(folder, layer.left_out)
-        paths = _paths(folder, layer.prefix)
+        paths = _list_paths(folder, layer.prefix)
         sources = ((n, p.read_bytes()) for n, p in paths.items() if _is_source(n, p))
         for name, data in bytecode.compile_sources(python, minor, sources) if python else ():
             path = paths[name] = folder / name.removeprefix(f"{layer.prefix}/")
@@ -142,10 +144,10 @@ def tar_of(
             path.write_bytes(data)
         twins = find_case_twins(packages, scratch).items()
         kept = {f"{layer.prefix}/{p}": twin for p, twin in twins if os.path.lexists(folder / p)}
-        yield from join_chunks(_tar(_with_twins(paths, kept)))
+        yield from join_chunks(_stream_paths(_add_twins(paths, kept)))
 
 
-def _with_twins(paths: dict[str, Path], twins: dict[str, Twin]) -> dict[str, Path | Twin]:
+def _add_twins(paths: dict[str, Path], twins: dict[str, Twin]) -> dict[str, Path | Twin]:
     """Put the twins in place of whatever the disk has made of them and of their folders."""
     covered = {str(each).lower() for name in twins for each in (name, *PurePosixPath(name).parents)}
     return {name: path for name, path in paths.items() if name.lower() not in covered} | twins
@@ -173,39 +175,43 @@ def _tidy(folder: Path, left_out: Sequence[str]) -> None:
         record.write_text(json.dumps(about) + "\n", encoding="utf-8")
 
 
-def _paths(folder: Path, prefix: str) -> dict[str, Path]:
+def _list_paths(folder: Path, prefix: str) -> dict[str, Path]:
     every = (Path(home, name) for home, *lists in os.walk(folder) for l in lists for name in l)  # noqa: E741
     return {f"{prefix}/{path.relative_to(folder).as_posix()}": path for path in sorted(every)}
 
 
-def _tar(paths: dict[str, Path | Twin]) -> Iterator[bytes]:
+def _stream_paths(paths: dict[str, Path | Twin]) -> Iterator[bytes]:
     folders = set[str]()
     for name, path in sorted(paths.items()):
         cancel.checkpoint()
         if isinstance(path, Twin):
             yield make_folder_headers(name, folders)
-            yield from _twin(name, path)
+            yield from _stream_twin(name, path)
             continue
         status = path.lstat()
         yield make_folder_headers(f"{name}/" if stat.S_ISDIR(status.st_mode) else name, folders)
         if stat.S_ISLNK(status.st_mode):
             yield _link(name, os.readlink(path))
         elif stat.S_ISREG(status.st_mode):
-            yield from _file(name, bool(status.st_mode & 0o100), status.st_size, file_chunks(path))
+            yield from _stream_file(
+                name, bool(status.st_mode & 0o100), status.st_size, file_chunks(path)
+            )
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _twin(name: str, twin: Twin) -> Iterable[bytes]:
+def _stream_twin(name: str, twin: Twin) -> Iterable[bytes]:
     if twin.target:
         return [_link(name, twin.target)]
-    return _file(name, twin.is_executable, len(twin.content), [twin.content])
+    return _stream_file(name, twin.is_executable, len(twin.content), [twin.content])
 
 
 def _link(name: str, target: str) -> bytes:
-    return header(name, tarfile.SYMTYPE, 0o777, target=target)
+    return make_header(name, tarfile.SYMTYPE, 0o777, target=target)
 
 
-def _file(name: str, is_executable: bool, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    yield header(name, tarfile.REGTYPE, 0o755 if is_executable else 0o644, size)
+def _stream_file(
+    name: str, is_executable: bool, size: int, chunks: Iterable[bytes]
+) -> Iterator[bytes]:
+    yield make_header(name, tarfile.REGTYPE, 0o755 if is_executable else 0o644, size)
     yield from chunks
     yield bytes(-size % tarfile.BLOCKSIZE)

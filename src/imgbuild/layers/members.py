@@ -54,19 +54,19 @@ class Member(NamedTuple):
         return zlib.crc32(self.content) if isinstance(self.content, bytes) else self.content.CRC
 
 
-def broken(wheel: Path, problem: object) -> CellFailed:
+def refuse_wheel(wheel: Path, problem: object) -> CellFailed:
     fix = "Pin another release, or build the wheel again."
     return CellFailed("build-failed", f"{wheel.name} cannot be installed: {problem}", fix)
 
 
-def members_of(wheel: Path, place: Place) -> list[Member]:
+def list_members(wheel: Path, place: Place) -> list[Member]:
     try:
         with zipfile.ZipFile(wheel) as archive:
             source = _Wheel(archive)
             destination = _Listing(archive, source, place)
             installer.install(source, destination, {})
     except _INVALID as error:
-        raise broken(wheel, error.args[-1] if error.args else repr(error)) from error
+        raise refuse_wheel(wheel, error.args[-1] if error.args else repr(error)) from error
     return sorted(destination.members.values(), key=lambda member: member.path)
 
 

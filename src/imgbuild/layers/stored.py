@@ -33,25 +33,25 @@ class Stored:
 _STORED = TypeAdapter(Stored)
 
 
-def _plain(path: Path) -> Iterator[bytes]:
+def _read_uncompressed(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         yield from chunks_of(unpacked(file))
 
 
-def damaged(entries: Iterable[Path]) -> Unavailable:
+def discard_damaged(entries: Iterable[Path]) -> Unavailable:
     """Drop the entries that a layer's bytes come from."""
     for entry in entries:
         cache.discard(entry)
     return Unavailable("a layer in imgbuild's cache was damaged, and is removed", "Run again.")
 
 
-def _checked(chunks: Chunks, digest: str, path: Path) -> Iterator[bytes]:
+def _verify_chunks(chunks: Chunks, digest: str, path: Path) -> Iterator[bytes]:
     seen = hashlib.sha256()
     for chunk in chunks():
         seen.update(chunk)
         yield chunk
     if digest != f"sha256:{seen.hexdigest()}":
-        raise damaged([path])
+        raise discard_damaged([path])
 
 
 class Blobs:
@@ -60,7 +60,7 @@ class Blobs:
 
     def pack(self, tar: Iterable[bytes]) -> Layer:
         """Keep a plain tar as a layer, packed as it will be published."""
-        return self._layer(self._pack(tar))
+        return self._make_layer(self._pack(tar))
 
     def keep(self, blob: io.BufferedReader) -> Stored:
         """Keep a layer that someone else has packed, byte for byte. A plain one is packed."""
@@ -70,28 +70,28 @@ class Blobs:
 
     def layer(self, stored: Stored) -> Layer | None:
         """Return the layer in the form in which it was kept, or None if the cache has lost it."""
-        is_whole = self._path(stored).exists() and self.records.contents(stored.diff_id)
-        return self._layer(stored) if is_whole else None
+        is_whole = self._locate(stored).exists() and self.records.contents(stored.diff_id)
+        return self._make_layer(stored) if is_whole else None
 
     def recall(self, diff_id: str) -> Layer | None:
         """Return a layer that `pack` has kept, with any compression."""
-        every = (self._known(diff_id, compression) for compression in get_args(Compression))
+        every = (self._find_stored(diff_id, compression) for compression in get_args(Compression))
         found = next(filter(None, map(self.layer, filter(None, every))), None)
         return found and Layer(plain=found.plain, packed=partial(self.packed, found.plain))
 
     def packed(self, plain: Blob) -> Blob:
         """Return a plain layer's packed form, which is made unless it is kept already."""
-        known = self._known(plain.digest, self.compression)
+        known = self._find_stored(plain.digest, self.compression)
         return ((known and self.layer(known)) or self.pack(plain.chunks())).packed()
 
     def forget(self, layer: Layer) -> None:
         """Remove every trace of a layer that `pack` has kept."""
         cache.discard(self.records.path(("contents", layer.diff_id)))
         for compression in get_args(Compression):
-            if stored := self._known(layer.diff_id, compression):
-                cache.discard(self._path(stored))
+            if stored := self._find_stored(layer.diff_id, compression):
+                cache.discard(self._locate(stored))
 
-    def _known(self, diff_id: str, compression: Compression) -> Stored | None:
+    def _find_stored(self, diff_id: str, compression: Compression) -> Stored | None:
         return self.records.get(("packed", diff_id, compression), _STORED)
 
     def _pack(self, tar: Iterable[bytes]) -> Stored:
@@ -109,21 +109,23 @@ class Blobs:
                     file.write(chunk)
                 file.seek(0)
                 kind = packing.detect_media_type(file.read(4)) or PLAIN
-            stored = Stored(*self.records.read(_plain(path)), f"sha256:{seen.hexdigest()}", kind)
-            self.lease.keep(path, self._path(stored))
+            stored = Stored(
+                *self.records.read(_read_uncompressed(path)), f"sha256:{seen.hexdigest()}", kind
+            )
+            self.lease.keep(path, self._locate(stored))
         return stored
 
-    def _path(self, stored: Stored) -> Path:
+    def _locate(self, stored: Stored) -> Path:
         return self.lease.entry("blobs", stored.digest.partition(":")[2])
 
-    def _layer(self, stored: Stored) -> Layer:
-        path = self._path(stored)
+    def _make_layer(self, stored: Stored) -> Layer:
+        path = self._locate(stored)
         packed = Blob(
             digest=stored.digest,
             size=path.stat().st_size,
             media_type=stored.media_type,
-            chunks=partial(_checked, partial(file_chunks, path), stored.digest, path),
+            chunks=partial(_verify_chunks, partial(file_chunks, path), stored.digest, path),
         )
-        chunks = partial(_checked, partial(_plain, path), stored.diff_id, path)
+        chunks = partial(_verify_chunks, partial(_read_uncompressed, path), stored.diff_id, path)
         plain = Blob(digest=stored.diff_id, size=stored.size, media_type=PLAIN, chunks=chunks)
         return Layer(plain=plain, packed=lambda: packed)

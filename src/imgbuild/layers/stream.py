@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 from isal import isal_zlib
 from zlib_ng import zlib_ng
 
-from imgbuild.layers.members import Member, broken
+from imgbuild.layers.members import Member, refuse_wheel
 from imgbuild.oci.digest import CHUNK
 from imgbuild.oci.packing import GZIP_HEADER, GZIP_LEVEL
 from imgbuild.render.archive import EPOCH
@@ -62,7 +62,7 @@ class _Packed(NamedTuple):
             raise zipfile.BadZipFile(f"{self.info.filename} has a wrong CRC or length")
 
 
-def header(path: str, kind: bytes, mode: int, size: int = 0, target: str = "") -> bytes:
+def make_header(path: str, kind: bytes, mode: int, size: int = 0, target: str = "") -> bytes:
     info = tarfile.TarInfo(path.lstrip("/"))
     info.type, info.mode, info.size, info.mtime, info.linkname = kind, mode, size, EPOCH, target
     return info.tobuf(tarfile.PAX_FORMAT, "utf-8")
@@ -74,7 +74,7 @@ def make_folder_headers(path: str, written: set[str]) -> bytes:
     if folder == "/" or folder in written:
         return b""
     written.add(folder)
-    return make_folder_headers(folder, written) + header(folder, tarfile.DIRTYPE, 0o755)
+    return make_folder_headers(folder, written) + make_header(folder, tarfile.DIRTYPE, 0o755)
 
 
 def _list_pieces(parts: Sequence[Part]) -> Iterator[tuple[Path, bytes | _Packed]]:
@@ -86,45 +86,47 @@ def _list_pieces(parts: Sequence[Part]) -> Iterator[tuple[Path, bytes | _Packed]
             for member in (each for each in members if last[each.path] is each):
                 mode, content = 0o755 if member.is_executable else 0o644, member.content
                 yield path, make_folder_headers(member.path, folders)
-                yield path, header(member.path, tarfile.REGTYPE, mode, member.size)
+                yield path, make_header(member.path, tarfile.REGTYPE, mode, member.size)
                 if isinstance(content, bytes):
                     yield path, content
                 elif content.compress_type == zipfile.ZIP_DEFLATED and content.file_size:
                     yield path, _Packed(file, content)
                 else:
-                    yield from ((path, data) for data in _unpacked(path, archive, content))
+                    yield from ((path, data) for data in _read_member(path, archive, content))
                 yield path, bytes(-member.size % tarfile.BLOCKSIZE)
     if clashes := folders & last.keys():
-        raise broken(parts[-1].archive, f"{min(clashes)} would be both a file and a folder")
+        raise refuse_wheel(parts[-1].archive, f"{min(clashes)} would be both a file and a folder")
     yield Path(), bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _outlined(parts: Sequence[Part], outline: Outline) -> Iterator[tuple[Path, bytes | _Packed]]:
+def _record_outline(
+    parts: Sequence[Part], outline: Outline
+) -> Iterator[tuple[Path, bytes | _Packed]]:
     for path, piece in _list_pieces(parts):
         outline(piece if isinstance(piece, bytes) else b"%d" % piece.info.header_offset)
         yield path, piece
 
 
-def _unpacked(path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
+def _read_member(path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
     try:
         with archive.open(info) as stream:
             yield from iter(lambda: stream.read(CHUNK), b"")
     except BROKEN as error:
-        raise broken(path, error) from error
+        raise refuse_wheel(path, error) from error
 
 
 def stream_plain_tar(parts: Sequence[Part], outline: Outline = len) -> Iterator[bytes]:
     """Yield a layer as an uncompressed tar. Every member's CRC is checked on the way."""
-    for path, piece in _outlined(parts, outline):
+    for path, piece in _record_outline(parts, outline):
         try:
             yield from [piece] if isinstance(piece, bytes) else piece.inflated()
         except (*BROKEN, struct.error) as error:
-            raise broken(path, error) from error
+            raise refuse_wheel(path, error) from error
 
 
-def gzip(parts: Sequence[Part], outline: Outline = len) -> Iterator[bytes]:
+def stream_gzip(parts: Sequence[Part], outline: Outline = len) -> Iterator[bytes]:
     packer = None
-    for _, piece in _outlined(parts, outline):
+    for _, piece in _record_outline(parts, outline):
         if isinstance(piece, bytes):
             # A small buffer, since most of these hold one header.
             packer = packer or zlib_ng.compressobj(GZIP_LEVEL, wbits=31, memLevel=4)

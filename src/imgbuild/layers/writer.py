@@ -11,7 +11,7 @@ from pathlib import Path
 
 from imgbuild.layers import bytecode, conda, stream
 from imgbuild.layers.cache import WRITTEN, LayerCache, Recipe, Written
-from imgbuild.layers.members import broken
+from imgbuild.layers.members import refuse_wheel
 from imgbuild.layers.stored import DIFF_ID
 from imgbuild.layers.stream import Part
 from imgbuild.layers.wheels import Fetcher, Package
@@ -60,7 +60,7 @@ class Writer:
             known = None if self.anew else self.records.get(key, DIFF_ID)
             if not (layer := self.blobs.recall(known) if known else None):
                 self.say(f"writing the layer {plan.name}")
-                tar = conda.tar_of(plan, self.subdir, python, self.minor, self.lease)
+                tar = conda.stream_tar(plan, self.subdir, python, self.minor, self.lease)
                 layer = self.blobs.pack(tar)
                 self.records.put(key, DIFF_ID, layer.diff_id)
         return layer
@@ -95,7 +95,10 @@ class Writer:
         diff_id, size = self.records.read(stream.stream_plain_tar(parts, outline.update))
         own = (self.cache.wheel(wheel, recipe.place) for wheel in recipe.wheels)
         crcs = {member.path: member.crc for part in own for member in part.members}
-        gzip, hashes = _digest_and_size(stream.gzip(parts)), self.cache.hashes(recipe)
+        gzip, hashes = (
+            _compute_digest_and_size(stream.stream_gzip(parts)),
+            self.cache.hashes(recipe),
+        )
         found = Written(recipe, diff_id, size, gzip, crcs, hashes, outline.hexdigest())
         for key in (("written", diff_id), recipe):
             self.records.put(key, WRITTEN, found)
@@ -122,7 +125,9 @@ class Writer:
         assert python
         with self.lease.scratch() as folder:
             with zipfile.ZipFile(folder / "zip", "w") as made:
-                for path, data in bytecode.compile_sources(python, self.minor, _sources(wheel)):
+                for path, data in bytecode.compile_sources(
+                    python, self.minor, _list_sources(wheel)
+                ):
                     made.writestr(zipfile.ZipInfo(path[1:]), data)
             self.lease.keep(folder / "zip", entry)
 
@@ -133,7 +138,7 @@ def _is_whole(bytecode: Path) -> bool:
     return False
 
 
-def _digest_and_size(chunks: Iterator[bytes]) -> tuple[str, int]:
+def _compute_digest_and_size(chunks: Iterator[bytes]) -> tuple[str, int]:
     seen, size = sha256(), 0
     for chunk in join_chunks(chunks):
         cancel.checkpoint()
@@ -142,11 +147,11 @@ def _digest_and_size(chunks: Iterator[bytes]) -> tuple[str, int]:
     return f"sha256:{seen.hexdigest()}", size
 
 
-def _sources(part: Part) -> Iterator[tuple[str, bytes]]:
+def _list_sources(part: Part) -> Iterator[tuple[str, bytes]]:
     try:
         with zipfile.ZipFile(part.archive) as archive:
             for path, content, _ in part.members:
                 if bytecode.is_source(path) and not isinstance(content, bytes):
                     yield path, archive.read(content)
     except BROKEN as error:
-        raise broken(part.archive, error) from error
+        raise refuse_wheel(part.archive, error) from error

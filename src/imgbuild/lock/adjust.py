@@ -28,7 +28,7 @@ class Adjuster:
 
         They are unchanged if nothing is left to try.
         """
-        additions = () if self.targets.cpu else self._additions(found)
+        additions = () if self.targets.cpu else self._list_additions(found)
         more = {text: who for text, who in additions if text not in steering.added}
         notes = [
             f"added {listing(name_of(text) for text in more if more[text] == who)} for {who}"
@@ -52,7 +52,7 @@ class Adjuster:
                 return replace(steering, limits=limits), [f"chose {NUMPY_1} for {name}"]
         if self.targets.cpu:
             return steering, []
-        if not steering.second_cudnn and (needing := self._needing_cudnn_8(found)):
+        if not steering.second_cudnn and (needing := self._find_cudnn_8_user(found)):
             return replace(steering, second_cudnn="8"), [f"added cuDNN 8 beside 9, for {needing}"]
         if any(check_cusolver(found.around.versions())) and OLD_CUSOLVER not in steering.limits:
             limits = (*steering.limits, OLD_CUSOLVER)
@@ -70,7 +70,7 @@ class Adjuster:
                 return replace(steering, limits=limits), [f"chose {limit}, for the row's CUDA"]
         return steering, []
 
-    def _additions(self, attempt: Attempt) -> Iterator[tuple[str, str]]:
+    def _list_additions(self, attempt: Attempt) -> Iterator[tuple[str, str]]:
         around, ours = attempt.around, numbers(self.cuda)[0]
         judged = {each.entry.name for each in attempt.packages}
         plain = [JudgedPackage(entry=e, code=None) for e in around.entries if e.name not in judged]
@@ -99,9 +99,9 @@ class Adjuster:
                     n == wheel or re.search("-cu[0-9]+$", n) for n in rivals
                 ):
                     continue
-                yield wheel + self._specifier(name, major), entry.name
+                yield wheel + self._make_specifier(name, major), entry.name
 
-    def _needing_cudnn_8(self, attempt: Attempt) -> str | None:
+    def _find_cudnn_8_user(self, attempt: Attempt) -> str | None:
         """Name a package that needs cuDNN 8, and no other CUDA, in an image with cuDNN 9."""
         has_9 = agree(attempt.around.versions().get("nvidia-cudnn-cu12", "0"), "9")
         for each in attempt.packages if has_9 and self.targets.platform == AMD64 else ():
@@ -114,7 +114,7 @@ class Adjuster:
     def _has_old_gpu(self) -> bool:
         return any(tables.number(arch) < 75 for arch in self.targets.archs)
 
-    def _specifier(self, name: str, major: int) -> str:
+    def _make_specifier(self, name: str, major: int) -> str:
         family = sonames.family(name)
         cuda = numbers(self.cuda)
         if family in ("cudart", "nvrtc") and cuda[0] == major and cuda >= (11, 7):

@@ -10,7 +10,7 @@ from imgbuild import catalogue, frameworks
 from imgbuild.choose.finder import Finder
 from imgbuild.choose.framework import FrameworkChoice
 from imgbuild.errors import Unavailable
-from imgbuild.lock.lockfile import Pin, SourcePin, with_source_names
+from imgbuild.lock.lockfile import Pin, SourcePin, add_source_names
 from imgbuild.model import DEFAULT_BASE, Artifact, Assessment, Finding, Library, Package
 from imgbuild.reference import facts, sonames
 from imgbuild.support import sets
@@ -19,7 +19,7 @@ from imgbuild.support.text import agree, numbers, some_of
 from imgbuild.verdict import cpu_image, per_package, problems, required, together
 from imgbuild.verdict.kernels import is_vendor_decider
 from imgbuild.verdict.needs import Presence, find_linked_cuda
-from imgbuild.verdict.per_gpu import unknown, worst
+from imgbuild.verdict.per_gpu import combine_worst, mark_unknown
 from imgbuild.verdict.per_package import JudgedPackage
 
 
@@ -37,17 +37,19 @@ class InLock:
         sources: Sequence[SourcePin] = (),
         locks_nvcc: bool | None = None,  # None while the lockfile is still to be made
     ) -> None:
-        self.glibc, self.nvcc = choice.glibc, _nvcc(choice, locks_nvcc)
+        self.glibc, self.nvcc = choice.glibc, _find_nvcc(choice, locks_nvcc)
         self.choice, self.pins, self.finder = choice, pins, finder
         self.cuda = choice.built_for_cuda
-        self.demands = required.demands(with_source_names(choice.wanted, sources), choice.targets)
+        self.demands = required.collect_demands(
+            add_source_names(choice.wanted, sources), choice.targets
+        )
         measured = _measure_pins(pins, self.demands.required, python, finder)
         self.entries = [*filter(None, measured.values())]
         self.unread = [name for name, entry in measured.items() if not entry]
         if sources:
-            from imgbuild.lock.sources import entries  # slow to import
+            from imgbuild.lock.sources import list_artifacts  # slow to import
 
-            self.entries += entries(choice.wanted, sources, finder)
+            self.entries += list_artifacts(choice.wanted, sources, finder)
         every = [*choice.build, *self.entries]
         self._names = {n for e in every for lib in e.libraries for n in (lib.name, lib.soname)}
         self._conda = {each.name: each for each in choice.cuda.conda}
@@ -64,21 +66,21 @@ class InLock:
 
     def cudnn(self, package: Artifact) -> str | None:
         name = f"libcudnn.so.{numbers(package.built_for.cudnn or '0')[0]}"
-        holder = self._wheel(name) or self._conda.get("cudnn")
+        holder = self._find_wheel(name) or self._conda.get("cudnn")
         return holder.version if holder else None
 
     def wheels_of(self, name: str) -> list[Pin]:
         family = sonames.family(name)
         return [pin for pin in self.pins if family and sonames.is_wheel_of(pin.name, family)]
 
-    def _wheel(self, name: str) -> Pin | None:
+    def _find_wheel(self, name: str) -> Pin | None:
         exact = sonames.follows_wheel(name)
         fitting = (
             p for p in self.wheels_of(name) if not exact or agree(p.version, sonames.major(name))
         )
         return next(fitting, None)
 
-    def _from_conda(self, package: Artifact, name: str) -> Artifact | None:
+    def _find_from_conda(self, package: Artifact, name: str) -> Artifact | None:
         if sonames.family(name) == "cudnn":
             found, wanted = self._conda.get("cudnn"), sonames.major(name)
         else:
@@ -98,7 +100,7 @@ class InLock:
         if name in self._names or re.match(self.choice.framework.linked_as, name):
             return "found"
         if sonames.family(name):
-            if self._wheel(name) or self._from_conda(package, name):
+            if self._find_wheel(name) or self._find_from_conda(package, name):
                 return "found"
             # An old framework holds CUDA's libraries itself, and the catalogue does not list them.
             is_brief = not all(each.whole for each in self.choice.build)
@@ -130,12 +132,12 @@ class InLock:
     def vendor_code(self, package: Artifact, names: Sequence[str]) -> list[Library]:
         found: dict[str, Artifact] = {}
         for name in (name for name in names if sonames.family(name) in ("cublas", "cudnn")):
-            pin = self._wheel(name)
+            pin = self._find_wheel(name)
             try:
                 each = (
                     self.finder.release(pin.name, pin.version)
                     if pin
-                    else self._from_conda(package, name)
+                    else self._find_from_conda(package, name)
                 )
             except Unavailable:
                 if self.finder.online:
@@ -145,7 +147,7 @@ class InLock:
         return [lib for each in found.values() for lib in each.libraries if is_vendor_decider(lib)]
 
     def nvrtc(self, name: str) -> str | None:
-        holder = self._wheel(name) or self._conda.get("cudatoolkit")
+        holder = self._find_wheel(name) or self._conda.get("cudatoolkit")
         return ".".join(holder.version.split(".")[:2]) if holder else None
 
     def exports(self, package: Artifact, framework: str) -> set[int] | None:
@@ -172,7 +174,7 @@ class InLock:
         return self._exports[framework]
 
 
-def _nvcc(choice: FrameworkChoice, is_locked: bool | None) -> Presence:
+def _find_nvcc(choice: FrameworkChoice, is_locked: bool | None) -> Presence:
     wanted = choice.wanted
     if is_locked is None:
         is_locked = numbers(choice.built_for_cuda or "0") >= (12,)
@@ -228,7 +230,7 @@ def assess(around: InLock) -> tuple[Assessment, list[JudgedPackage]]:
     if choice.targets.cpu:
         build = [replace(each, depends=bundled) for each in choice.build]
         found, judged = cpu_image.judge(build, entries, around, around.demands, "predicted")
-        said = (*found.findings, *([_unread(unread)] if unread else ()))
+        said = (*found.findings, *([_report_unread(unread)] if unread else ()))
         return replace(choice.assessment, findings=said), judged
     ours = []
     if choice.judged:
@@ -250,14 +252,14 @@ def assess(around: InLock) -> tuple[Assessment, list[JudgedPackage]]:
         archs = choice.assessment.archs
         packages = (replace(packages[0], archs=archs), *packages[1:])
     if unread:
-        findings.append(_unread(unread))
+        findings.append(_report_unread(unread))
     for entry in (entry for entry in entries if entry.has_cuda_source):
-        findings.append(_from_source(entry))
-        doubt, is_required = unknown(archs, "predicted"), entry.name in around.demands.required
+        findings.append(_report_from_source(entry))
+        doubt, is_required = mark_unknown(archs, "predicted"), entry.name in around.demands.required
         packages += (
             Package(name=entry.name, version=entry.version, required=is_required, archs=doubt),
         )
-        archs = worst([archs, doubt]) if is_required else archs
+        archs = combine_worst([archs, doubt]) if is_required else archs
     if not unread and not any(package.required for package in packages) and found.ok:
         findings.append(problems.NOTHING_TO_JUDGE)
     assessment = replace(
@@ -278,20 +280,21 @@ def _check_cpu_build(choice: FrameworkChoice, pins: Sequence[Pin]) -> list[Findi
         Artifact(source="pypi", name=p.name, version=p.version) for p in pins if p.name == twin
     )
     return [
-        together.overwrite(choice.judged.entry, each, choice.framework.modules[0]) for each in twins
+        together.report_overwrite(choice.judged.entry, each, choice.framework.modules[0])
+        for each in twins
     ]
 
 
-def _unread(names: Sequence[str]) -> Finding:
+def _report_unread(names: Sequence[str]) -> Finding:
     message = f"{some_of(names, 12)} could not be measured, so the verdicts leave them out"
     return Finding("unknown-build", "warning", message, "Run again where the index can be reached.")
 
 
-def _from_source(entry: Artifact) -> Finding:
+def _report_from_source(entry: Artifact) -> Finding:
     return Finding(
         cause="unknown-build",
         severity="info",
-        message=f"{problems.subject(entry)} will be compiled, so only a build can judge it",
+        message=f"{problems.name_package(entry)} will be compiled, so only a build can judge it",
         fix="Nothing, if it builds: the build audits the image.",
         package=entry.name,
     )

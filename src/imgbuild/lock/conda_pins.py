@@ -35,7 +35,7 @@ def _solve(
     return sorted(solved, key=lambda remote: remote.name)
 
 
-def _pins(remotes: Sequence[Remote], layer: Layer) -> list[Pin]:
+def _make_pins(remotes: Sequence[Remote], layer: Layer) -> list[Pin]:
     return [
         Pin(name=r.name, version=r.version, layer=layer, file=r.file, sha256=(str(r.sha256),))
         for r in remotes
@@ -80,7 +80,7 @@ def lock_interpreter(
         f"{n} {_find_series(n, wheels[canonicalize_name(n)], platform)}" for n in compiled
     ]:
         solved = _solve(specs, platform, "python", previous, limits)
-    return _pins([remote for remote in solved if not is_also_a_wheel(remote)], "python")
+    return _make_pins([remote for remote in solved if not is_also_a_wheel(remote)], "python")
 
 
 def _find_series(name: str, version: str, platform: Platform) -> str:
@@ -90,11 +90,11 @@ def _find_series(name: str, version: str, platform: Platform) -> str:
     return f"{series}.*" if has else f"<{series}"
 
 
-def compiler(platform: Platform, previous: Lock | None) -> list[Pin]:
-    return _pins(_solve(_COMPILERS[platform], platform, "compiler", previous), "compiler")
+def lock_compiler(platform: Platform, previous: Lock | None) -> list[Pin]:
+    return _make_pins(_solve(_COMPILERS[platform], platform, "compiler", previous), "compiler")
 
 
-def nvcc(choice: FrameworkChoice, needing: Sequence[str], previous: Lock | None) -> list[Pin]:
+def lock_nvcc(choice: FrameworkChoice, needing: Sequence[str], previous: Lock | None) -> list[Pin]:
     """Pin the nvcc of the framework's CUDA, or the nearest one of the same major.
 
     Nothing is pinned if the base has to supply it, or if the packages can do without.
@@ -122,4 +122,4 @@ def nvcc(choice: FrameworkChoice, needing: Sequence[str], previous: Lock | None)
         )
     parts = ("version", "nvcc-impl", "cudart-dev", "driver-dev", "profiler-api")
     specs = [*_COMPILERS[targets.platform], *(f"cuda-{part} {chosen[0]}.*" for part in parts)]
-    return _pins(_solve(specs, targets.platform, "nvcc", previous), "nvcc")
+    return _make_pins(_solve(specs, targets.platform, "nvcc", previous), "nvcc")

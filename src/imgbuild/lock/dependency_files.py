@@ -41,7 +41,7 @@ def list_unhashed(
             yield path
 
 
-def hashes(paths: Collection[Path], matrix_folder: Path) -> dict[str, str]:
+def hash_files(paths: Collection[Path], matrix_folder: Path) -> dict[str, str]:
     home = matrix_folder.resolve()
     return {Path(os.path.relpath(p, home)).as_posix(): hash_text(p) for p in sorted(paths)}
 

@@ -10,7 +10,7 @@ from packaging.version import Version
 from imgbuild.choose.finder import Finder
 from imgbuild.fetch import pypi
 from imgbuild.lock.lockfile import Lock, Pin
-from imgbuild.lock.preferences import AnyPin, Key, pins_of
+from imgbuild.lock.preferences import AnyPin, Key, index_pins
 from imgbuild.verdict.required import requirement
 
 _STEPS_BACK = (1, 2, 4, 8, 16, 32, 64)
@@ -18,7 +18,7 @@ _STEPS_BACK = (1, 2, 4, 8, 16, 32, 64)
 
 class Earlier:
     def __init__(self, lock: Lock, finder: Finder) -> None:
-        self.pins, self.finder = pins_of(lock), finder
+        self.pins, self.finder = index_pins(lock), finder
         self.python = ".".join(lock.versions()["python"].split(".")[:2])
         self._history = cache(self._read_history)
 

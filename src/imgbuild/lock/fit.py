@@ -49,7 +49,7 @@ class Fitter:
 
         With `advises`, each error gets a fix that names a release, which takes another search.
         """
-        best, notes, tried = self._attempt(Steering()), [], set(self.wanted.packages.optional)
+        best, notes, tried = self._make_attempt(Steering()), [], set(self.wanted.packages.optional)
         fixes: dict[str, str] = {}
         while name := _choose_next_package(best, tried):
             tried.add(name)
@@ -67,7 +67,9 @@ class Fitter:
                 break
             elif name in best.errors and not is_for_gpus:
                 with suppress(Unavailable, Interrupted):  # the refusal stands without advice
-                    fixes[name] = self._advice(name, best) + self._or_compile(name, best)
+                    fixes[name] = self._write_advice(name, best) + self._suggest_compiling(
+                        name, best
+                    )
         findings = (
             replace(
                 f, fix=f"{f.fix} {fixes[f.package]}" if f.cause in _OWN_FIX else fixes[f.package]
@@ -79,19 +81,19 @@ class Fitter:
         assessment = replace(best.assessment, findings=tuple(findings))
         return replace(best, assessment=assessment, notes=(*notes, *best.notes))
 
-    def _stated(self, name: str) -> list[str]:
+    def _list_stated_bounds(self, name: str) -> list[str]:
         every = map(requirement, (*self.wanted.packages.named, *self.wanted.packages.constraints))
         specifiers = (each for r in every if name_of(str(r)) == name for each in r.specifier)
         return [each.operator for each in specifiers if "*" not in each.version]
 
     def _is_pinned(self, name: str) -> bool:
-        return bool({"==", "==="} & set(self._stated(name)))
+        return bool({"==", "==="} & set(self._list_stated_bounds(name)))
 
-    def _advice(self, name: str, best: Attempt) -> str:
+    def _write_advice(self, name: str, best: Attempt) -> str:
         served = listing(self.targets.archs or ["the CPU"])
         beside = f"{self.wanted.framework} {self.wanted.version} and {served}"
         searched = self.allowance
-        if self._stated(name):
+        if self._list_stated_bounds(name):
             self.allowance = searched = Allowance(is_for_advice=True)
             if found := self._find_in_catalogue(name, best) or self._search(name, best, freed=True):
                 release = next(pin.version for pin in found.pins if pin.name == name)
@@ -108,13 +110,13 @@ class Fitter:
         for known in reversed(catalogue.builds(name, self.targets.platform)):
             steering = Steering(limits=(*start.limits, f"{name}=={known.version}"), freed=name)
             with suppress(CellFailed):
-                if self.allowance.remains() and not (found := self._attempt(steering, name)).faults(
-                    name
-                ):
+                if self.allowance.remains() and not (
+                    found := self._make_attempt(steering, name)
+                ).faults(name):
                     return found
         return None
 
-    def _or_compile(self, name: str, best: Attempt) -> str:
+    def _suggest_compiling(self, name: str, best: Attempt) -> str:
         version = next(pin.version for pin in best.pins if pin.name == name)
         can_mend = all(f.cause != "driver-too-old" for f in best.faults(name))
         can_mend &= any(entry.libraries for entry in best.around.entries if entry.name == name)
@@ -123,7 +125,7 @@ class Fitter:
             return f" Or compile {version} for this row from its sdist: `from_source: [{name}]`."
         return ""
 
-    def _attempt(self, steering: Steering, moving: str = "") -> Attempt:
+    def _make_attempt(self, steering: Steering, moving: str = "") -> Attempt:
         """Resolve, with the changes to CUDA's libraries and NumPy that the packages need."""
         prefer = replace(self.prefer, pins=[p for p in self.prefer.pins if p.name != moving])
         notes: list[str] = []
@@ -162,7 +164,7 @@ class Fitter:
             limit = f"{name}<={Version(release).public}" if release else f"{name}>=0"
             steering = Steering(limits=(*start.limits, limit), freed=name if freed else None)
             with suppress(CellFailed):
-                found = self._attempt(steering, name)
+                found = self._make_attempt(steering, name)
                 # A release from before it had GPU code fits everything, and is of no use. An
                 # extension is tied to one framework, and may well be for the CPU beside it.
                 package = found.package(name)

@@ -25,7 +25,7 @@ _TOOLS = re.compile(
 )
 
 
-def _git(folder: Path, *arguments: str) -> str:
+def _run_git(folder: Path, *arguments: str) -> str:
     """Run git. CI often checks out as another user, and no repository may run a monitor."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     with tempfile.NamedTemporaryFile("w") as settings:
@@ -44,18 +44,18 @@ def describe_checkout(folder: Path) -> str | None:
         _TOOLS.search(p.read_text("utf-8", "replace")) for p in paths
     ):
         return None
-    return commit_and_tag(folder)
+    return read_commit_and_tag(folder)
 
 
-def commit_and_tag(folder: Path) -> str | None:
+def read_commit_and_tag(folder: Path) -> str | None:
     """Return a checkout's commit, with the last tag before it."""
-    described = _git(folder, "describe", "--tags", "--long", "--abbrev=40")
-    return described or _git(folder, "rev-parse", "--verify", "--quiet", "HEAD") or None
+    described = _run_git(folder, "describe", "--tags", "--long", "--abbrev=40")
+    return described or _run_git(folder, "rev-parse", "--verify", "--quiet", "HEAD") or None
 
 
 def _lacks_its_tags(folder: Path) -> bool:
-    is_shallow = _git(folder, "rev-parse", "--is-shallow-repository") == "true"
-    return is_shallow and not _git(folder, "describe", "--tags")
+    is_shallow = _run_git(folder, "rev-parse", "--is-shallow-repository") == "true"
+    return is_shallow and not _run_git(folder, "describe", "--tags")
 
 
 def write_stamped_files(
@@ -70,11 +70,11 @@ def write_stamped_files(
 
     `chosen` are the files that its build is given.
     """
-    top = Path(_git(folder, "rev-parse", "--show-toplevel")).resolve()
+    top = Path(_run_git(folder, "rev-parse", "--show-toplevel")).resolve()
     bare = replace(wanted, packages=replace(wanted.packages, sources=(), indirect_sources=()))
     with resolving(bare, targets, python) as tool:
         checkout = tool.folder / "checkout"
-        _git(top, "clone", "--quiet", "--shared", ".", str(checkout))
+        _run_git(top, "clone", "--quiet", "--shared", ".", str(checkout))
         for path in (path for path in chosen if path.is_file() and not path.is_symlink()):
             (place := checkout / path.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
             place.unlink(missing_ok=True)
@@ -84,7 +84,7 @@ def write_stamped_files(
         made = tool.sdist(copy, folder.name)
         if _lacks_its_tags(top):
             made = made.rename(made.parent.with_name(made.name))
-            _git(checkout, "tag", "v9876.0.0")
+            _run_git(checkout, "tag", "v9876.0.0")
             if tool.sdist(copy, folder.name).name != made.name:
                 raise CellFailed(
                     "build-failed",

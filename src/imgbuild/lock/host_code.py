@@ -63,7 +63,7 @@ def make_git_environment() -> dict[str, str]:
     return env | {"IMGBUILD_FOR_GIT": " ".join(env), "GIT_TERMINAL_PROMPT": "0"}
 
 
-def files_read(scratch: Path) -> set[Path]:
+def list_files_read(scratch: Path) -> set[Path]:
     log = scratch / "read.log"
     paths = log.read_bytes().split(b"\0") if log.exists() else ()
     return {Path(os.fsdecode(path)) for path in paths if path}

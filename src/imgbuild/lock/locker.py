@@ -38,17 +38,17 @@ class Locker:
             or wanted.floats
         ):
             key = ("catalogue", wanted, targets, lock and lock.model_dump_json())
-            return self._once(key, lambda: offline.predicted(wanted, targets, lock, finder))
+            return self._once(key, lambda: offline.predict_offline(wanted, targets, lock, finder))
         try:
             found = self._resolve(wanted, targets, lock, finder, needs_lock=bool(packages.hashes))
             if found.lock:
-                lockfile.limited_to_hashes(found.lock, packages)  # it refuses as locking would
+                lockfile.limit_to_hashes(found.lock, packages)  # it refuses as locking would
             return found
         except Unavailable:
             # The catalogue's refusal stands, unless the row's own index may have another build.
             with suppress(Unavailable):
                 finder = replace(finder, online=False, index=None)
-                found = offline.predicted(wanted, targets, lock, finder)
+                found = offline.predict_offline(wanted, targets, lock, finder)
                 if not wanted.index and (not found.assessment.ok or _is_framework_alone(wanted)):
                     return found
             raise
@@ -68,12 +68,12 @@ class Locker:
         """
         if previous and is_current(previous, wanted, targets):
             with suppress(CellFailed):  # the user's hashes have changed, and the index may agree
-                kept = lockfile.limited_to_hashes(previous, wanted.packages)
+                kept = lockfile.limit_to_hashes(previous, wanted.packages)
                 if (found := self._judge(wanted, targets, kept, finder)).lock or frozen:
                     return found
         finder.announce("locking")
         found = self._resolve(wanted, targets, previous, finder, needs_lock=True)
-        lock = found.lock and lockfile.limited_to_hashes(found.lock, wanted.packages)
+        lock = found.lock and lockfile.limit_to_hashes(found.lock, wanted.packages)
         return replace(found, lock=lock)
 
     def _judge(
@@ -114,7 +114,7 @@ class Locker:
 def _has_stated_hashes(lock: Lock, wanted: Requirements) -> bool:
     """Say whether the lockfile's files are among those that the user's own hashes allow."""
     with suppress(CellFailed):
-        return bool(lockfile.limited_to_hashes(lock, wanted.packages))
+        return bool(lockfile.limit_to_hashes(lock, wanted.packages))
     return False
 
 

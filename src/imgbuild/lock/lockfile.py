@@ -152,7 +152,7 @@ def read(folder: Path) -> Lock | None:
         raise BadInput(f"{path} is damaged: {error['msg']}", fix) from None
 
 
-def with_source_names(wanted: Requirements, pins: Sequence[SourcePin] | None) -> Requirements:
+def add_source_names(wanted: Requirements, pins: Sequence[SourcePin] | None) -> Requirements:
     """Fill in the names of the sources that only resolving could tell."""
     names = {(pin.place, pin.subdirectory or ""): pin.name for pin in pins or ()}
     sources = wanted.packages.sources
@@ -160,7 +160,7 @@ def with_source_names(wanted: Requirements, pins: Sequence[SourcePin] | None) ->
     return replace(wanted, packages=replace(wanted.packages, sources=tuple(named)))
 
 
-def limited_to_hashes(lock: Lock, packages: Packages) -> Lock:
+def limit_to_hashes(lock: Lock, packages: Packages) -> Lock:
     """Keep only the files that the hashes in the user's requirements allow."""
     pins = {pin.name: pin for pin in lock.pypi}
     for text, hashes in packages.hashes:
@@ -183,7 +183,7 @@ def limited_to_hashes(lock: Lock, packages: Packages) -> Lock:
     return lock.model_copy(update={"pypi": tuple(pins.values())}) if packages.hashes else lock
 
 
-def changes(old: Lock | None, new: Lock) -> list[str]:
+def list_changes(old: Lock | None, new: Lock) -> list[str]:
     def index(lock: Lock) -> dict[tuple[str, str], str]:
         builds = {
             ("conda", p.name): str(p.file).rsplit("-", 1)[1].split(".")[0] for p in lock.conda

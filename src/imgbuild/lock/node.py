@@ -18,7 +18,7 @@ from imgbuild.model import Requirements
 from imgbuild.support import cancel, files
 
 
-def _node_prefix() -> Path:
+def _install_node_prefix() -> Path:
     prefix = files.cache_dir("node") / "20"
 
     async def install() -> None:
@@ -41,7 +41,7 @@ def resolve(wanted: Requirements, previous: dict[str, Any] | None) -> dict[str, 
     listed = dict(package.rsplit("@", 1) for package in wanted.packages.named) | {
         PACKAGE: wanted.version
     }
-    tools = _node_prefix() / "bin"
+    tools = _install_node_prefix() / "bin"
     env = os.environ | settings.network_env() | settings.mirror_env()
     env["PATH"] = f"{tools}{os.pathsep}{env.get('PATH', '')}"
     if certificates := settings.certificate_file():

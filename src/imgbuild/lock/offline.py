@@ -19,7 +19,7 @@ from imgbuild.model import Assessment, Platform, Requirements, Targets
 from imgbuild.verdict.required import list_required_names, requirement
 
 
-def predicted(
+def predict_offline(
     wanted: Requirements, targets: Targets, stale: Lock | None, finder: Finder
 ) -> LockResult:
     refusals, asked = (

@@ -19,7 +19,7 @@ class Key(NamedTuple):
     name: str
 
 
-def pins_of(lock: Lock) -> dict[Key, AnyPin]:
+def index_pins(lock: Lock) -> dict[Key, AnyPin]:
     """Return each pin that can be held back. The tools that build packages are among them."""
     sources = lock.sources or ()
     tools = (*(lock.sdist_tools or ()), *(tool for source in sources for tool in source.build))
@@ -31,7 +31,7 @@ def pins_of(lock: Lock) -> dict[Key, AnyPin]:
     }
 
 
-def release_of(pin: AnyPin) -> str:
+def format_release(pin: AnyPin) -> str:
     """Return what tells one release of a package from another: its version, commit or build."""
     if isinstance(pin, SourcePin):
         return pin.commit[:12] if pin.commit else pin.version
@@ -39,7 +39,7 @@ def release_of(pin: AnyPin) -> str:
     return pin.version + (f" {str(pin.file).rsplit('-', 1)[1].split('.')[0]}" if is_condas else "")
 
 
-def preferring(lock: Lock, pins: Mapping[Key, AnyPin], free: Collection[str] = ()) -> Lock:
+def prefer_pins(lock: Lock, pins: Mapping[Key, AnyPin], free: Collection[str] = ()) -> Lock:
     """Return the lockfile with these pins in place of its own, and none for the `free` names."""
 
     def chosen(part: str, own: tuple[_P, ...] | None) -> tuple[AnyPin, ...]:
@@ -66,7 +66,9 @@ def preferring(lock: Lock, pins: Mapping[Key, AnyPin], free: Collection[str] = (
     return lock.model_copy(update=changes)
 
 
-def held_pins(lock: Lock) -> dict[Key, AnyPin]:
+def find_held_pins(lock: Lock) -> dict[Key, AnyPin]:
     """Return the pins that a lockfile holds back."""
     held = {(each.name, each.version) for each in lock.held or ()}
-    return {key: pin for key, pin in pins_of(lock).items() if (key.name, release_of(pin)) in held}
+    return {
+        key: pin for key, pin in index_pins(lock).items() if (key.name, format_release(pin)) in held
+    }

@@ -21,14 +21,14 @@ def _resolve(wanted: Requirements, targets: Targets, framework: str = "") -> dic
     With `framework`, that package is limited to the versions that the row allows.
     """
     packages = wanted.packages
-    allowed = clashes.pythons(wanted, [f"3.{minor}" for minor in range(6, 16)])
+    allowed = clashes.list_allowed_pythons(wanted, [f"3.{minor}" for minor in range(6, 16)])
     limits = [
         *packages.constraints,
         *(sources.make_requirement(s, ()) for s in packages.indirect_sources),
     ]
     with resolving(wanted, targets, wanted.python or closest_first(allowed)[0]) as tool:
         if framework:
-            limits.append(framework + floating.specifier(wanted))
+            limits.append(framework + floating.make_specifier(wanted))
         options = tool.row_options(limits, without=cpu.FOR_GPUS if targets.cpu else ())
         if framework:
             tool.allow_from_default_index([framework], options)
@@ -57,7 +57,7 @@ def resolves(wanted: Requirements, targets: Targets) -> bool:
     return False
 
 
-def changes(wanted: Requirements, targets: Targets, pins: Sequence[Pin]) -> Iterator[str]:
+def list_changes(wanted: Requirements, targets: Targets, pins: Sequence[Pin]) -> Iterator[str]:
     """Say where the row's framework and its `without` have changed what the project asks for."""
     try:
         alone = _resolve(replace(wanted, packages=replace(wanted.packages, without=())), targets)

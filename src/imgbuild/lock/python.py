@@ -40,7 +40,7 @@ class Resolution:
     files_read: Mapping[str, str] = field(default_factory=dict)  # as a lockfile has them
 
 
-def _closure(resolved: dict[str, Resolved], roots: set[str]) -> set[str]:
+def _find_closure(resolved: dict[str, Resolved], roots: set[str]) -> set[str]:
     reached = roots & resolved.keys()
     while more := {n for n, r in resolved.items() if reached.intersection(r.parents)} - reached:
         reached |= more
@@ -103,7 +103,7 @@ class _Asked:
     twins: list[str]  # other names of the framework, which are resolved and not installed
 
 
-def _asked(choice: FrameworkChoice, steering: Steering) -> _Asked:
+def _list_requests(choice: FrameworkChoice, steering: Steering) -> _Asked:
     wanted, framework, packages = choice.wanted, choice.framework, choice.wanted.packages
     own = next((a for a in choice.build if wanted.wheel and a.file == wanted.wheel.name), None)
     builds = [
@@ -144,7 +144,7 @@ def resolve(
 ) -> Resolution:
     """Resolve a row's packages beside its framework's build, and pin each with its layer."""
     wanted, framework, packages = choice.wanted, choice.framework, choice.wanted.packages
-    asked = _asked(choice, steering)
+    asked = _list_requests(choice, steering)
     own, named, roots, twins = asked.own, asked.named, asked.roots, asked.twins
     is_python = framework.language == "python"
     is_from_index = framework.has_own_index and not (own or wanted.index)
@@ -174,7 +174,9 @@ def resolve(
         listed = tool.compile("pylock.toml", tool.file("exact.in", exact), "--no-deps")
         entries = {entry["name"]: entry for entry in tomllib.loads(listed).get("packages", [])}
         unindexed = (entry for name, entry in entries.items() if not resolved[name].version)
-        located = [sources.pinned(packages.all_sources, entry, tool.folder) for entry in unindexed]
+        located = [
+            sources.pin_source(packages.all_sources, entry, tool.folder) for entry in unindexed
+        ]
 
     def names(requirements: Sequence[str]) -> set[str]:
         return set(map(name_of, requirements))
@@ -184,8 +186,8 @@ def resolve(
         return [(wheel.get("name") or wheel["url"]).rpartition("/")[2] for wheel in listed]
 
     machine = choice.targets.platform.machine
-    of_framework = _closure(resolved, names(roots))
-    of_user = _closure(resolved, names([*named, *steering.added]) | {p.name for p in located})
+    of_framework = _find_closure(resolved, names(roots))
+    of_user = _find_closure(resolved, names([*named, *steering.added]) | {p.name for p in located})
 
     def layer(name: str) -> Layer | None:
         if name in names(asked.builds):
@@ -214,7 +216,7 @@ def resolve(
         for each in filter(None, pool.map(pin, resolved)):
             has_no_wheel = each.layer == "packages" and not wheels(each.name)
             may_compile = each.name in packages.from_source or has_no_wheel
-            if may_compile and (source := sources.to_compile(wanted, each, python, finder)):
+            if may_compile and (source := sources.pin_for_compiling(wanted, each, python, finder)):
                 located.append(source)
             else:
                 pins.append(each)
@@ -225,8 +227,8 @@ def resolve(
         pins,
         [sources.read(wanted, pin, finder) for pin in located],
         [pin for pin in pins if pin.layer == "packages" and not wheels(pin.name)],
-        dependency_files.hashes(
-            list(_dependency_files(tool, located, resolved)), wanted.project.folder
+        dependency_files.hash_files(
+            list(_list_dependency_files(tool, located, resolved)), wanted.project.folder
         ),
     )
 
@@ -247,7 +249,7 @@ def _check_git_sources(
             sources.check_git_settings(wanted, pin, finder, names)
 
 
-def _dependency_files(
+def _list_dependency_files(
     tool: Uv, located: Sequence[SourcePin], resolved: Mapping[str, Resolved]
 ) -> Iterator[Path]:
     for pin in located:

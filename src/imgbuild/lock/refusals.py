@@ -20,31 +20,31 @@ _OF_CUDA = re.compile(
 )
 
 
-def failed_sdist(said: str) -> tuple[str, str] | None:
+def find_failed_sdist(said: str) -> tuple[str, str] | None:
     """Return the name and version of an index's sdist that uv could not build."""
     match = _NOT_BUILT.search(said)
     return (match[1], match[2]) if match and match[2] else None
 
 
-def refusal(said: str, wanted: Requirements, targets: Targets, python: str) -> CellFailed:
+def make_refusal(said: str, wanted: Requirements, targets: Targets, python: str) -> CellFailed:
     said = re.sub(r" hint: (This usually|This error likely|Build failures).*", "", said)
     evidence = (
         said if len(said) < 900 else f"{said[:450]} ... {said[-450:]}",
     )  # the upshot is last
     lists = " or ".join(("`packages`", *wanted.project.files))
-    cause, package, message, fix = _cause(said, wanted, targets) or (
+    cause, package, message, fix = _find_cause(said, wanted, targets) or (
         "python-dependency",
         None,
         f"the packages cannot be resolved for Python {python}",
         f"Correct or loosen {lists}, or choose another `python` or `version`.",
     )
     failure = CellFailed(cause, message, fix, evidence)
-    _, version = failed_sdist(said) or (None, None)
+    _, version = find_failed_sdist(said) or (None, None)
     failure.finding = replace(failure.finding, package=package, version=version)
     return failure
 
 
-def _cause(
+def _find_cause(
     said: str, wanted: Requirements, targets: Targets
 ) -> tuple[str, str | None, str, str] | None:
     """Return the cause, the package, a message and a fix, if what uv said is of a known kind."""

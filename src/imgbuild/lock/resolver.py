@@ -22,7 +22,7 @@ from imgbuild.model import Assessment, Finding, Requirements, Targets
 from imgbuild.support.limits import Allowance
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.code import compiles
-from imgbuild.verdict.per_gpu import unknown
+from imgbuild.verdict.per_gpu import mark_unknown
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Resolver:
             yield wanted.version
             return
         kept = self.previous.resolved if self.previous else None
-        if kept and SpecifierSet(floating.specifier(wanted)).contains(kept, prereleases=True):
+        if kept and SpecifierSet(floating.make_specifier(wanted)).contains(kept, prereleases=True):
             yield kept
         newest = None
         found = [
@@ -110,8 +110,8 @@ class Resolver:
             except CellFailed as failure:
                 failures.append(failure.finding)
         else:
-            first = self._with_release(failures[0]) if advises else failures[0]
-            archs, findings = unknown(self.targets.archs, "predicted"), (first,)
+            first = self._suggest_release(failures[0]) if advises else failures[0]
+            archs, findings = mark_unknown(self.targets.archs, "predicted"), (first,)
             return LockResult(
                 wanted.version, replace(choice.assessment, archs=archs, findings=findings)
             )
@@ -122,18 +122,18 @@ class Resolver:
         # conda-forge may refuse a row's conda packages or compilers, so `check` locks those too.
         from_conda = wanted.packages.conda or attempt.resolution.sources or wanted.keeps_nvcc
         if self.needs_lock or from_conda or list_nvcc_users(attempt.pins):
-            lock = self._to_lock(choice, version, attempt)
+            lock = self._make_lockfile(choice, version, attempt)
         # Only a first lock says how the row changed the project. Later ones print what moves.
         if (wanted.project.files or wanted.packages.sources) and not previous:
             explained = {each.name for each in choice.build if self.targets.cpu}
             explained |= {limit.partition("==")[0] for limit in attempt.limits}
             pins = [pin for pin in attempt.pins if pin.name not in explained]
             notes += tuple(
-                project_alone.changes(replace(wanted, python=version), self.targets, pins)
+                project_alone.list_changes(replace(wanted, python=version), self.targets, pins)
             )
         return LockResult(wanted.version, assessment, lock, notes)
 
-    def _with_release(self, finding: Finding) -> Finding:
+    def _suggest_release(self, finding: Finding) -> Finding:
         """Name the framework's release that has the CUDA library which a package asks for."""
         if finding.cause != "cuda-library-mismatch" or self.wanted.floats:
             return finding
@@ -149,7 +149,9 @@ class Resolver:
                 )
         return finding
 
-    def _to_lock(self, choice: FrameworkChoice, python_version: str, attempt: Attempt) -> Lock:
+    def _make_lockfile(
+        self, choice: FrameworkChoice, python_version: str, attempt: Attempt
+    ) -> Lock:
         wanted, previous, found = self.wanted, self.previous, attempt.resolution
         platform = self.targets.platform
         pins = [
@@ -159,20 +161,20 @@ class Resolver:
         pins += conda_pins.lock_interpreter(wanted, platform, python_version, found.pins, previous)
         to_build = [pin for pin in found.sources if not pin.is_wheel]
         if found.sdists or to_build or choice.framework.language != "python":
-            pins += conda_pins.compiler(platform, previous)
+            pins += conda_pins.lock_compiler(platform, previous)
         needing = [pin.name for pin in to_build if pin.has_cuda and not self.targets.cpu]
         if numbers(choice.built_for_cuda or "0") >= (12,):
             needing += list_nvcc_users([*found.pins, *found.sources])
         if wanted.keeps_nvcc and not needing:
             needing = ["`devel` with a `dockerfile`"]
         if needing:
-            pins += conda_pins.nvcc(choice, needing, previous)
+            pins += conda_pins.lock_nvcc(choice, needing, previous)
 
         def with_build_tools(pin: SourcePin) -> SourcePin:
             if pin.is_wheel:
                 return pin
             path = sources.fetch(wanted, pin, self.finder)
-            tools = sources.contents(path, pin.subdirectory).build_requirements
+            tools = sources.read_contents(path, pin.subdirectory).build_requirements
             before = (s for s in (previous and previous.sources) or () if s.name == pin.name)
             had = (tool for source in before for tool in source.build)
             prefer = list({each.name: each for each in (*found.pins, *had)}.values())
@@ -190,7 +192,7 @@ class Resolver:
             conda=tuple(pins),
             pypi=tuple(found.pins),
             sources=tuple(map(with_build_tools, found.sources)) or None,
-            sdist_tools=self._sdist_tools(choice, python_version, found) or None,
+            sdist_tools=self._lock_sdist_tools(choice, python_version, found) or None,
             cuda_libraries=choice.judged.entry.needs
             if wanted.cuda_from and choice.judged
             else None,
@@ -198,7 +200,7 @@ class Resolver:
             npm=node.resolve(wanted, previous.npm if previous else None) if is_node else None,
         )
 
-    def _sdist_tools(
+    def _lock_sdist_tools(
         self, choice: FrameworkChoice, python_version: str, found: python.Resolution
     ) -> tuple[Pin, ...]:
         """Pin the tools that build the packages with no wheel.
@@ -208,7 +210,7 @@ class Resolver:
         prefer = (self.previous.sdist_tools if self.previous else None) or ()
         tools: dict[str, set[Pin]] = {}
         for pin in found.sdists:
-            stated = sources.tools_of_sdist(pin.name, pin.version, self.finder.indexes(pin.name))
+            stated = sources.list_build_tools(pin.name, pin.version, self.finder.indexes(pin.name))
             for tool in python.build_pins(choice, python_version, stated, prefer, self.finder):
                 tools.setdefault(tool.name, set()).add(tool)
         return tuple(next(iter(pins)) for _, pins in sorted(tools.items()) if len(pins) == 1)

@@ -7,7 +7,7 @@ _T = TypeVar("_T")
 _IN_TURN = 3
 
 
-def first_that(count: int, passes: Callable[[int], bool]) -> int:
+def find_first_passing(count: int, passes: Callable[[int], bool]) -> int:
     """Return the lowest number that passes, where `count` is known to and is not tried."""
     low, high = 0, count
     while low < high:
@@ -16,16 +16,16 @@ def first_that(count: int, passes: Callable[[int], bool]) -> int:
     return high
 
 
-def newest_that(count: int, passes: Callable[[int], bool]) -> int:
+def find_newest_passing(count: int, passes: Callable[[int], bool]) -> int:
     """Do as `first_that`, but try the first few in turn: a broken release may lie between two."""
     in_turn = min(count, _IN_TURN)
     first = next(filter(passes, range(in_turn)), None)
     if first is not None:
         return first
-    return in_turn + first_that(count - in_turn, lambda number: passes(in_turn + number))
+    return in_turn + find_first_passing(count - in_turn, lambda number: passes(in_turn + number))
 
 
-def fewest(enough: Sequence[_T], passes: Callable[[list[_T]], bool]) -> list[_T]:
+def find_fewest(enough: Sequence[_T], passes: Callable[[list[_T]], bool]) -> list[_T]:
     """Return a part of `enough` that passes, and from which nothing can be left out.
 
     All of `enough` is known to pass, and none of it to fail. Each item that is needed costs one
@@ -33,7 +33,7 @@ def fewest(enough: Sequence[_T], passes: Callable[[list[_T]], bool]) -> list[_T]
     """
     needed, rest = list[_T](), list(enough)
     while rest and not (needed and passes(needed)):
-        last = first_that(len(rest) - 1, lambda n: passes([*needed, *rest[: n + 1]]))  # noqa: B023
+        last = find_first_passing(len(rest) - 1, lambda n: passes([*needed, *rest[: n + 1]]))  # noqa: B023
         needed.append(rest[last])
         rest = rest[:last]
     return needed

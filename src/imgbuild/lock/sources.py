@@ -60,7 +60,7 @@ class Contents:
         return [*stated, "cmake", "ninja"] if "CMakeLists.txt" in self.texts else stated
 
 
-def contents(path: Path, subdirectory: str | None) -> Contents:
+def read_contents(path: Path, subdirectory: str | None) -> Contents:
     def found(names: Sequence[str], top: str, read: Any) -> Contents:
         home = "".join(f"{part}/" for part in (top, subdirectory) if part)
         inside = [name.removeprefix(home) for name in names if name.startswith(home)]
@@ -96,7 +96,7 @@ def make_requirement(source: Source, kept: Sequence[SourcePin]) -> str:
     return f"{text} ; {source.marker}" if source.marker else text
 
 
-def pinned(known: Sequence[Source], entry: dict[str, Any], scratch: Path) -> SourcePin:
+def pin_source(known: Sequence[Source], entry: dict[str, Any], scratch: Path) -> SourcePin:
     """Make a pin from a package of the pylock.toml that uv wrote in `scratch`."""
     found = entry.get("vcs") or entry.get("archive") or entry["directory"]
     pin: dict[str, Any] = {"name": entry["name"], "version": entry.get("version", UNKNOWN_VERSION)}
@@ -116,7 +116,7 @@ def pinned(known: Sequence[Source], entry: dict[str, Any], scratch: Path) -> Sou
             s.place
             for s in known
             if s.kind == "git" and s.name in (None, entry["name"])
-            if _repository(s.address) == _repository(url)
+            if _parse_repository(s.address) == _parse_repository(url)
             if s.subdirectory == (pin["subdirectory"] or "")
         )
         return SourcePin(kind="git", place=next(own, f"git+{shown}"), **pin)
@@ -127,7 +127,7 @@ def pinned(known: Sequence[Source], entry: dict[str, Any], scratch: Path) -> Sou
     )
 
 
-def _repository(address: str) -> str:
+def _parse_repository(address: str) -> str:
     return without_credentials(git.split(address)[0]).removesuffix(".git")
 
 
@@ -156,7 +156,9 @@ def fetch(wanted: Requirements, pin: SourcePin, finder: Finder) -> Path:
     return store.fetch(remote, cache.until_exit())
 
 
-def to_compile(wanted: Requirements, pin: Pin, python: str, finder: Finder) -> SourcePin | None:
+def pin_for_compiling(
+    wanted: Requirements, pin: Pin, python: str, finder: Finder
+) -> SourcePin | None:
     """Pin an index's sdist if its build needs nvcc or the framework. uv builds any other."""
     asked = pin.name in wanted.packages.from_source
     if not asked and finder.locked(pin.name, pin.version, pin.sha256, python).file.endswith(".whl"):
@@ -165,7 +167,7 @@ def to_compile(wanted: Requirements, pin: Pin, python: str, finder: Finder) -> S
         fix = "Name its git repository under `packages`, or take it out of `from_source`."
         raise CellFailed("python-dependency", f"{pin.name} {pin.version} has no sdist", fix)
     path = store.fetch(remote, cache.until_exit())
-    found = contents(path, None)
+    found = read_contents(path, None)
     if not (asked or found.has_cuda or found.uses_framework or list_nvcc_users([pin])):
         return None
     return SourcePin(
@@ -173,11 +175,11 @@ def to_compile(wanted: Requirements, pin: Pin, python: str, finder: Finder) -> S
     )
 
 
-def tools_of_sdist(name: str, version: str, indexes: Sequence[Index]) -> list[str]:
+def list_build_tools(name: str, version: str, indexes: Sequence[Index]) -> list[str]:
     """Return the requirements for building an index's sdist."""
     remote = pypi.sdist(name, version, indexes)
     path = store.fetch(remote, cache.until_exit()) if remote else None
-    return (contents(path, None).stated_tools if path else []) or ["setuptools"]
+    return (read_contents(path, None).stated_tools if path else []) or ["setuptools"]
 
 
 def check_git_settings(
@@ -203,11 +205,13 @@ def check_git_settings(
 def read(wanted: Requirements, pin: SourcePin, finder: Finder) -> SourcePin:
     if pin.is_wheel:
         return pin
-    has_cuda = contents(fetch(wanted, pin, finder), pin.subdirectory).has_cuda
+    has_cuda = read_contents(fetch(wanted, pin, finder), pin.subdirectory).has_cuda
     return pin.model_copy(update={"has_cuda": has_cuda})
 
 
-def entries(wanted: Requirements, pins: Sequence[SourcePin], finder: Finder) -> Iterator[Artifact]:
+def list_artifacts(
+    wanted: Requirements, pins: Sequence[SourcePin], finder: Finder
+) -> Iterator[Artifact]:
     for pin in pins:
         if pin.is_wheel:
             known = catalogue.remembered(pin.name, str(pin.sha256))

@@ -168,7 +168,7 @@ class Uv:
         if folders and key not in _files_read:
             listed = self.file("folders.in", [folder.as_uri() for folder in folders])
             self.compile("folders.txt", listed, "--no-deps", "--refresh")
-            _files_read[key] = host_code.files_read(self.folder)
+            _files_read[key] = host_code.list_files_read(self.folder)
         self.files_read = _files_read.get(key, set())
 
     def sdist(self, folder: Path, name: str) -> Path:
@@ -237,9 +237,9 @@ class Uv:
         if _INDEX_TROUBLE.search(said):
             fix = LOGIN_FIX if re.search(r"\b40[13] (Unauth|Forbid)", said) else INDEX_FIX
             raise Unavailable(f"the package index failed: {said[:600]}", fix)
-        if (sdist := refusals.failed_sdist(said)) and self._use_tools_of_its_day(*sdist):
+        if (sdist := refusals.find_failed_sdist(said)) and self._use_tools_of_its_day(*sdist):
             return self.compile(output, *arguments)
-        raise refusals.refusal(said, self.wanted, self.targets, self.python)
+        raise refusals.make_refusal(said, self.wanted, self.targets, self.python)
 
     def _use_tools_of_its_day(self, name: str, version: str) -> bool:
         """Have an sdist read with its build tools as of its release. False if that cannot help."""
@@ -249,7 +249,7 @@ class Uv:
         self._old_tools[name] = []
         until = f"--exclude-newer={date + timedelta(days=1):%Y-%m-%d}"
         with suppress(CellFailed):
-            listed = self.file("tools.in", sources.tools_of_sdist(name, version, indexes))
+            listed = self.file("tools.in", sources.list_build_tools(name, version, indexes))
             pins = re.findall(
                 r"^(\S+)==(\S+)", self.compile("tools.txt", listed, until, "--no-deps"), re.M
             )

@@ -8,13 +8,11 @@ from typing import Literal, NamedTuple
 
 from imgbuild.model import placeholders
 from imgbuild.model.platform import AMD64, Platform
-from imgbuild.model.requirements import Requirements
+from imgbuild.model.requirements import RELEASE, Requirements
 from imgbuild.model.versions import stable_version_of
 
 Compression = Literal["gzip", "zstd", "single-gzip"]
 
-DEFAULT_BASE = "debian:bookworm-slim"
-RELEASE = "{release}"  # in a tag, a variable or a label
 NO_RELEASE = "dev"
 Script = str | tuple[str, ...]  # a line for a shell, or a command that is run with no shell
 # The kinds of GPU work for which a framework loads a library late.

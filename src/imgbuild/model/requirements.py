@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 
 from imgbuild.model.indexes import Index, Indexes
 
+DEFAULT_BASE = "debian:bookworm-slim"
+RELEASE = "{release}"  # in a tag, a variable or a label
+
 
 @dataclass(frozen=True, kw_only=True)
 class Source:

@@ -34,7 +34,7 @@ def _from_environment() -> dict[str, str]:
 def _bound_host() -> str | None:
     if stated := os.environ.get("IMGBUILD_REGISTRY", "").strip():
         return str(auth.resolve_index_name(stated)).lower()
-    repository = working.repository()
+    repository = working.find_repository()
     return split_name(repository)[0].lower() if "/" in repository else None
 
 

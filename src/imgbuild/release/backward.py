@@ -32,21 +32,25 @@ class Rollback:
 
 def plan_rollback(history: TagHistory, tags_of: TagsOf) -> Rollback:
     """Withdraw the image that `<id>` names, or finish the rollback that has not finished."""
-    leaving = unfinished_rollback(history) or history.naming(history.tags.get(history.id))
-    target = leaving and _previous_image(history, history.id, leaving)
+    leaving = find_unfinished_rollback(history) or history.naming(history.tags.get(history.id))
+    target = leaving and _find_previous_image(history, history.id, leaving)
     if not leaving or not target:
         problem = f"{history.id} has no dated tag for a previous image"
         raise BadInput(problem, "Publish a corrected image.")
-    plan = _withdraw(history, tags_of, leaving, _other_seals(history, tags_of, leaving, target))
+    plan = _withdraw(
+        history, tags_of, leaving, _list_other_seals(history, tags_of, leaving, target)
+    )
     begin = Point(leaving + PENDING, history.tags[leaving])
     return replace(plan, begin=(begin,), end=(Point(begin.tag, history.tags[target]),))
 
 
-def unfinished_rollback(history: TagHistory) -> str | None:
+def find_unfinished_rollback(history: TagHistory) -> str | None:
     """Return the image whose rollback has not finished, unless a later image was published."""
     live = history.naming(history.tags.get(history.id))
     pending = (dated for dated in reversed(history.dated()) if history.has_marker(dated, PENDING))
-    return next((d for d in pending if live in (d, _previous_image(history, history.id, d))), None)
+    return next(
+        (d for d in pending if live in (d, _find_previous_image(history, history.id, d))), None
+    )
 
 
 def has_just_rolled_back(history: TagHistory) -> bool:
@@ -61,7 +65,7 @@ def plan_withdrawal(history: TagHistory, tags_of: TagsOf, release: str) -> Rollb
     if not (leaving := _find_release(history, tags_of, release)):
         fix = "Name one that `imgbuild matrix publish --release` has published."
         raise BadInput(f"{history.id} has no release {release}", fix)
-    seals = _other_seals(history, tags_of, leaving, None)
+    seals = _list_other_seals(history, tags_of, leaving, None)
     nights = [dated for dated in seals if not history.release_of(history.tags[dated])]
     return _withdraw(history, tags_of, leaving, nights)
 
@@ -107,19 +111,19 @@ def _plan(
     """Move the tags of `places` there, and take every other tag off the `left` images."""
     marked, actions, stuck = history.after(markers), list(markers), []
     digests = {history.tags[dated] for dated in left} | history.withdrawn_images().keys()
-    own = _moving_tags(tags_of, [*(history.tags[dated] for dated in left), *places.values()])
+    own = _list_moving_tags(tags_of, [*(history.tags[dated] for dated in left), *places.values()])
     for tag in (*own, history.id):
         holder = history.tags.get(tag)
         if not (place := places.get(tag)) and holder not in digests:
             continue
-        if release := forward.owning_release(
+        if release := forward.find_owning_release(
             history, tags_of(str(place or holder)).of_releases, tag
         ):
             stuck += [(tag, f"it is the fixed tag of release {release}")] * (holder in digests)
-        elif not (place := place or _previous_digest(marked, tags_of, tag, str(holder))):
+        elif not (place := place or _find_previous_digest(marked, tags_of, tag, str(holder))):
             stuck.append((tag, "it has named no earlier image"))
         elif place != holder:
-            actions += (*forward.before_leaving(marked, tag, place), Point(tag, place))
+            actions += (*forward.plan_release_marker(marked, tag, place), Point(tag, place))
     return Rollback(
         withdrawn=next(iter(left), None),
         actions=tuple(actions),
@@ -128,19 +132,19 @@ def _plan(
     )
 
 
-def _moving_tags(tags_of: TagsOf, digests: Iterable[str]) -> list[str]:
+def _list_moving_tags(tags_of: TagsOf, digests: Iterable[str]) -> list[str]:
     every = map(tags_of, dict.fromkeys(digests))
     return list(
         dict.fromkeys(t for own in every for t in (*own.tags.values(), *own.nightly.values()))
     )
 
 
-def _other_seals(
+def _list_other_seals(
     history: TagHistory, tags_of: TagsOf, leaving: str, target: str | None
 ) -> list[str]:
     """List the dated tags under which the moving tags have named the same image as `leaving`."""
     digest, seals = history.tags[leaving], list[str]()
-    for tag in (history.id, *_moving_tags(tags_of, [digest])):
+    for tag in (history.id, *_list_moving_tags(tags_of, [digest])):
         holder = history.tags.get(tag)
         if history.is_same_image(holder, digest) and (dated := history.naming(holder)):
             for each in (dated, *history.earlier_images(tag, dated)):
@@ -151,7 +155,7 @@ def _other_seals(
     return [dated for dated in dict.fromkeys(seals) if dated not in (leaving, target)]
 
 
-def _previous_image(history: TagHistory, tag: str, dated: str) -> str | None:
+def _find_previous_image(history: TagHistory, tag: str, dated: str) -> str | None:
     """Return what a tag named before an image, passing over all that is withdrawn.
 
     The same image under another seal will do only if the tag has named nothing else.
@@ -165,7 +169,9 @@ def _previous_image(history: TagHistory, tag: str, dated: str) -> str | None:
     return same_image
 
 
-def _previous_digest(history: TagHistory, tags_of: TagsOf, tag: str, holder: str) -> str | None:
+def _find_previous_digest(
+    history: TagHistory, tags_of: TagsOf, tag: str, holder: str
+) -> str | None:
     """Return the last image that a tag named, that is not withdrawn, and that the tag suits."""
     withdrawn, dated = history.withdrawn_images(), history.naming(holder)
     for earlier in history.earlier_images(tag, dated) if dated else ():

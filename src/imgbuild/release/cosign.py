@@ -64,21 +64,21 @@ class Cosign:
             (command, flag), lambda: not self._run(command, f"{flag}=false", "--help").returncode
         )
 
-    def _on_image(self, command: str, digest: str, *options: str, sbom: str = "") -> str | None:
+    def _run_on_image(self, command: str, digest: str, *options: str, sbom: str = "") -> str | None:
         """Run cosign on an image, and return its error if it fails."""
         # From cosign 3 on, the defaults need Sigstore's public services.
         options += tuple(f"{flag}=false" for flag in _NEWER_FLAGS if self._knows(command, flag))
         if self.registry.connection.url.startswith("http:"):
             options += ("--allow-http-registry",)
         done = self._run(command, *options, f"{self.registry.name}@{digest}", sbom=sbom)
-        return _said(done) if done.returncode else None
+        return _read_output(done) if done.returncode else None
 
     def unlock(self) -> "Cosign":
         """Prove that this is a private key and that its password is right."""
         done = self._run("public-key", f"--key={self.key}")
         if done.returncode:
             fix = "Give the private key, with its password in COSIGN_PASSWORD."
-            raise BadInput(f"cosign cannot sign with {self.key}: {_said(done)}", fix)
+            raise BadInput(f"cosign cannot sign with {self.key}: {_read_output(done)}", fix)
         self._public_key = done.stdout
         return self
 
@@ -89,8 +89,8 @@ class Cosign:
         """
         options = (f"--key={self.key}", "--yes", "--tlog-upload=false")
         attest = (*options, "--type=cyclonedx")
-        problem = sbom and self._on_image("attest", digest, *attest, sbom=sbom)
-        if problem := problem or self._on_image("sign", digest, *options):
+        problem = sbom and self._run_on_image("attest", digest, *attest, sbom=sbom)
+        if problem := problem or self._run_on_image("sign", digest, *options):
             fix = "Check the key and the registry, then run again. No tag was moved."
             raise Unavailable(f"cosign could not sign {digest}: {problem}", fix)
 
@@ -98,7 +98,7 @@ class Cosign:
         if self._public_key and not self.registry.digest(f"{digest.replace(':', '-')}.sig"):
             return False  # cosign would read the image, which Harbor can refuse until it is signed
         key = "env://IMGBUILD_PUBLIC_KEY" if self._public_key else self.key
-        problem = self._on_image("verify", digest, f"--key={key}", "--insecure-ignore-tlog")
+        problem = self._run_on_image("verify", digest, f"--key={key}", "--insecure-ignore-tlog")
         if not problem or _UNSIGNED.search(problem):
             return not problem
         if _BAD_KEY.search(problem):
@@ -107,5 +107,5 @@ class Cosign:
         raise Unavailable(f"cosign could not verify {digest}: {problem}", "Check the registry.")
 
 
-def _said(done: subprocess.CompletedProcess[str]) -> str:
+def _read_output(done: subprocess.CompletedProcess[str]) -> str:
     return " ".join(done.stderr.rpartition("error during command execution:")[2].split())[:400]

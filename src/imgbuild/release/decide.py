@@ -117,10 +117,10 @@ def _plan_moves(
     for written, tag in own.moving(history.id).items():
         if (holder := history.tags.get(tag)) == digest:
             continue
-        if why := forward.why_it_stays(history, own, written, digest):
+        if why := forward.explain_why_tag_stays(history, own, written, digest):
             staying.append((tag, why))
             continue
-        actions += forward.before_leaving(history, tag, digest)
+        actions += forward.plan_release_marker(history, tag, digest)
         place = history.before(dated, tag)
         if holder and tag == history.id:
             actions += (*remember(history, holder), Point(place, holder))
@@ -139,7 +139,7 @@ def remember(history: TagHistory, live: str) -> tuple[Point, ...]:
     return ()
 
 
-def part_tag(key: str, source: str) -> str:
+def make_part_tag(key: str, source: str) -> str:
     return f"{key}-{source}-part"
 
 
@@ -156,7 +156,7 @@ def offer(
     decision = publish(history, never_live, today=today, require_gpu=True, is_signed=is_signed)
     if decision.state != "held":
         return decision
-    digest, marks = history.tags[decision.dated], [part_tag(history.id, source)]
+    digest, marks = history.tags[decision.dated], [make_part_tag(history.id, source)]
     if candidate.gpu_tested and (candidate.sealed_identity or digest == candidate.digest):
         marks.insert(0, decision.dated + ON_GPU)
     points = (Point(tag, digest) for tag in marks if history.tags.get(tag) != digest)

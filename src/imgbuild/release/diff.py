@@ -49,7 +49,7 @@ def _read_manifest(image: Description, whole: Callable[[], Manifest | None]) -> 
     return whole() if listed is None else sealed.model_copy(update={"components": listed})
 
 
-def _remote(
+def _read_remote(
     registry: Registry, reference: str, platform: Platform
 ) -> tuple[Description, dict[str, int]] | None:
     if not (found := registry.image_manifest(reference, platform)):
@@ -60,10 +60,10 @@ def _remote(
 
 def describe_published(registry: Registry, reference: str, platform: Platform) -> Described | None:
     """Describe a published image. Return None unless it is a sealed image for that platform."""
-    image, packed = _remote(registry, reference, platform) or (None, None)
+    image, packed = _read_remote(registry, reference, platform) or (None, None)
     if not image or image.platform != platform:
         return None
-    sealed = _read_manifest(image, lambda: tags.whole_manifest(registry, reference, platform))
+    sealed = _read_manifest(image, lambda: tags.read_whole_manifest(registry, reference, platform))
     return (
         Described(image, sealed.components, sealed.archs, packed, sealed.held) if sealed else None
     )
@@ -83,7 +83,7 @@ def describe(
     wanted = platform or (local.platform if local else Platform.of("amd64"))
     with suppress(*(ImgbuildError,) if local else ()):
         if not local or tags.has_registry(name):
-            remote = _remote(Registry(name), reference, wanted)
+            remote = _read_remote(Registry(name), reference, wanted)
     if not (image := local or (remote and remote[0])):
         raise BadInput(f"{name} is no image here or in its registry", "Check the name.")
     if platform and image.platform != platform:
@@ -94,7 +94,7 @@ def describe(
 
     def whole() -> Manifest | None:
         if not (engine and local):
-            return tags.whole_manifest(Registry(name), reference, wanted)
+            return tags.read_whole_manifest(Registry(name), reference, wanted)
         label = manifest.from_labels(local.labels)
         return label and seal.read_manifest(Containers(engine, platform=wanted), local, label.id)
 
@@ -106,30 +106,30 @@ def describe(
     return Described(image, list(contents.components(tree)), archs, packed, engine=engine)
 
 
-def _versions(components: Iterable[Component]) -> dict[tuple[str, str], str]:
+def _index_versions(components: Iterable[Component]) -> dict[tuple[str, str], str]:
     found = defaultdict(set)
     for each in components:
         found[each.name, str(each.kind)].add(each.version)
     return {key: ", ".join(sorted(versions)) for key, versions in found.items()}
 
 
-def _verdicts(archs: Mapping[str, Support]) -> dict[str, Any]:
+def _index_verdicts(archs: Mapping[str, Support]) -> dict[str, Any]:
     return {a: {"verdict": s.verdict, "min_driver": s.min_driver} for a, s in archs.items()}
 
 
-def _unpacked(engine: Engine, image: EngineImage) -> dict[str, int]:
+def _measure_layers(engine: Engine, image: EngineImage) -> dict[str, int]:
     with Lease() as lease:
         layers = record_layers(engine, image, Records(lease))
     return {d: sum(each.sizes.values()) for d, each in zip(image.layers, layers, strict=True)}
 
 
 def compare(old: Described, new: Described) -> Diff:
-    had, has = _versions(old.components), _versions(new.components)
-    served, serves = _verdicts(old.archs), _verdicts(new.archs)
+    had, has = _index_versions(old.components), _index_versions(new.components)
+    served, serves = _index_verdicts(old.archs), _index_verdicts(new.archs)
     sizes = new.packed
     if sizes is None:
         assert new.engine and isinstance(new.image, EngineImage)
-        sizes = _unpacked(new.engine, new.image)
+        sizes = _measure_layers(new.engine, new.image)
     return Diff(
         packages=tuple(
             {"name": key[0], "kind": key[1], "from": had.get(key), "to": has.get(key)}

@@ -33,31 +33,36 @@ class OwnTags:
         return {cell_id: cell_id, **own, **({} if self.release else self.nightly)}
 
 
-def why_it_stays(history: TagHistory, own: OwnTags, written: str, digest: str) -> str | None:
+def explain_why_tag_stays(
+    history: TagHistory, own: OwnTags, written: str, digest: str
+) -> str | None:
     """Return the reason for which one of the moving tags may not move to an image, if any."""
     tag, version = own.moving(history.id)[written], version_of(own.release)
-    if owner := owning_release(history, own.of_releases, tag):
+    if owner := find_owning_release(history, own.of_releases, tag):
         return f"it is the fixed tag of release {owner}"
     if not own.release:
         follows_nights = written == history.id or written in own.nightly
-        named = None if follows_nights else _release_at(history, own, tag)
+        named = None if follows_nights else _find_release_at(history, own, tag)
         return named and f"it names release {named}, and this run is no release"
     if not version:
-        versioned = None if names_one_build(written) else _any_versioned_release(history, own)
+        versioned = None if names_one_build(written) else _find_any_versioned_release(history, own)
         return versioned and f"{own.release} is no version, and release {versioned} is one"
     if version.is_prerelease and not names_one_build(written):
         return f"{own.release} is a pre-release"
     if history.tags.get(mark(tag, NEWEST_RELEASE)) == digest:
         return f"it has had {own.release} before, and has moved on"
     is_withdrawn = history.is_withdrawn(history.tags.get(tag))
-    had = [None if is_withdrawn else _release_at(history, own, tag), _marked_release(history, tag)]
+    had = [
+        None if is_withdrawn else _find_release_at(history, own, tag),
+        _find_marked_release(history, tag),
+    ]
     if "{" not in written:  # every stable release has had it, with no marker before imgbuild 0.5
-        had.append(_newer_release(history, own, version))
+        had.append(_find_newer_release(history, own, version))
     newer = (name for name in had if (stable_version_of(name) or version) > version)
     return next((f"the newer release {name} has had it" for name in newer), None)
 
 
-def owning_release(history: TagHistory, templates: Sequence[str], tag: str) -> str | None:
+def find_owning_release(history: TagHistory, templates: Sequence[str], tag: str) -> str | None:
     """Return the release whose own tag this is. `{major}.{minor}` can spell the same tag."""
     release = history.release_of(history.tags.get(tag)) if templates else None
     is_own = release and any(
@@ -76,19 +81,19 @@ def find_release(history: TagHistory, templates: Sequence[str], name: str) -> st
     return None
 
 
-def before_leaving(history: TagHistory, tag: str, to: str) -> tuple[Point, ...]:
+def plan_release_marker(history: TagHistory, tag: str, to: str) -> tuple[Point, ...]:
     """Mark the release that a tag names, if the tag is to go to no newer one."""
     holder = history.tags.get(tag)
     version = stable_version_of(history.release_of(holder))
     if not holder or not version or history.is_withdrawn(holder):
         return ()
-    others = map(stable_version_of, (history.release_of(to), _marked_release(history, tag)))
+    others = map(stable_version_of, (history.release_of(to), _find_marked_release(history, tag)))
     if any(each and each >= version for each in others):
         return ()
     return (Point(mark(tag, NEWEST_RELEASE), holder),)
 
 
-def _marked_release(history: TagHistory, tag: str) -> str | None:
+def _find_marked_release(history: TagHistory, tag: str) -> str | None:
     """Return the newest release that has had a tag and left it, passing over withdrawn ones."""
     marked, withdrawn = history.tags.get(mark(tag, NEWEST_RELEASE)), history.withdrawn_images()
     if marked not in withdrawn:
@@ -98,17 +103,17 @@ def _marked_release(history: TagHistory, tag: str) -> str | None:
     return next(filter(stable_version_of, names), None)
 
 
-def _release_at(history: TagHistory, own: OwnTags, tag: str) -> str | None:
+def _find_release_at(history: TagHistory, own: OwnTags, tag: str) -> str | None:
     """Return the release that a tag names. Another tool's image is known by its release's tag."""
     digest = history.tags.get(tag)
     if not digest or history.sealed(digest):
         return history.release_of(digest)
-    stable = (each for each in _releases(history, own) if not each[0].is_prerelease)
+    stable = (each for each in _list_releases(history, own) if not each[0].is_prerelease)
     return next((name for _, name, other in stable if history.tags[other] == digest), None)
 
 
-def _newer_release(history: TagHistory, own: OwnTags, than: Version) -> str | None:
-    for version, _, tag in _releases(history, own):
+def _find_newer_release(history: TagHistory, own: OwnTags, than: Version) -> str | None:
+    for version, _, tag in _list_releases(history, own):
         sealed = history.sealed(history.tags[tag]) if version > than else None
         is_ours = (
             sealed and sealed.cell == history.id and stable_version_of(sealed.release) == version
@@ -118,9 +123,9 @@ def _newer_release(history: TagHistory, own: OwnTags, than: Version) -> str | No
     return None
 
 
-def _any_versioned_release(history: TagHistory, own: OwnTags) -> str | None:
+def _find_any_versioned_release(history: TagHistory, own: OwnTags) -> str | None:
     """Return a release of the repository whose name is a version, if the repository has one."""
-    for _, name, tag in _releases(history, own):
+    for _, name, tag in _list_releases(history, own):
         sealed = history.sealed(history.tags[tag])
         if not sealed or sealed.release == name:
             return name
@@ -131,7 +136,7 @@ def _any_versioned_release(history: TagHistory, own: OwnTags) -> str | None:
     return next(filter(version_of, map(history.release_of, holders)), None)
 
 
-def _releases(history: TagHistory, own: OwnTags) -> Iterator[tuple[Version, str, str]]:
+def _list_releases(history: TagHistory, own: OwnTags) -> Iterator[tuple[Version, str, str]]:
     """Yield the version, name and tag of each tag that reads as a release's, newest first."""
     releases = []
     for template in own.of_releases:

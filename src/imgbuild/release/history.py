@@ -195,7 +195,7 @@ class TagHistory:
     def earlier_images(self, tag: str, dated: str) -> Iterator[str]:
         """Yield the dated tags of the images that a tag named before this one, the latest first."""
         seen = [dated]
-        while (earlier := self._one_back(tag, seen[-1])) and earlier not in seen:
+        while (earlier := self._find_previous(tag, seen[-1])) and earlier not in seen:
             seen.append(earlier)
             yield earlier
         if earlier and earlier != seen[-1]:
@@ -209,7 +209,7 @@ class TagHistory:
                 ):
                     yield older
 
-    def _one_back(self, tag: str, dated: str) -> str | None:
+    def _find_previous(self, tag: str, dated: str) -> str | None:
         for marker in (self.before(dated, tag), self.before(dated)):
             if marker in self.tags:
                 return self.naming(self.tags[marker])

@@ -15,7 +15,7 @@ def update(cell: Cell, names: Iterable[str], fixed: Collection[str] = ()) -> Non
     It goes by the first repository as it is now, so it also finishes a run that failed halfway.
     The `fixed` tags are a release's: they are written first, and never moved.
     """
-    first = tags.registry_of(cell)
+    first = tags.open_registry(cell)
     ordered = dict.fromkeys([*fixed, *names] if cell.mirrors else [])
     digests = {tag: digest for tag in ordered if (digest := first.digest(tag))}
     for name in cell.mirrors:
@@ -27,7 +27,7 @@ def update(cell: Cell, names: Iterable[str], fixed: Collection[str] = ()) -> Non
         for tag, digest in digests.items():
             there = mirror.digest(tag)
             if tag in fixed and there not in (None, digest):
-                raise tags.taken(cell, tag, name)
+                raise tags.refuse_taken_tag(cell, tag, name)
             _copy_signatures(first, mirror, digest)
             if there != digest:
                 mirror.put(tag, copy(first, mirror, digest))

@@ -123,11 +123,11 @@ def list_choices(
     """
     published, unread = _read_tags(registry, platform, every=every)
     verifies = cache(cosign.verifies) if cosign else None
-    history = tags.history(registry, "")
+    history = tags.read_history(registry, "")
     cell_ids = {each.sealed.id for each in published.values()}
     withdrawn = {d for id_ in cell_ids for d in replace(history, id=id_).withdrawn_images()}
     usable = {tag: each for tag, each in published.items() if each.digest not in withdrawn}
-    current = {_current_image(usable, id_) for id_ in cell_ids}
+    current = {_find_current_image(usable, id_) for id_ in cell_ids}
 
     def choose(tag: str) -> Choice:
         each = published[tag]
@@ -148,18 +148,18 @@ def list_choices(
         each = published[choice.tag]
         sealed, is_old, is_jit = each.sealed, each.digest not in current, choice.verdict == "jit"
         kind = (choice.is_cpu, not sealed.release, not stable_version_of(sealed.release))
-        software = (sealed.framework, _newest_first(sealed.version), sealed.id)
-        release = _newest_first(sealed.release or "")
+        software = (sealed.framework, _make_sort_key(sealed.version), sealed.id)
+        release = _make_sort_key(sealed.release or "")
         return *kind, is_old, is_jit, *software, release, choice.tag == sealed.id, choice.tag
 
     return Listing(sorted(map(choose, published), key=rank), unread)
 
 
-def _newest_first(version: str) -> list[int]:
+def _make_sort_key(version: str) -> list[int]:
     return [*(-number for number in numbers(version)), 1]
 
 
-def _current_image(published: Mapping[str, _Published], cell_id: str) -> str | None:
+def _find_current_image(published: Mapping[str, _Published], cell_id: str) -> str | None:
     """Return the digest of a cell's current release. Without any, it is what `<id>` names."""
     live = published.get(cell_id)
     if not (live and live.sealed.release):
@@ -170,7 +170,7 @@ def _current_image(published: Mapping[str, _Published], cell_id: str) -> str | N
     return live.digest if live else None
 
 
-def best(choices: Sequence[Choice], *, has_gpus: bool) -> Choice | None:
+def choose_best(choices: Sequence[Choice], *, has_gpus: bool) -> Choice | None:
     """Return the tag to run. With none for the GPUs, the smallest that runs on the CPU will do."""
     serving = (each for each in choices if has_gpus and not each.refusal and not each.is_cpu)
     starting = (each for each in choices if each.starts)

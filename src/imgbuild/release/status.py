@@ -32,7 +32,7 @@ class CellStatus:
 
 def read_status(cell: Cell, *, every: bool) -> CellStatus:
     """Read a cell's tags. Without `every`, only the newest of each kind are read."""
-    history, most = tags.history(tags.registry_of(cell), cell.id), None if every else _NEWEST
+    history, most = tags.read_history(tags.open_registry(cell), cell.id), None if every else _NEWEST
     withdrawn = history.withdrawn_images()
 
     def describe(tag: str) -> Tagged:

@@ -21,7 +21,7 @@ def has_registry(repository: str) -> bool:
     return "/" in repository
 
 
-def registry_of(cell: Cell) -> Registry:
+def open_registry(cell: Cell) -> Registry:
     if not has_registry(cell.repository):
         fix = "Set it to one like registry.example.com/team/ml."
         raise BadInput(f"the repository of {cell.id}, '{cell.repository}', is in no registry", fix)
@@ -31,7 +31,7 @@ def registry_of(cell: Cell) -> Registry:
 _registry = cache(Registry)
 
 
-def unsealed(cell: Cell, recipe: str) -> str:
+def make_unsealed_tag(cell: Cell, recipe: str) -> str:
     return f"{cell.repository}:{cell.key}-{recipe}-unsealed"
 
 
@@ -58,7 +58,7 @@ class _Digests(Mapping[str, str]):
         return len(self._known)
 
 
-def history(registry: Registry, cell_id: str, *also: str) -> TagHistory:
+def read_history(registry: Registry, cell_id: str, *also: str) -> TagHistory:
     """Read a cell's tags from the registry.
 
     `also` has tags that were just written, which a registry's list may not show yet.
@@ -94,7 +94,7 @@ def history(registry: Registry, cell_id: str, *also: str) -> TagHistory:
 
 def _describe(registry: Registry, digest: str, platform: Platform) -> Sealed | None:
     """Read what the labels of one platform's image say of it."""
-    if not (manifest := sealed_in(registry, digest, platform)):
+    if not (manifest := read_label_manifest(registry, digest, platform)):
         return None
     image = registry.image(registry.image_manifest(digest, platform) or {})
     packages = manifests.components_in(image.labels)
@@ -115,19 +115,21 @@ def _describe(registry: Registry, digest: str, platform: Platform) -> Sealed | N
 
 def _read_manifests(registry: Registry, digest: str) -> list[Manifest]:
     """Return the manifest of an image, or that of each platform's image in an index."""
-    return list(filter(None, (sealed_in(registry, digest, platform) for platform in PLATFORMS)))
+    return list(
+        filter(None, (read_label_manifest(registry, digest, platform) for platform in PLATFORMS))
+    )
 
 
-def own_tags(cell: Cell, digest: str) -> OwnTags:
+def find_own_tags(cell: Cell, digest: str) -> OwnTags:
     """Return the project's tags, as they read for an image or index in the cell's registry."""
-    sealed = _read_manifests(registry_of(cell), digest)
+    sealed = _read_manifests(open_registry(cell), digest)
     # The cell's own values count, but only the image knows its packages' versions.
     stored = {k: v for each in sealed[:1] for k, v in each.values.items() if "version:" in k}
     cell = replace(cell, values=tuple((dict(cell.values) | stored).items()))
-    return own_tags_for(cell, [each.version for each in sealed])
+    return make_own_tags(cell, [each.version for each in sealed])
 
 
-def own_tags_for(cell: Cell, versions: Iterable[str]) -> OwnTags:
+def make_own_tags(cell: Cell, versions: Iterable[str]) -> OwnTags:
     """Return the project's tags, for images with these versions of the framework."""
     versions = list(dict.fromkeys(versions))
     if versions[1:] and any("{version}" in tag for tag in (*cell.tags, *cell.nightly_tags)):
@@ -142,17 +144,17 @@ def own_tags_for(cell: Cell, versions: Iterable[str]) -> OwnTags:
     )
 
 
-def moving_tags(cell: Cell, digest: str) -> OwnTags:
+def list_moving_tags(cell: Cell, digest: str) -> OwnTags:
     """Return the tags that a rollback may move, as they read for the image's own release."""
-    sealed = _read_manifests(registry_of(cell), digest)
+    sealed = _read_manifests(open_registry(cell), digest)
     moving = tuple(tag for tag in cell.tags if RELEASE not in tag)
     release, values = (sealed[0].release, sealed[0].values) if sealed else (None, {})
     lasting = tuple(item for item in values.items() if item[0] not in ("commit", "date"))
-    found = own_tags(replace(cell, release=release, values=lasting, tags=moving), digest)
+    found = find_own_tags(replace(cell, release=release, values=lasting, tags=moving), digest)
     return replace(found, release=None, of_releases=cell.release_tags)
 
 
-def taken(cell: Cell, tag: str, repository: str | None = None) -> CellFailed:
+def refuse_taken_tag(cell: Cell, tag: str, repository: str | None = None) -> CellFailed:
     return CellFailed(
         "release-exists",
         f"{repository or cell.repository}:{tag} names another image, and a release's tag is "
@@ -167,7 +169,7 @@ def write(registry: Registry, action: Create | Point) -> None:
     registry.put(action.tag, manifest, replace=isinstance(action, Point))
 
 
-def pushed_image(
+def describe_pushed_image(
     repository: str, found: TagHistory, dated: str, own: Iterable[str] = ()
 ) -> ImageRef:
     """Return a pushed image, with those of the cell's tags and of the project's `own` tags that
@@ -178,7 +180,9 @@ def pushed_image(
     return ImageRef(tags=tuple(f"{repository}:{name}" for name in names), digest=digest)
 
 
-def sealed_in(registry: Registry, reference: str, platform: Platform = AMD64) -> Manifest | None:
+def read_label_manifest(
+    registry: Registry, reference: str, platform: Platform = AMD64
+) -> Manifest | None:
     """Read an image's manifest from its label, which has the verdicts and may lack the rest."""
     return manifests.from_labels(registry.labels(reference, platform))
 
@@ -189,7 +193,7 @@ def pull_bytes(registry: Registry, digest: str, platform: Platform = AMD64) -> i
     )
 
 
-def whole_manifest(
+def read_whole_manifest(
     registry: Registry, reference: str, platform: Platform = AMD64
 ) -> Manifest | None:
     """Read an image's manifest from its last layer, which is the seal and is small."""

@@ -35,7 +35,7 @@ def write_tar(entries: Mapping[str, bytes | UserFile], output: IO[bytes]) -> Non
     output.write(bytes(2 * tarfile.BLOCKSIZE))
 
 
-def tar_bytes(entries: Mapping[str, bytes | UserFile]) -> bytes:
+def make_tar(entries: Mapping[str, bytes | UserFile]) -> bytes:
     output = io.BytesIO()
     write_tar(entries, output)
     return output.getvalue()

@@ -13,9 +13,9 @@ from imgbuild.frameworks.base import Framework
 from imgbuild.lock import lockfile
 from imgbuild.lock.lockfile import Lock
 from imgbuild.model import Cell
-from imgbuild.render.dockerfile import dockerfile
+from imgbuild.render.dockerfile import render_dockerfile
 from imgbuild.render.own_dockerfile import OwnDockerfile
-from imgbuild.render.plan import VENDOR, ImagePlan, make_plan, place_of
+from imgbuild.render.plan import VENDOR, ImagePlan, locate_source, make_plan
 from imgbuild.render.user_files import UserFile
 
 _GUEST = Path(__file__).parents[1] / "guest"
@@ -62,13 +62,13 @@ class Context(Files):
     def own_wheels(self) -> dict[str, Path]:
         """The locked wheels that are the user's own files, by their names."""
         given = self.user_files
-        named = (place_of(pin) for pin, step in self.plan.sources.items() if not step)
+        named = (locate_source(pin) for pin, step in self.plan.sources.items() if not step)
         places = (*(n for n in given if n.startswith("files/wheel/")), *given.keys() & named)
         return {given[name].path.name: given[name].path for name in places}
 
 
 @cache
-def guest_files(framework: Framework | None = None) -> dict[str, bytes]:
+def list_guest_files(framework: Framework | None = None) -> dict[str, bytes]:
     """Return the code that runs inside an image, with the tests of one framework or of all."""
     others = {
         name.replace("-", "_") for name in frameworks.ALL if framework and name != framework.name
@@ -78,13 +78,15 @@ def guest_files(framework: Framework | None = None) -> dict[str, bytes]:
 
 
 @cache
-def _vendored(framework: Framework) -> dict[str, bytes]:
+def _list_vendored_files(framework: Framework) -> dict[str, bytes]:
     scripts = sorted((VENDOR / "tools.lock", *VENDOR.rglob("*.sh"), *VENDOR.rglob("*.py")))
     tools = {f"vendor/tools/{p.relative_to(VENDOR).as_posix()}": p.read_bytes() for p in scripts}
-    return tools | {f"vendor/guest/{name}": data for name, data in guest_files(framework).items()}
+    return tools | {
+        f"vendor/guest/{name}": data for name, data in list_guest_files(framework).items()
+    }
 
 
-def stack_file(framework: Framework, cell: Cell) -> str:
+def render_stack_file(framework: Framework, cell: Cell) -> str:
     """Return what the launcher knows even in an image that was never sealed."""
     stack = {
         "framework": framework.name,
@@ -100,14 +102,14 @@ def stack_file(framework: Framework, cell: Cell) -> str:
 def render(cell: Cell, lock: Lock, copied: Mapping[str, UserFile]) -> Context:
     framework, plan = frameworks.ALL[cell.requirements.framework], make_plan(cell, lock)
     texts = {
-        "Dockerfile": dockerfile(cell, plan, "whole", buildkit=False),
+        "Dockerfile": render_dockerfile(cell, plan, "whole", buildkit=False),
         lockfile.FILE: lock.text(),
-        "vendor/guest/stack.json": stack_file(framework, cell),
+        "vendor/guest/stack.json": render_stack_file(framework, cell),
         **plan.lists,
     }
     user_files = dict(copied)
     if user_files or lock.sources:
         texts[".gitignore"] = "/files/\n/fetched/\n" if lock.sources else "/files/\n"
     generated = {name: text.encode() for name, text in texts.items()}
-    generated |= _vendored(framework)
+    generated |= _list_vendored_files(framework)
     return Context(lock=lock, plan=plan, generated=generated, user_files=user_files)

@@ -16,8 +16,8 @@ from imgbuild.model import NO_RELEASE, RELEASE, Cell, ImageConfig, Index, Indexe
 from imgbuild.model.placeholders import needs_stored_value
 from imgbuild.model.runtime import ASSEMBLED
 from imgbuild.reference.tables import arch_lists
-from imgbuild.render.plan import INPUTS, ImagePlan, Step, last_names, place_of
-from imgbuild.spec.dockerfile import text_of
+from imgbuild.render.plan import INPUTS, ImagePlan, Step, list_last_names, locate_source
+from imgbuild.spec.dockerfile import read_text
 
 LAYER = ("bash", "/opt/imgbuild/tools/layer.sh")
 _SETTINGS = "type=secret,id=imgbuild,target=/dev/imgbuild-settings"
@@ -35,7 +35,7 @@ def word(text: str) -> str:
 
 
 @cache
-def _template() -> jinja2.Template:
+def _load_template() -> jinja2.Template:
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
@@ -44,7 +44,7 @@ def _template() -> jinja2.Template:
     return environment.from_string(text)
 
 
-def _env(cell: Cell) -> dict[str, str]:
+def _collect_env(cell: Cell) -> dict[str, str]:
     for_gpus = {
         "NVIDIA_VISIBLE_DEVICES": "all",
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility,video",
@@ -73,9 +73,9 @@ def split_by_use_of_release(cell: Cell) -> tuple[dict[str, str], dict[str, str]]
     """Return the variables to set before the project's steps, and those that can wait until after
     them.
     """
-    env, lines = _env(cell), "\n".join(cell.config.run)
+    env, lines = _collect_env(cell), "\n".join(cell.config.run)
     if cell.config.dockerfile:
-        lines += "\n" + text_of(cell.requirements.project.folder / cell.config.dockerfile)
+        lines += "\n" + read_text(cell.requirements.project.folder / cell.config.dockerfile)
     late = {n: v for n, v in env.items() if RELEASE in v and not re.search(rf"\b{n}\b", lines)}
     return {name: value for name, value in env.items() if name not in late}, late
 
@@ -110,13 +110,13 @@ def _make_index_arguments(uv_settings: str, indexes: Indexes) -> dict[str, str]:
     return {name: value for name, value in arguments.items() if value}
 
 
-def _installing(pin: SourcePin) -> Step:
-    inputs = (place_of(pin),) if pin.is_wheel else ()
-    command = ("wheels", *(last_names(inputs) or [f"source-{pin.name}"]))
+def _plan_install(pin: SourcePin) -> Step:
+    inputs = (locate_source(pin),) if pin.is_wheel else ()
+    command = ("wheels", *(list_last_names(inputs) or [f"source-{pin.name}"]))
     return Step(name=pin.name, about=f"{pin.name}.", command=command, inputs=inputs, installs=True)
 
 
-def dockerfile(
+def render_dockerfile(
     cell: Cell,
     plan: ImagePlan,
     part: Literal["whole", "top", "side"],
@@ -125,7 +125,7 @@ def dockerfile(
     side: Sequence[Step] = (),  # with none, the side part is the layer from `cuda_from`
 ) -> str:
     def inside(place: str) -> str:
-        return f"{INPUTS}/{last_names([place])[0]}"
+        return f"{INPUTS}/{list_last_names([place])[0]}"
 
     def mounts(step: Step) -> list[str]:
         found = [f"type=secret,id=user-{n},target=/dev/imgbuild-secret-{n}" for n in step.secrets]
@@ -145,7 +145,7 @@ def dockerfile(
     labels = tuple(label for label in cell.config.labels if not needs_stored_value(label[1]))
     if cell.config.dockerfile:  # seal/settings.py sets these, after the project's own steps
         late, labels = {}, tuple(label for label in labels if RELEASE not in label[1])
-    return _template().render(
+    return _load_template().render(
         cell=cell,
         config=cell.config,
         plan=plan,
@@ -156,7 +156,7 @@ def dockerfile(
         inside=inside,
         mounts=mounts,
         command=lambda step: [*LAYER, *step.command],
-        installing=_installing,
+        installing=_plan_install,
         settings=_SETTINGS,
         index_arguments=arguments.items(),
         entrypoint=[*LAUNCHER, *cell.config.entrypoint],

@@ -22,7 +22,7 @@ from imgbuild.fetch import settings, torch_index
 from imgbuild.fetch.download import INDEX_FIX, Remote, download
 from imgbuild.fetch.indexes import Search
 from imgbuild.model import AMD64, Component, Indexes, Platform
-from imgbuild.render.archive import tar_bytes
+from imgbuild.render.archive import make_tar
 from imgbuild.render.plan import VENDOR
 from imgbuild.render.user_files import UserFile
 from imgbuild.support import files, secrets
@@ -34,14 +34,14 @@ _CERTIFICATE = re.compile("-----BEGIN CERTIFICATE-----(.+?)-----END CERTIFICATE-
 _MEMBERS = {"uv": "uv", "micromamba": "bin/micromamba", "certificates": "ssl/cacert.pem"}
 
 
-def _pinned(platform: Platform) -> list[list[str]]:
+def _list_pinned_tools(platform: Platform) -> list[list[str]]:
     lines = (VENDOR / "tools.lock").read_text(encoding="utf-8").splitlines()
     return [line.split()[1:] for line in lines if line.startswith(f"{platform.machine} ")]
 
 
-def components(platform: Platform) -> Iterator[Component]:
+def list_components(platform: Platform) -> Iterator[Component]:
     """Yield the installers, which only a builder without mounts leaves in an image."""
-    for role, file, sha256 in _pinned(platform):
+    for role, file, sha256 in _list_pinned_tools(platform):
         if role == "uv":
             yield Component(kind="pypi", name=role, version=file.split("==")[1], sha256=sha256)
         else:
@@ -49,7 +49,7 @@ def components(platform: Platform) -> Iterator[Component]:
             yield Component(kind="conda", name=name, version=version, sha256=sha256)
 
 
-def tools(platform: Platform, *, installers: bool) -> dict[str, UserFile]:
+def fetch_tools(platform: Platform, *, installers: bool) -> dict[str, UserFile]:
     """Return the pinned certificates, and uv and micromamba if asked for, by their places in a
     context.
     """
@@ -63,7 +63,9 @@ def tools(platform: Platform, *, installers: bool) -> dict[str, UserFile]:
         mode = stat.S_IFREG | (0o644 if role == "certificates" else 0o755)
         return f"vendor/tools/{Path(_MEMBERS[role]).name}", UserFile(path, mode)
 
-    wanted = [each for each in _pinned(platform) if installers or each[0] == "certificates"]
+    wanted = [
+        each for each in _list_pinned_tools(platform) if installers or each[0] == "certificates"
+    ]
     with ThreadPoolExecutor() as pool:
         return dict(pool.map(fetched, wanted))
 
@@ -91,7 +93,7 @@ def _fetch(role: str, file: str, sha256: str, destination: Path) -> None:
             (folder / role / _MEMBERS[role]).replace(destination)
 
 
-def _certificates(path: Path) -> set[str]:
+def _read_certificates(path: Path) -> set[str]:
     text = path.read_text(encoding="ascii", errors="replace")
     return {"".join(body.split()) for body in _CERTIFICATE.findall(text)}
 
@@ -112,14 +114,14 @@ def pack_settings(own: Indexes | None, *, for_torch: bool = False) -> str:
     entries = {"env": script.encode(), "secrets.json": json.dumps(sent).encode()}
     system = ssl.get_default_verify_paths().cafile if access.uses_system_certificates else None
     if bundle := settings.certificate_file() or (Path(system) if system else None):
-        (public,) = tools(AMD64, installers=False).values()
-        extra = _certificates(bundle) - _certificates(public.path)
+        (public,) = fetch_tools(AMD64, installers=False).values()
+        extra = _read_certificates(bundle) - _read_certificates(public.path)
         lines = ("\n".join(re.findall(".{1,64}", body)) for body in sorted(extra))
         blocks = (
             f"-----BEGIN CERTIFICATE-----\n{each}\n-----END CERTIFICATE-----\n" for each in lines
         )
         entries["extra.pem"] = "".join(blocks).encode()
-    packed = base64.b64encode(gzip.compress(tar_bytes(entries), mtime=0)).decode()
+    packed = base64.b64encode(gzip.compress(make_tar(entries), mtime=0)).decode()
     if len(packed) > _MAX_ARGUMENT:
         fix = "Point SSL_CERT_FILE at a bundle with fewer CA certificates."
         raise BadInput(f"{bundle} is too large to pass to a build", fix)

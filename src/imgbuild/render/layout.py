@@ -59,23 +59,27 @@ class CondaLayer:
     left_out: tuple[str, ...] = ()  # globs
 
 
-def _pins(lock: Lock, layer: str) -> tuple[Pin, ...]:
+def _list_pins(lock: Lock, layer: str) -> tuple[Pin, ...]:
     return tuple(pin for pin in lock.pypi if pin.layer == layer)
 
 
-def site(lock: Lock, left_out: str = "") -> Place:
+def locate_site(lock: Lock, left_out: str = "") -> Place:
     minor = ".".join(lock.versions()["python"].split(".")[:2])
-    return Place(python=minor, left_out=left_out, shares_nvidia=bool(_pins(lock, "cuda")))
+    return Place(python=minor, left_out=left_out, shares_nvidia=bool(_list_pins(lock, "cuda")))
 
 
-def stack(cell: Cell, lock: Lock) -> Iterator[CondaLayer | WheelLayer]:
-    every = (*_list_cuda_layers(lock), *_tools(cell, lock), *_framework(cell, lock))
+def list_stack_layers(cell: Cell, lock: Lock) -> Iterator[CondaLayer | WheelLayer]:
+    every = (
+        *_list_cuda_layers(lock),
+        *_list_tool_layers(cell, lock),
+        *_list_framework_layers(cell, lock),
+    )
     return (layer for layer in every if layer.pins)
 
 
-def packages(lock: Lock) -> WheelLayer:
-    pins = _pins(lock, "packages")
-    return WheelLayer(name="packages", about="Your packages.", pins=pins, place=site(lock))
+def make_packages_layer(lock: Lock) -> WheelLayer:
+    pins = _list_pins(lock, "packages")
+    return WheelLayer(name="packages", about="Your packages.", pins=pins, place=locate_site(lock))
 
 
 def _list_cuda_layers(lock: Lock) -> Iterator[CondaLayer | WheelLayer]:
@@ -97,12 +101,12 @@ def _list_cuda_layers(lock: Lock) -> Iterator[CondaLayer | WheelLayer]:
         yield WheelLayer(
             name=name.lower(),
             about=f"NVIDIA's {'smaller wheels' if name == 'cuda' else name}.",
-            pins=tuple(pin for pin in _pins(lock, "cuda") if library(pin) == name),
-            place=Place(python=site(lock).python, root=WHEELS, left_out="bin/"),
+            pins=tuple(pin for pin in _list_pins(lock, "cuda") if library(pin) == name),
+            place=Place(python=locate_site(lock).python, root=WHEELS, left_out="bin/"),
         )
 
 
-def _gcc(platform: Platform) -> tuple[Pin, ...]:
+def _list_gcc(platform: Platform) -> tuple[Pin, ...]:
     lines = (Path(__file__).with_name("vendor") / "compiler.lock").read_text("utf-8").splitlines()
     rows = (line.split() for line in lines if line.startswith(platform.architecture))
     return tuple(
@@ -111,7 +115,7 @@ def _gcc(platform: Platform) -> tuple[Pin, ...]:
     )
 
 
-def _tools(cell: Cell, lock: Lock) -> Iterator[CondaLayer]:
+def _list_tool_layers(cell: Cell, lock: Lock) -> Iterator[CondaLayer]:
     wanted = cell.config.compiler
     for_dockerfile = cell.config.devel and cell.config.dockerfile
     every: list[Pin | SourcePin] = [*lock.pypi, *(lock.sources or ())]
@@ -121,7 +125,7 @@ def _tools(cell: Cell, lock: Lock) -> Iterator[CondaLayer]:
         yield CondaLayer(
             name="gcc",
             about="A C and C++ compiler, for the packages that compile at run time.",
-            pins=_gcc(cell.targets.platform),
+            pins=_list_gcc(cell.targets.platform),
             prefix="/opt/compiler",
             left_out=_NOT_OF_GCC,
         )
@@ -142,7 +146,7 @@ def _tools(cell: Cell, lock: Lock) -> Iterator[CondaLayer]:
     )
 
 
-def _framework(cell: Cell, lock: Lock) -> Iterator[WheelLayer]:
+def _list_framework_layers(cell: Cell, lock: Lock) -> Iterator[WheelLayer]:
     framework = frameworks.ALL[cell.requirements.framework]
     is_python = framework.language == "python"
     dropped = () if cell.config.devel or not is_python else framework.build_only
@@ -152,13 +156,15 @@ def _framework(cell: Cell, lock: Lock) -> Iterator[WheelLayer]:
 
     def without(folders: list[str]) -> Place:
         """cuda_config.h stays: it is how an audit learns the build."""
-        return site(lock, rf"({'|'.join(folders)})/(?!.*cuda_config\.h$)" if folders else "")
+        return locate_site(lock, rf"({'|'.join(folders)})/(?!.*cuda_config\.h$)" if folders else "")
 
-    alone = Place(python=site(lock).python, root="/opt/tensorflow", left_out=_NOT_OF_C_LIBRARY)
+    alone = Place(
+        python=locate_site(lock).python, root="/opt/tensorflow", left_out=_NOT_OF_C_LIBRARY
+    )
     about = framework.runtime + (", less the headers that `devel: true` keeps." if own else ".")
     for name, text, place in (
         ("framework", about, without(own) if is_python else alone),
         ("large", "Its compiled dependencies.", without(others)),
-        ("small", "Its other dependencies, which change most often.", site(lock)),
+        ("small", "Its other dependencies, which change most often.", locate_site(lock)),
     ):
-        yield WheelLayer(name=name, about=text, pins=_pins(lock, name), place=place)
+        yield WheelLayer(name=name, about=text, pins=_list_pins(lock, name), place=place)

@@ -36,7 +36,7 @@ class OwnDockerfile:
     takes_git: bool  # whether it reads the context's .git, which `files` leaves out
 
 
-def not_ours(cell: Cell, why: str) -> BadInput:
+def refuse_other_base(cell: Cell, why: str) -> BadInput:
     stage = f"the stage {cell.config.target}" if cell.config.target else "the last stage"
     fix = f"{HOW_TO_START} Or build it as it is, in a row with a `name` and no `framework`."
     return BadInput(f"{stage} of {cell.config.dockerfile} {why}", fix)
@@ -47,7 +47,7 @@ def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDock
     home, name = cell.requirements.project.folder.resolve(), str(cell.config.dockerfile)
     folder, file = (home / (cell.config.context or "")).resolve(), home / name
     name = os.path.relpath(file, folder) if file.is_relative_to(folder) else _FROM_OUTSIDE
-    text, names = dockerfile.text_of(file), placeholders.list_names(cell.texts_in_image)
+    text, names = dockerfile.read_text(file), placeholders.list_names(cell.texts_in_image)
     cells = {name: f"{CELLS}:{name[6:]}" for name in names if name.startswith("image:")}
     arguments = {
         k: cell.fill(placeholders.fill(value, cells)) for k, value in cell.config.build_args
@@ -58,18 +58,20 @@ def read(cell: Cell, generated: set[Path], shown: Sequence[str] = ()) -> OwnDock
             "BUILD", builder
         )
         every = dockerfile.parse_stages(text, known | arguments | {ARGUMENT: _OURS})
-        target = _target(cell, every)
+        target = _find_target(cell, every)
         starts.append(dockerfile.list_ancestors(every, target)[-1].parent)
         # The classic builder runs every stage before the target, needed or not.
         for stage in every[: every.index(target) + 1]:
             patterns.update(stage.reads)
             downloads += map(without_credentials, stage.downloads)
-        bases[builder] = _list_bases(cell, _images(every, target), shown)
+        bases[builder] = _list_bases(cell, _list_images(every, target), shown)
     if not cell.has_lockfile and _OURS in starts:
         fix = "Give the row the `framework` and `version` to make that image from."
         raise BadInput(f"{cell.config.dockerfile} starts from imgbuild's image", fix)
     if cell.has_lockfile and not any(start == _OURS or UNKNOWN in start for start in starts):
-        raise not_ours(cell, f"starts from {starts[0] or 'no image'}, and not from imgbuild's")
+        raise refuse_other_base(
+            cell, f"starts from {starts[0] or 'no image'}, and not from imgbuild's"
+        )
     places = (Path(f"{file}.dockerignore"), folder / ".dockerignore", folder / ".containerignore")
     rules = next((path for path in places if path.is_file()), None)
     # Each checkout of one commit has other files in .git, so the commit stands for them.
@@ -142,22 +144,22 @@ def normalize_name(image: str) -> str:
     return name if re.search(r"[:@][^/]*$", name) else f"{name}:latest"
 
 
-def _target(cell: Cell, every: list[Stage]) -> Stage:
+def _find_target(cell: Cell, every: list[Stage]) -> Stage:
     if not every:
         raise BadInput(f"{cell.config.dockerfile} has no FROM line", "Name a Dockerfile.")
-    if not (stage := dockerfile.named(every, cell.config.target or every[-1].name)):
+    if not (stage := dockerfile.find_stage(every, cell.config.target or every[-1].name)):
         fix = did_you_mean(str(cell.config.target), (each.name for each in every))
         raise BadInput(f"{cell.config.dockerfile} has no stage {cell.config.target}", fix)
     return stage
 
 
-def _images(every: list[Stage], target: Stage) -> Iterator[tuple[str, str]]:
+def _list_images(every: list[Stage], target: Stage) -> Iterator[tuple[str, str]]:
     needed = [target]
     for stage in needed:
         earlier = every[: every.index(stage)]
         sources = [(earlier, stage.parent, stage.platform), *((every, n, "") for n in stage.uses)]
         for among, name, platform in sources:
-            if not (other := dockerfile.named(among, name)):
+            if not (other := dockerfile.find_stage(among, name)):
                 yield name, platform
             elif other not in needed:
                 needed.append(other)

@@ -7,7 +7,9 @@ from imgbuild.model import Cell
 from imgbuild.render.own_dockerfile import CELLS, OwnDockerfile, normalize_name
 
 
-def parents_in(dockerfile: OwnDockerfile, cell: Cell, every: Sequence[Cell]) -> dict[str, Cell]:
+def find_parent_cells(
+    dockerfile: OwnDockerfile, cell: Cell, every: Sequence[Cell]
+) -> dict[str, Cell]:
     """Return each name of another cell's image, with that cell for the same platform."""
     ids = {
         normalize_name(f"{repository}:{tag}"): each.id

@@ -62,7 +62,7 @@ class ImagePlan:
 
 def make_plan(cell: Cell, lock: Lock) -> ImagePlan:
     planner, framework = _Planner(cell, lock), frameworks.ALL[cell.requirements.framework]
-    stack, packages = tuple(layout.stack(cell, lock)), layout.packages(lock)
+    stack, packages = tuple(layout.list_stack_layers(cell, lock)), layout.make_packages_layer(lock)
     apt = planner.apt()
     compiler = tuple(planner.conda_list("compiler"))
     # An sdist may need headers from `apt`, and Python must be there before any wheel.
@@ -93,23 +93,23 @@ def make_plan(cell: Cell, lock: Lock) -> ImagePlan:
     )
 
 
-def place_of(pin: SourcePin) -> str:
+def locate_source(pin: SourcePin) -> str:
     """Return the place of a package's source in a context."""
     home = "files/sources" if pin.kind == "path" else "fetched"
     return f"{home}/{pin.file}" if pin.is_wheel else f"{home}/{pin.name}-{pin.file or 'source'}"
 
 
-def stamped_place(pin: SourcePin) -> str | None:
+def locate_version_files(pin: SourcePin) -> str | None:
     """Return where a folder's version files go, if only its build can tell the version."""
     is_unknown = pin.kind == "path" and not pin.file and pin.version == UNKNOWN_VERSION
     return f"fetched/{pin.name}-stamped" if is_unknown else None
 
 
-def _exports(variables: Mapping[str, str]) -> str:
+def _format_exports(variables: Mapping[str, str]) -> str:
     return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
 
 
-def last_names(inputs: Iterable[str]) -> list[str]:
+def list_last_names(inputs: Iterable[str]) -> list[str]:
     return [each.rpartition("/")[2] for each in inputs]
 
 
@@ -118,15 +118,16 @@ def plan_sdists_step(places: Sequence[str], plan: ImagePlan) -> Step:
     return Step(
         name="sdists",
         about="Wheels for the packages that have none.",
-        title="wheels for " + ", ".join(name.rpartition("-")[0] for name in last_names(places)),
-        packages=tuple(canonicalize_name(n.rpartition("-")[0]) for n in last_names(places)),
-        command=("sdists", "".join(last_names(plan.compiler)), *last_names(places)),
+        title="wheels for "
+        + ", ".join(name.rpartition("-")[0] for name in list_last_names(places)),
+        packages=tuple(canonicalize_name(n.rpartition("-")[0]) for n in list_last_names(places)),
+        command=("sdists", "".join(list_last_names(plan.compiler)), *list_last_names(places)),
         inputs=(*plan.compiler, *plan.sdist_settings, *places),
         installs=True,
     )
 
 
-def from_torch_index(wanted: Requirements, pin: Pin) -> bool:
+def is_from_torch_index(wanted: Requirements, pin: Pin) -> bool:
     is_theirs = pin.name in OWN_PACKAGES and re.search(r"\+(cu[0-9]+|cpu)$", pin.version)
     return bool(is_theirs) and not (wanted.index or pin.file)
 
@@ -152,20 +153,20 @@ class _Planner:
     def requirement(self, pin: Pin) -> str:
         wanted = f"{INPUTS}/{pin.file}" if pin.file else f"{pin.name}=={pin.version}"
         hashes = "".join(f" --hash=sha256:{digest}" for digest in pin.sha256)
-        return wanted + hashes + (" # pytorch\n" if from_torch_index(self.wanted, pin) else "\n")
+        return wanted + hashes + (" # pytorch\n" if is_from_torch_index(self.wanted, pin) else "\n")
 
     def install(self, layer: CondaLayer | WheelLayer, compiler: Sequence[str] = ()) -> Step:
         """Return the step with which a plain `docker build` gets the files of a layer."""
         if isinstance(layer, CondaLayer):
             inputs = [self.of_conda(layer.name, layer.pins)]
-            command = ["conda", *last_names(inputs), layer.prefix, *layer.left_out]
+            command = ["conda", *list_last_names(inputs), layer.prefix, *layer.left_out]
         else:
             inputs = [self.listed(f"{layer.name}.txt", "".join(map(self.requirement, layer.pins)))]
             options = {"root": layer.place.root, "leave-out": layer.place.left_out}
-            options["compiler"] = "".join(last_names(compiler))
+            options["compiler"] = "".join(list_last_names(compiler))
             command = [
                 "wheels",
-                *last_names(inputs),
+                *list_last_names(inputs),
                 *(f"--{k}={v}" for k, v in options.items() if v),
             ]
             inputs += [*compiler, *(f"files/wheel/{pin.file}" for pin in layer.pins if pin.file)]
@@ -184,12 +185,12 @@ class _Planner:
         """
         if named := {k: v for k, v in self.wanted.packages.build_env if RELEASE in v}:
             values = {k: v.replace(RELEASE, self.release) for k, v in named.items() if self.release}
-            self.lists[RELEASE_SETTINGS] = _exports(values)
+            self.lists[RELEASE_SETTINGS] = _format_exports(values)
             yield RELEASE_SETTINGS
 
     def sdist_settings(self) -> Iterator[str]:
         if plain := self.wanted.packages.plain_build_env:
-            yield self.listed("sdists.env", _exports(plain))
+            yield self.listed("sdists.env", _format_exports(plain))
         yield from self.release_settings()
         if tools := self.lock.sdist_tools:
             yield self.listed(
@@ -217,7 +218,7 @@ class _Planner:
             yield Step(
                 name="c-smoke",
                 about="The smoke tests, compiled as any C program here would be.",
-                command=("c-smoke", *last_names(compiler)),
+                command=("c-smoke", *list_last_names(compiler)),
                 inputs=tuple(compiler),
                 installs=True,
             )
@@ -227,7 +228,7 @@ class _Planner:
             yield Step(
                 name="npm",
                 about="The npm packages, and the addon compiled against the library above.",
-                command=("npm", *last_names([*compiler, *lists])),
+                command=("npm", *list_last_names([*compiler, *lists])),
                 inputs=(*compiler, *lists),
                 installs=True,
             )
@@ -266,10 +267,10 @@ class _Planner:
             f"subdirectory={shlex.quote(pin.subdirectory or '.')}\n",
             "has_cuda=1\n" if has_cuda else "",
             "" if pin.version == UNKNOWN_VERSION else f"version={shlex.quote(pin.version)}\n",
-            _exports(env),
+            _format_exports(env),
         ]
         inputs = [
-            place_of(pin),
+            locate_source(pin),
             self.listed(f"{pin.name}.env", "".join(settings)),
             self.listed(f"{pin.name}.build.txt", "".join(map(self.requirement, pin.build))),
             *self.conda_list("nvcc" if has_nvcc else "compiler"),
@@ -279,11 +280,11 @@ class _Planner:
             about=f"A wheel of {pin.name}, built with tools that are not kept in the image.",
             title=pin.name,
             packages=(pin.name,) if pin.kind == "index" else (),
-            command=("source", pin.name, *last_names(inputs)),
+            command=("source", pin.name, *list_last_names(inputs)),
             inputs=(
                 *inputs,
                 *self.release_settings(),
-                *filter(None, [stamped_place(pin)]),
+                *filter(None, [locate_version_files(pin)]),
                 *(f"files/wheel/{each.file}" for each in pin.build if each.file),
             ),
             installs=True,

@@ -49,14 +49,14 @@ class UserFile:
                 return os.readlink(self.path)
             return files.sha256(self.path) if self.is_file else ""
         except FileNotFoundError:
-            raise self._changed() from None
+            raise self._report_changed() from None
 
     @property
     def size(self) -> int:
         try:
             return self.path.stat().st_size
         except (FileNotFoundError, NotADirectoryError):
-            raise self._changed() from None
+            raise self._report_changed() from None
 
     def copy_to(self, output: IO[bytes]) -> None:
         expected, seen = self.digest, hashlib.sha256()
@@ -67,11 +67,11 @@ class UserFile:
                     seen.update(chunk)
                     output.write(chunk)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-            raise self._changed() from None
+            raise self._report_changed() from None
         if seen.hexdigest() != expected:
-            raise self._changed()
+            raise self._report_changed()
 
-    def _changed(self) -> Unavailable:
+    def _report_changed(self) -> Unavailable:
         fix = "Run again when nothing writes to the file, or leave it out with a .dockerignore."
         return Unavailable(f"{self.path} was changed or removed while its image was made", fix)
 

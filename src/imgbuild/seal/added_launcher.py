@@ -3,7 +3,7 @@
 from imgbuild import frameworks
 from imgbuild.model import Cell
 from imgbuild.model.runtime import Launcher, NamedPackage
-from imgbuild.render.context import guest_files, stack_file
+from imgbuild.render.context import list_guest_files, render_stack_file
 from imgbuild.scan.environment import Environment
 from imgbuild.scan.metadata import Distribution, distributions
 from imgbuild.scan.tree import NULL_DRIVER
@@ -78,12 +78,12 @@ def make_files(
     hook = f"{_HOME}\nimport imgbuild_guest.hook as hook; hook.install({modules!a})\n"
     texts = {
         f"{python.site}/imgbuild.pth": hook,
-        f"{_HOME}/imgbuild_guest/stack.json": stack_file(framework, cell),
+        f"{_HOME}/imgbuild_guest/stack.json": render_stack_file(framework, cell),
     }
     for name in ("doctor", "smoke"):
         script = _COMMAND.format(python=python.program, home=_HOME, name=name)
         texts[f"/usr/local/bin/imgbuild-{name}"] = script
-    code = {name: data for name, data in guest_files().items() if name.endswith(".py")}
+    code = {name: data for name, data in list_guest_files().items() if name.endswith(".py")}
     return {
         NULL_DRIVER: layer.make_null_driver(audit, cell.platform),
         **{f"{_HOME}/imgbuild_guest/{name}": data for name, data in code.items()},

@@ -14,7 +14,7 @@ from imgbuild.verdict.installed.assess import Audit
 from imgbuild.verdict.installed.stack import FoundStack
 from imgbuild.verdict.installed.stack_checks import find_ptxas
 from imgbuild.verdict.needs import find_extended_framework
-from imgbuild.verdict.per_gpu import worst
+from imgbuild.verdict.per_gpu import combine_worst
 from imgbuild.verdict.per_package import JudgedPackage
 
 _EVERY_ARCH = (*tables.ARCHS, *tables.LATER_ARCHS)
@@ -25,7 +25,9 @@ _ON_THE_PATH = re.compile(r"/opt/cuda/(.*/)?lib/(.*/)?lib(cudnn\w*|[A-Za-z]+)\.s
 def judge_required_packages(audit: Audit) -> dict[str, Support]:
     """Return the worst verdict of the required packages on every architecture."""
     codes = [each.code for each in audit.packages if each.required and each.code]
-    return worst([code.supports("measured", _EVERY_ARCH) for code in codes]) if codes else {}
+    return (
+        combine_worst([code.supports("measured", _EVERY_ARCH) for code in codes]) if codes else {}
+    )
 
 
 def make_launcher(

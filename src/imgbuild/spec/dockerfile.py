@@ -52,12 +52,12 @@ class Stage:
     required_secrets: list[str] = field(default_factory=list)
 
 
-def text_of(path: Path) -> str:
+def read_text(path: Path) -> str:
     data = read_limited(path, "Correct `dockerfile`: its path starts at the matrix's folder.")
     return data.decode("utf-8-sig", errors="replace")
 
 
-def instructions(text: str) -> Iterator[Instruction]:
+def parse_instructions(text: str) -> Iterator[Instruction]:
     lines = re.split("\r?\n", text)
     stated = re.match(r"(?:#\s*\w+\s*=.*\n)*?#\s*escape\s*=\s*(`)", text, re.I)
     continued = re.compile(rf"{re.escape(stated[1] if stated else chr(92))}[ \t]*$")
@@ -117,7 +117,7 @@ def parse_stages(text: str, arguments: Mapping[str, str]) -> list[Stage]:
     found: list[Stage] = []
     outer = {name: value for name, value in arguments.items() if re.match("TARGET|BUILD", name)}
     values, ending = outer, dict[str, dict[str, str]]()
-    for each in instructions(text):
+    for each in parse_instructions(text):
         words = each.words
         if each.name == "FROM" and words:
             parent = expand(words[0], outer, "")
@@ -163,7 +163,7 @@ def _note_inputs(stage: Stage, each: Instruction, values: Mapping[str, str]) -> 
             stage.reads.append(keys.get("source") or keys.get("src") or ".")
 
 
-def named(every: list[Stage], name: str) -> Stage | None:
+def find_stage(every: list[Stage], name: str) -> Stage | None:
     by_number = every[int(name) :][:1] if name.isdecimal() else []
     return next(
         (stage for stage in (*every, *by_number) if stage.name == name.lower()),
@@ -173,5 +173,5 @@ def named(every: list[Stage], name: str) -> Stage | None:
 
 def list_ancestors(every: list[Stage], stage: Stage) -> list[Stage]:
     """Return the stage, and the stages that it is built on. The last stage starts from an image."""
-    parent = named(every[: every.index(stage)], stage.parent)
+    parent = find_stage(every[: every.index(stage)], stage.parent)
     return [stage, *(list_ancestors(every, parent) if parent else ())]

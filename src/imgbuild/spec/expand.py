@@ -86,7 +86,7 @@ def load(path: Path, release: str | None = None) -> Matrix:
         for i in sorted(unused)
     ]
     folder, every = path.absolute().parent, [cell for group in cells.values() for cell in group]
-    release = own_tags.release_name(release)
+    release = own_tags.parse_release_name(release)
     is_imgbuilds_own = (folder / "src/imgbuild/render/Dockerfile.j2").exists()
     has_template = (folder / "templates/Dockerfile.j2").exists() and not is_imgbuilds_own
     if has_template and not any(cell.config.dockerfile for cell in every):
@@ -94,12 +94,12 @@ def load(path: Path, release: str | None = None) -> Matrix:
             "templates/Dockerfile.j2 is not read. For steps of your own, set `dockerfile`"
         )
     needs_commit = any("commit" in cell.stored_names for cell in every)
-    commit = own_tags.commit_of(folder) if release or needs_commit else None
+    commit = own_tags.read_commit(folder) if release or needs_commit else None
     if needs_commit and not commit:
         warnings.append("tags with {commit} are left out, since this is no git checkout")
     try:  # for any release, so that a clash shows before the day of one
         versions = {cell.id: cell.requirements.version.replace("*", "x") for cell in every}
-        own_tags.check((_with_stand_ins(cell, release) for cell in every), versions)
+        own_tags.check((_add_stand_in_values(cell, release) for cell in every), versions)
     except BadInput as error:
         raise document.error(("images",), error.message, error.fix) from None
     for cell in every:
@@ -118,7 +118,7 @@ def load(path: Path, release: str | None = None) -> Matrix:
     )
 
 
-def _with_stand_ins(cell: Cell, release: str | None) -> Cell:
+def _add_stand_in_values(cell: Cell, release: str | None) -> Cell:
     """Give a cell a value for each placeholder. Packages' versions may differ between cells."""
     values = dict.fromkeys(cell.stored_names, "x") | {"commit": "c" * 40, "date": "20000101"}
     values |= {name: re.sub(r"\W", "", name) for name in values if name.startswith("env:")}

@@ -9,7 +9,7 @@ from imgbuild.reference.tables import number
 from imgbuild.spec.values import CPU, NONE
 
 
-def platform_of(card: str) -> Platform:
+def infer_platform(card: str) -> Platform:
     return ARM64 if card != CPU and needs_arm(card) else AMD64
 
 
@@ -30,9 +30,9 @@ def list_targets(
         return [Targets(platform=Platform(each)) for each in platforms or [AMD64]]
     if "" in archs:
         gpus = [card for card in archs[""] if card != CPU]
-        platforms = platforms or [p for p in PLATFORMS if p in map(platform_of, gpus or [CPU])]
+        platforms = platforms or [p for p in PLATFORMS if p in map(infer_platform, gpus or [CPU])]
         archs = {
-            p: [c for c in gpus if not platforms[1:] or platform_of(c) == p] for p in platforms
+            p: [c for c in gpus if not platforms[1:] or infer_platform(c) == p] for p in platforms
         }
     elif extra := [platform for platform in archs if platforms and platform not in platforms]:
         raise BadInput(f"{extra[0]} is not among `platforms`", "Add it, or leave `platforms` out.")

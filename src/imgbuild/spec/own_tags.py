@@ -18,14 +18,14 @@ KEPT_TAG = re.compile(
 )
 
 
-def release_name(text: str | None) -> str | None:
+def parse_release_name(text: str | None) -> str | None:
     if text and not re.fullmatch(r"\w[\w.+-]{0,63}", text, re.ASCII):
         fix = "Write one like 1.2.3: letters, digits, dots, _ and -, 64 at most."
         raise BadInput(f"{text!r} is not a release's name", fix)
     return text or None
 
 
-def commit_of(folder: Path) -> str | None:
+def read_commit(folder: Path) -> str | None:
     found = os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA") or ""
     found = found or (run_git(folder, "rev-parse", "--verify", "--quiet", "HEAD") or "").strip()
     return found if re.fullmatch("[0-9a-f]{7,64}", found) else None

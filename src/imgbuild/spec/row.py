@@ -34,7 +34,7 @@ from imgbuild.spec.document import Document, Location
 from imgbuild.spec.fleet import list_targets
 from imgbuild.spec.project import dependencies, folders, indexes, project_settings
 from imgbuild.spec.project.environment import parse_conda_spec
-from imgbuild.spec.project.stated import Stated, npm_requirement, parse
+from imgbuild.spec.project.stated import Stated, parse, parse_npm_requirement
 from imgbuild.support import secrets
 from imgbuild.verdict.glibc import stack_is_allowed
 
@@ -42,11 +42,11 @@ MAX_ID = 128 - len("-YYYYMMDD-123456789abc-withdrawn")  # the longest tag that p
 _EXAMPLES = {"framework": "torch", "version": "2.6.0", "name": "asr", "archs": "[sm_75, RTX 3090]"}
 
 
-def _sorted(names: Iterable[str]) -> tuple[str, ...]:
+def _sort_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-def _frozen(value: Any) -> Any:
+def _freeze(value: Any) -> Any:
     if isinstance(value, dict):
         return tuple(sorted(value.items()))
     return tuple(value) if isinstance(value, list) else value
@@ -121,7 +121,7 @@ class Row:
         keys = self.keys
         if self.kind is not RowKind.LOCKED:
             project = ProjectSettings(folder=self.document.path.absolute().parent)
-            packages = Packages(optional=_sorted(keys.optional))
+            packages = Packages(optional=_sort_names(keys.optional))
             wanted = Requirements(framework="", version="", packages=packages, project=project)
             return wanted, self.config({}, targets)
         stated = self.stated(targets)
@@ -132,9 +132,9 @@ class Row:
             wheel=self.wheel(keys.wheel) if keys.wheel else None,
             packages=replace(
                 stated.packages(),
-                optional=_sorted(keys.optional),
-                without=_sorted(keys.without),
-                from_source=_sorted([*keys.from_source, *stated.from_source]),
+                optional=_sort_names(keys.optional),
+                without=_sort_names(keys.without),
+                from_source=_sort_names([*keys.from_source, *stated.from_source]),
                 build_env=tuple(sorted(keys.build_env.items())),
             ),
             project=stated.settings(keys.requirements),
@@ -171,13 +171,13 @@ class Row:
         if self.keys.ready and not values["start_test"]:
             raise self.fail("ready", "`start_test` is false, so nothing starts", "Remove one.")
         values["tested_on"] = [arch for arch in self.tested_on() if arch in targets.archs]
-        values["secrets"] = _sorted(self.keys.secrets)
+        values["secrets"] = _sort_names(self.keys.secrets)
         for secret in (each for each in self.keys.secrets if "=" in each):
             if self.keys.run or not self.keys.dockerfile:
                 fix = "Name a variable of the host. Only a Dockerfile's mounts have ids."
                 raise self.fail("secrets", f"a `run` line cannot read '{secret}'", fix)
         return ImageConfig(
-            **{each.name: _frozen(values[each.name]) for each in fields(ImageConfig)}
+            **{each.name: _freeze(values[each.name]) for each in fields(ImageConfig)}
         )
 
     def tested_on(self) -> list[str]:
@@ -240,7 +240,7 @@ class Row:
 
     def index(self, text: str) -> Index:
         with self.blaming("index"):
-            return indexes.remote(secrets.expand(text))
+            return indexes.make_remote_index(secrets.expand(text))
 
     def wheel(self, text: str) -> Path:
         path = self.path("wheel", text)
@@ -272,7 +272,7 @@ class Row:
         for index, text in enumerate(keys.packages):
             with self.blaming("packages", index):
                 if is_node:
-                    stated.wanted.append(npm_requirement(text))
+                    stated.wanted.append(parse_npm_requirement(text))
                 else:
                     stated.add(text, folder)
         for index, text in enumerate(keys.constraints):

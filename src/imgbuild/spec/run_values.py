@@ -36,7 +36,11 @@ def _find_value(cell: Cell, name: str) -> str | None:
         return None
     folder = cell.requirements.project.folder
     value = (
-        _today() if name == "date" else cell.commit if name == "commit" else _find_branch(folder)
+        _format_today()
+        if name == "date"
+        else cell.commit
+        if name == "commit"
+        else _find_branch(folder)
     )
     if not value and name in placeholders.list_names(cell.texts_in_image):
         message = f"{cell.id} needs {{{name}}}, and no git checkout here has one"
@@ -45,7 +49,7 @@ def _find_value(cell: Cell, name: str) -> str | None:
 
 
 @cache
-def _today() -> str:
+def _format_today() -> str:
     """Return the date, which is the same for every cell of a run."""
     return f"{datetime.now(UTC):%Y%m%d}"
 

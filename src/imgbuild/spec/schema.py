@@ -38,7 +38,7 @@ def _parse_copies(value: Any) -> Any:
     return pairs
 
 
-def _command(value: Any) -> Any:
+def _parse_command(value: Any) -> Any:
     return ["/bin/sh", "-c", value] if isinstance(value, str) and value else value
 
 
@@ -49,9 +49,9 @@ def _parse_entrypoint(value: Any) -> Any:
     return value
 
 
-def _ready(value: Any) -> Any:
+def _parse_ready(value: Any) -> Any:
     if not isinstance(value, str) or not re.match(r"\w+://", value):
-        return _command(value)
+        return _parse_command(value)
     address = urlsplit(value)
     is_local = address.hostname in ("localhost", "127.0.0.1", "0.0.0.0", "::1")
     if not (is_local and re.fullmatch("http://[!-~]+", value) and address.port != 0):
@@ -67,7 +67,7 @@ def _start_test(value: Any) -> Any:
     return {} if TypeAdapter(bool).validate_python(value) else None
 
 
-def _feature(name: str) -> str:
+def _parse_feature(name: str) -> str:
     if name not in FEATURES:
         raise ValueError(BadInput(f"'{name}' is no GPU feature", did_you_mean(name, FEATURES)))
     return name
@@ -76,15 +76,17 @@ def _feature(name: str) -> str:
 _ANY_FORM = WithJsonSchema({"type": ["object", "array", "string"]})
 Copies = Annotated[dict[v.Word, v.Word], BeforeValidator(_parse_copies), _ANY_FORM]
 Command = Annotated[
-    list[str], BeforeValidator(_command), WithJsonSchema({"type": ["array", "string"]})
+    list[str], BeforeValidator(_parse_command), WithJsonSchema({"type": ["array", "string"]})
 ]
 Entrypoint = Annotated[
     list[str], BeforeValidator(_parse_entrypoint), WithJsonSchema({"type": ["array", "string"]})
 ]
 
 
-Ready = Annotated[list[str], BeforeValidator(_ready), WithJsonSchema({"type": ["array", "string"]})]
-Features = dict[Annotated[str, AfterValidator(_feature)], bool]
+Ready = Annotated[
+    list[str], BeforeValidator(_parse_ready), WithJsonSchema({"type": ["array", "string"]})
+]
+Features = dict[Annotated[str, AfterValidator(_parse_feature)], bool]
 
 
 class _Strict(BaseModel):
@@ -206,7 +208,7 @@ class MatrixFile(_Strict):
     exclude: list[Exclusion] = Field([], description="Cells to leave out.")
 
 
-def json_schema() -> str:
+def render_json_schema() -> str:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return json.dumps(dialect | MatrixFile.model_json_schema(), indent=2) + "\n"
 

@@ -44,7 +44,7 @@ _NOT_FOR_AN_IMAGE = re.compile(
 _MOST_TO_RESOLVE = 6
 
 
-def framework_among(names: Collection[str]) -> str | None:
+def find_framework(names: Collection[str]) -> str | None:
     return next((name for name, signs in _SIGNS if any(s in names for s in signs.split())), None)
 
 
@@ -87,30 +87,34 @@ class Starter:
 
     def text(self, schema: str | None, fleet: Fleet, added: Mapping[str, Sequence[str]]) -> str:
         keys = [f"framework: {self.framework}  # one of {', '.join(frameworks.ALL)}"]
-        keys += self._keys(added)
+        keys += self._write_keys(added)
         shared = [f"driver: {fleet.driver}"] if fleet.driver else []
         shared += [f"platforms: [{', '.join(fleet.platforms)}]"] if fleet.platforms else []
-        lines = yaml_text.head(schema, self.repository)
+        lines = yaml_text.format_head(schema, self.repository)
         if fleet.rows:
             lines += ["", "defaults:", *(f"  {line}" for line in (*keys, *shared))]
             lines += ["", "images:  # no one build supports all of these GPUs"]
             for name, archs in fleet.rows:
                 tags = f'tags: ["{{release}}{name.removeprefix(self.framework)}"]'
-                lines += yaml_text.item([f"name: {name}", f"archs: [{', '.join(archs)}]", tags])
+                lines += yaml_text.format_item(
+                    [f"name: {name}", f"archs: [{', '.join(archs)}]", tags]
+                )
         else:
             shared.insert(0, f"archs: [{', '.join(fleet.archs)}]  # {fleet.why}")
             lines += ["", "defaults:", *(f"  {line}" for line in shared), "", "images:"]
             tags = 'tags: ["{release}"]  # with --release; add latest or others'
-            lines += yaml_text.item([*keys, tags])
+            lines += yaml_text.format_item([*keys, tags])
         if self.for_cpu:
-            lines += yaml_text.item(self._cpu_keys(self.for_cpu, added, inherits=bool(fleet.rows)))
+            lines += yaml_text.format_item(
+                self._write_cpu_keys(self.for_cpu, added, inherits=bool(fleet.rows))
+            )
         return "\n".join(lines) + "\n"
 
-    def _cpu_keys(
+    def _write_cpu_keys(
         self, row: "Starter", added: Mapping[str, Sequence[str]], *, inherits: bool
     ) -> Iterator[str]:
         yield from (f"name: {self.framework}-cpu", f"framework: {self.framework}", "archs: [cpu]")
-        yield from row._keys({"apt": added["apt"]} if "apt" in added else {})
+        yield from row._write_keys({"apt": added["apt"]} if "apt" in added else {})
         if inherits:  # what `defaults` has for the GPU images
             taken = {"extras": row.extra and row._file_has_extras, "groups": row.group}
             yield from (
@@ -118,13 +122,13 @@ class Starter:
             )
         yield 'tags: ["{release}-cpu"]'
 
-    def _keys(self, added: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    def _write_keys(self, added: Mapping[str, Sequence[str]]) -> Iterator[str]:
         if self.framework == "cuda":
             yield "version: 12.8  # of CUDA"
         else:
             yield "version: latest  # the newest that fits; or 2.7.*, 2.6.0, or a list"
         if self.file:
-            yield f"requirements: {yaml_text.listed([self.file])}"
+            yield f"requirements: {yaml_text.format_list([self.file])}"
         if self.extra and self._file_has_extras:
             yield f"extras: [{self.extra}]  # it has the framework"
         if self.group:
@@ -132,7 +136,7 @@ class Starter:
         for key, values in added.items():
             yield f"{key}: [{', '.join(values)}]  # {_WHY[key]}"
         if self.dockerfile:
-            yield f"dockerfile: {yaml_text.quoted(self.dockerfile)}"
+            yield f"dockerfile: {yaml_text.quote(self.dockerfile)}"
             return
         if self.is_package and self.extra and not self._file_has_extras:
             yield f'packages: [".[{self.extra}]"]  # the project, and the extra with its framework'
@@ -146,10 +150,10 @@ class Starter:
                 yield "copy: [.]  # less what .dockerignore names"
             elif self.copy:
                 yield "copy:  # all but private files, and sources that `packages` installs"
-                yield from (f"  {name}: {name}" for name in map(yaml_text.quoted, self.copy))
+                yield from (f"  {name}: {name}" for name in map(yaml_text.quote, self.copy))
 
 
-def for_folder(folder: Path, resolve: Callable[[Starter], Collection[str]]) -> Starter:
+def make_starter(folder: Path, resolve: Callable[[Starter], Collection[str]]) -> Starter:
     """Find a project's row. `resolve` gives all that a row would install."""
     project = Project(folder / "pyproject.toml") if (folder / "pyproject.toml").is_file() else None
     present = (name for name in DEPENDENCY_FILES if (folder / name).is_file())
@@ -157,7 +161,7 @@ def for_folder(folder: Path, resolve: Callable[[Starter], Collection[str]]) -> S
     plain = Starter(folder=folder, file=file, is_package=_is_package(folder, project))
     if not (plain.file or plain.is_package):
         return replace(plain, framework="torch")
-    extras, groups = list(_extras(plain, project)), []
+    extras, groups = list(_list_extras(plain, project)), []
     if project and file in ("uv.lock", "poetry.lock", "pyproject.toml"):
         groups = [*project.groups, *project.poetry.get("group", ())]
     rows = [plain, *(replace(plain, extra=name) for name in _rank_for_image(extras))]
@@ -174,9 +178,9 @@ def for_folder(folder: Path, resolve: Callable[[Starter], Collection[str]]) -> S
     is_locked = file in ("uv.lock", "poetry.lock", "pylock.toml")
     for position, row in enumerate(rows):
         with suppress(*(BadInput,) if row is not plain else ()):
-            found = framework_among(named(row))
+            found = find_framework(named(row))
             if not found and not is_locked and position < _MOST_TO_RESOLVE:
-                found = framework_among(resolve(row))
+                found = find_framework(resolve(row))
             if found:
                 other = replace(for_cpu[0], framework=found) if for_cpu else None
                 return replace(row, framework=found, for_cpu=other)
@@ -203,7 +207,7 @@ def _is_package(folder: Path, project: Project | None) -> bool:
     return (folder / "setup.py").is_file() or bool(is_stated)
 
 
-def _extras(row: Starter, project: Project | None) -> Iterator[str]:
+def _list_extras(row: Starter, project: Project | None) -> Iterator[str]:
     if not row.is_package and row.file not in ("uv.lock", "poetry.lock", "pyproject.toml"):
         return
     if project:

@@ -33,7 +33,7 @@ def _check(function: Callable[[str], Any]) -> AfterValidator:
     return AfterValidator(validate)
 
 
-def _shaped(pattern: str, what: str, fix: str) -> AfterValidator:
+def _make_validator(pattern: str, what: str, fix: str) -> AfterValidator:
     def validate(value: str) -> str:
         if not re.fullmatch(pattern, value, re.ASCII):
             raise BadInput(f"{value!r} is not {what}", fix)
@@ -42,26 +42,26 @@ def _shaped(pattern: str, what: str, fix: str) -> AfterValidator:
     return _check(validate)
 
 
-def _one_line(value: str) -> str:
+def _require_one_line(value: str) -> str:
     if re.search("[\x00-\x1f\x7f-\x9f\u2028\u2029]", value):
         raise BadInput(f"{value!r} holds a line break or a control character", "Remove it.")
     return value
 
 
-def _filled(value: str) -> str:
+def _require_filled(value: str) -> str:
     if not value.strip():
         raise BadInput("the value is empty", "Give one, or remove the key.")
     return value.strip()
 
 
-def framework_name(value: str) -> str:
+def parse_framework_name(value: str) -> str:
     name = frameworks.ALIASES.get(value.lower(), value.lower())
     if name not in frameworks.ALL:
         raise BadInput(f"'{value}' is not a known framework", did_you_mean(value, frameworks.ALL))
     return name
 
 
-def exact_version(value: str) -> str:
+def parse_exact_version(value: str) -> str:
     try:
         version = Version(value)
     except InvalidVersion:
@@ -73,14 +73,14 @@ def exact_version(value: str) -> str:
     return str(version)
 
 
-def version_choice(value: str) -> str:
+def parse_version_choice(value: str) -> str:
     if value.lower() == "latest":
         return "latest"
     prefix = re.fullmatch(r"([0-9]+(?:\.[0-9]+)*)\.[*xX]", value)
-    return f"{prefix[1]}.*" if prefix else exact_version(value)
+    return f"{prefix[1]}.*" if prefix else parse_exact_version(value)
 
 
-def gpu_or_cpu(value: str) -> str:
+def parse_gpu_or_cpu(value: str) -> str:
     """Validate a GPU's name, or `cpu`.
 
     A card's name is kept as it was typed, since it can also imply an Arm host.
@@ -91,7 +91,7 @@ def gpu_or_cpu(value: str) -> str:
     return value
 
 
-def platform_name(value: str) -> Platform:
+def parse_platform_name(value: str) -> Platform:
     platform = Platform.of(value.strip().lower().removesuffix("/v8"))
     if platform not in PLATFORMS:
         fix = f"Write {listing(PLATFORMS, 'or')}."
@@ -99,7 +99,7 @@ def platform_name(value: str) -> Platform:
     return platform
 
 
-def repository_name(value: str) -> str:
+def parse_repository_name(value: str) -> str:
     if not re.fullmatch(_REPOSITORY, value, re.ASCII):
         fix = "Write one like registry.example.com/team/ml: lower case, no tag, and short."
         raise BadInput(f"{value!r} is not a repository", fix)
@@ -128,15 +128,15 @@ def _key_by_platform(value: Any) -> Any:
 def _require_quoted_tags(value: Any) -> Any:
     """Refuse a tag that needs quotes. Without quotes, YAML reads {release} as a mapping."""
     items = value if isinstance(value, list) else [value]
-    return list(map(_quoted, items))
+    return list(map(_require_quoted, items))
 
 
-def _quoted(value: Any) -> Any:
+def _require_quoted(value: Any) -> Any:
     is_bare = isinstance(value, dict) and list(value.values()) == [""]
     return f"{{{next(iter(value))}}}" if is_bare else value
 
 
-def _port(value: str) -> str:
+def _parse_port(value: str) -> str:
     match = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?(/(tcp|udp|sctp))?", value.lower())
     if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 65536:
         fix = "Write one like 8000 or 53/udp. The host's port is for `docker run -p`."
@@ -144,18 +144,18 @@ def _port(value: str) -> str:
     return value.lower()
 
 
-def _stripped(value: Any) -> Any:
+def _strip(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
-def _as_list(value: Any) -> Any:
+def _wrap_in_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
 def _split_commas(value: Any) -> Any:
     if not isinstance(value, str | list):
         return value
-    parts = (v.split(",") if isinstance(v, str) else [v] for v in _as_list(value))
+    parts = (v.split(",") if isinstance(v, str) else [v] for v in _wrap_in_list(value))
     return [part for group in parts for part in group]
 
 
@@ -167,17 +167,19 @@ def _split_secrets(value: Any) -> Any:
     return re.split(r",(?!env=|src=)", ",".join(map(str.strip, items))) if items else []
 
 
-def _not_empty(values: list[str]) -> list[str]:
+def _require_not_empty(values: list[str]) -> list[str]:
     if not values:
         raise ValueError(BadInput("the list is empty", "Give at least one value."))
     return list(dict.fromkeys(values))
 
 
-Line = Annotated[str, _check(_one_line), WithJsonSchema(_SCALAR)]
-Word = Annotated[str, _check(_filled), _check(_one_line), WithJsonSchema(_SCALAR)]
-Script = Annotated[str, _check(_filled), _shaped(r"[^\x00]*", "a command", "Remove the NUL.")]
-Words = Annotated[list[Word], BeforeValidator(_as_list), _SCALARS]
-Scripts = Annotated[list[Script], BeforeValidator(_as_list), _SCALARS]
+Line = Annotated[str, _check(_require_one_line), WithJsonSchema(_SCALAR)]
+Word = Annotated[str, _check(_require_filled), _check(_require_one_line), WithJsonSchema(_SCALAR)]
+Script = Annotated[
+    str, _check(_require_filled), _make_validator(r"[^\x00]*", "a command", "Remove the NUL.")
+]
+Words = Annotated[list[Word], BeforeValidator(_wrap_in_list), _SCALARS]
+Scripts = Annotated[list[Script], BeforeValidator(_wrap_in_list), _SCALARS]
 
 
 def _test(value: Any) -> str | tuple[str, ...]:
@@ -189,49 +191,56 @@ def _test(value: Any) -> str | tuple[str, ...]:
 
 Tests = Annotated[
     list[Annotated[str | tuple[str, ...], PlainValidator(_test)]],
-    BeforeValidator(_as_list),
+    BeforeValidator(_wrap_in_list),
     WithJsonSchema({"type": ["array", "string"], "items": {"type": ["array", *_SCALAR["type"]]}}),
 ]
 
 
-def _several(kind: Any) -> Any:
+def _allow_several(kind: Any) -> Any:
     return Annotated[
-        list[kind], BeforeValidator(_split_commas), AfterValidator(_not_empty), _SCALARS
+        list[kind], BeforeValidator(_split_commas), AfterValidator(_require_not_empty), _SCALARS
     ]
 
 
-def _choices(pattern: str, example: str) -> Any:
-    shape = _shaped(f"auto|{pattern}", "a version", f"Write one like {example}, or auto.")
-    return _several(Annotated[Word, AfterValidator(str.lower), shape])
+def _make_choices(pattern: str, example: str) -> Any:
+    shape = _make_validator(f"auto|{pattern}", "a version", f"Write one like {example}, or auto.")
+    return _allow_several(Annotated[Word, AfterValidator(str.lower), shape])
 
 
-_Gpus: Any = _several(Annotated[Word, _check(gpu_or_cpu)])
+_Gpus: Any = _allow_several(Annotated[Word, _check(parse_gpu_or_cpu)])
 Archs = Annotated[
-    dict[Annotated[str, _check(lambda name: name and platform_name(name))], _Gpus],
+    dict[Annotated[str, _check(lambda name: name and parse_platform_name(name))], _Gpus],
     BeforeValidator(_key_by_platform),
     WithJsonSchema({"type": ["array", "object", "string", "number"]}),
 ]
-Platforms: Any = _several(Annotated[Word, _check(platform_name)])
+Platforms: Any = _allow_several(Annotated[Word, _check(parse_platform_name)])
 Tags = Annotated[
     list[Annotated[Word, _check(_tag)]], BeforeValidator(_require_quoted_tags), _SCALARS
 ]
-Text = Annotated[Line, BeforeValidator(_quoted)]  # it may be one placeholder, with no quotes
-Cards: Any = _several(Annotated[Word, _check(gpu_or_cpu)])
-Releases: Any = _several(Annotated[Word, _check(version_choice)])
-Cudas: Any = _choices(r"\d+(\.\d+){0,2}", "12.4")
-Cudnns: Any = _choices(r"\d+(\.\d+){0,3}", "8.9")
-Pythons: Any = _choices(r"\d\.\d+(\.\d+)?", "3.11")
+Text = Annotated[
+    Line, BeforeValidator(_require_quoted)
+]  # it may be one placeholder, with no quotes
+Cards: Any = _allow_several(Annotated[Word, _check(parse_gpu_or_cpu)])
+Releases: Any = _allow_several(Annotated[Word, _check(parse_version_choice)])
+Cudas: Any = _make_choices(r"\d+(\.\d+){0,2}", "12.4")
+Cudnns: Any = _make_choices(r"\d+(\.\d+){0,3}", "8.9")
+Pythons: Any = _make_choices(r"\d\.\d+(\.\d+)?", "3.11")
 FrameworkName = Annotated[
-    Word, _check(framework_name), WithJsonSchema({"enum": [*frameworks.ALL, *frameworks.ALIASES]})
+    Word,
+    _check(parse_framework_name),
+    WithJsonSchema({"enum": [*frameworks.ALL, *frameworks.ALIASES]}),
 ]
-Driver = Annotated[Word, _shaped(r"\d{3,4}(\.\d+){0,2}", "a driver version", "Write one like 535.")]
+Driver = Annotated[
+    Word, _make_validator(r"\d{3,4}(\.\d+){0,2}", "a driver version", "Write one like 535.")
+]
 Name = Annotated[
-    Word, _shaped(r"\w[\w.-]*", "usable in a tag", "Use letters, digits, dots, _ and - only.")
+    Word,
+    _make_validator(r"\w[\w.-]*", "usable in a tag", "Use letters, digits, dots, _ and - only."),
 ]
-Repositories: Any = _several(Annotated[Word, _check(repository_name)])
+Repositories: Any = _allow_several(Annotated[Word, _check(parse_repository_name)])
 ImageName = Annotated[
     Word,
-    _shaped(
+    _make_validator(
         rf"{_REPOSITORY}(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?",
         "an image's name",
         "Write one like debian:bookworm-slim.",
@@ -239,7 +248,7 @@ ImageName = Annotated[
 ]
 AptPackage = Annotated[
     Word,
-    _shaped(
+    _make_validator(
         r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?(=[\w.+:~*-]+)?",
         "a Debian package",
         "List one name to an item, such as git or git=1:2.39.*.",
@@ -248,16 +257,18 @@ AptPackage = Annotated[
 AptPackages = Annotated[list[AptPackage], BeforeValidator(_split_commas), _SCALARS]
 PackageName = Annotated[
     Word,
-    _shaped(r"[A-Za-z0-9][\w.-]*", "a package's name", "List names alone, with no version."),
+    _make_validator(
+        r"[A-Za-z0-9][\w.-]*", "a package's name", "List names alone, with no version."
+    ),
     AfterValidator(lambda name: str(canonicalize_name(name))),
 ]
 PackageNames = Annotated[list[PackageName], BeforeValidator(_split_commas), _SCALARS]
 Variable = Annotated[
-    str, _shaped(r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and _ only.")
+    str, _make_validator(r"[A-Za-z_]\w*", "a variable's name", "Use letters, digits and _ only.")
 ]
 LabelName = Annotated[
     str,
-    _shaped(
+    _make_validator(
         r"(?!imgbuild\.)\w[\w./-]*",
         "a label's name",
         "Use letters, digits and . / _ - only; names under imgbuild. are taken.",
@@ -265,29 +276,35 @@ LabelName = Annotated[
 ]
 User = Annotated[
     Word,
-    _shaped(r"\w[\w.-]*(:\w[\w.-]*)?", "a user", "Write a name or number, with :group if needed."),
+    _make_validator(
+        r"\w[\w.-]*(:\w[\w.-]*)?", "a user", "Write a name or number, with :group if needed."
+    ),
 ]
-ImagePath = Annotated[Word, _shaped("/.*", "an absolute path", "Start it with /.")]
+ImagePath = Annotated[Word, _make_validator("/.*", "an absolute path", "Start it with /.")]
 Index = Annotated[
     Word,
-    _shaped(r"https?://[!-~]+", "an index's address", "Write one like https://example.com/simple."),
+    _make_validator(
+        r"https?://[!-~]+", "an index's address", "Write one like https://example.com/simple."
+    ),
 ]
 _SECRET = r"[A-Za-z_]\w*|id=[\w.-]+,(env=[A-Za-z_]\w*|src=[^,\n]+)"
 _SECRET_FORMS = "Write a variable's name, or in quotes 'id=ID,env=NAME' or 'id=ID,src=FILE'."
 Secrets = Annotated[
-    list[Annotated[str, BeforeValidator(_stripped), _shaped(_SECRET, "a secret", _SECRET_FORMS)]],
+    list[
+        Annotated[str, BeforeValidator(_strip), _make_validator(_SECRET, "a secret", _SECRET_FORMS)]
+    ],
     BeforeValidator(_split_secrets),
     _SCALARS,
 ]
-Port = Annotated[Word, _check(_port)]
+Port = Annotated[Word, _check(_parse_port)]
 Ports = Annotated[list[Port], BeforeValidator(_split_commas), _SCALARS]
 Volume = Annotated[
     ImagePath,
-    _shaped(
+    _make_validator(
         r"(?!/*(opt(/+(conda|cuda|imgbuild|compiler)(/.*)?)?|usr(/+(local|lib|bin))?)?/*$)[^:]+",
         "a folder that can be a volume",
         "Name a folder that holds no libraries, such as /data. Its host side is for `docker run "
         "-v`.",
     ),
 ]
-Volumes = Annotated[list[Volume], BeforeValidator(_as_list), _SCALARS]
+Volumes = Annotated[list[Volume], BeforeValidator(_wrap_in_list), _SCALARS]

@@ -15,7 +15,7 @@ def use(path: Path) -> None:
     _path = path
 
 
-def repository() -> str:
+def find_repository() -> str:
     """Return the matrix's repository, or else the first that a row names, or else ""."""
     with suppress(BadInput, AttributeError):
         data = Document(_path).data

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.model import Cell, Feature, Finding, TestResult
-from imgbuild.verdict.features import describe_breakage, how_to_excuse
+from imgbuild.verdict.features import describe_breakage, say_how_to_excuse
 
 _COMPILER_TESTS = ("triton", "torch-compile")
 
@@ -50,4 +50,4 @@ def explain(cell: Cell, failed: Sequence[TestResult]) -> Finding:
         dockerfile_fix=known.dockerfile_fix if known else None,
         features=tuple(names),
     )
-    return finding.with_advice(how_to_excuse(names))
+    return finding.with_advice(say_how_to_excuse(names))

@@ -14,7 +14,7 @@ from imgbuild.verdict.per_gpu import Code, GpuVerdict
 _FEW = 8  # fatbins: a package that calls NVRTC and has no more than this compiles the rest
 
 
-def _damage(libraries: Sequence[Library]) -> list[str]:
+def _list_damage(libraries: Sequence[Library]) -> list[str]:
     return [
         f"{library.path} is damaged: {library.damage}" for library in libraries if library.damage
     ]
@@ -38,7 +38,7 @@ def collect_framework_code(
         cuda=package.built_for.cuda,
         main=max(candidates, key=lambda library: len(library.main), default=None),
         others=[*coded, *vendor] if coded else [],
-        gaps=[*_damage([*own, *vendor]), *gaps],
+        gaps=[*_list_damage([*own, *vendor]), *gaps],
     )
 
 
@@ -47,7 +47,7 @@ def collect_toolkit_code(libraries: Sequence[Library]) -> BuiltIn:
 
     cuBLAS and cuDNN decide if they are present, and otherwise the largest library does.
     """
-    coded, gaps = [library for library in libraries if library.main], _damage(libraries)
+    coded, gaps = [library for library in libraries if library.main], _list_damage(libraries)
     # cuFFT keeps its code in .data, and a stub in .nv_fatbin that must not decide.
     real = [lib for lib in coded if len(lib.main) > 1 or len(lib.other) < 100]
     real = [lib for lib in real if not lib.name.startswith("libcufftw")]
@@ -64,19 +64,19 @@ def collect_toolkit_code(libraries: Sequence[Library]) -> BuiltIn:
     )
 
 
-def _own(package: Artifact) -> list[Library]:
+def _list_own_libraries(package: Artifact) -> list[Library]:
     return [library for library in package.libraries if not sonames.VENDORS.match(library.name)]
 
 
 def list_assemblers(package: Artifact) -> list[str]:
     """Return the CUDA release of each ptxas that a package brings in place of kernels."""
-    if package.source == "files" or any(library.main for library in _own(package)):
+    if package.source == "files" or any(library.main for library in _list_own_libraries(package)):
         return []
     return [library.version for library in package.libraries if library.version]
 
 
 def compiles(package: Artifact) -> bool:
-    own = _own(package)
+    own = _list_own_libraries(package)
     calls_nvrtc = any(sonames.family(name) == "nvrtc" for lib in own for name in lib.opens)
     few = sum(len(library.main) for library in own) <= _FEW
     is_compiler = calls_nvrtc and few and not package.framework and not is_bindings(package)
@@ -91,8 +91,8 @@ def _infer_cuda(package: Artifact, main: Library, needs: Needs) -> str | None:
     """Return the CUDA that built a package: from the libraries that it names, its PTX or its
     targets.
     """
-    linked = (name for lib in _own(package) for name in lib.needed)
-    opened = (name for lib in _own(package) for name in lib.opens)
+    linked = (name for lib in _list_own_libraries(package) for name in lib.needed)
+    opened = (name for lib in _list_own_libraries(package) for name in lib.opens)
     stated = (
         sonames.infer_cuda(main.needed)
         or sonames.infer_cuda(needs.opened)
@@ -109,13 +109,15 @@ def _infer_cuda(package: Artifact, main: Library, needs: Needs) -> str | None:
     return fitting[0] if len({numbers(each)[0] for each in fitting}) == 1 else None
 
 
-def _compiled(package: Artifact, needs: Needs, around: Surroundings) -> Code:
+def _describe_compiled_code(package: Artifact, needs: Needs, around: Surroundings) -> Code:
     row = facts.of(package.name, package.version)
     oldest = (row.oldest, row.source) if row.oldest else None
     if releases := list_assemblers(package):
         return Compiled("ptxas", releases, oldest)
     name = next((name for name in needs.opened if sonames.family(name) == "nvrtc"), "")
-    takes_ptx = {output for library in _own(package) for output in library.nvrtc_outputs} == {"ptx"}
+    takes_ptx = {
+        output for library in _list_own_libraries(package) for output in library.nvrtc_outputs
+    } == {"ptx"}
     if release := around.nvrtc(name):
         return Compiled("NVRTC", [release], oldest, takes_ptx=takes_ptx)
     possible = [each for each in tables.TOOLKITS if agree(each, sonames.major(name))]
@@ -134,9 +136,9 @@ def collect_package_code(
     if is_bindings(package):
         return Bindings(f"{numbers(package.version)[0]}.0")
     if compiles(package):
-        return _compiled(package, needs, around)
-    own = _own(package)
-    gaps = _damage([lib for lib in own if lib.damage != NOT_ELF or all(e.damage for e in own)])
+        return _describe_compiled_code(package, needs, around)
+    own = _list_own_libraries(package)
+    gaps = _list_damage([lib for lib in own if lib.damage != NOT_ELF or all(e.damage for e in own)])
     if not parts.mains and not parts.cudas and any(library.other for library in own):
         gaps.append("its device code is outside .nv_fatbin, where the verdict rule does not reach")
     elif not parts.mains and not parts.cudas and not (gaps and named):

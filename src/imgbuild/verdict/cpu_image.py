@@ -11,8 +11,8 @@ from imgbuild.support.text import listing
 from imgbuild.verdict import floors, needs, parts, problems, required, together
 from imgbuild.verdict.needs import Surroundings
 from imgbuild.verdict.parts import Parts
-from imgbuild.verdict.per_gpu import Demands, no_gpus
-from imgbuild.verdict.per_package import JudgedPackage, with_versions
+from imgbuild.verdict.per_gpu import Demands, mark_unsupported
+from imgbuild.verdict.per_package import JudgedPackage, add_versions
 
 
 def is_for_cuda(soname: str) -> bool:
@@ -28,8 +28,10 @@ def judge(
     demands: Demands,
     basis: Basis,
 ) -> tuple[Assessment, list[JudgedPackage]]:
-    bundled = required.dependencies_of(ours, others) - demands.required
-    relied_on = required.dependencies_of((e for e in others if e.name in demands.required), others)
+    bundled = required.list_dependencies(ours, others) - demands.required
+    relied_on = required.list_dependencies(
+        (e for e in others if e.name in demands.required), others
+    )
     every = []
     for entry in (
         entry for entry in others if entry.source == "pypi" and entry.name not in bundled
@@ -40,13 +42,13 @@ def judge(
             numpy = around.versions(entry).get("numpy")
             each.findings = [
                 *_check_loading(each, around),
-                *together.old_numpy(entry, numpy, severity),
+                *together.check_old_numpy(entry, numpy, severity),
             ]
-            each.findings += floors.findings(entry, around.versions(entry), severity)
+            each.findings += floors.check_floors(entry, around.versions(entry), severity)
         every.append(each)
     findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
-    findings += together.overwrites([*ours, *others], demands)
-    return Assessment(archs=no_gpus(basis), findings=with_versions(findings, others)), every
+    findings += together.check_overwrites([*ours, *others], demands)
+    return Assessment(archs=mark_unsupported(basis), findings=add_versions(findings, others)), every
 
 
 def _check_loading(each: JudgedPackage, around: Surroundings) -> Iterator[Finding]:
@@ -80,7 +82,7 @@ def _needs_cuda(package: Artifact, names: Sequence[str], severity: Severity) -> 
     return Finding(
         cause="cuda-library-mismatch",
         severity=severity,
-        message=f"{problems.subject(package)} needs CUDA, which a CPU image does not have",
+        message=f"{problems.name_package(package)} needs CUDA, which a CPU image does not have",
         evidence=(f"it links {listing(names[:3])}",) if names else (),
         fix=f"{use} `without: [{package.name}]` in the CPU image's row.",
         dockerfile_fix=f"In {{dockerfile}}, install {counterpart or 'its CPU build'} in its place.",

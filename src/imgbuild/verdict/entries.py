@@ -14,7 +14,7 @@ from imgbuild.scan import records
 from imgbuild.scan.metadata import Distribution, distributions
 from imgbuild.scan.tree import Tree
 from imgbuild.support import sets
-from imgbuild.verdict.parts import without_arch
+from imgbuild.verdict.parts import strip_arch
 
 LOOSE = "(loose files)"
 
@@ -24,7 +24,7 @@ def _record(tree: Tree, path: str) -> records.Record:
     return records.parse(text if isinstance(text, str) else "")
 
 
-def _of_distribution(tree: Tree, distribution: Distribution) -> Artifact:
+def _describe_distribution(tree: Tree, distribution: Distribution) -> Artifact:
     record = _record(tree, f"{distribution.folder}/RECORD")
     required = distribution.requires()
     return Artifact(
@@ -40,8 +40,8 @@ def _of_distribution(tree: Tree, distribution: Distribution) -> Artifact:
     )
 
 
-def of_framework(framework: Framework, install: Install) -> Artifact:
-    parts = [_of_distribution(install.tree, each) for each in install.distributions]
+def describe_framework(framework: Framework, install: Install) -> Artifact:
+    parts = [_describe_distribution(install.tree, each) for each in install.distributions]
     parts = [p for p in parts if p.name != framework.cpu_wheel] or parts
     return Artifact(
         source="pypi" if parts else "files",
@@ -69,7 +69,11 @@ def _list_owners(tree: Tree, python: Sequence[Distribution]) -> Iterator[tuple[A
         entry = Artifact(source="conda", name=name, version=version, file=path, whole=True)
         yield entry, prefix, records.parse(text).owns
     for each in python:
-        yield _of_distribution(tree, each), each.root, _record(tree, f"{each.folder}/RECORD").owns
+        yield (
+            _describe_distribution(tree, each),
+            each.root,
+            _record(tree, f"{each.folder}/RECORD").owns,
+        )
 
 
 def list_packages(tree: Tree) -> list[Artifact]:
@@ -107,7 +111,7 @@ def list_packages(tree: Tree) -> list[Artifact]:
             found_in = owners(library.path, places) or owners(library.path, linked)
             held[max(found_in, default=loose)].append(library)
     found = [replace(entry, libraries=tuple(held[n])) for n, entry in enumerate(packages)]
-    return [of_framework(*each) for each in installs] + [
+    return [describe_framework(*each) for each in installs] + [
         entry for entry in found if entry.libraries or entry.source == "pypi"
     ]
 
@@ -117,7 +121,7 @@ def name_loose_file(library: Library) -> str:
 
     Its builds for other GPUs share the name.
     """
-    return canonicalize_name(without_arch(library).rpartition("/")[2].partition(".")[0]).strip("-")
+    return canonicalize_name(strip_arch(library).rpartition("/")[2].partition(".")[0]).strip("-")
 
 
 def split_loose_files(packages: list[Artifact], paths: Collection[str]) -> list[Artifact]:

@@ -37,7 +37,7 @@ def describe_breakage(names: Sequence[str]) -> str:
     return f"the GPU feature{'s' * bool(names[1:])} {listing(names)} cannot work"
 
 
-def how_to_excuse(names: Sequence[str]) -> str:
+def say_how_to_excuse(names: Sequence[str]) -> str:
     values = ", ".join(f"{name}: false" for name in names)
     return f"If your program does not use that, add `features: {{{values}}}` to its row."
 
@@ -67,12 +67,12 @@ def judge_features(
             states[name] = Feature(status="broken", detail=finding.message)
         if fatal := _list_fatal(names, affected, wishes):
             is_partial = finding.features != FEATURES
-            judged.append(finding.with_advice(how_to_excuse(fatal)) if is_partial else finding)
+            judged.append(finding.with_advice(say_how_to_excuse(fatal)) if is_partial else finding)
         elif not names or any(name not in wishes for name in names):
             judged.append(replace(finding, severity="info"))
     for name in (name for name, is_wanted in wishes.items() if is_wanted):
         if states.get(name, Feature(status="absent")).status == "absent":
-            judged.append(_demanded_but_absent(name))
+            judged.append(_report_demanded_but_absent(name))
     return states, judged
 
 
@@ -91,7 +91,7 @@ def _describe(name: str, users: Sequence[FeatureUser]) -> Feature:
     return Feature(status="unknown", detail="no separate library shows that; only a GPU can")
 
 
-def _demanded_but_absent(name: str) -> Finding:
+def _report_demanded_but_absent(name: str) -> Finding:
     return Finding(
         cause="cuda-library-mismatch",
         severity="error",

@@ -13,14 +13,14 @@ from imgbuild import frameworks
 from imgbuild.model import Artifact, Finding, Severity
 from imgbuild.reference import sonames
 from imgbuild.support.text import agree, numbers
-from imgbuild.verdict.problems import subject
+from imgbuild.verdict.problems import name_package
 from imgbuild.verdict.required import requirement
 
 _FOR_DEVELOPMENT = re.compile("dev|test|doc|lint|quality|typing|bench|example")
 _FRAMEWORKS = {name for each in frameworks.ALL.values() for name in (each.name, *each.wheel_names)}
 
 
-def findings(
+def check_floors(
     package: Artifact, versions: Mapping[str, str], severity: Severity
 ) -> Iterator[Finding]:
     """Yield one for each installed framework that is older than all of its extras allow."""
@@ -37,7 +37,7 @@ def findings(
             yield Finding(
                 cause="python-dependency",
                 severity=severity,
-                message=f"{subject(package)} needs {name} {floor} or later, not {version}",
+                message=f"{name_package(package)} needs {name} {floor} or later, not {version}",
                 evidence=("it says so only in an extra, so no installer enforces that",),
                 fix=f"Use a later {name}, or an earlier release of {package.name}.",
                 package=package.name,
@@ -65,7 +65,7 @@ def _check_exact_pins(
                 yield Finding(
                     cause="python-dependency",
                     severity=severity,
-                    message=f"{subject(package)} works with {wanted}, and the image has "
+                    message=f"{name_package(package)} works with {wanted}, and the image has "
                     f"{installed}",
                     evidence=(f"it says so in its extra `{extra}`, which no installer enforces",),
                     fix=f"Ask for `{package.name}[{extra}]`, and leave {wanted.name} unpinned.",

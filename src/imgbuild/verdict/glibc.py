@@ -29,7 +29,9 @@ class Glibc:
         self, subject: str, libraries: Sequence[Library], severity: Severity
     ) -> Iterator[Finding]:
         if refused := [lib.name for lib in libraries if self.refuses_stack_of(lib)]:
-            yield _stack(f"{subject} does not load on glibc {self.version}", refused, severity)
+            yield _report_executable_stack(
+                f"{subject} does not load on glibc {self.version}", refused, severity
+            )
         if too_new := list(filter(self.lacks_symbols_of, libraries)):
             newest = max(too_new, key=lambda library: numbers(str(library.glibc)))
             yield Finding(
@@ -55,10 +57,10 @@ def warn_of_executable_stacks(subject: str, libraries: Sequence[Library]) -> Ite
     """
     if names := [library.name for library in libraries if library.executable_stack]:
         message = f"{subject} will not load on glibc {_STRICT_STACK} or later, as in Debian 13"
-        yield _stack(message, names, "warning")
+        yield _report_executable_stack(message, names, "warning")
 
 
-def _stack(message: str, names: Sequence[str], severity: Severity) -> Finding:
+def _report_executable_stack(message: str, names: Sequence[str], severity: Severity) -> Finding:
     return Finding(
         cause="executable-stack",
         severity=severity,

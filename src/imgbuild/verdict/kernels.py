@@ -11,7 +11,7 @@ from imgbuild.reference import sonames, tables
 from imgbuild.reference.cards import label
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.per_gpu import Code, GpuVerdict
-from imgbuild.verdict.rule import WORST_FIRST, describe, list_generations, reach
+from imgbuild.verdict.rule import WORST_FIRST, describe, find_reach, list_generations
 
 _CUBLAS = re.compile(r"libcublas(-[0-9a-f]+)?\.so")
 _CUDNN = re.compile(r"libcudnn(_(ops|cnn|adv)(_infer|_train)?)?(-[0-9a-f]+)?\.so")
@@ -82,7 +82,7 @@ class BuiltIn(Code):
     def _judge(self, arch: str) -> GpuVerdict:
         gpu = tables.gpu(arch)
         reached = [
-            (lib, reach(lib.main, arch, ptx_counts=not is_cudnn(lib))) for lib in self.deciders
+            (lib, find_reach(lib.main, arch, ptx_counts=not is_cudnn(lib))) for lib in self.deciders
         ]
         verdicts: list[Verdict] = [found.verdict for _, found in reached]
         if self.gaps:
@@ -94,7 +94,7 @@ class BuiltIn(Code):
         if self.cuda and gpu.dropped_by(self.cuda):
             verdict = "unsupported"
             why.append(f"CUDA {self.cuda} has dropped {gpu.family}; its last was {gpu.last}")
-        if verdict == "jit" and (failure := self._known_failure(arch)):
+        if verdict == "jit" and (failure := self._find_known_failure(arch)):
             verdict, why = "unsupported", [failure.reason, failure.source]
         if verdict == "unsupported":
             return GpuVerdict(verdict=verdict, why=tuple(why) or ("it holds no GPU code",))
@@ -102,7 +102,7 @@ class BuiltIn(Code):
             (isa, library.name)
             for library in self.deciders
             for code in (library.main, library.other)
-            if not is_cudnn(library) and (isa := reach(code, arch).isa)
+            if not is_cudnn(library) and (isa := find_reach(code, arch).isa)
         )
         # cuBLAS has such code from 12.8 on, and NVIDIA still supports it on CUDA 12's floor.
         compressed = [
@@ -110,7 +110,7 @@ class BuiltIn(Code):
         ]
         return _add_oldest_driver(verdict, arch, self.cuda, why, ptx, compressed)
 
-    def _known_failure(self, arch: str) -> tables.KnownFailure | None:
+    def _find_known_failure(self, arch: str) -> tables.KnownFailure | None:
         for row in tables.KNOWN_FAILURES:
             applies = row.package == self.name and arch in row.archs and self.version
             if applies and SpecifierSet(row.versions).contains(str(self.version), prereleases=True):
@@ -119,7 +119,7 @@ class BuiltIn(Code):
 
     def side_warnings(self, subject: str, arch: str, driver: str | None) -> Iterator[Finding]:
         for library in filter(lambda library: library.other, self.deciders):
-            side = reach(library.other, arch)
+            side = find_reach(library.other, arch)
             if side.verdict == "jit":
                 yield Finding(
                     cause="slow-ptx-jit",
@@ -130,13 +130,15 @@ class BuiltIn(Code):
                     arch=arch,
                 )
             elif not side.anything and not _is_tuned(library):
-                yield _gap(subject, arch, f"a part of {library.name}", describe(library.other))
+                yield _report_gap(
+                    subject, arch, f"a part of {library.name}", describe(library.other)
+                )
         for library in self.others:
-            runs = any(reach(code, arch).anything for code in (library.main, library.other))
+            runs = any(find_reach(code, arch).anything for code in (library.main, library.other))
             if not runs and not sonames.RARELY_USED.match(library.name):
-                yield _gap(subject, arch, library.name, describe(library.main))
+                yield _report_gap(subject, arch, library.name, describe(library.main))
         for library in self.accelerators:
-            isa = reach(library.main, arch).isa
+            isa = find_reach(library.main, arch).isa
             needs = isa and tables.driver_for_ptx(isa)
             if needs and not tables.driver_meets(
                 driver or self.judge(arch).min_driver or "0", needs
@@ -209,7 +211,7 @@ class OneOf(Code):
         super().__init__()
         self.options, self.doubt = options, doubt
 
-    def _best(self, arch: str) -> Code:
+    def _choose_best(self, arch: str) -> Code:
         def rank(option: Code) -> tuple[int, tuple[int, ...]]:
             found = option.judge(arch)
             return -WORST_FIRST.index(found.verdict), numbers(found.min_driver or "9999")
@@ -221,20 +223,20 @@ class OneOf(Code):
         if self.doubt and len({each.verdict for each in every}) > 1:
             against = min(every, key=lambda each: WORST_FIRST.index(each.verdict))
             return replace(self.doubt, why=(*self.doubt.why, *against.why))
-        return self._best(arch).judge(arch)
+        return self._choose_best(arch).judge(arch)
 
     def side_warnings(self, subject: str, arch: str, driver: str | None) -> Iterable[Finding]:
-        return self._best(arch).side_warnings(subject, arch, driver)
+        return self._choose_best(arch).side_warnings(subject, arch, driver)
 
 
 def _explain(library: Library, arch: str) -> str:
     text = f"{library.name} has {describe(library.main)}"
-    if is_cudnn(library) and reach(library.main, arch).verdict == "jit":
+    if is_cudnn(library) and find_reach(library.main, arch).verdict == "jit":
         return f"{text}, and cuDNN is not supported through PTX"
     return text
 
 
-def _gap(subject: str, arch: str, part: str, holds: str) -> Finding:
+def _report_gap(subject: str, arch: str, part: str, holds: str) -> Finding:
     return Finding(
         cause="no-kernel-for-gpu",
         severity="warning",

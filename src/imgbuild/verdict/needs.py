@@ -12,7 +12,7 @@ from imgbuild.reference import sonames
 from imgbuild.support import sets
 from imgbuild.support.text import agree, numbers
 from imgbuild.verdict.glibc import Glibc
-from imgbuild.verdict.parts import Parts, shape
+from imgbuild.verdict.parts import Parts, strip_numbers
 
 # `off-path` is present, but not where the loader looks. `unknown` needs a build to find out.
 Presence = Literal["found", "off-path", "absent", "unknown"]
@@ -179,8 +179,8 @@ def read(
         return absent + sum(map(around.glibc.refuses, reader.closure(library)))
 
     entries = [lib for lib in usable if lib.kind == "module"]
-    counts = Counter(map(shape, usable))
-    certain = [lib for lib in usable if counts[shape(lib)] == 1]
+    counts = Counter(map(strip_numbers, usable))
+    certain = [lib for lib in usable if counts[strip_numbers(lib)] == 1]
     if not entries and not parts.mains and (named or find_extended_framework(certain)):
         inner = {name for library in usable for name in library.needed}
         entries = [lib for lib in usable if lib.name not in inner and lib.soname not in inner]

@@ -48,17 +48,19 @@ def split(package: Artifact, cuda: str | None) -> Parts:
         builds[find_cuda_in_name(library) or ""].append(library)
     shared = builds.pop("", [])
     if len(builds) < 2:
-        return _among(package, coded)
+        return _choose_parts(package, coded)
     cudas = sorted(builds, key=numbers)
     if not cuda:
-        mains = [lib for each in cudas for lib in _among(package, builds[each] + shared).mains]
+        mains = [
+            lib for each in cudas for lib in _choose_parts(package, builds[each] + shared).mains
+        ]
         doubt = "it has a build for each of several CUDAs, and the framework's picks one"
         return Parts(mains=mains, doubt=doubt, cudas=cudas)
     chosen = [each for each in cudas if agree(each, cuda)][-1:]
     if not chosen and facts.of(package.name, package.version).nearest_cuda:
         near = [each for each in cudas if numbers(each)[0] == numbers(cuda)[0]]
         chosen = [each for each in near if numbers(each) < numbers(cuda)][-1:] or near[:1]
-    parts = _among(package, builds[chosen[0]] + shared) if chosen else Parts()
+    parts = _choose_parts(package, builds[chosen[0]] + shared) if chosen else Parts()
     if chosen and not shared:  # variants of one build, for GPUs with and without some feature
         stem = min((lib.name.split(".")[0] for lib in builds[chosen[0]]), key=len)
         if all(lib.name.startswith(stem) for lib in builds[chosen[0]]):
@@ -74,7 +76,7 @@ def _is_named(library: Library, package: Artifact) -> bool:
     return stem in names or bool(re.fullmatch(r"_C(_stable\w*)?", stem))
 
 
-def shape(library: Library) -> str:
+def strip_numbers(library: Library) -> str:
     """Return a library's name without its numbers.
 
     Libraries whose names differ only in a number are builds that a package chooses among.
@@ -82,7 +84,7 @@ def shape(library: Library) -> str:
     return re.sub("[0-9]+", "0", library.name.partition(".so")[0])
 
 
-def without_arch(library: Library) -> str:
+def strip_arch(library: Library) -> str:
     """Return a library's path without the name of an architecture, as in sm_80 or server-80."""
     targets = "|".join(target.rstrip("af") for target in library.main.sass() + library.main.ptx())
     own_number = rf"[-_.]?(?<![0-9])(?:sm[_-]?)?(?:{targets or '(?!)'})[af]?(?![0-9])"
@@ -99,7 +101,7 @@ def are_narrow(libraries: Sequence[Library]) -> bool:
     return len(served) <= 2 or all(map(_is_tuned, libraries))
 
 
-def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
+def _choose_parts(package: Artifact, coded: Sequence[Library]) -> Parts:
     if not coded:
         return Parts()
     if coded[0].kind == "cubin":
@@ -111,8 +113,8 @@ def _among(package: Artifact, coded: Sequence[Library]) -> Parts:
             other
             for other in coded
             if _FOR_GPU.sub("sm", other.path) == _FOR_GPU.sub("sm", library.path)
-            or without_arch(other) == without_arch(library)
-            or (other.main == library.main and shape(other) == shape(library))
+            or strip_arch(other) == strip_arch(library)
+            or (other.main == library.main and strip_numbers(other) == strip_numbers(library))
         ]
 
     def width(library: Library) -> int:

@@ -76,23 +76,23 @@ class Code(ABC):
         """
         found = self.judge(arch)
         if found.verdict != "native":
-            yield _not_native(subject, arch, gpu, found, targets.allow_jit)
+            yield _report_not_native(subject, arch, gpu, found, targets.allow_jit)
         if found.verdict in ("native", "jit"):
-            yield from _driver_findings(subject, arch, gpu, found, targets.driver)
+            yield from _check_driver(subject, arch, gpu, found, targets.driver)
         if found.verdict == "native":
             yield from self.side_warnings(subject, arch, targets.driver)
 
 
-def unknown(archs: Iterable[str], basis: Basis) -> dict[str, Support]:
+def mark_unknown(archs: Iterable[str], basis: Basis) -> dict[str, Support]:
     return dict.fromkeys(archs, Support(verdict="unknown", min_driver=None, basis=basis))
 
 
-def no_gpus(basis: Basis) -> dict[str, Support]:
+def mark_unsupported(basis: Basis) -> dict[str, Support]:
     """Return the verdicts on a CPU image."""
     return dict.fromkeys(tables.ARCHS, Support(verdict="unsupported", min_driver=None, basis=basis))
 
 
-def worst(every: Sequence[Mapping[str, Support]]) -> dict[str, Support]:
+def combine_worst(every: Sequence[Mapping[str, Support]]) -> dict[str, Support]:
     """Return each architecture's worst verdict, with the newest driver that any verdict needs."""
     found = {}
     for arch, first in every[0].items():
@@ -103,7 +103,7 @@ def worst(every: Sequence[Mapping[str, Support]]) -> dict[str, Support]:
     return found
 
 
-def platform_findings(subject: str, platform: Platform, demands: Demands) -> Iterator[Finding]:
+def check_platform(subject: str, platform: Platform, demands: Demands) -> Iterator[Finding]:
     if demands.arm_targets and platform != ARM64:
         yield Finding(
             cause="platform-mismatch",
@@ -121,7 +121,9 @@ def platform_findings(subject: str, platform: Platform, demands: Demands) -> Ite
         )
 
 
-def _not_native(subject: str, arch: str, gpu: str, found: GpuVerdict, allow_jit: bool) -> Finding:
+def _report_not_native(
+    subject: str, arch: str, gpu: str, found: GpuVerdict, allow_jit: bool
+) -> Finding:
     if found.verdict == "unknown":
         message = f"whether {subject} runs on {gpu} is unknown"
         return Finding("unknown-build", "error", message, found.fix, found.why, arch)
@@ -148,7 +150,7 @@ def _not_native(subject: str, arch: str, gpu: str, found: GpuVerdict, allow_jit:
     )
 
 
-def _driver_findings(
+def _check_driver(
     subject: str, arch: str, gpu: str, found: GpuVerdict, driver: str | None
 ) -> Iterable[Finding]:
     last = tables.gpu(arch).last_driver

@@ -13,7 +13,7 @@ from imgbuild.support.text import listing, numbers
 from imgbuild.verdict import code as codes
 from imgbuild.verdict import floors, glibc, needs, parts, problems, required, together, wants
 from imgbuild.verdict.needs import Needs, Surroundings
-from imgbuild.verdict.per_gpu import Code, Demands, unknown, worst
+from imgbuild.verdict.per_gpu import Code, Demands, combine_worst, mark_unknown
 
 
 @dataclass(kw_only=True)
@@ -28,7 +28,7 @@ class JudgedPackage:
     findings: list[Finding] = field(default_factory=list)
 
 
-def framework(entry: Artifact, code: Code, subject: str, targets: Targets) -> JudgedPackage:
+def judge_framework(entry: Artifact, code: Code, subject: str, targets: Targets) -> JudgedPackage:
     """Judge the image's own framework. The caller checks that its CUDA libraries are there."""
     wanted = Needs(opened=dict.fromkeys(entry.needs, "found"))
     findings = code.findings(subject, targets)
@@ -49,7 +49,7 @@ def judge(
 
     `cuda` is the framework's. If there is no framework and no GPU package is required, all are.
     """
-    bundled = required.dependencies_of((each.entry for each in frameworks), others)
+    bundled = required.list_dependencies((each.entry for each in frameworks), others)
     bundled -= demands.required
     implied = required.list_implied_names(
         [e for e in others if e.name not in bundled], demands, cuda
@@ -57,7 +57,7 @@ def judge(
     rest = [
         _read(entry, around, demands, cuda, implied=entry.name in implied)
         for entry in others
-        if entry.libraries or any(floors.findings(entry, around.versions(entry), "error"))
+        if entry.libraries or any(floors.check_floors(entry, around.versions(entry), "error"))
         if not (entry.name in bundled and codes.is_bindings(entry))
     ]
     gpu = [each for each in rest if each.code]
@@ -70,13 +70,15 @@ def judge(
     alone = all(each.bundled for each in gpu)  # then the framework's own packages get no findings
     every = [*frameworks, *rest]
     needed = {*demands.required, *(each.entry.name for each in rest if each.required)}
-    relied_on = required.dependencies_of((e for e in others if e.name in needed), others)
+    relied_on = required.list_dependencies((e for e in others if e.name in needed), others)
     for each in rest:
         if not (each.bundled and (alone or not each.code)):
-            each.findings = [*_findings(each, around, demands, cuda)]
+            each.findings = [*_list_findings(each, around, demands, cuda)]
         if implied and not each.required and each.entry.name in relied_on:
             each.findings = [*_judge_as_accelerator(each, cuda)]
-        each.findings += _beside(each, every, around, demands, each.entry.name in relied_on)
+        each.findings += _check_beside_others(
+            each, every, around, demands, each.entry.name in relied_on
+        )
 
     archs = tables.list_archs_with(demands.archs)
     listed = tuple(
@@ -92,29 +94,31 @@ def judge(
         if each.code
     )
     findings = [replace(f, package=each.entry.name) for each in every for f in each.findings]
-    findings += together.overwrites([*(each.entry for each in frameworks), *others], demands)
+    findings += together.check_overwrites([*(each.entry for each in frameworks), *others], demands)
     findings += _judge_without_gpu_code(others, every, around, demands)
-    findings += _without_wanted_libraries(others, rest, around, demands, cuda)
-    overall = worst(
-        [package.archs for package in listed if package.required] or [unknown(archs, basis)]
+    findings += _check_late_libraries(others, rest, around, demands, cuda)
+    overall = combine_worst(
+        [package.archs for package in listed if package.required] or [mark_unknown(archs, basis)]
     )
     drivers = (overall[arch].min_driver or "0" for arch in demands.archs)
     driver = max(demands.driver or "0", min(drivers, key=numbers, default="0"), key=numbers)
     for each in rest:
-        too_new = problems.driver_too_new(each.entry, driver, _severity(each.required))
+        too_new = problems.report_driver_too_new(
+            each.entry, driver, _choose_severity(each.required)
+        )
         findings += (replace(finding, package=each.entry.name) for finding in too_new)
     return Assessment(
-        archs=overall, findings=with_versions(findings, others), packages=listed
+        archs=overall, findings=add_versions(findings, others), packages=listed
     ), every
 
 
-def with_versions(findings: Iterable[Finding], packages: Sequence[Artifact]) -> tuple[Finding, ...]:
+def add_versions(findings: Iterable[Finding], packages: Sequence[Artifact]) -> tuple[Finding, ...]:
     """Add to each finding the version of its package, which an upgrade may step back from."""
     versions = {each.name: each.version for each in packages}
     return tuple(replace(each, version=versions.get(each.package or "")) for each in findings)
 
 
-def _severity(is_fatal: bool) -> Severity:
+def _choose_severity(is_fatal: bool) -> Severity:
     return "error" if is_fatal else "warning"
 
 
@@ -142,10 +146,10 @@ def _read(
     )
 
 
-def _findings(
+def _list_findings(
     each: JudgedPackage, around: Surroundings, demands: Demands, cuda: str | None
 ) -> Iterator[Finding]:
-    entry, who = each.entry, problems.subject(each.entry)
+    entry, who = each.entry, problems.name_package(each.entry)
     optional = entry.name in demands.optional or (entry.source == "files" and not each.required)
     if around.installed:
         named = each.required and not each.implied
@@ -155,7 +159,7 @@ def _findings(
     else:
         yield from glibc.warn_of_executable_stacks(who, each.needs.essential)
     if each.cudas:
-        yield problems.no_build(
+        yield problems.report_no_build(
             entry, each.cudas, str(cuda), "error" if each.required else "warning"
         )
     elif each.code:
@@ -187,7 +191,7 @@ def _judge_as_accelerator(each: JudgedPackage, cuda: str | None) -> Iterator[Fin
         yield replace(finding, severity="info") if is_expected else finding
 
 
-def _beside(
+def _check_beside_others(
     each: JudgedPackage,
     every: Sequence[JudgedPackage],
     around: Surroundings,
@@ -199,23 +203,27 @@ def _beside(
     if not around.installed or entry.name in demands.optional:
         return
     for first in every:
-        yield from together.llvm_clash(
-            first.entry, entry, _severity(first.required and each.required)
+        yield from together.check_llvm_clash(
+            first.entry, entry, _choose_severity(first.required and each.required)
         )
     if not each.bundled:
         numpy = around.versions(entry).get("numpy")
-        yield from together.old_numpy(entry, numpy, _severity(each.required or is_relied_on))
-        yield from floors.findings(
-            entry, around.versions(entry), _severity(each.required or is_relied_on)
+        yield from together.check_old_numpy(
+            entry, numpy, _choose_severity(each.required or is_relied_on)
+        )
+        yield from floors.check_floors(
+            entry, around.versions(entry), _choose_severity(each.required or is_relied_on)
         )
     if not each.needs.symbols:
         torch = around.versions(entry).get("torch")
-        yield from together.check_torch_release(entry, torch, _severity(each.required))
+        yield from together.check_torch_release(entry, torch, _choose_severity(each.required))
     if entry.framework and each.code:
-        yield from together.check_cudnn_age(entry, around.cudnn(entry), _severity(each.required))
+        yield from together.check_cudnn_age(
+            entry, around.cudnn(entry), _choose_severity(each.required)
+        )
 
 
-def _without_wanted_libraries(
+def _check_late_libraries(
     entries: Sequence[Artifact],
     judged: Sequence[JudgedPackage],
     around: Surroundings,
@@ -227,10 +235,10 @@ def _without_wanted_libraries(
         if facts.of(entry.name, entry.version).wants and entry.name not in demands.optional:
             each = by_name.get(entry.name) or JudgedPackage(entry=entry, code=None)
             is_required = each.required or entry.name in demands.required
-            severity = _severity(is_required and around.is_whole)
+            severity = _choose_severity(is_required and around.is_whole)
             absent = dict.fromkeys(wants.list_absent(entry, each.needs, around, demands), severity)
-            built_for = wants.cuda_of(entry, each.needs) or cuda
-            yield from problems.no_cuda_libraries(entry, absent, built_for, around)
+            built_for = wants.infer_cuda(entry, each.needs) or cuda
+            yield from problems.report_no_cuda_libraries(entry, absent, built_for, around)
 
 
 def _judge_without_gpu_code(
@@ -250,7 +258,7 @@ def _judge_without_gpu_code(
             continue
         if known.nvcc and known.nvcc_unless not in around.versions(entry):
             is_needed = known.nvcc == "always" and entry.name not in coded
-            missing = problems.no_nvcc(entry, around.nvcc, _severity(is_needed))
+            missing = problems.report_no_nvcc(entry, around.nvcc, _choose_severity(is_needed))
             yield from (replace(finding, package=entry.name) for finding in missing)
         is_cpu_build = known.gpu_build and entry.name not in coded and not entry.has_cuda_source
         if is_cpu_build and entry.name in demands.required:
@@ -258,6 +266,6 @@ def _judge_without_gpu_code(
             if not has_gpu_work or (
                 needs.find_extended_framework(entry.libraries) and not entry.framework
             ):
-                yield problems.cpu_build(entry, "error")
+                yield problems.report_cpu_build(entry, "error")
             elif not entry.framework and not entry.name.endswith("-cpu"):
-                yield problems.cpu_build(entry, "warning")
+                yield problems.report_cpu_build(entry, "warning")

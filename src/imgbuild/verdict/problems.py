@@ -24,7 +24,7 @@ NOTHING_TO_JUDGE = Finding(
 )
 
 
-def subject(package: Artifact) -> str:
+def name_package(package: Artifact) -> str:
     return f"{package.name} {package.version}".strip()
 
 
@@ -41,7 +41,7 @@ def report_unmet_needs(
 
     A missing library that is loaded with dlopen stops GPU work, but not the import.
     """
-    who = subject(package)
+    who = name_package(package)
     fatal: Severity = "warning" if optional else "error"
     absent = needs.having("absent")
     cuda = [name for name in absent if sonames.family(name)]
@@ -49,7 +49,7 @@ def report_unmet_needs(
     pattern = frameworks.ALL[framework].linked_as if framework else "(?!)"
     ours = [name for name in absent if re.match(pattern, name)]
     severity = {name: fatal if required or name in needs.linked else "warning" for name in cuda}
-    yield from no_cuda_libraries(package, severity, sonames.infer_cuda(needs.cuda), around)
+    yield from report_no_cuda_libraries(package, severity, sonames.infer_cuda(needs.cuda), around)
     if ours:
         yield Finding(
             cause="python-dependency",
@@ -60,9 +60,13 @@ def report_unmet_needs(
     if system := [name for name in absent if name not in (*cuda, *ours)]:
         # Unless a Python module links it, a dependency may work without it. The tests will tell.
         is_certain = named or needs.by_module.intersection(system)
-        yield _system(package, system, fatal if is_certain else "warning", "which the image lacks")
+        yield _report_system_libraries(
+            package, system, fatal if is_certain else "warning", "which the image lacks"
+        )
     if doubtful := [name for name in needs.having("unknown") if facts.choose_apt_packages([name])]:
-        yield _system(package, doubtful, "info", "which only a build can find or miss")
+        yield _report_system_libraries(
+            package, doubtful, "info", "which only a build can find or miss"
+        )
     if off_path := needs.having("off-path"):
         yield Finding(
             cause="cudnn-mismatch" if all(map(_is_cudnn, off_path)) else "cuda-library-mismatch",
@@ -85,7 +89,7 @@ def report_unmet_needs(
         )
 
 
-def no_cuda_libraries(
+def report_no_cuda_libraries(
     package: Artifact, absent: Mapping[str, Severity], cuda: str | None, around: Surroundings
 ) -> Iterator[Finding]:
     for is_cudnn, group in itertools.groupby(sorted(absent, key=_is_cudnn), _is_cudnn):
@@ -96,7 +100,7 @@ def no_cuda_libraries(
         yield Finding(
             cause="cudnn-mismatch" if is_cudnn else "cuda-library-mismatch",
             severity="error" if "error" in map(absent.get, names) else "warning",
-            message=f"{subject(package)} needs {listing(names[:3])}, which the image lacks",
+            message=f"{name_package(package)} needs {listing(names[:3])}, which the image lacks",
             evidence=(f"the image has {other} instead",) if other else (),
             fix=_use_other_build(package, other)
             if other
@@ -122,7 +126,9 @@ def _is_cudnn(name: str) -> bool:
     return sonames.family(name) == "cudnn"
 
 
-def _system(package: Artifact, names: list[str], severity: Severity, ending: str) -> Finding:
+def _report_system_libraries(
+    package: Artifact, names: list[str], severity: Severity, ending: str
+) -> Finding:
     apt, instead = facts.choose_apt_packages(names), facts.of(package.name, package.version).instead
     fix = f"Add `apt: [{', '.join(apt)}]`" if apt else "Add the Debian package that has it to `apt`"
     step = f"add `RUN apt-get install -y {' '.join(apt)}`" if apt else "install what has it"
@@ -132,7 +138,7 @@ def _system(package: Artifact, names: list[str], severity: Severity, ending: str
     return Finding(
         cause="system-library-missing",
         severity=severity,
-        message=f"{subject(package)} needs {listing(sorted(names))}, {ending}",
+        message=f"{name_package(package)} needs {listing(sorted(names))}, {ending}",
         fix=f"{fix}. If nothing imports it, name it under `optional`.",
         dockerfile_fix=f"In {{dockerfile}}, {step}. If nothing imports it, name it under "
         "`optional`.",
@@ -140,22 +146,25 @@ def _system(package: Artifact, names: list[str], severity: Severity, ending: str
     )
 
 
-def no_build(package: Artifact, cudas: Sequence[str], cuda: str, severity: Severity) -> Finding:
+def report_no_build(
+    package: Artifact, cudas: Sequence[str], cuda: str, severity: Severity
+) -> Finding:
     return Finding(
         cause="cuda-library-mismatch",
         severity=severity,
-        message=f"{subject(package)} has no library for CUDA {cuda}, which the framework uses",
+        message=f"{name_package(package)} has no library for CUDA {cuda}, which the framework uses",
         evidence=(f"it has one for each of CUDA {listing(cudas)}",),
         fix=f"Use a release of {package.name} that has one.",
     )
 
 
-def no_nvcc(package: Artifact, presence: Presence, severity: Severity) -> Iterator[Finding]:
+def report_no_nvcc(package: Artifact, presence: Presence, severity: Severity) -> Iterator[Finding]:
     if presence == "absent":
         yield Finding(
             cause="nvcc-missing",
             severity=severity,
-            message=f"{subject(package)} runs nvcc to make its kernels, and the image has none",
+            message=f"{name_package(package)} runs nvcc to make its kernels, and the image has "
+            "none",
             evidence=(facts.of(package.name, package.version).source,),
             fix="From CUDA 12 on, `imgbuild matrix lock --upgrade` adds one, unless the row has "
             f"`compiler: false`. Or use a `base` with nvcc, or add `optional: [{package.name}]`.",
@@ -164,11 +173,11 @@ def no_nvcc(package: Artifact, presence: Presence, severity: Severity) -> Iterat
         )
 
 
-def cpu_build(package: Artifact, severity: Severity) -> Finding:
+def report_cpu_build(package: Artifact, severity: Severity) -> Finding:
     return Finding(
         cause="cpu-only-build",
         severity=severity,
-        message=f"{subject(package)} is installed in its CPU build, and cannot use a GPU",
+        message=f"{name_package(package)} is installed in its CPU build, and cannot use a GPU",
         fix=f"{facts.of(package.name, package.version).gpu_build} If the CPU is what you want, add "
         f"`optional: [{package.name}]`.",
         dockerfile_fix=f"In {{dockerfile}}, install the CUDA build of {package.name} and no "
@@ -177,7 +186,9 @@ def cpu_build(package: Artifact, severity: Severity) -> Finding:
     )
 
 
-def driver_too_new(package: Artifact, driver: str | None, severity: Severity) -> Iterator[Finding]:
+def report_driver_too_new(
+    package: Artifact, driver: str | None, severity: Severity
+) -> Iterator[Finding]:
     """Report a driver that is too new for a package.
 
     `driver` is the oldest that the image will meet, where that is known.
@@ -188,7 +199,7 @@ def driver_too_new(package: Artifact, driver: str | None, severity: Severity) ->
         yield Finding(
             cause="driver-too-new",
             severity=severity if is_certain else "warning",
-            message=f"{subject(package)} fails on drivers after {known.last_driver}"
+            message=f"{name_package(package)} fails on drivers after {known.last_driver}"
             + (f", and its hosts have {driver} or newer" if is_certain else ""),
             evidence=(f"releases {known.versions} do", known.source),
             fix=f"Use a later release of {package.name}.",

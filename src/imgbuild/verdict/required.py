@@ -15,7 +15,7 @@ from imgbuild.verdict.per_gpu import Demands
 requirement = cache(Requirement)
 
 
-def _named(wanted: Requirements) -> list[Requirement]:
+def _list_named(wanted: Requirements) -> list[Requirement]:
     is_npm = wanted.framework and FRAMEWORKS[wanted.framework].language == "node"
     return [] if is_npm else list(map(requirement, wanted.packages.named))
 
@@ -23,13 +23,15 @@ def _named(wanted: Requirements) -> list[Requirement]:
 def list_required_names(wanted: Requirements) -> frozenset[str]:
     """Return the Python packages that a row names, which must support its targets."""
     packages = wanted.packages
-    named = {each.name for each in _named(wanted)} | {s.name for s in packages.sources if s.name}
+    named = {each.name for each in _list_named(wanted)} | {
+        s.name for s in packages.sources if s.name
+    }
     excused = {*packages.optional, *packages.without, *packages.transitive}
     return frozenset(map(canonicalize_name, named)) - excused
 
 
-def demands(wanted: Requirements, targets: Targets) -> Demands:
-    stated = [(each.name, tuple(each.extras)) for each in _named(wanted)]
+def collect_demands(wanted: Requirements, targets: Targets) -> Demands:
+    stated = [(each.name, tuple(each.extras)) for each in _list_named(wanted)]
     stated += ((source.name, source.extras) for source in wanted.packages.sources if source.name)
     extras = {(canonicalize_name(n), canonicalize_name(e)) for n, listed in stated for e in listed}
     return Demands(
@@ -41,7 +43,7 @@ def demands(wanted: Requirements, targets: Targets) -> Demands:
     )
 
 
-def dependencies_of(roots: Iterable[Artifact], entries: Sequence[Artifact]) -> set[str]:
+def list_dependencies(roots: Iterable[Artifact], entries: Sequence[Artifact]) -> set[str]:
     by_name = {entry.name: entry for entry in entries}
     queue, reached = list(roots), set[str]()
     for entry in queue:

@@ -13,14 +13,14 @@ from imgbuild.reference import facts, sonames, tables
 from imgbuild.support import sets
 from imgbuild.support.text import listing, numbers
 from imgbuild.verdict.per_gpu import Demands, cudnn_fits
-from imgbuild.verdict.problems import subject
+from imgbuild.verdict.problems import name_package
 from imgbuild.verdict.required import requirement
 
 OLD_CUSOLVER = "nvidia-cusolver-cu12<11.7.4"
 NUMPY_1 = "numpy<2"
 
 
-def _overwriting(packages: Sequence[Artifact]) -> Iterator[tuple[Artifact, Artifact, str]]:
+def _find_overwriting(packages: Sequence[Artifact]) -> Iterator[tuple[Artifact, Artifact, str]]:
     """Yield the pairs that install different files at one path, with the folder where they do."""
     by_folder: dict[tuple[str, str], list[tuple[Artifact, str]]] = defaultdict(list)
     for package in packages:
@@ -48,7 +48,7 @@ def _keep_out(name: str) -> str:
     return f"In {{dockerfile}}, keep {name} from being installed, as with `--no-deps`."
 
 
-def overwrite(keep: Artifact, drop: Artifact, folder: str) -> Finding:
+def report_overwrite(keep: Artifact, drop: Artifact, folder: str) -> Finding:
     return Finding(
         cause="cpu-only-build" if keep.framework else "python-dependency",
         severity="error",
@@ -61,16 +61,16 @@ def overwrite(keep: Artifact, drop: Artifact, folder: str) -> Finding:
     )
 
 
-def overwrites(entries: Sequence[Artifact], demands: Demands) -> Iterator[Finding]:
+def check_overwrites(entries: Sequence[Artifact], demands: Demands) -> Iterator[Finding]:
     def worth(entry: Artifact) -> tuple[bool, bool, bool]:
         has_code = any(library.main for library in entry.libraries)
         needs_less = not facts.of(entry.name, entry.version).instead
         return has_code, entry.name in demands.required, needs_less
 
-    pairs = {(a.name, b.name): (a, b, folder) for a, b, folder in _overwriting(entries)}
+    pairs = {(a.name, b.name): (a, b, folder) for a, b, folder in _find_overwriting(entries)}
     for one, other, folder in pairs.values():
         drop, keep = sorted((other, one), key=worth)
-        finding = overwrite(keep, drop, folder)
+        finding = report_overwrite(keep, drop, folder)
         spared = {one.name, other.name} & demands.optional
         yield replace(finding, severity="warning") if spared else finding
 
@@ -152,7 +152,7 @@ def check_torch_release(
             )
 
 
-def old_numpy(package: Artifact, numpy: str | None, severity: Severity) -> Iterator[Finding]:
+def check_old_numpy(package: Artifact, numpy: str | None, severity: Severity) -> Iterator[Finding]:
     old = [library.name for library in package.libraries if library.needs_numpy_1]
     # Triton has such code too, for a debugging aid, and does not require NumPy.
     requires_numpy = any(requirement(text).name == "numpy" for text in package.depends)
@@ -160,7 +160,7 @@ def old_numpy(package: Artifact, numpy: str | None, severity: Severity) -> Itera
         yield Finding(
             cause="python-dependency",
             severity=severity,
-            message=f"{subject(package)} was built before NumPy 2, and the image has {numpy}",
+            message=f"{name_package(package)} was built before NumPy 2, and the image has {numpy}",
             evidence=(f"{old[0]} misreads its arrays, or does not load",),
             fix=f"Ask for `{NUMPY_1}`, or for a later release of {package.name}.",
             remedy=AddPackage((NUMPY_1,)),
@@ -177,7 +177,7 @@ def check_cudnn_age(
         yield Finding(
             cause="cudnn-mismatch",
             severity=severity,
-            message=f"{subject(package)} would reject cuDNN {installed}",
+            message=f"{name_package(package)} would reject cuDNN {installed}",
             evidence=(f"it was built with cuDNN {built}",),
             fix=f'Write `cudnn: "{built}"` in the row: frameworks accept a later minor. If it '
             f"needs only the CPU, add `optional: [{package.name}]`.",
@@ -185,7 +185,7 @@ def check_cudnn_age(
         )
 
 
-def llvm_clash(first: Artifact, then: Artifact, severity: Severity) -> Iterator[Finding]:
+def check_llvm_clash(first: Artifact, then: Artifact, severity: Severity) -> Iterator[Finding]:
     exposed = [
         library.name
         for library in then.libraries
@@ -196,7 +196,7 @@ def llvm_clash(first: Artifact, then: Artifact, severity: Severity) -> Iterator[
         yield Finding(
             cause="symbol-clash",
             severity=severity,
-            message=f"importing {subject(then)} after {subject(first)} crashes Python",
+            message=f"importing {name_package(then)} after {name_package(first)} crashes Python",
             evidence=(f"{exposed[0]} would call the LLVM in {first.name}", known.source),
             fix=f"Use a {first.name} outside {known.versions}. Or always import {then.name} first, "
             f"and add `optional: [{then.name}]`.",

@@ -9,7 +9,7 @@ from imgbuild.verdict.needs import Needs, Surroundings, find_linked_cuda
 from imgbuild.verdict.per_gpu import Demands
 
 
-def names(package: Artifact) -> Iterator[str]:
+def list_late_libraries(package: Artifact) -> Iterator[str]:
     """Yield the libraries that a package loads late.
 
     Each has the version that the package links, if it links one.
@@ -19,7 +19,7 @@ def names(package: Artifact) -> Iterator[str]:
         yield each if sonames.version(each) else linked.get(sonames.family(each), each)
 
 
-def cuda_of(package: Artifact, needs: Needs) -> str | None:
+def infer_cuda(package: Artifact, needs: Needs) -> str | None:
     return find_linked_cuda(package) or sonames.infer_cuda(needs.cuda) or package.built_for.cuda
 
 
@@ -29,7 +29,7 @@ def list_absent(
     """Return the late libraries that the image lacks, except those that `needs` has or the row
     leaves out.
     """
-    if numbers(cuda_of(package, needs) or "11") < (11,):
+    if numbers(infer_cuda(package, needs) or "11") < (11,):
         return []  # the facts are those of its builds for CUDA 11 and later
     known = (*needs.cuda, *(library.name for library in package.libraries))
     settled = {sonames.family(name) for name in known}
@@ -37,6 +37,6 @@ def list_absent(
     opener = Library(path=package.file)
     return [
         name
-        for name in names(package)
+        for name in list_late_libraries(package)
         if sonames.family(name) not in settled and around.find(package, opener, name) == "absent"
     ]

@@ -26,7 +26,7 @@ def hash_files(workspace: Workspace, cell: Cell, values: tuple[tuple[str, str], 
 def find_candidate(workspace: Workspace, cell: Cell, history: TagHistory) -> str | None:
     """Return the dated tag of the newest pushed image of this cell's files, release and commit."""
     source, commit = hash_files(workspace, cell, cell.values), dict(cell.values).get("commit")
-    for marker in (decide.part_tag(cell.key, source), history.inputs_marker(source)):
+    for marker in (decide.make_part_tag(cell.key, source), history.inputs_marker(source)):
         digest = history.tags.get(marker)
         sealed = history.sealed(digest) if digest else None
         if sealed and dict(sealed.values).get("commit") == commit:
@@ -44,11 +44,11 @@ def find_candidate(workspace: Workspace, cell: Cell, history: TagHistory) -> str
 
 
 def require_candidate(workspace: Workspace, cell: Cell) -> ImageRef:
-    history = tags.history(tags.registry_of(cell), cell.key)
+    history = tags.read_history(tags.open_registry(cell), cell.key)
     if not (dated := find_candidate(workspace, cell, history)):
         fix = "Run `imgbuild matrix publish --require-gpu` where it was built."
         raise CellFailed("build-failed", f"no image of {cell.id} with these inputs is pushed", fix)
-    return tags.pushed_image(cell.repository, history, dated)
+    return tags.describe_pushed_image(cell.repository, history, dated)
 
 
 def with_stored_values(run: Run) -> Run:
@@ -71,7 +71,7 @@ def _find_values(workspace: Workspace, cell: Cell) -> tuple[tuple[str, str], ...
             return values
     if not tags.has_registry(cell.repository):
         return None
-    history = tags.history(tags.registry_of(cell), cell.key)
+    history = tags.read_history(tags.open_registry(cell), cell.key)
     dated = find_candidate(workspace, cell, history)
     sealed = history.sealed(history.tags[dated]) if dated else None
     return sealed.values if sealed else None

@@ -31,7 +31,7 @@ def _fetch(
     if latest and is_current and (image := engine.image(str(latest.image.id), cell.platform)):
         return image
     if not digest and tags.has_registry(cell.repository):
-        history = tags.history(tags.registry_of(cell), cell.key)
+        history = tags.read_history(tags.open_registry(cell), cell.key)
         dated = find_candidate(workspace, cell, history)
         digest = history.tags[dated] if dated else None
     if not digest:

@@ -36,7 +36,7 @@ class RemoteTester:
         described = registry.image(registry.image_manifest(digest, cell.platform) or {})
         require_platform(described, cell)
         sealed = require_sealed(described, cell.id)
-        sealed = tags.whole_manifest(registry, digest, cell.platform) or sealed
+        sealed = tags.read_whole_manifest(registry, digest, cell.platform) or sealed
         cell = replace(cell, release=cell.release or sealed.release)
         if not ((sealed.runtime.python and sealed.framework) or cell.config.gpu_tests):
             message = f"{cell.id} has no framework to test and no `gpu_tests`"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from imgbuild.choose.propose import as_yaml
+from imgbuild.choose.propose import format_as_yaml
 from imgbuild.errors import ImgbuildError
 from imgbuild.manifest import Manifest
 from imgbuild.model import (
@@ -98,7 +98,7 @@ def _complete_fix(cell: Cell, finding: Finding) -> Finding:
     finding = replace(finding, dockerfile_fix=None)
     if not isinstance(finding.remedy, Split) or finding.remedy.is_in_fix:
         return finding
-    rows = " ".join(map(as_yaml, finding.remedy.named(cell.name)))
+    rows = " ".join(map(format_as_yaml, finding.remedy.named(cell.name)))
     remedy = replace(finding.remedy, is_in_fix=True)
     return replace(finding, fix=f"{finding.fix} Split the row: {rows}", remedy=remedy)
 

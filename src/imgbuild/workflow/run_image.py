@@ -40,7 +40,7 @@ def _pick_best_tag(registry: Registry, platform: Platform, say: Callable[[str], 
     host = local_gpus()
     archs = list(dict.fromkeys(gpu.arch or parse_arch(gpu.name) for gpu in host.gpus))
     choices = pick.list_choices(registry, platform, archs, host.driver, None).choices
-    if not (best := pick.best(choices, has_gpus=bool(archs))):
+    if not (best := pick.choose_best(choices, has_gpus=bool(archs))):
         fix = f"Name a tag to run it under emulation, with `--platform {AMD64}`."
         raise BadInput(f"{registry.name} has no image for {platform}", fix)
     serves = archs and not best.refusal and not best.is_cpu

@@ -66,14 +66,14 @@ def read(path: Path, stated: Stated) -> None:
             lines = (
                 (document.line(("dependencies", number, "pip", n)), line)
                 for n, text in enumerate(texts)
-                for _, line in requirements.numbered(str(text))
+                for _, line in requirements.number_lines(str(text))
             )
             requirements.read_lines(lines, path, stated)
             continue
         stated.origin = f"{path.name}, line {document.line(('dependencies', number))}"
         try:
             name, version = parse_conda_spec(str(item))
-            if not _mapped(name, version, path, stated):
+            if not _map_to_row(name, version, path, stated):
                 left_out.append(name)
         except BadInput as error:
             raise BadInput(f"{stated.origin}: {error.message}", error.fix) from None
@@ -97,7 +97,7 @@ def read(path: Path, stated: Stated) -> None:
         stated.note(f"conda-forge is used in place of {listing(names)}")
 
 
-def _mapped(name: str, version: str, path: Path, stated: Stated) -> bool:
+def _map_to_row(name: str, version: str, path: Path, stated: Stated) -> bool:
     minor = re.match(r"==([0-9]+(\.[0-9]+)?)", version)
     if name == "python":
         stated.bound("python", f"=={minor[1]}.*" if minor else version)

@@ -35,13 +35,13 @@ def read(stated: Stated, own: Collection[Source]) -> None:
         elif project.path.resolve() not in stated.projects:
             stated.origin = f"{source.place}/pyproject.toml"
             project_settings.bind_packages(project, stated, source.extras)
-        for found in _located_by(project, source, stated):
+        for found in _list_local_sources(project, source, stated):
             if all(found.name != each.name for each in queue):
                 queue.append(found)
                 stated.indirect_sources.append(found)
 
 
-def _located_by(project: Project, source: Source, stated: Stated) -> list[Source]:
+def _list_local_sources(project: Project, source: Source, stated: Stated) -> list[Source]:
     lines = [project.located(name, source.extras) for name in _list_dependencies(project)]
     lines += (
         f"{name} @ {project.path.parent / entry['path']}"

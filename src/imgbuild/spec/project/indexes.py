@@ -27,7 +27,7 @@ def is_remote(text: str) -> bool:
     return text.startswith(("http://", "https://"))
 
 
-def remote(url: str, *, name: str | None = None, flat: bool = False) -> Index:
+def make_remote_index(url: str, *, name: str | None = None, flat: bool = False) -> Index:
     try:
         parts = urlsplit(url)
         is_valid = is_remote(url) and parts.port != 0 and re.fullmatch("[!-~]+", url)
@@ -57,7 +57,7 @@ def locate(
     if is_pypi(text) and not flat:
         return HOST_DEFAULT
     if "://" in text and not text.startswith("file:"):
-        return remote(text, name=name, flat=flat)
+        return make_remote_index(text, name=name, flat=flat)
     relative = unquote(re.sub("^file:(//)?", "", text)) if text.startswith("file:") else text
     relative = os.path.expanduser(relative.replace("\\", "/"))
     paths = [Path(os.path.realpath(each / relative)) for each in (beside, home)]

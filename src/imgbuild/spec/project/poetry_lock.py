@@ -23,7 +23,13 @@ from imgbuild.errors import BadInput
 from imgbuild.reference import sonames
 from imgbuild.spec.project import project_settings
 from imgbuild.spec.project.indexes import PYPI
-from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, by_name, check_names, toml
+from imgbuild.spec.project.pyproject import (
+    MAX_LOCK_BYTES,
+    Project,
+    check_names,
+    index_by_name,
+    read_toml,
+)
 from imgbuild.spec.project.stated import PYTHONS, Stated, make_marker_environment
 
 Entry = dict[str, Any]  # one [[package]] of the lockfile
@@ -39,7 +45,7 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     if not path.with_name("pyproject.toml").is_file():
         raise BadInput("poetry.lock has no pyproject.toml beside it", "Keep the two together.")
     project = Project(path.with_name("pyproject.toml"), stated.platform)
-    lock, package = toml(path, MAX_LOCK_BYTES), _package(project)
+    lock, package = read_toml(path, MAX_LOCK_BYTES), _load_package(project)
     check_names(project.path.name, "extra", extras, package.extras)
     check_names(project.path.name, "group", groups, package.dependency_group_names(True))
     project_settings.read(project, stated, [*extras, *groups])
@@ -73,7 +79,7 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
         _add(entry, marker, lock, path.parent, stated, direct=name in direct)
 
 
-def _package(project: Project) -> ProjectPackage:
+def _load_package(project: Project) -> ProjectPackage:
     package = ProjectPackage(project.name or "project", "0")
     try:
         file = PyProjectTOML(project.path)
@@ -174,7 +180,7 @@ def _choose(
 
 
 def _needs(entry: Entry, extras: frozenset[str], env: Mapping[str, str]) -> Iterator[_Need]:
-    listed = by_name(entry.get("extras", {}))
+    listed = index_by_name(entry.get("extras", {}))
     asked = [text.split(" ")[0].split("[")[0] for extra in extras for text in listed.get(extra, ())]
     if own := {
         canonicalize_name(name)
@@ -184,7 +190,7 @@ def _needs(entry: Entry, extras: frozenset[str], env: Mapping[str, str]) -> Iter
         for name in text.partition("[")[2].partition("]")[0].split(",")
     }:
         yield _Need(canonicalize_name(entry["name"]), "*", frozenset(own))
-    for name, value in by_name(entry.get("dependencies", {})).items():
+    for name, value in index_by_name(entry.get("dependencies", {})).items():
         for each in value if isinstance(value, list) else [value]:
             each = each if isinstance(each, dict) else {"version": each}
             is_asked = not each.get("optional") or name in {canonicalize_name(n) for n in asked}
@@ -197,7 +203,9 @@ def _add(
     entry: Entry, marker: str, lock: dict[str, Any], beside: Path, stated: Stated, *, direct: bool
 ) -> None:
     name, source = canonicalize_name(entry["name"]), entry.get("source", {})
-    files = entry.get("files") or by_name(lock.get("metadata", {}).get("files", {})).get(name, ())
+    files = entry.get("files") or index_by_name(lock.get("metadata", {}).get("files", {})).get(
+        name, ()
+    )
     digests = (file["hash"].partition(":") for file in files)
     hashes = tuple(sorted(digest for kind, _, digest in digests if kind == "sha256"))
     if source.get("type", "legacy") == "legacy":
@@ -208,7 +216,7 @@ def _add(
         return
     place, fragment = source["url"], []
     if source["type"] == "git":
-        place = f"git+{_as_url(place)}@{source['resolved_reference']}"
+        place = f"git+{_convert_to_url(place)}@{source['resolved_reference']}"
     elif source["type"] != "url":
         place = str(beside / place)
     if "subdirectory" in source:
@@ -218,6 +226,6 @@ def _add(
     stated.add(f"{name} @ {place}{marker}", beside, direct=direct)
 
 
-def _as_url(repository: str) -> str:
+def _convert_to_url(repository: str) -> str:
     """Return a git repository as a URL. git@host:path is git's short form of an ssh address."""
     return repository if "://" in repository else "ssh://" + repository.replace(":", "/", 1)

@@ -11,7 +11,7 @@ from imgbuild.errors import BadInput
 from imgbuild.frameworks.torch import OWN_PACKAGES
 from imgbuild.model import NO_INDEX
 from imgbuild.spec.project.indexes import PYPI, Declared, Role, read_uv_access, read_uv_indexes
-from imgbuild.spec.project.pyproject import Project, toml
+from imgbuild.spec.project.pyproject import Project, read_toml
 from imgbuild.spec.project.stated import TORCH_INDEX, Stated, parse
 
 # uv's settings that decide what is resolved. They are handed to uv as they are written.
@@ -28,7 +28,7 @@ def _read_uv_settings(folder: Path) -> tuple[dict[str, Any], Path]:
         folder = Project(folder / "pyproject.toml").root.path.parent
     for each in (folder, *folder.resolve().parents):
         if (each / "uv.toml").is_file():
-            return toml(each / "uv.toml"), each / "uv.toml"
+            return read_toml(each / "uv.toml"), each / "uv.toml"
         if (file := each / "pyproject.toml").is_file() and (table := Project(file).uv):
             return table, file
     return {}, folder / "uv.toml"
@@ -74,7 +74,7 @@ def read(project: Project, stated: Stated, chosen: Sequence[str]) -> None:
                 stated.overrides.append(str(parse(item)))
             else:
                 stated.uv_settings.setdefault(key, []).append(item)
-    for each in (*_list_poetry_indexes(project), *_pdm_indexes(project)):
+    for each in (*_list_poetry_indexes(project), *_list_pdm_indexes(project)):
         stated.add_index(each, project.path.parent)
     bind_packages(project, stated, chosen)
 
@@ -85,7 +85,7 @@ def bind_packages(project: Project, stated: Stated, chosen: Sequence[str]) -> No
     for name in project.names_with_sources():
         source, _ = project.source_of(name, chosen)
         if "index" in source:
-            _bind(name, *uv_index(project, source["index"]), stated)
+            _bind(name, *find_uv_index(project, source["index"]), stated)
     poetry = {"pypi": Declared(PYPI)} | {str(i.name): i for i, _ in _list_poetry_sources(project)}
     for name, entry in project.poetry_dependencies():
         if source_name := entry.get("source", "").lower():
@@ -109,7 +109,7 @@ def _bind(name: str, declared: Declared, beside: Path, stated: Stated) -> None:
         stated.note(f"{name} comes from the default index: only torch's own come from PyTorch's")
 
 
-def uv_index(project: Project, name: str) -> tuple[Declared, Path]:
+def find_uv_index(project: Project, name: str) -> tuple[Declared, Path]:
     table, file = _read_uv_settings(project.path.parent)
     root = project.root
     for declaring, path in ((project.uv, project.path), (root.uv, root.path), (table, file)):
@@ -148,7 +148,7 @@ def _list_poetry_indexes(project: Project) -> Iterator[Declared]:
             yield each
 
 
-def _pdm_indexes(project: Project) -> Iterator[Declared]:
+def _list_pdm_indexes(project: Project) -> Iterator[Declared]:
     for each in project.tools.get("pdm", {}).get("source", ()):
         if "url" in each and not TORCH_INDEX.search(each["url"]):
             role: Role = "default" if each["name"] == "pypi" else "extra"

@@ -14,14 +14,14 @@ from imgbuild.reference import facts
 from imgbuild.reference.pythons import list_wheel_pythons
 from imgbuild.scan.metadata import linux
 from imgbuild.spec.project import project_settings
-from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, toml
+from imgbuild.spec.project.pyproject import MAX_LOCK_BYTES, Project, read_toml
 from imgbuild.spec.project.stated import Stated
 from imgbuild.support.text import did_you_mean
 
 
 def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str]) -> None:
     try:
-        lock = Pylock.from_dict(toml(path, MAX_LOCK_BYTES))
+        lock = Pylock.from_dict(read_toml(path, MAX_LOCK_BYTES))
     except PylockValidationError as error:
         raise BadInput(f"{path.name} is not a lockfile: {error}", "Export it again.") from None
     if lock.created_by == "uv" and path.with_name("pyproject.toml").is_file():
@@ -62,13 +62,13 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
             hashes = []
             foreign.append(package.name)
         stated.add(
-            _line(package, marker),
+            _make_requirement(package, marker),
             path.parent,
             direct=package.name not in needed and not facts.of(package.name, "0").compiles,
             hashes=tuple(sorted(file["sha256"] for file in hashes if "sha256" in file)),
         )
         if place := package.index or _find_wheel_folder(package, path.parent):
-            stated.bind_locked(_line(package, marker), place, path.parent)
+            stated.bind_locked(_make_requirement(package, marker), place, path.parent)
     stated.keep_locked_versions(stated.wanted[first:])
     if foreign:
         stated.note(
@@ -93,7 +93,7 @@ def _is_for_another_platform(package: Package, platform: Platform) -> bool:
     return not any(list_wheel_pythons(wheel.filename, platform) for wheel in package.wheels)
 
 
-def _line(package: Package, marker: Marker | None) -> str:
+def _make_requirement(package: Package, marker: Marker | None) -> str:
     fragment = {"subdirectory": getattr(package.vcs or package.archive, "subdirectory", None)}
     condition = f" ; {marker}" if marker else ""
     if package.vcs:

@@ -21,7 +21,7 @@ from imgbuild.support.text import did_you_mean
 MAX_LOCK_BYTES = 32 << 20
 
 
-def toml(path: Path, limit: int = 1 << 20) -> dict[str, Any]:
+def read_toml(path: Path, limit: int = 1 << 20) -> dict[str, Any]:
     try:
         return tomllib.loads(read_limited(path, requirements.BESIDE, limit).decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -30,7 +30,7 @@ def toml(path: Path, limit: int = 1 << 20) -> dict[str, Any]:
 
 class Project:
     def __init__(self, path: Path, platform: Platform = AMD64) -> None:
-        self.path, self.document, self.platform = path, toml(path), platform
+        self.path, self.document, self.platform = path, read_toml(path), platform
         self.table: dict[str, Any] = self.document.get("project", {})
         self.tools: dict[str, Any] = self.document.get("tool", {})
         self.uv: dict[str, Any] = self.tools.get("uv", {})
@@ -38,11 +38,11 @@ class Project:
         self.name = canonicalize_name(self.table.get("name") or self.poetry.get("name", ""))
         self.dynamic_fields: list[str] = self.table.get("dynamic", [])
         self.dynamic = self.tools.get("setuptools", {}).get("dynamic", {})
-        self.groups = by_name(self.document.get("dependency-groups", {}))
+        self.groups = index_by_name(self.document.get("dependency-groups", {}))
         if "dev-dependencies" in self.uv:
             self.groups["dev"] = [*self.groups.get("dev", ()), *self.uv["dev-dependencies"]]
-        self.extras = by_name(self.table.get("optional-dependencies", {}))
-        self.extras |= by_name(self.dynamic.get("optional-dependencies", {}))
+        self.extras = index_by_name(self.table.get("optional-dependencies", {}))
+        self.extras |= index_by_name(self.dynamic.get("optional-dependencies", {}))
 
     @cached_property
     def root(self) -> "Project":
@@ -95,7 +95,7 @@ class Project:
         chosen = list(extras)
         wanted += (self.extras[name] for name in chosen)
         for listed in wanted:
-            for text in self._lines(listed, stated):
+            for text in self._list_lines(listed, stated):
                 if canonicalize_name(parse(text).name) != self.name:
                     stated.add(self.located(text, [*chosen, *groups]), self.path.parent)
                     continue
@@ -104,7 +104,7 @@ class Project:
                 chosen += more
                 wanted += (self.extras[name] for name in more)
 
-    def _lines(self, listed: Any, stated: Stated) -> Iterator[str]:
+    def _list_lines(self, listed: Any, stated: Stated) -> Iterator[str]:
         if isinstance(listed, list):
             yield from listed
             return
@@ -118,12 +118,12 @@ class Project:
         return [self.path.parent / name for name in ([names] if isinstance(names, str) else names)]
 
     def names_with_sources(self) -> list[str]:
-        return sorted(by_name(self.root.uv.get("sources", {}) | self.uv.get("sources", {})))
+        return sorted(index_by_name(self.root.uv.get("sources", {}) | self.uv.get("sources", {})))
 
     def source_of(self, name: str, chosen: Sequence[str]) -> tuple[dict[str, Any], Path]:
         """Return a package's entry in [tool.uv.sources], and the folder that its path starts at."""
-        owner = self if name in by_name(self.uv.get("sources", {})) else self.root
-        options = by_name(owner.uv.get("sources", {})).get(name, [])
+        owner = self if name in index_by_name(self.uv.get("sources", {})) else self.root
+        options = index_by_name(owner.uv.get("sources", {})).get(name, [])
         fitting = (
             each
             for each in (options if isinstance(options, list) else [options])
@@ -143,7 +143,7 @@ class Project:
             if revision := source.get("rev") or source.get("tag") or source.get("branch"):
                 place += f"@{revision}"
         elif source.get("workspace"):
-            place = str(self._member(name))
+            place = str(self._find_member(name))
         elif "path" in source:
             place = str(beside.absolute() / source["path"])
         elif not (place := source.get("url")):
@@ -153,7 +153,7 @@ class Project:
         marker = f" ; {wanted.marker}" if wanted.marker else ""
         return f"{name}[{','.join(wanted.extras)}] @ {place}{marker}"
 
-    def _member(self, name: str) -> Path:
+    def _find_member(self, name: str) -> Path:
         for path in self.root.members():
             if Project(path).name == name:
                 return path.parent
@@ -164,7 +164,7 @@ class Project:
         """Yield the entries of Poetry's tables that apply on Linux and give more than a version."""
         groups = (each.get("dependencies", {}) for each in self.poetry.get("group", {}).values())
         for table in (self.poetry.get("dependencies", {}), *groups):
-            for name, value in by_name(table).items():
+            for name, value in index_by_name(table).items():
                 for entry in value if isinstance(value, list) else [value]:
                     if isinstance(entry, dict) and _applies(entry, self.platform):
                         yield name, entry
@@ -184,5 +184,5 @@ def check_names(file: str, kind: str, names: Sequence[str], known: Collection[st
             raise BadInput(f"{file} has no {kind} '{name}'", fix)
 
 
-def by_name(table: dict[str, Any]) -> dict[str, Any]:
+def index_by_name(table: dict[str, Any]) -> dict[str, Any]:
     return {canonicalize_name(name): value for name, value in table.items()}

@@ -26,14 +26,14 @@ _MEANINGLESS = (
 
 
 def read(path: Path, stated: Stated) -> None:
-    read_lines(numbered(read_text(path)), path, stated)
+    read_lines(number_lines(read_text(path)), path, stated)
 
 
 def read_lines(lines: Iterator[tuple[int, str]], path: Path, stated: Stated) -> None:
     """Read numbered lines of `path`, and the files that they include."""
     queue, no_index = [(path.resolve(), False)], None
     for position, (file, constrains) in enumerate(queue):
-        for number, line in numbered(read_text(file)) if position else lines:
+        for number, line in number_lines(read_text(file)) if position else lines:
             stated.origin = f"{file.name}, line {number}"
             try:
                 if line == "--no-index":
@@ -66,7 +66,7 @@ def read_line(
     if not (option := _OPTION.fullmatch(line)):
         text, hashes = _HASH.sub("", line).strip(), _HASH.findall(line)
         if own := re.search(r"\s(--[\w-]+)", text):
-            raise _refusal(own[1])
+            raise _refuse_option(own[1])
         allowed = _keep_sha256(hashes) if hashes else ()
         stated.add(text, beside, constrains=constrains, direct=direct, hashes=allowed)
         return None
@@ -96,11 +96,11 @@ def read_line(
         hint = "; set PIP_TRUSTED_HOST" if name == "--trusted-host" else ""
         stated.note(f"{name} is ignored{hint}")
     else:
-        raise _refusal(name)
+        raise _refuse_option(name)
     return None
 
 
-def _refusal(option: str) -> BadInput:
+def _refuse_option(option: str) -> BadInput:
     fixes = {
         "--no-binary": "Name the packages to compile in its place.",
         "--no-deps": "Remove it, and name the dependencies to leave out under `without`.",
@@ -130,7 +130,7 @@ def read_text(path: Path) -> str:
     return data.decode(json.detect_encoding(data), errors="replace")
 
 
-def numbered(text: str) -> Iterator[tuple[int, str]]:
+def number_lines(text: str) -> Iterator[tuple[int, str]]:
     joined = ""
     for number, line in enumerate(re.split(r"\r\n|\r|\n", f"{text}\n\n"), 1):
         joined += re.sub(r"(^|\s)#.*", "", line).rstrip()

@@ -134,7 +134,7 @@ class Stated:
                 return self._add_source(text, beside, direct)
         wanted = parse(text)
         name, applies = canonicalize_name(wanted.name), self._applies(wanted.marker)
-        if not self.has_own_build and name in OWN_PACKAGES and (plain := _without_build(wanted)):
+        if not self.has_own_build and name in OWN_PACKAGES and (plain := _strip_build(wanted)):
             if any(applies):
                 self.torch_build(str(wanted.specifier).rpartition("+")[2])
             is_for_gpus = "+cu" in text and not self.is_for_cpu
@@ -271,7 +271,7 @@ def name_of(text: str) -> str:
     return canonicalize_name(parse(text).name)
 
 
-def allowed_pythons(specifier: str) -> list[str]:
+def list_allowed_pythons(specifier: str) -> list[str]:
     return [python for python in PYTHONS if f"{python}.99" in SpecifierSet(specifier)]
 
 
@@ -280,12 +280,12 @@ def make_marker_environment(platform: Platform, python: str) -> dict[str, str]:
     return {**linux(platform, python), "python_full_version": f"{python}.99", "extra": ""}
 
 
-def _without_build(wanted: Requirement) -> Requirement | None:
+def _strip_build(wanted: Requirement) -> Requirement | None:
     plain = re.sub(r"\+(cu[0-9]+|cpu|rocm|xpu)[\w.]*", "", str(wanted))
     return Requirement(plain) if plain != str(wanted) else None
 
 
-def npm_requirement(text: str) -> str:
+def parse_npm_requirement(text: str) -> str:
     match = _NPM.fullmatch(text)
     if not match:
         raise BadInput(f"'{text}' is not an npm package", "Write one like express or express@4.")

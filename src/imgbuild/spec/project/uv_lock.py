@@ -11,7 +11,7 @@ import uv
 from imgbuild.errors import BadInput
 from imgbuild.reference import sonames
 from imgbuild.spec.project import project_settings, requirements, uv_lock_check
-from imgbuild.spec.project.pyproject import Project, toml
+from imgbuild.spec.project.pyproject import Project, read_toml
 from imgbuild.spec.project.stated import Stated
 from imgbuild.support import cancel
 
@@ -24,10 +24,10 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     project = Project(path.with_name("pyproject.toml"), stated.platform)
     project.check_names(extras, groups)
     project_settings.read(project, stated, [*extras, *groups])
-    lock = toml(path, _MAX_BYTES)
+    lock = read_toml(path, _MAX_BYTES)
     stated.origin = path.name
-    difference = next(uv_lock_check.differences(lock, project), None)
-    if difference and _uv(path, "lock", "--check", "--no-build").returncode:
+    difference = next(uv_lock_check.list_differences(lock, project), None)
+    if difference and _run_uv(path, "lock", "--check", "--no-build").returncode:
         stated.stale_lock = (f"uv.lock is behind pyproject.toml: {difference}", "Run `uv lock`.")
     for each, _ in uv_lock_check.list_local_projects(lock, project):
         stated.locked_projects.add(each.path.resolve())
@@ -36,9 +36,9 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
         for package in lock.get("package", ())
     }
     first = len(stated.wanted)
-    for entry in re.split(r"\n(?=[^\s#])", _exported(path, extras, groups)):
+    for entry in re.split(r"\n(?=[^\s#])", _export(path, extras, groups)):
         parents = re.findall(r"#\s+(?:via )?([\w.-]+)", entry)
-        for _, line in requirements.numbered(entry):
+        for _, line in requirements.number_lines(entry):
             name, version = re.findall(r"^([\w.-]*)(?:==([^\s;]+))?", line)[0]
             direct = project.name in parents or set(parents) <= {"via"}
             only_pins = sonames.is_toolkit_wheel(name) and not direct
@@ -48,18 +48,18 @@ def read(path: Path, stated: Stated, extras: Sequence[str], groups: Sequence[str
     stated.keep_locked_versions(stated.wanted[first:])
 
 
-def _exported(path: Path, extras: Sequence[str], groups: Sequence[str]) -> str:
+def _export(path: Path, extras: Sequence[str], groups: Sequence[str]) -> str:
     # Without --no-config, uv stops if its version is not the project's `required-version`.
     options = ["--frozen", "--no-config", "--no-header", "--no-emit-project", "--no-editable"]
     options += ["--no-default-groups", *(f"--group={name}" for name in groups)]
-    done = _uv(path, "export", *options, *(f"--extra={name}" for name in extras))
+    done = _run_uv(path, "export", *options, *(f"--extra={name}" for name in extras))
     if done.returncode:
         said = " ".join(done.stderr.split())[:400]
         raise BadInput(f"uv cannot read uv.lock: {said}", "Run `uv lock`.")
     return done.stdout
 
 
-def _uv(path: Path, *arguments: str) -> CompletedProcess[str]:
+def _run_uv(path: Path, *arguments: str) -> CompletedProcess[str]:
     env = {k: v for k, v in os.environ.items() if not k.startswith("UV_")}
     options = ["--offline", "--no-cache", "--no-python-downloads", "--color=never"]
     return cancel.run([uv.find_uv_bin(), *arguments, *options], env, path.parent)

@@ -14,9 +14,9 @@ from packaging.utils import canonicalize_name
 
 from imgbuild.spec.project import requirements
 from imgbuild.spec.project.indexes import is_pypi, is_remote, read_uv_indexes
-from imgbuild.spec.project.project_settings import uv_index
+from imgbuild.spec.project.project_settings import find_uv_index
 from imgbuild.spec.project.pyproject import Project
-from imgbuild.spec.project.stated import allowed_pythons, make_marker_environment, parse
+from imgbuild.spec.project.stated import list_allowed_pythons, make_marker_environment, parse
 
 Table = dict[str, Any]
 _FOLDER_KEYS = ("editable", "virtual", "directory")
@@ -41,8 +41,8 @@ def list_local_projects(lock: Table, project: Project) -> Iterator[tuple[Project
                 yield Project(file, project.platform), package
 
 
-def differences(lock: Table, project: Project) -> Iterator[str]:
-    pythons = allowed_pythons(lock.get("requires-python", ""))
+def list_differences(lock: Table, project: Project) -> Iterator[str]:
+    pythons = list_allowed_pythons(lock.get("requires-python", ""))
     images = {python: make_marker_environment(project.platform, python) for python in pythons}
 
     def compare(
@@ -54,13 +54,13 @@ def differences(lock: Table, project: Project) -> Iterator[str]:
             for chosen, listed in stated.items()
             for text in listed
             if isinstance(text, str)
-            for need in _needs(parse(text), _stated_origin(owner, text, chosen), images, extra)
+            for need in _needs(parse(text), _find_stated_origin(owner, text, chosen), images, extra)
         }
         theirs = {
             need
             for entry in locked
             if "name" in entry
-            for need in _needs(_requirement(entry), _locked_origin(entry), images, extra)
+            for need in _needs(_parse_requirement(entry), _find_locked_origin(entry), images, extra)
         }
         for name in sorted({need.name for need in ours ^ theirs} - {owner.name}):
             yield f"what it asks of {name} has changed"
@@ -81,15 +81,15 @@ def differences(lock: Table, project: Project) -> Iterator[str]:
                 yield from compare(each, {extra: listed, "": main}, locked, extra)
         elif "dependencies" in each.dynamic:
             texts = map(requirements.read_text, each.files_of(each.dynamic["dependencies"]))
-            lines = [line for text in texts for _, line in requirements.numbered(text)]
+            lines = [line for text in texts for _, line in requirements.number_lines(text)]
             yield from compare(each, {"": lines}, locked)
         for group in each.groups if each.path.resolve() in project.members() else ():
             locked = metadata.get("requires-dev", {}).get(group, [])
             yield from compare(each, {group: each.group(group)}, locked)
-    yield from _from_replaced_default(lock, project)
+    yield from _list_from_replaced_default(lock, project)
 
 
-def _from_replaced_default(lock: Table, project: Project) -> Iterator[str]:
+def _list_from_replaced_default(lock: Table, project: Project) -> Iterator[str]:
     declared = list(read_uv_indexes(project.uv))
     if any(each.role == "default" for each in declared) and not any(
         is_pypi(each.url) for each in declared
@@ -110,40 +110,40 @@ def _needs(
             yield _Need(canonicalize_name(wanted.name), extras, versions, origin, python)
 
 
-def _requirement(entry: Table) -> Requirement:
+def _parse_requirement(entry: Table) -> Requirement:
     text = f"{entry['name']}[{','.join(entry.get('extras', ()))}]{entry.get('specifier', '')}"
     return parse(f"{text}; {entry['marker']}" if "marker" in entry else text)
 
 
-def _index(url: str) -> str:
+def _normalize_index(url: str) -> str:
     parts = urlsplit(url)
     return f"index {parts.hostname}{parts.path.rstrip('/')}" if is_remote(url) else "index"
 
 
-def _file(url: str) -> str:
+def _normalize_file(url: str) -> str:
     return "file " + unquote(urlsplit(url).path.rpartition("/")[2])
 
 
-def _locked_origin(entry: Table) -> str:
+def _find_locked_origin(entry: Table) -> str:
     if "index" in entry:
-        return _index(entry["index"])
+        return _normalize_index(entry["index"])
     if "git" in entry:
         query = dict(parse_qsl(urlsplit(entry["git"]).query))
         return "git " + (query.get("rev") or query.get("tag") or query.get("branch", ""))
     if "url" in entry:
-        return _file(entry["url"])
+        return _normalize_file(entry["url"])
     return "path" if entry.keys() & {"path", *_FOLDER_KEYS} else ""
 
 
-def _stated_origin(project: Project, text: str, chosen: str) -> str:
+def _find_stated_origin(project: Project, text: str, chosen: str) -> str:
     name = canonicalize_name(parse(text).name)
     source, _ = project.source_of(name, [chosen])
     if "index" in source:
-        return _index(uv_index(project, source["index"])[0].url)
+        return _normalize_index(find_uv_index(project, source["index"])[0].url)
     if "path" in source or source.get("workspace"):
         return "path"
     if not (url := parse(project.located(text, [chosen])).url):
         return ""
     if url.startswith("git+"):
         return "git " + unquote(urlsplit(url).path.partition("@")[2])
-    return _file(url) if is_remote(url) else "path"
+    return _normalize_file(url) if is_remote(url) else "path"

@@ -42,11 +42,11 @@ def print_targets(file: Path, folder: Path, files: Sequence[Path]) -> dict[str, 
         if not is_compose:
             home.mkdir(parents=True)
             shutil.copyfile(file, home / file.name)
-        env = _placeholders(texts, home / ".env")
+        env = _make_placeholders(texts, home / ".env")
 
         def bake(*options: str) -> Any:
             try:
-                return _bake(home, file.name, env, *options)
+                return _run_bake(home, file.name, env, *options)
             except Unreadable as error:
                 # buildx wants each secret's file to exist, so it gets an empty one.
                 missing = re.match(r"failed to stat (.+?): stat ", str(error))
@@ -80,12 +80,12 @@ def _copy_for_compose(files: Iterable[Path], folder: Path, scratch: Path) -> lis
             data = read_limited(path, "")
             if re.search(rb"(?m)^(\xef\xbb\xbf)?(services|include):", data):
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                texts.append(_only_builds(data))
+                texts.append(_keep_only_builds(data))
                 copy.write_text(texts[-1], encoding="utf-8")
     return texts
 
 
-def _only_builds(data: bytes) -> str:
+def _keep_only_builds(data: bytes) -> str:
     """Drop what a Compose file says of running, such as `env_file` and `environment`."""
     loader = yaml.SafeLoader(data)
 
@@ -106,7 +106,7 @@ def _only_builds(data: bytes) -> str:
     return data.decode(errors="replace")  # so that buildx says what is wrong with it
 
 
-def _placeholders(texts: Iterable[str], env_file: Path) -> dict[str, str]:
+def _make_placeholders(texts: Iterable[str], env_file: Path) -> dict[str, str]:
     """Return a placeholder for each variable that has no default and that no tracked file sets."""
     names = {a or b for text in texts for a, b in _VARIABLE_WITH_NO_DEFAULT.findall(text)}
     stated = env_file.read_text("utf-8", "replace") if env_file.is_file() else ""
@@ -114,7 +114,7 @@ def _placeholders(texts: Iterable[str], env_file: Path) -> dict[str, str]:
     return {name: f"imgbuild-unset-{name}" for name in (*names, "HOME", "PATH")}
 
 
-def _bake(home: Path, file: str, env: dict[str, str], *options: str) -> Any:
+def _run_bake(home: Path, file: str, env: dict[str, str], *options: str) -> Any:
     config = os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")
     problem = "Docker's buildx plugin is not installed"
     for program, *words in (["docker", f"--config={config}", "buildx"], ["docker-buildx"]):

@@ -27,10 +27,10 @@ class Build:
     declared_in: str = ""  # that file's name, without its ending
 
 
-def words(name: str) -> list[str]:
+def split_words(name: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", name.lower())
 
 
-def why_not_shipped(name: str) -> str | None:
+def explain_why_not_shipped(name: str) -> str | None:
     """Return the word which shows that a path, stage or service is not part of a release."""
-    return next((word for word in words(name) if word in _NOT_SHIPPED), None)
+    return next((word for word in split_words(name) if word in _NOT_SHIPPED), None)

@@ -9,8 +9,8 @@ from typing import Any
 from imgbuild.errors import BadInput
 from imgbuild.model import PLATFORMS
 from imgbuild.spec.shipping.bake_output import UNSET, Unreadable, print_targets
-from imgbuild.spec.shipping.build import Build, why_not_shipped
-from imgbuild.spec.values import is_tag, repository_name
+from imgbuild.spec.shipping.build import Build, explain_why_not_shipped
+from imgbuild.spec.values import is_tag, parse_repository_name
 from imgbuild.support.credentials import looks_secret
 
 FILE = re.compile(r"docker-bake[\w.-]*\.(hcl|json)|(docker-)?compose[\w.-]*\.ya?ml")
@@ -19,7 +19,9 @@ _CARRIED = {"context", "dockerfile", "target", "args", "labels", "tags", "platfo
 _ONLY_ABOUT_OUTPUT = {"output", "description", "pull", "no-cache", "attest", "call"}
 
 
-def builds_in(file: Path, folder: Path, files: Sequence[Path], left: list[str]) -> Iterator[Build]:
+def list_builds(
+    file: Path, folder: Path, files: Sequence[Path], left: list[str]
+) -> Iterator[Build]:
     """Yield the file's builds. `left` gets a line for each thing that no row can carry."""
     try:
         targets = print_targets(file, folder, files)
@@ -32,7 +34,7 @@ def builds_in(file: Path, folder: Path, files: Sequence[Path], left: list[str]) 
         subject, stated = f"{name} in {file.name}", target.get("context", ".")
         paths = ((home, home / stated / target.get("dockerfile", "")) for home in homes)
         home, dockerfile = next((pair for pair in paths if pair[1].is_file()), (None, None))
-        if why_not_shipped(name):
+        if explain_why_not_shipped(name):
             left.append(f"{subject}, for its name")
         elif unset := UNSET.search(
             str([target.get(k) for k in ("context", "dockerfile", "target")])
@@ -49,17 +51,19 @@ def builds_in(file: Path, folder: Path, files: Sequence[Path], left: list[str]) 
                 file=dockerfile.resolve(),
                 context=(home / stated).resolve(),
                 target=target.get("target"),
-                arguments=_values("argument", _ARGUMENT, target.get("args", {}), subject, left),
-                labels=_values("label", _LABEL, target.get("labels", {}), subject, left),
-                images=tuple(_images(target.get("tags", ()), subject, left)),
-                platforms=tuple(_platforms(target.get("platforms", ()), subject, left)),
-                secrets=tuple(_secrets(target.get("secret", ()), home, folder, subject, left)),
+                arguments=_read_values(
+                    "argument", _ARGUMENT, target.get("args", {}), subject, left
+                ),
+                labels=_read_values("label", _LABEL, target.get("labels", {}), subject, left),
+                images=tuple(_read_images(target.get("tags", ()), subject, left)),
+                platforms=tuple(_read_platforms(target.get("platforms", ()), subject, left)),
+                secrets=tuple(_read_secrets(target.get("secret", ()), home, folder, subject, left)),
                 label=name,
                 declared_in=file.stem,
             )
 
 
-def _values(
+def _read_values(
     kind: str, names: re.Pattern[str], stated: Mapping[str, str], subject: str, left: list[str]
 ) -> dict[str, str]:
     """Return the arguments or labels that the project's own files state."""
@@ -77,21 +81,21 @@ def _values(
     return kept
 
 
-def _images(names: Sequence[str], subject: str, left: list[str]) -> Iterator[tuple[str, str]]:
+def _read_images(names: Sequence[str], subject: str, left: list[str]) -> Iterator[tuple[str, str]]:
     for name in names:
         repository, tag = (re.split(r":(?=[^/]*$)", name) + ["latest"])[:2]  # noqa: RUF005
         try:
             if unset := UNSET.search(name):
                 left.append(f"a tag of {subject}, which comes from the host's {unset[1]}")
             elif is_tag(tag):
-                yield repository_name(repository), tag
+                yield parse_repository_name(repository), tag
             else:
                 left.append(f"the tag {name} of {subject}")
         except BadInput:
             left.append(f"the tag {name} of {subject}")
 
 
-def _platforms(stated: Sequence[str], subject: str, left: list[str]) -> Iterator[str]:
+def _read_platforms(stated: Sequence[str], subject: str, left: list[str]) -> Iterator[str]:
     for platform in (each.removesuffix("/v8") for text in stated for each in text.split(",")):
         if platform in PLATFORMS:
             yield platform
@@ -99,7 +103,7 @@ def _platforms(stated: Sequence[str], subject: str, left: list[str]) -> Iterator
             left.append(f"the platform {platform} of {subject}")
 
 
-def _secrets(
+def _read_secrets(
     stated: Sequence[Any], home: Path, folder: Path, subject: str, left: list[str]
 ) -> Iterator[str]:
     """Yield where each secret comes from, as a row's `secrets` takes it. No value is read."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from imgbuild.spec import dockerfile
 from imgbuild.spec.dockerfile import UNKNOWN, Stage
 from imgbuild.spec.shipping import declared
-from imgbuild.spec.shipping.build import Build, why_not_shipped
+from imgbuild.spec.shipping.build import Build, explain_why_not_shipped
 from imgbuild.spec.shipping.hardware import HARDWARE
 from imgbuild.support import git
 
@@ -34,29 +34,29 @@ _BUILDS_IMAGES = re.compile(
 _PROJECT_FILES = ("pyproject.toml", "requirements.txt", "setup.py", "package.json", ".dockerignore")
 
 
-def builds(
+def find_builds(
     folder: Path, chosen: Sequence[Path], is_ours: Callable[[Path], bool]
 ) -> tuple[list[Build], list[str]]:
     """Return the builds that ship, and a line for each thing that is left out.
 
     If any Dockerfiles are `chosen`, only those count. `is_ours` tells what imgbuild has written.
     """
-    paths, left = [path for path in _files(folder) if not is_ours(path)], list[str]()
+    paths, left = [path for path in _list_files(folder) if not is_ours(path)], list[str]()
     found = [p for p in paths if _NAME.fullmatch(p.name) and not _NO_DOCKERFILE.search(p.name)]
 
     def ships(path: Path) -> bool:
         name = path.relative_to(folder).as_posix()
-        if (word := why_not_shipped(name)) and not chosen:
+        if (word := explain_why_not_shipped(name)) and not chosen:
             left.append(f"{name}, for the '{word}' in its path")
         return not word
 
     files = [path.resolve() for path in chosen] or list(filter(ships, found))
     lists = [p for p in paths if files and declared.FILE.fullmatch(p.name) and ships(p)]
-    named = [build for path in lists for build in declared.builds_in(path, folder, paths, left)]
+    named = [build for path in lists for build in declared.list_builds(path, folder, paths, left)]
     taken = [build for build in named if build.file in files]
     plain = (path for path in files if all(build.file != path for build in taken))
-    guessed = [build for path in plain for build in _guessed(path, folder, left)]
-    left += _unread_workflows(folder)
+    guessed = [build for path in plain for build in _guess_builds(path, folder, left)]
+    left += _list_unread_workflows(folder)
     return [*_merge_equal(taken), *guessed], left
 
 
@@ -75,7 +75,7 @@ def _merge_equal(declared_builds: Sequence[Build]) -> list[Build]:
     return list(merged.values())
 
 
-def _unread_workflows(folder: Path) -> Iterator[str]:
+def _list_unread_workflows(folder: Path) -> Iterator[str]:
     """Yield a line for each CI workflow that builds images. `init` cannot read what it builds."""
     for path in sorted(path for pattern in _WORKFLOWS for path in folder.glob(pattern)):
         if path.is_file() and _BUILDS_IMAGES.search(path.read_text("utf-8", "replace")):
@@ -87,11 +87,13 @@ def _unread_workflows(folder: Path) -> Iterator[str]:
 
 def starts_from_ours(file: Path) -> bool:
     """Say whether a Dockerfile is written for imgbuild's own image."""
-    stages = dockerfile.parse_stages(dockerfile.text_of(file), {"IMGBUILD_IMAGE": "imgbuild/ours"})
+    stages = dockerfile.parse_stages(
+        dockerfile.read_text(file), {"IMGBUILD_IMAGE": "imgbuild/ours"}
+    )
     return any(stage.parent == "imgbuild/ours" for stage in stages)
 
 
-def _files(folder: Path) -> list[Path]:
+def _list_files(folder: Path) -> list[Path]:
     """List what git tracks or could, or outside a checkout all but environments and caches."""
     paths = git.list_files(folder, "--cached", "--others", "--exclude-standard")
     for home, folders, names in () if paths else os.walk(folder):
@@ -104,10 +106,12 @@ def _files(folder: Path) -> list[Path]:
     )
 
 
-def _guessed(file: Path, folder: Path, left: list[str]) -> Iterator[Build]:
+def _guess_builds(file: Path, folder: Path, left: list[str]) -> Iterator[Build]:
     """Yield the builds of a Dockerfile that no other file says how to build."""
-    stages = dockerfile.parse_stages(dockerfile.text_of(file), {})
-    if not (shipped := [stage for stage in stages if not why_not_shipped(stage.name)] or stages):
+    stages = dockerfile.parse_stages(dockerfile.read_text(file), {})
+    if not (
+        shipped := [stage for stage in stages if not explain_why_not_shipped(stage.name)] or stages
+    ):
         left.append(f"{file.name}, which has no FROM line")
         return
     used = {name.lower() for stage in shipped for name in (stage.parent, *stage.uses)}
@@ -115,14 +119,14 @@ def _guessed(file: Path, folder: Path, left: list[str]) -> Iterator[Build]:
         "$" in s.start.words[0] and s.parent.lower() in (e.name for e in stages) for s in shipped
     )
     ends = [s for s in shipped if s.name not in used and HARDWARE.search(s.name)]
-    context = _context(file, folder, stages)
+    context = _guess_context(file, folder, stages)
     for stage in ends if ends[1:] and not is_chosen_by_argument else shipped[-1:]:
         is_default = stage is stages[-1] and not ends[1:]
         target = None if is_default or stage.name.isdecimal() else stage.name
         yield Build(file=file, context=context, target=target)
 
 
-def _context(file: Path, folder: Path, stages: list[Stage]) -> Path:
+def _guess_context(file: Path, folder: Path, stages: list[Stage]) -> Path:
     """Return the folder that holds most of what a Dockerfile copies: its own, or one above."""
     patterns = {p.lstrip("/") for s in stages for p in s.reads if UNKNOWN not in p}
     places = [each for each in file.parents if each.is_relative_to(folder)] or [file.parent]

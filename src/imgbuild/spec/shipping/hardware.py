@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from imgbuild.spec import dockerfile
 from imgbuild.spec.dockerfile import Stage
-from imgbuild.spec.shipping.build import Build, words
+from imgbuild.spec.shipping.build import Build, split_words
 from imgbuild.spec.starter import DEPENDENCY_FILES, Fleet
 
 Kind = Literal["gpu", "cpu", "none"]
@@ -41,7 +41,7 @@ class Guess(NamedTuple):
 
 def guess_kinds(builds: Sequence[Build], folder: Path, fleet: Fleet) -> list[Guess]:
     """Return what each build's image is for."""
-    guesses = [_from_signs(build, folder) for build in builds]
+    guesses = [_guess_from_signs(build, folder) for build in builds]
     if any(guess and guess.kind == "gpu" for guess in guesses):
         otherwise = Guess("cpu", "nothing in it names CUDA, and another Dockerfile is for GPUs")
     elif fleet.is_stated:
@@ -52,22 +52,22 @@ def guess_kinds(builds: Sequence[Build], folder: Path, fleet: Fleet) -> list[Gue
 
 
 def is_only_for_arm(build: Build) -> bool:
-    _, chain = _stages(build)
+    _, chain = _read_stages(build)
     start = chain[-1] if chain else None
     return bool(start and (_ARM_IMAGE.match(start.parent) or start.platform == "linux/arm64"))
 
 
-def _stages(build: Build) -> tuple[list[Stage], list[Stage]]:
+def _read_stages(build: Build) -> tuple[list[Stage], list[Stage]]:
     """Return all stages of a Dockerfile, and those that the build's image is built on."""
-    stages = dockerfile.parse_stages(dockerfile.text_of(build.file), build.arguments)
-    target = dockerfile.named(stages, build.target) if build.target else None
+    stages = dockerfile.parse_stages(dockerfile.read_text(build.file), build.arguments)
+    target = dockerfile.find_stage(stages, build.target) if build.target else None
     return stages, dockerfile.list_ancestors(stages, target or stages[-1]) if stages else []
 
 
-def _from_signs(build: Build, folder: Path) -> Guess | None:
-    stages, chain = _stages(build)
+def _guess_from_signs(build: Build, folder: Path) -> Guess | None:
+    stages, chain = _read_stages(build)
     path = os.path.relpath(build.file, folder)
-    name = " ".join(words(f"{path} {build.label} {build.declared_in} {build.target}"))
+    name = " ".join(split_words(f"{path} {build.label} {build.declared_in} {build.target}"))
     base = chain[-1].parent.lower() if chain else ""
     if re.search(_NVIDIA, f"{base} {name}"):
         return Guess("gpu", "")
@@ -77,7 +77,7 @@ def _from_signs(build: Build, folder: Path) -> Guess | None:
             if sign := re.search(pattern, source):
                 return Guess(kind, "" if kind == "gpu" else f"{subject} has '{sign[0]}' in it")
 
-    used = (dockerfile.named(stages, each) for stage in chain for each in stage.uses)
+    used = (dockerfile.find_stage(stages, each) for stage in chain for each in stage.uses)
     steps = (each.text for stage in (*chain, *filter(None, used)) for each in stage.instructions)
     text = " ".join([*steps, *build.arguments.values()]).lower()
     if sign := re.search(f"{_NVIDIA}|{_GPU}", text):

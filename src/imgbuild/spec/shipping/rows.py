@@ -7,7 +7,7 @@ from pathlib import Path
 
 from imgbuild.model import ARM64
 from imgbuild.spec import yaml_text
-from imgbuild.spec.shipping.build import Build, words
+from imgbuild.spec.shipping.build import Build, split_words
 from imgbuild.spec.shipping.hardware import Guess, guess_kinds, is_only_for_arm
 from imgbuild.spec.starter import Fleet
 from imgbuild.spec.values import CPU, NONE
@@ -27,7 +27,7 @@ def write_rows(
         re.sub(r"^\W+", "", re.sub(r"[^\w.-]+", "-", folder.name, flags=re.ASCII))[:40] or "app"
     )
     guesses = guess_kinds(builds, folder, fleet)
-    for build, guess, suffix in zip(builds, guesses, _suffixes(builds, folder), strict=True):
+    for build, guess, suffix in zip(builds, guesses, _choose_suffixes(builds, folder), strict=True):
         if fleet.archs == (CPU,) and guess.kind == "gpu":
             guess = Guess("cpu", "")
         elif guess.kind != "gpu":
@@ -35,28 +35,28 @@ def write_rows(
                 f"{project}{suffix} has `archs: [{guess.kind}]`, so no GPU is checked. That is a "
                 f"guess, since {guess.why}"
             )
-        keys = [f"name: {yaml_text.quoted(project + suffix)}", *_how_to_build(build, folder)]
-        keys += _hosts(build, guess, fleet)
-        keys += _names(build, suffix, repository, taken, notes)
-        lines += yaml_text.item(keys)
+        keys = [f"name: {yaml_text.quote(project + suffix)}", *_write_build_keys(build, folder)]
+        keys += _write_hosts(build, guess, fleet)
+        keys += _write_names(build, suffix, repository, taken, notes)
+        lines += yaml_text.format_item(keys)
     return lines
 
 
-def _how_to_build(build: Build, folder: Path) -> Iterator[str]:
-    yield f"dockerfile: {yaml_text.quoted(os.path.relpath(build.file, folder))}"
+def _write_build_keys(build: Build, folder: Path) -> Iterator[str]:
+    yield f"dockerfile: {yaml_text.quote(os.path.relpath(build.file, folder))}"
     if build.context != folder:
-        yield f"context: {yaml_text.quoted(os.path.relpath(build.context, folder))}"
+        yield f"context: {yaml_text.quote(os.path.relpath(build.context, folder))}"
     if build.target:
-        yield f"target: {yaml_text.quoted(build.target)}"
+        yield f"target: {yaml_text.quote(build.target)}"
     if build.arguments:
-        yield f"build_args: {yaml_text.mapped(build.arguments)}"
+        yield f"build_args: {yaml_text.format_mapping(build.arguments)}"
     if build.secrets:
-        yield f"secrets: {yaml_text.listed(build.secrets)}"
+        yield f"secrets: {yaml_text.format_list(build.secrets)}"
     if build.labels:
-        yield f"labels: {yaml_text.mapped(build.labels)}"
+        yield f"labels: {yaml_text.format_mapping(build.labels)}"
 
 
-def _names(
+def _write_names(
     build: Build, suffix: str, repository: str, taken: set[tuple[str, str]], notes: list[str]
 ) -> Iterator[str]:
     """Yield a row's repositories and tags. `taken` has the tags that earlier rows have."""
@@ -70,34 +70,38 @@ def _names(
             tags.append(tag)
             taken |= names
     if repositories:
-        yield f"repository: {yaml_text.listed(repositories)}"
+        yield f"repository: {yaml_text.format_list(repositories)}"
     hint = "" if tags else '  # with --release; add latest, "{major}" or others'
-    yield f"tags: {yaml_text.listed([f'{{release}}{suffix}', *tags])}{hint}"
+    yield f"tags: {yaml_text.format_list([f'{{release}}{suffix}', *tags])}{hint}"
 
 
-def _hosts(build: Build, guess: Guess, fleet: Fleet) -> list[str]:
+def _write_hosts(build: Build, guess: Guess, fleet: Fleet) -> list[str]:
     gpus, kind = [card for card in fleet.archs if card != CPU] or ["sm_75", "sm_86"], guess.kind
     archs = gpus if kind == "gpu" else [CPU if kind == "cpu" else NONE]
     why = f"a guess, since {guess.why}" if guess.why else fleet.why if kind == "gpu" else ""
-    lines = [f"archs: {yaml_text.listed(archs)}" + (f"  # {why}" if why else "")]
+    lines = [f"archs: {yaml_text.format_list(archs)}" + (f"  # {why}" if why else "")]
     if platforms := (ARM64,) if is_only_for_arm(build) else fleet.platforms or build.platforms:
         if kind == "gpu" and platforms[1:] and not fleet.platforms:  # each builds the GPU image
-            lines = [lines[0].replace(yaml_text.listed(archs), _on_each(platforms, archs), 1)]
+            lines = [
+                lines[0].replace(yaml_text.format_list(archs), _format_archs(platforms, archs), 1)
+            ]
         lines.append(f"platforms: [{', '.join(platforms)}]")
     return lines + ([f"driver: {fleet.driver}"] if fleet.driver and kind == "gpu" else [])
 
 
-def _on_each(platforms: Sequence[str], archs: Sequence[str]) -> str:
-    return "{" + ", ".join(f"{each}: {yaml_text.listed(archs)}" for each in platforms) + "}"
+def _format_archs(platforms: Sequence[str], archs: Sequence[str]) -> str:
+    return "{" + ", ".join(f"{each}: {yaml_text.format_list(archs)}" for each in platforms) + "}"
 
 
-def _suffixes(builds: Sequence[Build], folder: Path) -> list[str]:
+def _choose_suffixes(builds: Sequence[Build], folder: Path) -> list[str]:
     """Return what tells each build from the others, as the end of a name. One may have none."""
 
     def own_words(build: Build) -> list[str]:
-        found = words(build.label or f"{os.path.relpath(build.file, folder)} {build.target or ''}")
+        found = split_words(
+            build.label or f"{os.path.relpath(build.file, folder)} {build.target or ''}"
+        )
         if sum(other.label == build.label for other in builds) > 1:
-            found += words(build.declared_in)
+            found += split_words(build.declared_in)
         return [word for word in dict.fromkeys(found) if word not in _SAY_NOTHING]
 
     every = list(map(own_words, builds))

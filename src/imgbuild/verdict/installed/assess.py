@@ -21,7 +21,7 @@ from imgbuild.verdict.installed.stack import FoundStack
 from imgbuild.verdict.installed.stack_checks import INSTALL_A_CUDA_BUILD, check_stack
 from imgbuild.verdict.installed.system_checks import check_system
 from imgbuild.verdict.installed.variables import apply_variables
-from imgbuild.verdict.per_gpu import Demands, platform_findings
+from imgbuild.verdict.per_gpu import Demands, check_platform
 from imgbuild.verdict.per_package import JudgedPackage
 
 _ROCM = re.compile(r"lib(amdhip64|hsa-runtime64|torch_hip|onnxruntime_providers_rocm)\b")
@@ -62,7 +62,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     stacks = [FoundStack(loader, *found) for found in frameworks.find_installs(tree)]
     every = split_loose_files(list_packages(tree), demands.own_files)
     if demands.cpu:
-        return _for_cpu(loader, stacks, every, subject, demands)
+        return _assess_for_cpu(loader, stacks, every, subject, demands)
     findings: list[Finding] = []
     deciding: list[JudgedPackage] = []
     around = InTree(loader, stacks)
@@ -76,7 +76,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         essential = bool(intent) or not any(
             other.code.deciders for other in stacks if other is not stack
         )
-        judged = per_package.framework(stack.entry, stack.code, stack.subject, demands)
+        judged = per_package.judge_framework(stack.entry, stack.code, stack.subject, demands)
         checked = list(check_stack(stack, demands.archs, essential=essential))
         loaded = list(stack.loaded.values())
         checked += around.glibc.findings(stack.subject, loaded, "error")
@@ -111,7 +111,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
         findings += together.check_cards(versions, demands.cards)
     if not demands.archs:
         findings += _report_all_unknown(packages)
-    findings += platform_findings(subject, tree.platform, demands)
+    findings += check_platform(subject, tree.platform, demands)
     if tree.kind != "package":
         drivers = [stack.loaded[DRIVER] for stack in stacks if DRIVER in stack.loaded]
         findings += check_system(loader, drivers)
@@ -120,7 +120,7 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     )
     wishes = dict(demands.features)
     features, findings = judge_features(users, [*findings, *broken], wishes)
-    if not intent and (amd := _for_amd(tree, subject)):
+    if not intent and (amd := _detect_rocm(tree, subject)):
         findings = [amd, *(f for f in findings if f.cause == "platform-mismatch")]
     shown = [
         s for s in stacks if not intent or s.framework.name == intent.framework or s.code.deciders
@@ -135,12 +135,12 @@ def assess(tree: Tree, subject: str, demands: Demands, intent: Intent | None = N
     return Audit(assessment, tree, stacks, packages, feature_users=users, excused_features=excused)
 
 
-def _for_cpu(
+def _assess_for_cpu(
     loader: Loader, stacks: list[FoundStack], every: list[Artifact], subject: str, demands: Demands
 ) -> Audit:
     around, ours, others = InTree(loader, stacks), every[: len(stacks)], every[len(stacks) :]
     assessment, packages = cpu_image.judge(ours, others, around, demands, "measured")
-    findings = [*assessment.findings, *platform_findings(subject, loader.tree.platform, demands)]
+    findings = [*assessment.findings, *check_platform(subject, loader.tree.platform, demands)]
     for stack in stacks:
         findings += around.glibc.findings(stack.subject, list(stack.loaded.values()), "error")
         if any(library.main for library in stack.install.libraries):
@@ -165,7 +165,7 @@ def _find_driver_programs(loader: Loader) -> Iterator[Finding]:
             yield Finding("driver-not-mounted", "warning", message, fix)
 
 
-def _for_amd(tree: Tree, subject: str) -> Finding | None:
+def _detect_rocm(tree: Tree, subject: str) -> Finding | None:
     """Return the finding for a tree that links ROCm, and holds no code for NVIDIA's GPUs."""
     libraries = tree.libraries()
     linking = [lib.path for lib in libraries if any(map(_ROCM.match, (lib.name, *lib.needed)))]
@@ -196,7 +196,7 @@ def _assess_without_packages(
         found.gaps = ("it holds no kernels, but opens CUDA, so it may make them at run time",)
     findings = found.findings(subject, demands) if found.deciders or found.gaps else []
     if found.gaps and not demands.archs:
-        findings.append(_unknown(subject, found.gaps))
+        findings.append(_report_unknown(subject, found.gaps))
     archs = found.supports("measured", tables.list_archs_with(demands.archs))
     lone = [each for each in others if each.source == "pypi" and tree.kind == "package"]
     linked = {name for library in tree.libraries() for name in library.needed}
@@ -221,7 +221,7 @@ def _calls_cuda(tree: Tree) -> bool:
     return tree.kind == "package" and any(n == DRIVER or sonames.family(n) for n in named)
 
 
-def _unknown(subject: str, why: tuple[str, ...]) -> Finding:
+def _report_unknown(subject: str, why: tuple[str, ...]) -> Finding:
     fix = "If a file is damaged or stripped, install a whole copy. Otherwise try it on a GPU."
     return Finding("unknown-build", "error", f"which GPUs {subject} supports is unknown", fix, why)
 
@@ -236,4 +236,4 @@ def _report_all_unknown(packages: list[JudgedPackage]) -> Iterator[Finding]:
             judged = list(map(each.code.judge, tables.DESKTOP_ARCHS))
             doubts = [found.why for found in judged if found.verdict == "unknown"]
             if doubts and not any(found.verdict in ("native", "jit") for found in judged):
-                yield replace(_unknown(each.entry.name, doubts[0]), package=each.entry.name)
+                yield replace(_report_unknown(each.entry.name, doubts[0]), package=each.entry.name)

@@ -57,7 +57,7 @@ def inspect_features(
         findings += users[-1].findings
     for stack in stacks if not tritons and "triton" not in demands.optional else ():
         if any(_TRITON.fullmatch(requirement(each).name) for each in stack.entry.depends):
-            findings.append(_no_triton(stack))
+            findings.append(_report_no_triton(stack))
     return users, findings
 
 
@@ -99,7 +99,7 @@ def _check_c_compiler(tree: Tree, package: str, folder: str) -> Iterator[Finding
     )
 
 
-def _no_triton(stack: FoundStack) -> Finding:
+def _report_no_triton(stack: FoundStack) -> Finding:
     message = f"torch.compile needs Triton, which {stack.subject} requires and the image lacks"
     fix = "Install the release of triton that this torch requires."
     return Finding("python-dependency", "error", message, fix, features=_COMPILE)

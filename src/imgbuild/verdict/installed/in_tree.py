@@ -18,7 +18,7 @@ from imgbuild.verdict.kernels import is_vendor_decider
 from imgbuild.verdict.needs import Presence
 
 
-def _environment(path: str) -> str:
+def _find_environment(path: str) -> str:
     return re.split("/lib(?:64)?/python|/(?:site|dist)-packages/", path)[0]
 
 
@@ -76,10 +76,10 @@ class InTree:
             return "found"
         is_cuda = sonames.family(name)
         # Python code often loads a library of its own environment by its path.
-        home = _environment(library.path) + "/" if "-packages/" in library.path else "/"
+        home = _find_environment(library.path) + "/" if "-packages/" in library.path else "/"
         # In imgbuild's images, site-packages/nvidia is a link that leads out of the environment.
         nvidia = self.tree.resolve(f"{package.file.rpartition('/')[0]}/nvidia") + "/"
-        homes = (home, nvidia, *self._shared_with(library))
+        homes = (home, nvidia, *self._list_shared_sites(library))
         for path in self.loader.anywhere(name):
             is_usable = path.startswith(homes) and "/stubs/" not in path
             if is_usable and (found := self.loader.library(path)):
@@ -90,10 +90,10 @@ class InTree:
 
     def _is_beside(self, stack: FoundStack, library: Library) -> bool:
         root = stack.install.root + "/"
-        is_in_one_environment = _environment(root) == _environment(library.path)
-        return is_in_one_environment or root in self._shared_with(library)
+        is_in_one_environment = _find_environment(root) == _find_environment(library.path)
+        return is_in_one_environment or root in self._list_shared_sites(library)
 
-    def _shared_with(self, library: Library) -> list[str]:
+    def _list_shared_sites(self, library: Library) -> list[str]:
         """Return the site-packages folders of the program's Python, if it imports this library."""
         sites = [f"{site}/" for site in self.tree.python_path if site in self.environments]
         return sites if library.path.startswith(tuple(sites)) else []
@@ -123,14 +123,14 @@ class InTree:
         return None
 
     def exports(self, package: Artifact, framework: str) -> set[int] | None:
-        home = _environment(package.libraries[0].path)
+        home = _find_environment(package.libraries[0].path)
         if not any(
             stack.framework.name == framework and self._is_beside(stack, package.libraries[0])
             for stack in self.stacks
         ):
             return None
         if home not in self._exports:
-            homes = (home, *self._shared_with(package.libraries[0]))
+            homes = (home, *self._list_shared_sites(package.libraries[0]))
             inside = (lib for lib in self.tree.libraries() if lib.path.startswith(homes))
             self._exports[home] = {key for lib in inside for key in sets.unpack(lib.exports)}
         return self._exports[home]

@@ -11,7 +11,7 @@ from imgbuild.scan.metadata import distributions
 from imgbuild.support.text import agree, numbers, some_of
 from imgbuild.verdict.features import FeatureUser
 from imgbuild.verdict.installed.stack import FoundStack
-from imgbuild.verdict.installed.stack_checks import how_to_install
+from imgbuild.verdict.installed.stack_checks import say_how_to_install
 from imgbuild.verdict.per_gpu import cudnn_fits
 from imgbuild.verdict.per_package import JudgedPackage
 
@@ -27,7 +27,7 @@ def inspect_framework(stack: FoundStack, reported: Sequence[str]) -> FeatureUser
         if library := stack.find_late(name):
             user.libraries.append(library)
         elif is_needed and not any(each.startswith(name) for each in reported):
-            user.findings.append(_absent(stack, name))
+            user.findings.append(_report_absent(stack, name))
     for library in list(dict.fromkeys(user.libraries)):
         if re.match(r"libcudnn\.so", library.name):
             user.findings += _check_cudnn_parts(stack, user, library, reported)
@@ -51,8 +51,8 @@ def inspect_cupy(loader: Loader, package: JudgedPackage, reported: Sequence[str]
     return user
 
 
-def _absent(stack: FoundStack, name: str) -> Finding:
-    fix, in_dockerfile = how_to_install(stack, str(sonames.family(name)))
+def _report_absent(stack: FoundStack, name: str) -> Finding:
+    fix, in_dockerfile = say_how_to_install(stack, str(sonames.family(name)))
     return Finding(
         cause="cuda-library-mismatch",
         severity="error",
@@ -91,7 +91,7 @@ def _check_cudnn_parts(
     for part in (p for p in found.values() if p and posixpath.dirname(p.path) != folder):
         version = _find_wheel_version(loader, part) or sonames.version(part.name) or ""
         if built and "." in version and not cudnn_fits(built, version):
-            yield _hidden_cudnn(stack, part, version)
+            yield _report_hidden_cudnn(stack, part, version)
             return
 
 
@@ -104,7 +104,7 @@ def _find_wheel_version(loader: Loader, cudnn: Library) -> str | None:
     return None
 
 
-def _hidden_cudnn(stack: FoundStack, part: Library, version: str) -> Finding:
+def _report_hidden_cudnn(stack: FoundStack, part: Library, version: str) -> Finding:
     folder = posixpath.dirname(part.path)
     return Finding(
         cause="cudnn-mismatch",

@@ -28,7 +28,7 @@ def check_listed_files(
             if not is_known and (problem := _find_problem(loader, path)):
                 lost[features.list_features_needing(path)].append(f"{path} {problem}")
         if lost:
-            yield _lost_files(name, lost)
+            yield _report_lost_files(name, lost)
 
 
 def _list_files(
@@ -60,7 +60,7 @@ def _find_problem(loader: Loader, path: str) -> str | None:
     return f"is damaged: {entry.damage}" if isinstance(entry, Library) and entry.damage else None
 
 
-def _lost_files(package: str, lost: dict[tuple[str, ...], list[str]]) -> Finding:
+def _report_lost_files(package: str, lost: dict[tuple[str, ...], list[str]]) -> Finding:
     lines = [line for group in lost.values() for line in group]
     names = [posixpath.basename(line.partition(" is ")[0]) for line in lines]
     causes = {

@@ -18,7 +18,7 @@ class FoundStack:
     def __init__(self, loader: Loader, framework: Framework, install: Install) -> None:
         self.loader, self.framework, self.install = loader, framework, install
         self.tree = loader.tree
-        self.entry = entries.of_framework(framework, install)
+        self.entry = entries.describe_framework(framework, install)
         self.built = self.entry.built_for
         self.version = next((d.version for d in install.distributions), None)
         self.subject = f"{framework.name}-{self.version}" if self.version else framework.name

@@ -44,15 +44,15 @@ def check_stack(found: FoundStack, archs: tuple[str, ...], *, essential: bool) -
             f"`without: [{found.framework.cpu_wheel}]`.",
             dockerfile_fix="In {dockerfile}, uninstall both, and install the CUDA build alone.",
         )
-    yield from _linked_driver(found)
+    yield from _check_linked_driver(found)
     if found.is_installed:
-        yield from _libraries(found)
-        yield from _cudnn(found)
+        yield from _check_libraries(found)
+        yield from _check_cudnn(found)
         if found.framework.xla:
-            yield from _compiler(found, archs)
+            yield from _check_compiler(found, archs)
 
 
-def _linked_driver(found: FoundStack) -> Iterator[Finding]:
+def _check_linked_driver(found: FoundStack) -> Iterator[Finding]:
     if found.linking_driver:
         covered = NULL_DRIVER in found.tree.files
         yield Finding(
@@ -69,7 +69,7 @@ def _linked_driver(found: FoundStack) -> Iterator[Finding]:
         )
 
 
-def _libraries(found: FoundStack) -> Iterator[Finding]:
+def _check_libraries(found: FoundStack) -> Iterator[Finding]:
     if found.preloaded:
         yield Finding(
             cause="harmless",
@@ -95,7 +95,7 @@ def _libraries(found: FoundStack) -> Iterator[Finding]:
         else:
             problem = "is absent"
             evidence = [f"found {p}" for p in found.loader.anywhere(f"lib{family}.so")[:3]]
-            fix, in_dockerfile = how_to_install(found, family)
+            fix, in_dockerfile = say_how_to_install(found, family)
         cause = "cudnn-mismatch" if family == "cudnn" else "cuda-library-mismatch"
         message = f"{found.subject} needs {name}, which {problem}"
         yield Finding(
@@ -109,7 +109,7 @@ def _libraries(found: FoundStack) -> Iterator[Finding]:
         )
 
 
-def how_to_install(found: FoundStack, family: str) -> tuple[str, str | None]:
+def say_how_to_install(found: FoundStack, family: str) -> tuple[str, str | None]:
     """Return the fix for a missing CUDA library, and the fix in a Dockerfile if that differs."""
     cuda = found.built.cuda
     if not cuda:
@@ -125,7 +125,7 @@ def how_to_install(found: FoundStack, family: str) -> tuple[str, str | None]:
     return f"Run `{fix}`.", f"In {{dockerfile}}, add `RUN {fix}`. Or start {base}"
 
 
-def _cudnn(found: FoundStack) -> Iterator[Finding]:
+def _check_cudnn(found: FoundStack) -> Iterator[Finding]:
     built, installed = found.built.cudnn, found.installed("cudnn")
     if built and installed and not cudnn_fits(built, installed):
         yield Finding(
@@ -160,7 +160,7 @@ def find_ptxas(found: FoundStack) -> Library | None:
     return next(filter(None, (found.loader.library(f"{f}/ptxas") for f in folders)), None)
 
 
-def _compiler(found: FoundStack, archs: tuple[str, ...]) -> Iterator[Finding]:
+def _check_compiler(found: FoundStack, archs: tuple[str, ...]) -> Iterator[Finding]:
     major = numbers(found.built.cuda or "12")[0]
     # Before CUDA 11, TensorFlow uses XLA only when asked, and can compile with the driver.
     certain = major >= 11 and found.tree.kind == "image"

@@ -16,7 +16,7 @@ _FOLDER_FOR_ONE_CUDA = re.compile(r"/cu(da)?_?v?[0-9]{2}(?=/)")
 
 def check_system(loader: Loader, loaded_drivers: list[Library]) -> Iterator[Finding]:
     yield from _check_driver_copies(loader, loaded_drivers)
-    yield from _duplicates(loader.tree)
+    yield from _check_duplicates(loader.tree)
 
 
 def _check_driver_copies(loader: Loader, loaded: list[Library]) -> Iterator[Finding]:
@@ -46,7 +46,7 @@ def _check_driver_copies(loader: Loader, loaded: list[Library]) -> Iterator[Find
         )
 
 
-def _duplicates(tree: Tree) -> Iterator[Finding]:
+def _check_duplicates(tree: Tree) -> Iterator[Finding]:
     copies = defaultdict(list)
     for library in tree.libraries():
         name = library.soname or library.name

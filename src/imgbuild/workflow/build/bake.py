@@ -11,7 +11,7 @@ from imgbuild.build.inputs import collect_inputs
 from imgbuild.errors import BadInput
 from imgbuild.model import Cell, CellResult
 from imgbuild.release import tags
-from imgbuild.render.dockerfile import RELEASE_ARGUMENT, dockerfile
+from imgbuild.render.dockerfile import RELEASE_ARGUMENT, render_dockerfile
 from imgbuild.support import files
 from imgbuild.workflow import generated_files
 from imgbuild.workflow.prepare.preparer import Preparer
@@ -59,10 +59,10 @@ class Baker:
         # The hash in the tag is how `build --baked` knows that the image is the current one.
         self.targets[name] = {
             "context": _escape_hcl(os.path.relpath(place, self.output.parent)),
-            "tags": [tags.unsealed(cell, inputs.recipe)],
+            "tags": [tags.make_unsealed_tag(cell, inputs.recipe)],
             "platforms": [cell.targets.platform],
             "dockerfile-inline": _escape_hcl(
-                dockerfile(cell, context.plan, "whole", buildkit=True)
+                render_dockerfile(cell, context.plan, "whole", buildkit=True)
             ),
             "args": {"BASE": next(pinned, base_name), **release},
             "secret": [

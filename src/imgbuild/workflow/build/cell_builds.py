@@ -160,7 +160,7 @@ class CellBuilds:
         """Return the cell's release if it is out, even if its base has changed since."""
         if not cell.release:
             return None
-        history = tags.history(tags.registry_of(cell), cell.key)
+        history = tags.read_history(tags.open_registry(cell), cell.key)
         dated = find_published_release(cell, history, source_hash(cell, files))
         known, sealed = (
             Built(base=self.options.base),
@@ -176,7 +176,7 @@ class CellBuilds:
     def _find_published(self, inputs: BuildInputs) -> RunRecord | None:
         """Return the image that these inputs last gave, if it has today's Debian packages."""
         cell = inputs.cell
-        history = tags.history(tags.registry_of(cell), cell.key)
+        history = tags.read_history(tags.open_registry(cell), cell.key)
         if not (dated := history.find_latest_build(inputs.recipe)):
             return None
         sealed = history.sealed(history.tags[dated])

@@ -125,9 +125,9 @@ class Builder:
             return replace(result, changes=report.changes)
         self.workspace.save_resolution(cell, None)
         written = lockfile.read(place) or lock
-        outdated = [*lockfile.changes(last, lock), *map(no_longer_held, written.held or ())]
+        outdated = [*lockfile.list_changes(last, lock), *map(no_longer_held, written.held or ())]
         notes = (line for line in report.changes if line not in outdated)
-        return replace(result, changes=(*notes, *lockfile.changes(last, written)))
+        return replace(result, changes=(*notes, *lockfile.list_changes(last, written)))
 
     def _note_search(self, cell: Cell, finder: Finder, failed: Lock, healed: Lock) -> Lock:
         """Note what a search depended on, so that `--upgrade` can tell when to search again."""

@@ -9,7 +9,7 @@ from imgbuild.choose.finder import Finder
 from imgbuild.diagnose.logs import explain_text
 from imgbuild.lock.earlier import Earlier
 from imgbuild.lock.lockfile import Lock
-from imgbuild.lock.preferences import Key, held_pins, pins_of, release_of
+from imgbuild.lock.preferences import Key, find_held_pins, format_release, index_pins
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, Finding, RunRecord
 from imgbuild.spec.project.stated import name_of
@@ -51,9 +51,11 @@ def hold_back_packages(
 def _list_moved_pins(search: HoldSearch, last: Lock, *, upgrade: bool) -> Holds:
     """Return the previous pins that this run has moved, by `upgrade` or by releasing a hold."""
     released, now = {each.name for each in last.held or ()}, search.pins
-    before = {key: pin for key, pin in pins_of(last).items() if upgrade or key.name in released}
+    before = {key: pin for key, pin in index_pins(last).items() if upgrade or key.name in released}
     return {
-        k: pin for k, pin in before.items() if k in now and release_of(pin) != release_of(now[k])
+        k: pin
+        for k, pin in before.items()
+        if k in now and format_release(pin) != format_release(now[k])
     }
 
 
@@ -63,7 +65,7 @@ def _from_last_lock(last: Lock, moved: Holds) -> Iterator[Holds]:
 
     The project may need a held package's new release by now, so those are also tried upgraded.
     """
-    held = [key for key in moved if key in held_pins(last)]
+    held = [key for key in moved if key in find_held_pins(last)]
     if held and len(held) < len(moved):
         yield {key: moved[key] for key in held}
     yield moved
@@ -126,12 +128,14 @@ def _advise_on_user_pins(
             )
         ]
         for holds in (each for each in earlier if each and other.passes(each)):
-            return _add_pin_advice(search, key, release_of(other.raise_holds(holds, releases)[key]))
+            return _add_pin_advice(
+                search, key, format_release(other.raise_holds(holds, releases)[key])
+            )
     for key in (Key("pypi", name) for name in broken if name in pinned):
         other = search.for_cell(_remove_pin(search.cell, key.name))
         if key in search.pins and other.try_pins({}, free=[key.name]).status == "passed":
             return _add_pin_advice(
-                search, key, release_of(pins_of(other.resolve({}, [key.name]))[key])
+                search, key, format_release(index_pins(other.resolve({}, [key.name]))[key])
             )
     return _name_the_clash(search, releases, broken)
 

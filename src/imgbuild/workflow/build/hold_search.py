@@ -8,7 +8,7 @@ from imgbuild.errors import CellFailed
 from imgbuild.lock import search
 from imgbuild.lock.earlier import Earlier
 from imgbuild.lock.lockfile import Lock
-from imgbuild.lock.preferences import AnyPin, Key, pins_of, preferring, release_of
+from imgbuild.lock.preferences import AnyPin, Key, format_release, index_pins, prefer_pins
 from imgbuild.model import Cell, Held, RunRecord, TestResult
 from imgbuild.support.limits import most_builds
 from imgbuild.support.text import some_of
@@ -38,7 +38,7 @@ class Trials:
 class HoldSearch:
     def __init__(self, cell: Cell, lock: Lock, failure: RunRecord, trials: Trials) -> None:
         self.cell, self.lock, self.failure, self.trials = cell, lock, failure, trials
-        self.pins, self.tests = pins_of(lock), list_failed_tests(failure)
+        self.pins, self.tests = index_pins(lock), list_failed_tests(failure)
         self.builds_left = most_builds()
         self._known: dict[str, RunRecord] = {lock.model_copy(update={"held": None}).text(): failure}
 
@@ -81,7 +81,7 @@ class HoldSearch:
                 if (left := self.builds_left) <= 0:
                     raise OutOfBuilds
                 self.builds_left = left - 1
-                names = [f"{key.name} {release_of(pin)}" for key, pin in holds.items()]
+                names = [f"{key.name} {format_release(pin)}" for key, pin in holds.items()]
                 names += (f"the newest {name}" for name in free)
                 self.trials.say(f"trying with {some_of(names, 3) if names else 'nothing held'}")
                 self._known[lock.text()] = self.trials.run(self.cell, lock, self.tests)
@@ -92,7 +92,7 @@ class HoldSearch:
         return self._known[lock.text()]
 
     def resolve(self, holds: Holds, free: Collection[str] = ()) -> Lock:
-        return self.trials.resolve(self.cell, preferring(self.lock, holds, free))
+        return self.trials.resolve(self.cell, prefer_pins(self.lock, holds, free))
 
     def passes(self, holds: Holds) -> bool:
         return self.try_pins(holds).status == "passed"
@@ -113,7 +113,7 @@ class HoldSearch:
                 return {}
             held += self.list_suspects(failure, rest) or rest
             failure = self.try_pins(only(held))
-        return only(search.fewest(held, lambda keys: self.passes(only(keys))))
+        return only(search.find_fewest(held, lambda keys: self.passes(only(keys))))
 
     def raise_holds(self, holds: Holds, releases: Earlier) -> dict[Key, AnyPin]:
         """Return pins that pass, each moved up to its newest release that does."""
@@ -129,7 +129,7 @@ class HoldSearch:
         def works(number: int) -> bool:
             return self.passes({**holds, key: later[number]})
 
-        return [*later, holds[key]][search.newest_that(len(later), works)]
+        return [*later, holds[key]][search.find_newest_passing(len(later), works)]
 
     def _confirm(self, holds: Holds) -> dict[Key, tuple[AnyPin, str]]:
         """Return the pins without which the cell fails each time, with the line that shows it."""
@@ -143,12 +143,12 @@ class HoldSearch:
 
     def _build_with_all_tests(self, holds: Mapping[Key, tuple[AnyPin, str]]) -> RunRecord:
         lock = self.resolve({key: pin for key, (pin, _) in holds.items()})
-        chosen = pins_of(lock)
+        chosen = index_pins(lock)
         held = [
             Held(
                 name=key.name,
-                version=release_of(chosen.get(key, pin)),
-                refused=release_of(self.pins[key]),
+                version=format_release(chosen.get(key, pin)),
+                refused=format_release(self.pins[key]),
                 evidence=line,
             )
             for key, (pin, line) in holds.items()

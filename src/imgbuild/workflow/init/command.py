@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from imgbuild.choose.propose import BareRow, passes, releases
+from imgbuild.choose.propose import BareRow, list_releases, passes
 from imgbuild.diagnose.host import local_gpus
 from imgbuild.lock import project_alone
 from imgbuild.model import AddApt, LeaveOut, Split, Targets
@@ -17,7 +17,7 @@ from imgbuild.reference.tables import number
 from imgbuild.render.user_files import Chooser
 from imgbuild.spec import starter, yaml_text
 from imgbuild.spec.expand import load
-from imgbuild.spec.schema import json_schema
+from imgbuild.spec.schema import render_json_schema
 from imgbuild.spec.shipping import find, rows
 from imgbuild.spec.starter import Fleet, Starter
 from imgbuild.spec.values import CPU
@@ -50,7 +50,7 @@ def write_matrix(
     """Write a row for each Dockerfile that ships, or else one from the dependency files."""
     folder = file.resolve().parent
     generated = Workspace(folder).generated()
-    builds, left = find.builds(folder, chosen, lambda p: bool(generated & {p, *p.parents}))
+    builds, left = find.find_builds(folder, chosen, lambda p: bool(generated & {p, *p.parents}))
     notes = [f"left out {line}" for line in left]
     on_ours = [build for build in builds if find.starts_from_ours(build.file)]
     if on_ours or not builds:
@@ -62,7 +62,7 @@ def write_matrix(
     if not fleet.archs and (own := _list_host_gpus()):
         fleet = replace(fleet, archs=own, why=_OWN_ARCHS)
     lines = [
-        *yaml_text.head(write_schema(file), repository),
+        *yaml_text.format_head(write_schema(file), repository),
         *rows.write_rows(builds, folder, fleet, repository, notes),
     ]
     files.write(file, "\n".join(lines) + "\n")
@@ -77,7 +77,7 @@ def write_schema(file: Path) -> str | None:
         (path for path in schemas if not path.exists() or generated_files.is_generated(path)), None
     )
     if schema:
-        files.write(schema, json_schema())
+        files.write(schema, render_json_schema())
     return schema.name if schema else None
 
 
@@ -88,7 +88,7 @@ def _write_locked_row(
     dockerfile: str | None,
     check: Callable[[Path], Outcome],
 ) -> WrittenMatrix:
-    row = starter.for_folder(file.absolute().parent, lambda each: _list_installed(each, file))
+    row = starter.make_starter(file.absolute().parent, lambda each: _list_installed(each, file))
     has_copy = (row.file or row.is_package) and not dockerfile
     copy, private = _choose_copies(row) if has_copy else (row.copy, [])
     notes = [f"left out of `copy`, as ignored by git or secret: {some_of(private, 20)}"] * bool(
@@ -178,7 +178,7 @@ def _choose_archs(row: Starter) -> tuple[list[str], bool]:
         return list(of_host), True
     bounds = row.stated().bounds
     wanted = SpecifierSet(",".join(b.specifier for b in bounds if b.key == "framework"))
-    known = releases(row.framework)
+    known = list_releases(row.framework)
     series = re.findall(r"==([0-9]+\.[0-9]+)", str(wanted))
     near = [each for each in known if each in wanted or any(agree(each, s) for s in series)]
     for archs in (("sm_75", "sm_86"), ("sm_75",), ("sm_70",), ("sm_61",)):

@@ -58,23 +58,23 @@ def write_from_image(
     )
     before = _find_cell(sealed.id, file.with_name(working.DEFAULT.name)) if sealed else None
     archs = fleet.archs or (sealed and (sealed.targets or ("cpu",))) or contents.usual_archs()
-    keys = [f"name: {yaml_text.quoted(sealed.id)}"] if sealed else []
-    keys += [f"archs: {yaml_text.listed(archs)}", f"platforms: [{image.platform}]"]
+    keys = [f"name: {yaml_text.quote(sealed.id)}"] if sealed else []
+    keys += [f"archs: {yaml_text.format_list(archs)}", f"platforms: [{image.platform}]"]
     keys += [f"driver: {fleet.driver}"] if fleet.driver else []
     for key in ("tests", "gpu_tests"):
         if before and (scripts := getattr(before.config, key)):
             keys.append(f"{key}: {json.dumps(scripts)}")
     for key in ("tags", "nightly_tags"):
         if before and getattr(before, key):
-            keys.append(f"{key}: {yaml_text.listed(getattr(before, key))}")
+            keys.append(f"{key}: {yaml_text.format_list(getattr(before, key))}")
     if before and repository == "imgbuild":
         repository = before.repository
         if before.mirrors:
-            keys.append(f"repository: {yaml_text.listed([repository, *before.mirrors])}")
-    head = [*yaml_text.head(write_schema(file), repository), "", "images:"]
+            keys.append(f"repository: {yaml_text.format_list([repository, *before.mirrors])}")
+    head = [*yaml_text.format_head(write_schema(file), repository), "", "images:"]
 
     def checked(added: dict[str, list[str]]) -> Outcome:
-        lines = [*head, *yaml_text.item([*keys, *contents.write_keys(added)])]
+        lines = [*head, *yaml_text.format_item([*keys, *contents.write_keys(added)])]
         files.write(file, "\n".join(lines) + "\n")
         return check(file)
 

@@ -23,7 +23,7 @@ from imgbuild.scan.layers import Contents, merge_hashes
 from imgbuild.scan.metadata import Distribution, distributions
 from imgbuild.scan.tree import Tree
 from imgbuild.spec.project.pyproject import Project
-from imgbuild.spec.yaml_text import listed, mapped, quoted
+from imgbuild.spec.yaml_text import format_list, format_mapping, quote
 from imgbuild.support.text import listing, some_of
 from imgbuild.workflow.init.image_variables import Variables
 from imgbuild.workflow.init.public_paths import choose_public_paths
@@ -81,7 +81,7 @@ class ImageContents:
             yield f"base: {system[0].replace('-', ':')}{'-slim' if system[3] else ''}"
         yield from self._write_pins(added.get("without", ()))
         lists = {**added, "apt": [*self._list_apt_packages(), *added.get("apt", ())]}
-        yield from (f"{key}: {listed(names)}" for key, names in lists.items() if names)
+        yield from (f"{key}: {format_list(names)}" for key, names in lists.items() if names)
         yield from self._write_settings()
 
     def _write_framework(self) -> Iterator[str]:
@@ -92,7 +92,7 @@ class ImageContents:
             return
         framework, install = self.stack
         version = next((each.version for each in install.distributions), "latest")
-        yield from (f"framework: {framework.name}", f"version: {quoted(version.partition('+')[0])}")
+        yield from (f"framework: {framework.name}", f"version: {quote(version.partition('+')[0])}")
         if framework.has_own_index and (built_for := framework.built_for(install).cuda):
             yield f'cuda: "{built_for}"'
 
@@ -127,9 +127,9 @@ class ImageContents:
         ]
         itself = ["."] if self._own_name in self.packages else []
         if named or itself:
-            yield f"packages: {listed([*itself, *named])}"
+            yield f"packages: {format_list([*itself, *named])}"
         if rest := [pin for pin in pins.values() if pin not in named]:
-            yield from ("constraints:", *(f"  - {quoted(pin)}" for pin in rest))
+            yield from ("constraints:", *(f"  - {quote(pin)}" for pin in rest))
 
     @cached_property
     def _own_name(self) -> str | None:
@@ -225,12 +225,12 @@ class ImageContents:
     def _write_settings(self) -> Iterator[str]:
         config = self.image.config
         if env := self._variables.carried():
-            yield f"env: {mapped(env)}"
+            yield f"env: {format_mapping(env)}"
         for key, name in (("user", "User"), ("workdir", "WorkingDir")):
             if config.get(name) not in (None, "", "/", "root", "0"):
-                yield f"{key}: {quoted(config[name])}"
+                yield f"{key}: {quote(config[name])}"
         if copied := self._copies[0]:
-            yield f"copy: {mapped({name: name for name in copied})}"
+            yield f"copy: {format_mapping({name: name for name in copied})}"
         lists = {k: v for k, v in self._commands.items() if not self._variables.has_secret(v)}
         lists |= {
             "expose": config.get("ExposedPorts") or [],
@@ -241,7 +241,7 @@ class ImageContents:
             moved = (
                 re.sub(rf"{re.escape(programs)}(?=[\w.-]+(\s|$))", "", each) for each in values
             )
-            yield f"{key}: {listed(moved)}"
+            yield f"{key}: {format_list(moved)}"
 
     def describe_losses(self) -> Iterator[str]:
         """Yield a line for each thing that the row lacks."""

@@ -13,15 +13,15 @@ from imgbuild.errors import BadInput, CellFailed
 from imgbuild.lock import lockfile
 from imgbuild.lock.locker import Locker
 from imgbuild.lock.lockfile import Lock, LockResult, SourcePin
-from imgbuild.lock.preferences import preferring
+from imgbuild.lock.preferences import prefer_pins
 from imgbuild.lock.row_hash import is_current
 from imgbuild.model import Cell, CellResult, Held, Requirements
 from imgbuild.reference.pythons import find_manylinux
 from imgbuild.render import folder, leaks, own_dockerfile
-from imgbuild.render.context import Context, Files, Parent, guest_files, render
+from imgbuild.render.context import Context, Files, Parent, list_guest_files, render
 from imgbuild.render.own_dockerfile import OwnDockerfile
-from imgbuild.render.parents import parents_in
-from imgbuild.render.plan import place_of, stamped_place
+from imgbuild.render.parents import find_parent_cells
+from imgbuild.render.plan import locate_source, locate_version_files
 from imgbuild.render.user_files import Chooser, UserFile
 from imgbuild.support import cache, files
 from imgbuild.workflow.prepare.upgrade import upgrade_lock
@@ -71,7 +71,7 @@ class Preparer:
     def drift(self, cell: Cell) -> CellResult:
         if not cell.has_lockfile:
             return self._skip(cell)
-        if not (differing := folder.drift(self.context(cell), self.workspace.folder(cell))):
+        if not (differing := folder.find_drift(self.context(cell), self.workspace.folder(cell))):
             return make_result(cell, "passed", "up to date")
         message = f"images/{cell.id} differs from what the matrix renders"
         fix = "Run `imgbuild matrix render`, and commit images/."
@@ -93,9 +93,9 @@ class Preparer:
         if own and own.takes_git:
             from imgbuild.lock import git_version  # slow to import
 
-            states[".git"] = git_version.commit_and_tag(own.folder) or ""
+            states[".git"] = git_version.read_commit_and_tag(own.folder) or ""
         return Files(
-            generated=guest_files(),
+            generated=list_guest_files(),
             own=own,
             git_states=states,
             parents=self._describe_parents(cell),
@@ -104,7 +104,7 @@ class Preparer:
     def find_parents(self, cell: Cell, children: tuple[str, ...] = ()) -> dict[str, Cell]:
         """Return the cells that a cell's Dockerfile builds on, by its names for their images."""
         own, every = self._read_dockerfile(cell), self.workspace.cells
-        parents = parents_in(own, cell, every) if own else {}
+        parents = find_parent_cells(own, cell, every) if own else {}
         for parent in parents.values():
             if parent.id in (chain := (*children, cell.id)):
                 cycle = " -> ".join((*chain[chain.index(parent.id) :], parent.id))
@@ -139,7 +139,7 @@ class Preparer:
                 solve, last, self.finder(cell, base), partial(self.hash_project, cell)
             )
         elif old and old.held and not is_same_row:  # what was held is tried again
-            found = self.solve(cell, preferring(old, {}, [each.name for each in old.held]), base)
+            found = self.solve(cell, prefer_pins(old, {}, [each.name for each in old.held]), base)
         else:
             found = self.solve(
                 cell, old or self.workspace.load_resolution(cell), base, frozen=frozen
@@ -153,7 +153,7 @@ class Preparer:
             note="unchanged" if found.lock == old else "locked",
             assessment=found.assessment.with_python(found.lock.versions()["python"]),
             resolved=found.lock.resolved,
-            changes=() if found.lock == old else [*notes, *lockfile.changes(old, found.lock)],
+            changes=() if found.lock == old else [*notes, *lockfile.list_changes(old, found.lock)],
             findings=list_notes(cell),
             held=found.lock.held or (),
         )
@@ -184,7 +184,7 @@ class Preparer:
         for pin in (pin for pin in lock.sources or () if pin.kind == "path"):
             path = cell.requirements.project.folder / str(pin.place)
             with files.in_users_folders:
-                sources |= self._chooser.package(place_of(pin), path)
+                sources |= self._chooser.package(locate_source(pin), path)
         left_out = leaks.find_untracked_secrets(cell.config.copy, sources)
         sources = {name: entry for name, entry in sources.items() if name not in left_out}
         context = render(
@@ -212,9 +212,9 @@ class Preparer:
             from imgbuild.lock import sources  # slow to import
 
             path = sources.fetch(cell.requirements, pin, self.finder(cell))
-            fetched |= Chooser(path, set(), rules="").tree(place_of(pin), path)
+            fetched |= Chooser(path, set(), rules="").tree(locate_source(pin), path)
         for pin in lock.sources or ():
-            if place := stamped_place(pin):
+            if place := locate_version_files(pin):
                 path = self._write_version_files(cell, lock, pin)
                 fetched |= Chooser(path, set(), rules="").tree(place, path)
         return fetched
@@ -312,7 +312,7 @@ class Preparer:
             problem = "was locked for a different row or other files" if lock else "has no lockfile"
             fix = "Run `imgbuild matrix lock`, and commit images/."
             raise CellFailed("lock-stale", f"{cell.id} {problem}", fix)
-        return lockfile.limited_to_hashes(lock, cell.requirements.packages)
+        return lockfile.limit_to_hashes(lock, cell.requirements.packages)
 
 
 def no_longer_held(held: Held) -> str:
@@ -322,7 +322,7 @@ def no_longer_held(held: Held) -> str:
 def _git_states(cell: Cell, lock: Lock) -> dict[str, str]:
     """Return what git says of each folder under `packages` whose version may come from git."""
     states = {}
-    for pin in filter(stamped_place, lock.sources or ()):
+    for pin in filter(locate_version_files, lock.sources or ()):
         from imgbuild.lock import git_version  # slow to import
 
         folder = cell.requirements.project.folder / str(pin.place) / (pin.subdirectory or "")

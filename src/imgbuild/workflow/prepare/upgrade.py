@@ -8,7 +8,14 @@ from dataclasses import replace
 from imgbuild.choose.finder import Finder
 from imgbuild.lock.earlier import Earlier
 from imgbuild.lock.lockfile import Lock, LockResult
-from imgbuild.lock.preferences import AnyPin, Key, held_pins, pins_of, preferring, release_of
+from imgbuild.lock.preferences import (
+    AnyPin,
+    Key,
+    find_held_pins,
+    format_release,
+    index_pins,
+    prefer_pins,
+)
 from imgbuild.model import Held
 from imgbuild.workflow.results import Refused, pick_evidence
 
@@ -33,10 +40,10 @@ def hash_search(newest: Lock, healed: Lock, finder: Finder, project: str) -> str
     That is the project, every newest release, and each release between a held one and the newest.
     """
     releases = Earlier(newest, finder)
-    pins = sorted((key, release_of(pin)) for key, pin in pins_of(newest).items())
+    pins = sorted((key, format_release(pin)) for key, pin in index_pins(newest).items())
     between = [
         (key, [each.version for each in releases.between(key, pin)])
-        for key, pin in sorted(held_pins(healed).items())
+        for key, pin in sorted(find_held_pins(healed).items())
     ]
     return hashlib.sha256(json.dumps([project, pins, between]).encode()).hexdigest()[:16]
 
@@ -50,7 +57,7 @@ def _resolve_newest(
     pins = dict[Key, AnyPin]()
     while True:
         try:
-            kept = preferring(last, pins, before.keys() - held.keys()) if last and held else None
+            kept = prefer_pins(last, pins, before.keys() - held.keys()) if last and held else None
             return solve(kept), [held[name] for name in sorted(held)]
         except Refused as refusal:
             error = next(f for f in refusal.result.findings if f.severity == "error")
@@ -62,7 +69,7 @@ def _resolve_newest(
                 if release == before[name].version:
                     raise
                 refused = {key: before[name].model_copy(update={"version": release})}
-                between = Earlier(preferring(last, refused), finder).between(key, before[name])
+                between = Earlier(prefer_pins(last, refused), finder).between(key, before[name])
                 untried[name] = [*between, before[name]]
                 evidence = pick_evidence(refusal.result)
                 held[name] = Held(name=name, version="", refused=release, evidence=evidence)

@@ -92,7 +92,7 @@ class Release:
 
     def _check(self, cell: Cell) -> RunRecord:
         """Refuse to give a release's tag to another image, while nothing has been written."""
-        registry = tags.registry_of(cell)
+        registry = tags.open_registry(cell)
         for tag in cell.release_tags if cell.release else ():
             for name in ("commit", "branch"):
                 if name in placeholders.list_names([tag]) and name not in dict(cell.values):
@@ -100,14 +100,14 @@ class Release:
                     raise BadInput(
                         f"the release's tag {tag} needs a {name}, and there is none", fix
                     )
-        self.was_live[cell.id] = tags.history(registry, cell.id).tags.get(cell.id)
+        self.was_live[cell.id] = tags.read_history(registry, cell.id).tags.get(cell.id)
         for written, tag in cell.own_tags(self._version(cell)).items():
             if RELEASE in written and (there := registry.manifest(tag)):
                 listed = [entry["digest"] for entry in there.data.get("manifests", ())]
                 with suppress(Refused):  # it has no image, which publishing will say
                     ours = self._theirs(cell) or self.publisher.pushed_digest(cell)
                     if ours not in (listed if cell.is_part else [there.digest]):
-                        raise tags.taken(cell, tag)
+                        raise tags.refuse_taken_tag(cell, tag)
         return make_record(cell, "passed")
 
     def _source(self, cell: Cell) -> str:
@@ -119,7 +119,9 @@ class Release:
     def _offered(self, cell: Cell) -> str | None:
         """Return the digest that some runner has pushed for this platform and today's files."""
         with suppress(Refused):
-            return tags.registry_of(cell).digest(decide.part_tag(cell.key, self._source(cell)))
+            return tags.open_registry(cell).digest(
+                decide.make_part_tag(cell.key, self._source(cell))
+            )
         return None
 
     def _theirs(self, cell: Cell) -> str | None:
@@ -131,7 +133,7 @@ class Release:
         return None if is_ours else self._offered(cell)
 
     def _image(self, cell: Cell) -> RunRecord:
-        history = tags.history(tags.registry_of(cell), cell.key) if cell.is_part else None
+        history = tags.read_history(tags.open_registry(cell), cell.key) if cell.is_part else None
         if history and (digest := self._theirs(cell)) and (dated := history.naming(digest)):
             return describe_pushed_image(
                 cell, history, dated, Built(base=self.options.base), "pushed before"
@@ -154,14 +156,14 @@ class Release:
         if cell.mirrors and not (self.options.dry_run or self.options.dated_only):
             self._mirror(cell, self._here(cell)[0])
         if self._here(cell)[0].release_state.withdrawn and not self.options.dry_run:
-            history = tags.history(tags.registry_of(cell), cell.id)
+            history = tags.read_history(tags.open_registry(cell), cell.id)
             save_live_image(self.workspace, self.run.matrix.platforms_of(cell), history)
         return self._here(cell)[0]
 
     def _mirror(self, cell: Cell, found: RunRecord) -> None:
         """Update the other repositories. An image that is held stays in the first alone."""
         image = found.release_state.index if cell.is_part else found.image
-        own = tags.own_tags(cell, str(image.digest)) if image else OwnTags()
+        own = tags.find_own_tags(cell, str(image.digest)) if image else OwnTags()
         named = [name.rpartition(":")[2] for name in (image.tags if image else ())]
         is_let_through = bool(named[1:])
         fixed = [tag for tag in own.fixed if tag in named]
@@ -170,7 +172,7 @@ class Release:
         )
 
     def _diff(self, cell: Cell, found: RunRecord) -> Diff | None:
-        registry, live = tags.registry_of(cell), self.was_live[cell.id]
+        registry, live = tags.open_registry(cell), self.was_live[cell.id]
         with suppress(Unavailable):  # a damaged old image must not keep the new one back
             old = diff.describe_published(registry, live, found.platform) if live else None
             new = (
@@ -191,7 +193,7 @@ class Release:
 
     def _join(self, cell: Cell) -> None:
         """Publish the index of every platform's image, if each has been pushed."""
-        registry, parts = tags.registry_of(cell), self.run.matrix.platforms_of(cell)
+        registry, parts = tags.open_registry(cell), self.run.matrix.platforms_of(cell)
         own = {each.platform: each.image.digest for each in self._here(cell)}
         digests = {p.platform: own.get(p.platform) or self._offered(p) for p in parts}
         found = {p: registry.manifest(digest) if digest else None for p, digest in digests.items()}

@@ -17,7 +17,7 @@ def publish_index(
 ) -> Publication:
     """Push the index of these images, and move the tags to it."""
     cell, index = parts[0], index_of(images)
-    registry, is_signed = tags.registry_of(cell), publisher.verifier(cell)
+    registry, is_signed = tags.open_registry(cell), publisher.verifier(cell)
     for platform in (p for p in images if is_signed and not is_signed(images[p].digest)):
         message = f"the {platform} image of {cell.id} is not signed with this key"
         raise CellFailed("build-failed", message, "Publish it with --sign where it was tested.")
@@ -33,7 +33,7 @@ def publish_index(
         require_gpu=publisher.options.require_gpu,
         dated_only=publisher.options.dated_only,
         is_signed=is_signed,
-        own_tags=partial(tags.own_tags, cell),
+        own_tags=partial(tags.find_own_tags, cell),
     )
     registry.preview_manifest(index) if publisher.dry_run else registry.put(index.digest, index)
 
@@ -47,6 +47,6 @@ def _passed_on_gpu(cell: Cell, digest: str) -> bool:
     """Say whether an image has passed on a GPU, or has no target to wait for."""
     if not cell.targets.archs:
         return True
-    registry = tags.registry_of(cell)
-    dated = tags.history(registry, cell.key).naming(digest)
+    registry = tags.open_registry(cell)
+    dated = tags.read_history(registry, cell.key).naming(digest)
     return bool(dated) and registry.digest(f"{dated}{ON_GPU}") == digest

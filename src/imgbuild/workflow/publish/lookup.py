@@ -34,12 +34,15 @@ def describe_pushed_image(
 
     `known` has today's inputs. They replace the image's own, since other inputs can give one image.
     """
-    registry, image = tags.registry_of(cell), tags.pushed_image(cell.repository, history, dated)
-    if not (sealed := tags.whole_manifest(registry, str(image.digest), cell.platform)):
+    registry, image = (
+        tags.open_registry(cell),
+        tags.describe_pushed_image(cell.repository, history, dated),
+    )
+    if not (sealed := tags.read_whole_manifest(registry, str(image.digest), cell.platform)):
         fix = "Delete that tag, or change the row so that its inputs differ."
         raise CellFailed("unknown-build", f"imgbuild did not seal {image.tags[0]}", fix)
-    own = tags.own_tags(cell, str(image.digest)) if history.id == cell.id else OwnTags()
-    image = tags.pushed_image(
+    own = tags.find_own_tags(cell, str(image.digest)) if history.id == cell.id else OwnTags()
+    image = tags.describe_pushed_image(
         cell.repository, history, dated, [*own.tags.values(), *own.nightly.values()]
     )
     result = make_image_record(cell, sealed, image, known.base, TestRun())
@@ -56,7 +59,7 @@ def find_published_release(cell: Cell, history: TagHistory, source: str) -> str 
     if not cell.release:
         return None
     if cell.is_part:
-        return history.naming(history.tags.get(decide.part_tag(cell.key, source)))
+        return history.naming(history.tags.get(decide.make_part_tag(cell.key, source)))
     digest = forward.find_release(history, cell.release_tags, cell.release)
     sealed = history.sealed(digest) if (digest := digest or history.tags.get(cell.id)) else None
     return history.naming(digest) if sealed and sealed.source == source else None
@@ -64,17 +67,17 @@ def find_published_release(cell: Cell, history: TagHistory, source: str) -> str 
 
 def add_index(cell: Cell, part: RunRecord) -> RunRecord:
     """Add the index to one platform's result, if `<id>` or the release's tag names one with it."""
-    registry = tags.registry_of(cell)
-    history = tags.history(registry, cell.id)
+    registry = tags.open_registry(cell)
+    history = tags.read_history(registry, cell.id)
     released = cell.release and forward.find_release(history, cell.release_tags, cell.release)
     digest = released or history.tags.get(cell.id)
     index, dated = registry.manifest(digest) if digest else None, history.naming(digest)
     joined = tuple(entry["digest"] for entry in (index.data if index else {}).get("manifests", ()))
     if not dated or part.image.digest not in joined:
         return part
-    own = tags.own_tags(cell, history.tags[dated])
+    own = tags.find_own_tags(cell, history.tags[dated])
     names = [*own.tags.values(), *own.nightly.values()]
-    named = tags.pushed_image(cell.repository, history, dated, names)
+    named = tags.describe_pushed_image(cell.repository, history, dated, names)
     return part.in_registry(index=named, joined=joined, withdrawn=history.is_barred(dated))
 
 
@@ -84,12 +87,12 @@ def save_live_image(workspace: Workspace, cells: Sequence[Cell], history: TagHis
     if not digest or not (dated := history.naming(digest)) or history.is_withdrawn(digest):
         return
     for cell in cells:
-        registry, cell = tags.registry_of(cell), replace(cell, release=history.release_of(digest))
-        if sealed := tags.sealed_in(registry, digest, cell.platform):
+        registry, cell = tags.open_registry(cell), replace(cell, release=history.release_of(digest))
+        if sealed := tags.read_label_manifest(registry, digest, cell.platform):
             cell = replace(cell, values=tuple(sealed.values.items()))
-            own = tags.own_tags(cell, digest)
+            own = tags.find_own_tags(cell, digest)
             names = [*own.tags.values(), *own.nightly.values()]
-            image = tags.pushed_image(cell.repository, history, dated, names)
+            image = tags.describe_pushed_image(cell.repository, history, dated, names)
             live = replace(make_image_record(cell, sealed, image, None, TestRun()), finished=now())
             size = tags.pull_bytes(registry, digest, cell.platform)
             workspace.save_live(live.in_registry(pull_bytes=size))

@@ -51,7 +51,7 @@ class Publisher:
     def __init__(self, run: Run, options: Options) -> None:
         self.matrix, self.workspace, self.progress = run.matrix, run.workspace, run.progress
         self.options, self.dry_run, self.connect = options, options.dry_run, run.connect
-        registries = {cell.repository: tags.registry_of(cell) for cell in run.matrix.cells}
+        registries = {cell.repository: tags.open_registry(cell) for cell in run.matrix.cells}
         key = options.key
         self.signers = {
             n: Cosign(r, key).unlock() for n, r in registries.items() if key is not None
@@ -106,7 +106,7 @@ class Publisher:
 
     def pushed_digest(self, cell: Cell) -> str | None:
         """Return what `publish` would give the cell's tags, if the registry has that already."""
-        history = tags.history(tags.registry_of(cell), cell.key)
+        history = tags.read_history(tags.open_registry(cell), cell.key)
         standing = self._standing(cell)
         dated = history.find_image(*self._identify(standing, history))
         if not dated and not standing.record:
@@ -149,7 +149,7 @@ class Publisher:
             require_gpu=gate,
             dated_only=self.options.dated_only,
             is_signed=is_signed,
-            own_tags=partial(tags.own_tags, cell),
+            own_tags=partial(tags.find_own_tags, cell),
         )
 
     def _identify(self, standing: _Standing, history: TagHistory) -> tuple[str, str | None]:
@@ -190,7 +190,7 @@ class Publisher:
             status, note, pushed = (
                 "passed",
                 "pushed",
-                tags.pushed_image(cell.repository, history, dated),
+                tags.describe_pushed_image(cell.repository, history, dated),
             )
         else:
             pushed, changes = publication.image(), publication.describe_tags()
@@ -200,7 +200,7 @@ class Publisher:
             return replace(ours, note=note, changes=changes, image=image)
         if ours:
             found = replace(ours, image=replace(pushed, id=ours.image.id, size=ours.image.size))
-            size = tags.pull_bytes(tags.registry_of(cell), publication.digest)
+            size = tags.pull_bytes(tags.open_registry(cell), publication.digest)
             found = found.in_registry(withdrawn=is_withdrawn, pull_bytes=size)
         else:
             found = replace(

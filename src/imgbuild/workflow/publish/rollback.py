@@ -26,7 +26,7 @@ class Options:
 
 def roll_back(run: Run, options: Options) -> Outcome:
     cells = run.matrix.one_for_each_id().cells
-    histories = {cell.id: tags.history(tags.registry_of(cell), cell.id) for cell in cells}
+    histories = {cell.id: tags.read_history(tags.open_registry(cell), cell.id) for cell in cells}
     is_plain = not (options.to or options.release)
     finished = _finished_before_a_failure(cells, histories) if is_plain else set()
     plans = dict[str, Rollback]()
@@ -68,7 +68,7 @@ def _finished_before_a_failure(cells: Sequence[Cell], histories: dict[str, TagHi
     """Return the ids that a failed rollback has finished: those before the first pending one."""
     finished = set[str]()
     for cell in cells:
-        if backward.unfinished_rollback(histories[cell.id]):
+        if backward.find_unfinished_rollback(histories[cell.id]):
             return finished
         if backward.has_just_rolled_back(histories[cell.id]):
             finished.add(cell.id)
@@ -76,7 +76,7 @@ def _finished_before_a_failure(cells: Sequence[Cell], histories: dict[str, TagHi
 
 
 def _plan(cell: Cell, history: TagHistory, options: Options) -> Rollback:
-    tags_of = partial(tags.moving_tags, cell)
+    tags_of = partial(tags.list_moving_tags, cell)
     if options.release:
         return backward.plan_withdrawal(history, tags_of, options.release)
     if options.to:
@@ -86,7 +86,7 @@ def _plan(cell: Cell, history: TagHistory, options: Options) -> Rollback:
 
 def _write(cell: Cell, actions: Sequence[Point]) -> None:
     for action in actions:
-        tags.write(tags.registry_of(cell), action)
+        tags.write(tags.open_registry(cell), action)
 
 
 def _tags_for_mirrors(cell: Cell, history: TagHistory, plan: Rollback) -> list[str]:
@@ -95,7 +95,7 @@ def _tags_for_mirrors(cell: Cell, history: TagHistory, plan: Rollback) -> list[s
     for dated in (
         tag for tag in history.dated() if cell.mirrors and tag + WITHDRAWN in history.tags
     ):
-        own = tags.moving_tags(cell, history.tags[dated])
+        own = tags.list_moving_tags(cell, history.tags[dated])
         names += (dated, dated + WITHDRAWN, *own.tags.values(), *own.nightly.values())
     return [*names, *plan.moving_tags]
 
@@ -120,15 +120,15 @@ def _describe(cell: Cell, before: TagHistory, plan: Rollback, *, dry_run: bool) 
     lines += (f"the tag {tag} stays on the withdrawn image: {why}" for tag, why in plan.stuck)
     if not (dated := after.naming(after.tags.get(cell.id))):  # only pre-releases are out
         return replace(make_record(cell, "passed", changes=lines), is_part=False)
-    sealed = tags.sealed_in(tags.registry_of(cell), after.tags[dated], cell.platform)
+    sealed = tags.read_label_manifest(tags.open_registry(cell), after.tags[dated], cell.platform)
     assessment, version = (sealed.assessment, sealed.version) if sealed else (None, None)
     stays = plan.withdrawn and before.tags[cell.id] == after.tags[cell.id] and not plan.begin
     note = f"stays at {dated}" if stays else f"{'would move' if dry_run else 'moved'} to {dated}"
     described = make_record(
         cell, "passed", note, assessment=assessment, resolved=version, changes=lines
     )
-    own = tags.moving_tags(cell, after.tags[dated])
-    image = tags.pushed_image(
+    own = tags.list_moving_tags(cell, after.tags[dated])
+    image = tags.describe_pushed_image(
         cell.repository, after, dated, [*own.tags.values(), *own.nightly.values()]
     )
     return replace(described, image=image, is_part=False)

@@ -68,13 +68,15 @@ class Publication:
 
     def image(self) -> ImageRef:
         """Return the image with each tag that names it."""
-        own = tags.own_tags(self.cell, self.digest)
+        own = tags.find_own_tags(self.cell, self.digest)
         names = [*own.tags.values(), *own.nightly.values()]
-        return tags.pushed_image(self.cell.repository, self.history, self.decision.dated, names)
+        return tags.describe_pushed_image(
+            self.cell.repository, self.history, self.decision.dated, names
+        )
 
     def describe_tags(self) -> tuple[str, ...]:
         """Return a line for `<id>` and each of the project's tags: it moves, or why it stays."""
-        own, reasons = tags.own_tags(self.cell, self.digest), dict(self.decision.staying)
+        own, reasons = tags.find_own_tags(self.cell, self.digest), dict(self.decision.staying)
 
         def describe(tag: str) -> str:
             if tag in self.written:
@@ -88,7 +90,7 @@ class Publication:
     def require_release_tags(self) -> None:
         """Fail a release that was withdrawn and that has no tag of its own left."""
         if self.cell.release and self.decision.state == "withdrawn":
-            fixed = tags.own_tags(self.cell, self.digest).fixed
+            fixed = tags.find_own_tags(self.cell, self.digest).fixed
             if not fixed or any(self.history.tags.get(tag) != self.digest for tag in fixed):
                 raise CellFailed(
                     "release-exists",
@@ -110,12 +112,12 @@ def carry_out(
 
     `key` starts the dated tags. `perform` uploads or signs, or in a dry run pretends to.
     """
-    registry, written = tags.registry_of(cell), list[str]()
-    history = tags.history(registry, key)
+    registry, written = tags.open_registry(cell), list[str]()
+    history = tags.read_history(registry, key)
     while True:
         decision = decide(history)
         if decision.state == "taken":
-            raise tags.taken(cell, decision.staying[0][0])
+            raise tags.refuse_taken_tag(cell, decision.staying[0][0])
         for action in decision.actions:
             if isinstance(action, Create | Point):
                 written.append(action.tag)
@@ -126,7 +128,7 @@ def carry_out(
         if dry_run:
             history = history.after(decision.actions)
         elif decision.actions:
-            history = tags.history(registry, key, *written)
+            history = tags.read_history(registry, key, *written)
         if decision.state != "uploading":
             break
     if decision.state == "unchanged" and any(not tag.endswith("-inputs") for tag in written):

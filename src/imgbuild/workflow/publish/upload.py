@@ -27,7 +27,7 @@ class Upload:
         self, cell: Cell, record: RunRecord, compression: Compression, connect: Connect
     ) -> None:
         self.cell, self.id, self.compression = cell, str(record.image.id), compression
-        self.registry, self.connect = tags.registry_of(cell), connect
+        self.registry, self.connect = tags.open_registry(cell), connect
 
     def is_possible(self) -> bool:
         """Say whether the cache or the engine still has the image."""

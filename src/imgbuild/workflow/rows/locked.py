@@ -27,8 +27,8 @@ from imgbuild.release import tags
 from imgbuild.render import host
 from imgbuild.render.context import Context
 from imgbuild.render.dockerfile import RELEASE_ARGUMENT
-from imgbuild.render.own_dockerfile import ARGUMENT, not_ours
-from imgbuild.render.plan import from_torch_index
+from imgbuild.render.own_dockerfile import ARGUMENT, refuse_other_base
+from imgbuild.render.plan import is_from_torch_index
 from imgbuild.seal.layer import SealContents
 from imgbuild.testing import early_imports
 from imgbuild.testing.program_python import find_program_python, is_assembled_python
@@ -78,7 +78,7 @@ class LockedRow(RowBuilder):
 
             def export_result(last: EngineImage) -> Image:
                 if not is_built_on(last, start):
-                    raise not_ours(job.cell, "lacks the layers of imgbuild's image")
+                    raise refuse_other_base(job.cell, "lacks the layers of imgbuild's image")
                 return assembly.export_result(last)
 
             adjust = partial(replace, images={ARGUMENT: start})
@@ -123,7 +123,7 @@ class LockedRow(RowBuilder):
             versions = self.offered or (latest.built.components if latest else ())
             arguments["DEBIAN_VERSIONS"] = debian_hash(versions)
         secrets = {} if self.adopt else read_secrets(cell)
-        for_torch = any(from_torch_index(cell.requirements, pin) for pin in context.lock.pypi)
+        for_torch = any(is_from_torch_index(cell.requirements, pin) for pin in context.lock.pypi)
         return Job(
             cell=cell,
             context=context,
@@ -155,7 +155,7 @@ class LockedRow(RowBuilder):
 
     def _baked(self) -> EngineImage:
         cell, engine = self.inputs.cell, self.containers.engine
-        name = tags.unsealed(cell, self.inputs.recipe)
+        name = tags.make_unsealed_tag(cell, self.inputs.recipe)
         if image := inspect_and_repair(engine, name, cell.platform):
             return image
         if not tags.has_registry(cell.repository):

@@ -3,7 +3,7 @@
 from imgbuild import frameworks
 from imgbuild.audit import locked_packages
 from imgbuild.build.inputs import BuildInputs
-from imgbuild.lock.lockfile import Lock, with_source_names
+from imgbuild.lock.lockfile import Lock, add_source_names
 from imgbuild.model import RELEASE, Cell, Requirements
 from imgbuild.model.placeholders import needs_stored_value
 from imgbuild.model.runtime import ASSEMBLED, NamedPackage, Runtime
@@ -29,7 +29,7 @@ def finish_settings(cell: Cell, image: Description) -> Description:
 
 
 def describe_seal(inputs: BuildInputs, lock: Lock, audit: Audit, runtime: Runtime) -> SealContents:
-    cell, wanted = inputs.cell, with_source_names(inputs.cell.requirements, lock.sources)
+    cell, wanted = inputs.cell, add_source_names(inputs.cell.requirements, lock.sources)
     framework = frameworks.ALL[wanted.framework]
     stack = audit.stack_of(framework.runtime)
     launcher = launcher_config.make_launcher(cell, audit, stack, _list_named(wanted, lock))
