@@ -155,7 +155,7 @@ def test_git_an_sdist_a_wheel_and_conda(client, project, tmp_path):
 @pytest.mark.on_each_engine
 def test_steps_and_start_up(client, project):
     (project.folder / "serve.py").write_text(
-        "import sys, os; print(sys.argv[1:], 'IMGBUILD_DECISION' in os.environ)"
+        "import sys, os, time; print(sys.argv[1:]); time.sleep(int(os.environ.get('STAY', 0)))"
     )
     row = {
         "workdir": "/app",
@@ -168,6 +168,7 @@ def test_steps_and_start_up(client, project):
         "expose": [8000, "53/udp"],
         "volumes": ["/my $data"],
         "healthcheck": "test -e note",
+        "start_test": {"env": {"STAY": "60"}},
         "tests": ['test "$(cat note)" = "$TEXT"; touch "/my \\$data/x"; python -c "import six"'],
     }
     image = project.rows(row).run("build").cell["image"]

@@ -8,14 +8,13 @@ import os
 import shutil
 import signal
 import subprocess
-import uuid
+from functools import partial
 
 import pytest
-import yaml
 
 from support import binaries
-from support.cli import NO_ENGINE, ROOT, Project, finish, wait_until
-from support.cluster import Cluster
+from support.cli import ROOT, Project, finish, wait_until
+from support.cluster import Cluster, Gate
 from support.servers import Registry
 
 long = pytest.mark.long
@@ -38,6 +37,7 @@ ON_THE_NODE = {"cell": "torch-2.6.0", "STANDIN_GPUS": "86"}
 ON_THE_NODE["spec"] = {
     "nodeSelector": {"nvidia.com/gpu.compute.major": "9", "nvidia.com/gpu.compute.minor": None}
 }
+STANDIN = "--hostname=gpu-2 -e LD_LIBRARY_PATH=/standin -e STANDIN_GPUS=90"
 NATIVE = """#include <dlfcn.h>
 #include <stdlib.h>
 int main(void) { return !dlopen("libcuda.so.1", 1) || *getenv("IMGBUILD_DEVICE") != 'g'; }"""
@@ -80,36 +80,6 @@ def pushed(tmp_path_factory, python_base, base):
 def cluster(pushed):
     with Cluster() as cluster, cluster.serving(pushed[1]):
         yield cluster
-
-
-class Gate:
-    """A fresh checkout of the project, on a runner that has only a kubeconfig."""
-
-    def __init__(self, project, cluster, driver, folder):
-        ignored = shutil.ignore_patterns(".imgbuild")
-        env = NO_ENGINE | {"IMGBUILD_SCHEDULE_TIMEOUT": "5"} | (cluster.env if cluster else {})
-        self.project = Project(
-            shutil.copytree(project.folder, folder / "job", ignore=ignored), env=env
-        )
-        self.cluster, self.driver, self.folder = cluster, driver, folder
-        self.namespace = cluster and cluster.make_namespace()
-
-    def options(self, cell="server", spec=(), container=(), **env):
-        env = {"LD_LIBRARY_PATH": "/standin", "STANDIN_GPUS": "90"} | env
-        mounted = {
-            "env": [{"name": name, "value": value} for name, value in env.items()],
-            "volumeMounts": [{"name": "driver", "mountPath": "/standin"}],
-        }
-        volumes = [{"name": "driver", "hostPath": {"path": str(self.driver)}}]
-        pod = {"spec": {"containers": [mounted | dict(container)], "volumes": volumes} | dict(spec)}
-        (path := self.folder / f"{uuid.uuid4().hex}.yaml").write_text(yaml.safe_dump(pod))
-        return [*self.bare_options(cell), f"--pod-template={path}"]
-
-    def bare_options(self, cell="server"):
-        return [f"--only={cell}", "--candidate", "--on=kubernetes", f"--namespace={self.namespace}"]
-
-    def run(self, options, expect, **env):
-        return self.project.run("test", *options, env=env, expect=expect)
 
 
 @pytest.fixture
@@ -300,25 +270,37 @@ def test_a_template_with_a_mistake_or_a_secret_is_bad_input(gate):
     assert "secretKeyRef" in gate.run(gate.options(HF_TOKEN="hf_0123456789"), 2).json["error"]
 
 
-def test_a_command_runs_the_same_tests(pushed, driver, tmp_path):
-    gate = Gate(pushed[0], None, driver, tmp_path)
-    docker = (
-        f"docker --host={os.environ['DOCKER_HOST']}"
-        if "DOCKER_HOST" in os.environ
-        else "env -u DOCKER_HOST docker"
+def run_through_docker(gate, settings, expect, cell="server"):
+    docker = f"env DOCKER_HOST={os.environ.get('DOCKER_HOST', '')} docker"
+    options = (
+        f"--rm --entrypoint= --network=none --shm-size=1g -v {gate.driver}:/standin {settings}"
     )
+    command = f"{docker} run {options} {{image}} {{command}}"
+    return gate.run([f"--only={cell}", "--candidate", f"--on={command}"], expect)
 
-    def run(settings, expect, cell="server"):
-        options = f"--rm --entrypoint= --network=none --shm-size=1g -v {driver}:/standin {settings}"
-        command = f"{docker} run {options} {{image}} {{command}}"
-        return gate.run([f"--only={cell}", "--candidate", f"--on={command}"], expect)
 
-    standin = "--hostname=gpu-2 -e LD_LIBRARY_PATH=/standin -e STANDIN_GPUS=90"
-    good = run(standin, 0)
+def test_a_command_runs_the_same_tests(pushed, driver, tmp_path):
+    run = partial(run_through_docker, Gate(pushed[0], None, driver, tmp_path))
+    good = run(STANDIN, 0)
     assert list_statuses(good) == dict.fromkeys(("script", "start"), "passed")
     assert list_gpus(good) == [("sm_90", "unconfirmed", "gpu-2")]
-    assert "the kernel gave 41" in str(run(f"{standin} -e MODE=fail", 1).cell["findings"])
+    assert "the kernel gave 41" in str(run(f"{STANDIN} -e MODE=fail", 1).cell["findings"])
     assert "has no GPU" in run("", 1).out  # and the failure on sm_90 still counts
-    assert "not tested on sm_75" in run(standin, 3, "two").json["error"]
+    assert "not tested on sm_75" in run(STANDIN, 3, "two").json["error"]
     assert "unknown flag" in run("--no-such-flag", 3, "two").json["error"]
-    assert "did not show a GPU" in run(standin, 3, "native").json["error"]
+    assert "did not show a GPU" in run(STANDIN, 3, "native").json["error"]
+
+
+def test_the_tags_move_from_a_run_record_once_each_gpu_of_tested_on_has_passed(
+    pushed, driver, tmp_path
+):
+    """No GPU is here, so the test writes `tested` into the record that a runner has left."""
+    gate = Gate(pushed[0], None, driver, tmp_path)
+    run_through_docker(gate, STANDIN, 3, "two")
+    path = gate.project.folder / ".imgbuild/cells/two.json"
+    for arch, is_open in (("sm_90", False), ("sm_75", True)):
+        record = json.loads(path.read_text())
+        record["archs"][arch]["basis"] = "tested"
+        path.write_text(json.dumps(record))
+        gate.project.run("publish", "--only=two", "--require-gpu")
+        assert ("two" in pushed[1].tags()) == is_open

@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import uuid
 from contextlib import contextmanager
 
-from support.cli import ROOT, wait_until
+import yaml
+
+from support.cli import NO_ENGINE, ROOT, Project, wait_until
 from support.servers import need_root
 
 _HOLD = "import json, os; print(json.dumps(dict(os.environ)), flush=True); open(0).read()"
@@ -66,3 +69,33 @@ class Cluster:
                 yield
             finally:
                 server.kill()
+
+
+class Gate:
+    """A fresh checkout of the project, on a runner that has only a kubeconfig."""
+
+    def __init__(self, project, cluster, driver, folder):
+        ignored = shutil.ignore_patterns(".imgbuild")
+        env = NO_ENGINE | {"IMGBUILD_SCHEDULE_TIMEOUT": "5"} | (cluster.env if cluster else {})
+        self.project = Project(
+            shutil.copytree(project.folder, folder / "job", ignore=ignored), env=env
+        )
+        self.cluster, self.driver, self.folder = cluster, driver, folder
+        self.namespace = cluster and cluster.make_namespace()
+
+    def options(self, cell="server", spec=(), container=(), **env):
+        env = {"LD_LIBRARY_PATH": "/standin", "STANDIN_GPUS": "90"} | env
+        mounted = {
+            "env": [{"name": name, "value": value} for name, value in env.items()],
+            "volumeMounts": [{"name": "driver", "mountPath": "/standin"}],
+        }
+        volumes = [{"name": "driver", "hostPath": {"path": str(self.driver)}}]
+        pod = {"spec": {"containers": [mounted | dict(container)], "volumes": volumes} | dict(spec)}
+        (path := self.folder / f"{uuid.uuid4().hex}.yaml").write_text(yaml.safe_dump(pod))
+        return [*self.bare_options(cell), f"--pod-template={path}"]
+
+    def bare_options(self, cell="server"):
+        return [f"--only={cell}", "--candidate", "--on=kubernetes", f"--namespace={self.namespace}"]
+
+    def run(self, options, expect, **env):
+        return self.project.run("test", *options, env=env, expect=expect)

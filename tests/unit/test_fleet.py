@@ -8,7 +8,7 @@ import yaml
 from imgbuild import catalogue
 from imgbuild.errors import BadInput
 from imgbuild.model import AMD64, ARM64, ImageRef, ReleaseState, RunRecord, Support
-from imgbuild.report.tags_page import tags_page
+from imgbuild.report.tags_page import render_tags_page
 from imgbuild.spec.expand import load
 from support import binaries
 from support.cli import NO_ENGINE, OFFLINE, Project, causes, imgbuild
@@ -190,7 +190,7 @@ def test_a_tags_node_affinity_takes_just_the_nodes_that_it_serves():
     shared["release_state"] = ReleaseState(index=image, pull_bytes=3 * 10**9)
     archs = {"sm_75": native("525.60.13"), "sm_86": native("525.60.13"), "sm_120": native("570.26")}
     refused = {"sm_80": Support(verdict="jit", min_driver="550", basis="measured")}
-    page = tags_page(
+    page = render_tags_page(
         [
             RunRecord(**shared, archs=archs | refused, targets=("sm_75",)),
             RunRecord(**shared, archs=refused, platform=ARM64, is_cpu=True),

@@ -135,7 +135,7 @@ def scratch_name(engine: Engine, owner: str) -> Iterator[str]:
     try:
         yield name
     finally:
-        with suppress(ImgbuildError):  # then the next run in this folder removes it
+        with suppress(ImgbuildError):  # if this fails, the next run removes the tag
             engine.reconnect().remove(name)
 
 

@@ -16,7 +16,7 @@ from imgbuild.build.backend import (
 from imgbuild.build.buildx import ProgressParser, run_buildx, write_context
 from imgbuild.build.context_name import link_to_context
 from imgbuild.build.events import Listener, Output, StepsRan
-from imgbuild.engine.client import Engine, EngineImage, disk_full_error
+from imgbuild.engine.client import Engine, EngineImage, make_disk_full_error
 from imgbuild.errors import Unavailable
 
 # imgbuild compresses the new layers, and the engine unpacks them when it gets the sealed image.
@@ -100,7 +100,7 @@ def _run_with_retries(
             return
         error = follower.failure()
         if ran_out_of_space(error.message, *error.tail):
-            raise disk_full_error()
+            raise make_disk_full_error()
         if not follower.lost_cache:
             raise error
     raise Unavailable(

@@ -19,7 +19,7 @@ from imgbuild.build.events import (
     strip_punctuation,
 )
 from imgbuild.engine.build import BuildRefused, start_build
-from imgbuild.engine.client import Engine, EngineImage, disk_full_error, stream_error
+from imgbuild.engine.client import Engine, EngineImage, make_disk_full_error, stream_error
 from imgbuild.errors import BadInput, Unavailable
 from imgbuild.model import Platform
 from imgbuild.render import archive, host
@@ -154,7 +154,7 @@ def _read_events(
             )
             shown, tail, step = next(named, begun[-1])
             if ran_out_of_space(error, *tail):
-                raise disk_full_error()
+                raise make_disk_full_error()
             if "layer not known" in error:
                 raise Unavailable("an image was removed while the builder read it", "Run again.")
             raise BuildError(error, list(tail), step, instruction=shown)

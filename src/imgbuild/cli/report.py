@@ -30,7 +30,7 @@ def report(
 ) -> None:
     """Write the latest results as Markdown, JUnit, HTML, a table of tags, and SBOMs."""
     from imgbuild.report import html, junit, markdown, sbom
-    from imgbuild.report.tags_page import tags_page
+    from imgbuild.report.tags_page import render_tags_page
     from imgbuild.workflow.report import merge_records, published_images
 
     matrix = selected(file, only, platforms, release)
@@ -40,7 +40,7 @@ def report(
         "summary.md": markdown.markdown(results),
         "junit.xml": junit.junit(results),
         "index.html": html.html(results),
-        "tags.md": tags_page(published_images(workspace, results, records or [])),
+        "tags.md": render_tags_page(published_images(workspace, results, records or [])),
     }
     for result in results:
         if result.image.id or result.image.digest:

@@ -57,7 +57,7 @@ def stream_error(event: Mapping[str, Any]) -> str | None:
     return clean(message) if message else None
 
 
-def disk_full_error() -> Halt:
+def make_disk_full_error() -> Halt:
     return Halt("the container engine's disk is full", f"{FREE_SPACE}, and run again.")
 
 
@@ -137,7 +137,7 @@ class Engine:
             yield
         except APIError as error:
             if "no space left" in str(error.explanation).lower():
-                raise disk_full_error() from error
+                raise make_disk_full_error() from error
             raise Unavailable(
                 f"the engine refused: {error.explanation}", "Check its log."
             ) from error

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 
 from docker.errors import APIError
 
-from imgbuild.engine.client import Engine, EngineImage, disk_full_error, stream_error
+from imgbuild.engine.client import Engine, EngineImage, make_disk_full_error, stream_error
 from imgbuild.engine.loopback import LoopbackRegistry, may_reach_loopback
 from imgbuild.errors import Unavailable
 from imgbuild.oci.description import Description
@@ -81,7 +81,7 @@ def _replaced_error() -> Unavailable:
 
 def _refusal_error(problem: str) -> Exception:
     if "no space left" in problem.lower():
-        return disk_full_error()
+        return make_disk_full_error()
     return Unavailable(f"the engine did not take the image's layers: {problem}", "Check its log.")
 
 

@@ -7,7 +7,7 @@ from typing import IO, Any, cast
 from docker.errors import APIError
 from docker.utils import parse_repository_tag
 
-from imgbuild.engine.client import Engine, EngineImage, disk_full_error, stream_error
+from imgbuild.engine.client import Engine, EngineImage, make_disk_full_error, stream_error
 from imgbuild.engine.load import send_missing_blobs
 from imgbuild.errors import Unavailable
 from imgbuild.model import Platform
@@ -76,7 +76,7 @@ def pull(engine: Engine, name: str, platform: Platform) -> EngineImage:
         except APIError as error:
             problem = str(error.explanation)
     if problem and "no space left" in problem:
-        raise disk_full_error()
+        raise make_disk_full_error()
     if problem or not (image := inspect_and_repair(engine, name, platform)):
         fix = "Check the name and the network, or use an image that the engine has."
         refused = any(word in str(problem).lower() for word in ("auth", "denied"))

@@ -89,7 +89,7 @@ def _make_affinity_terms(result: RunRecord) -> Iterator[dict[str, Any]]:
         yield {"matchExpressions": expressions}
 
 
-def tags_page(results: Sequence[RunRecord]) -> str:
+def render_tags_page(results: Sequence[RunRecord]) -> str:
     usable = [r for r in results if r.status in ("passed", "skipped") and _list_tags(r)]
     usable = [r for r in usable if not r.is_stale]
     lines = ["<!-- Written by `imgbuild matrix report`. -->", "## Which tag do I pull?", ""]

@@ -198,7 +198,7 @@ def _check_beside_others(
     demands: Demands,
     is_relied_on: bool,
 ) -> Iterator[Finding]:
-    """Yield the faults that other packages cause in this one, which a required one may rely on."""
+    """Yield the problems that other packages cause in this package."""
     entry = each.entry
     if not around.installed or entry.name in demands.optional:
         return

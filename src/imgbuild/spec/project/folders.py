@@ -42,7 +42,7 @@ def read(stated: Stated, own: Collection[Source]) -> None:
 
 
 def _list_local_sources(project: Project, source: Source, stated: Stated) -> list[Source]:
-    lines = [project.located(name, source.extras) for name in _list_dependencies(project)]
+    lines = [project.add_source(name, source.extras) for name in _list_dependencies(project)]
     lines += (
         f"{name} @ {project.path.parent / entry['path']}"
         for name, entry in project.poetry_dependencies()

@@ -97,7 +97,7 @@ class Project:
         for listed in wanted:
             for text in self._list_lines(listed, stated):
                 if canonicalize_name(parse(text).name) != self.name:
-                    stated.add(self.located(text, [*chosen, *groups]), self.path.parent)
+                    stated.add(self.add_source(text, [*chosen, *groups]), self.path.parent)
                     continue
                 more = sorted({*map(canonicalize_name, parse(text).extras)} - {*chosen})
                 self.check_names(more, ())
@@ -133,7 +133,7 @@ class Project:
         )
         return next(fitting, {}), owner.path.parent
 
-    def located(self, text: str, chosen: Sequence[str]) -> str:
+    def add_source(self, text: str, chosen: Sequence[str]) -> str:
         """Return a requirement with the path or URL that [tool.uv.sources] gives its package."""
         wanted = parse(text)
         name = canonicalize_name(wanted.name)

@@ -142,7 +142,7 @@ def _find_stated_origin(project: Project, text: str, chosen: str) -> str:
         return _normalize_index(find_uv_index(project, source["index"])[0].url)
     if "path" in source or source.get("workspace"):
         return "path"
-    if not (url := parse(project.located(text, [chosen])).url):
+    if not (url := parse(project.add_source(text, [chosen])).url):
         return ""
     if url.startswith("git+"):
         return "git " + unquote(urlsplit(url).path.partition("@")[2])

@@ -148,7 +148,7 @@ def _make_probe(plan: GpuPlan, command: TestCommand) -> Json:
     if not command.probe:
         return {}
     if argv := make_probe_command(command, plan.subject.sealed.runtime.python):
-        action: Json = {"exec": {"command": argv}}
+        action: Json = {"exec": {"command": list(map(_escape, argv))}}
     else:
         url = urlsplit(command.probe_url or "")
         path = (url.path or "/") + (f"?{url.query}" if url.query else "")

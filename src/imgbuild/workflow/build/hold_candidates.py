@@ -75,6 +75,8 @@ def _from_last_lock(last: Lock, moved: Holds) -> Iterator[Holds]:
 
 def _list_broken_packages(failure: RunRecord) -> dict[str, bool]:
     """Name each package that does not import or build, with whether it failed to build."""
+    if any(test.kind == "locked-packages" for test in failure.tests):
+        return {}  # the program's Python does not find the locked releases, so none is at fault
     errors = [finding for finding in failure.findings if finding.severity == "error"]
     if any("cannot open shared object" in line for f in errors for line in f.evidence):
         return {}  # which no release of a Python package corrects
