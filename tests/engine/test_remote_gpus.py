@@ -71,7 +71,8 @@ def pushed(tmp_path_factory, python_base, base):
             {"name": "native"} | native,
             {"framework": "torch", "version": "2.6.0", "archs": [86], "wheel": wheel.name},
         )
-        project.run("build", env={"IMGBUILD_BASE": base, "IMGBUILD_NETWORK": "host"})
+        project.env = {"IMGBUILD_BASE": base, "IMGBUILD_NETWORK": "host"}
+        project.run("build")
         project.run("publish", "--require-gpu")
         yield project, registry
 

@@ -67,7 +67,8 @@ T4, H100 = "sm_75", "sm_90"
     ],
 )
 def test_when_the_gate_opens(tmp_path, tested_on, commands, states, has_fault, opens):
-    row = {"framework": "torch", "version": "2.6.0", "archs": [T4, H100], "tested_on": tested_on}
+    row = {"framework": "torch", "version": "2.6.0", "archs": [T4, H100]}
+    row |= {"tested_on": tested_on} if tested_on else {}
     (cell,) = load(Project(tmp_path).rows(row).folder / "matrix.yaml").cells
     native = replace(next(iter(STORED.archs.values())), verdict="native", basis="measured")
     sealed = STORED.model_copy(update={"archs": {T4: native, H100: native}, "findings": ()})

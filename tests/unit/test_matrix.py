@@ -73,7 +73,7 @@ def many(count):
         (ROW + "    name: !!python/name:os.system x", "line 5: the YAML tag"),
         (ROW + "    packages: [jax[cuda12]]", "line 5: invalid YAML.*quotes"),
         (ROW + "    packages: [pandas>=1,<3]", "line 5: .*commas need the quotes"),
-        (ROW + "    packages: ['x @ svn://example.com/$(id)']", "svn: addresses are not"),
+        (ROW + "    packages: ['x @ svn://example.com/$(id)']", "svn: URLs are not"),
         (ROW + '    name: "a\\nRUN id"', "line break"),
         (ROW + "    name: a/../b", "not usable in a tag"),
         (ROW + "    name: " + "a" * 120, "longer than"),

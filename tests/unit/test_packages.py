@@ -167,7 +167,7 @@ def test_offline_what_is_not_measured_is_named(world):
         .run("check", env=OFFLINE, expect=1)
         .cell
     )
-    assert refused(cell) == ["sm_75"] and "other and what its packages" in str(cell["findings"])
+    assert refused(cell) == ["sm_75"] and "other and its packages" in str(cell["findings"])
 
 
 def test_the_oldest_driver_of_a_lone_wheel(world):

@@ -77,7 +77,7 @@ def test(
         run = with_stored_values(run)
         if runners:
             jobs = _CELLS_ON_A_CLUSTER if on == [_KUBERNETES] else 1
-            outcome = run.each(RemoteTester(run, runners, image).test, jobs)
+            outcome = run.each(RemoteTester(run, runners, base, image).test, jobs)
         else:
             with removing_leftovers(run):
                 outcome = run.each(Retester(run, base, device, network, candidate, image).test)

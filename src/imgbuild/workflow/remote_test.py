@@ -25,6 +25,7 @@ from imgbuild.workflow.schedule import Run
 class RemoteTester:
     run: Run
     runners: Sequence[RemoteRunner]
+    base: str | None  # what --base named, which `publish` compares with its own
     name: str | None  # test this image, and not the candidate
 
     def test(self, cell: Cell) -> RunRecord:
@@ -50,7 +51,7 @@ class RemoteTester:
         with workspace.log(cell, "a") as log:
             before = known.test_run if known else TestRun()
             tested, fault = run_gpu_tests(plan, self.runners, before, log)
-        image, base = (known.image, known.built.base) if known else (image, None)
+        image, base = (known.image, known.built.base) if known else (image, self.base)
         record = replace(make_image_record(cell, sealed, image, base, tested), finished=now())
         source = hash_files(workspace, cell, cell.values)
         is_current = not self.name or source == sealed.source

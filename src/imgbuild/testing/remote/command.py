@@ -82,7 +82,10 @@ class CommandRunner:
         return PlanRun(listing=listing, outcomes=outcomes)
 
     def _explain(self, problem: str, ended: Outcome) -> Unavailable:
-        said = results.describe_ending(ended).replace("TEST_TIMEOUT", "QUEUE_TIMEOUT")
+        lines = (ended.err or ended.out).strip().splitlines()[-6:]
+        said = f"exit status {ended.status}: {' '.join(filter(None, lines))[-600:]}"
+        if ended.status is None:
+            said = f"it did not end in {ended.seconds} s (IMGBUILD_QUEUE_TIMEOUT)"
         return Unavailable(f"`{self.words[0]}` {problem}: {said}", _FIX)
 
     def _run(
