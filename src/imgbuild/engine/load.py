@@ -23,6 +23,7 @@ from imgbuild.support.once import Once
 
 _loading = Once[None]()  # two pulls of one layer would both unpack it
 _LARGE = 150 << 20  # bytes. Only a layer of this size is worth waiting for.
+_SMALL = 16 << 20  # bytes. Sending such a layer takes less time than asking whether it is needed.
 _out_of_reach: set[str] = set()  # engines on this machine with a network of their own
 _LOOKED_AT = 100  # how many of the engine's newest images are searched for shared layers
 
@@ -61,15 +62,18 @@ def send_missing_blobs(
 ) -> EngineImage:
     """Send an image's layers until the containerd store has them all, and return the image.
 
-    The store does not say which it lacks. It skips an image's lowest layers, so those go first.
+    The store does not say which blobs it lacks. They are mostly the small layers that a builder has
+    just made, so the small blobs go first, together, and a large base is sent only if it must be.
     """
-    waiting = list(blobs)
+    by_size = sorted(blobs, key=lambda blob: blob.size)
+    small = [blob for blob in by_size if blob.size <= _SMALL]
+    waiting = [batch for batch in (small, *([blob] for blob in by_size[len(small) :])) if batch]
     while engine.lacks_blobs(image := inspect()):
         if not waiting:
             raise _refusal_error("it still lacks one of their blobs")
         name = f"imgbuild.invalid/blobs:{uuid.uuid4().hex}"
         try:
-            _send_layout(engine, manifest, [waiting.pop(0)], name)
+            _send_layout(engine, manifest, waiting.pop(0), name)
         finally:
             engine.reconnect().remove(name)
     return image
