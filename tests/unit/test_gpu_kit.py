@@ -71,6 +71,7 @@ def test_the_kit_runs_on_a_bare_python_with_a_standin_driver(tmp_path, driver):
     results = tmp_path / "results.json"
     command = ["make", "test-gpu", f"PYTHON={tmp_path}/bare/bin/python", f"ARGS={results}"]
     env = os.environ | {"LD_LIBRARY_PATH": str(driver), "STANDIN_GPUS": "86", **NO_ENGINE}
+    env["STANDIN_LEVEL"] = "13050"  # a driver that knows the PTX of any nvcc
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert results.exists(), done.stderr
     report = json.loads(results.read_text())

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from pydantic_core import CoreSchema, core_schema
-
 # OCI's name for a CPU, and then uname's and conda's.
 _NAMES = {"amd64": ("x86_64", "linux-64"), "arm64": ("aarch64", "linux-aarch64")}
 
@@ -36,7 +34,11 @@ class Platform(str):
         return not named or self.architecture in named
 
     @classmethod
-    def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
+    def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
+        from pydantic_core import (
+            core_schema,  # `make test-gpu` imports this module without pydantic
+        )
+
         return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())
 
 
