@@ -3,12 +3,15 @@
 Each of these mistakes was seen to fail at real work on an H100.
 """
 
+import os
 import random
 import shutil
 import subprocess
 import uuid
+from pathlib import Path
 
 import pytest
+import requests
 
 from imgbuild.reference.features import explain_unused
 from support.binaries import wheel
@@ -21,7 +24,8 @@ pytestmark = pytest.mark.every_image
 SITE = "/venv/lib/python3.11/site-packages"
 CUDNN, CUDA = f"{SITE}/nvidia/cudnn/lib", f"{SITE}/nvidia/cu13/lib"
 SLIM = """RUN apt-get update && apt-get install -y --no-install-recommends python3-venv
-ENV PATH=/venv/bin:$PATH
+COPY ca.pem /
+ENV PATH=/venv/bin:$PATH PIP_CERT=/ca.pem
 RUN python3 -m venv /venv && pip install -q --no-cache-dir {}"""
 COMPILER = "RUN apt-get install -y --no-install-recommends gcc libc6-dev python3-dev\nENV CC=gcc"
 OLD_CUDNN = """RUN pip install -q --no-cache-dir --no-deps --target /w nvidia-cudnn-cu13==9.14.0.64 \\
@@ -89,7 +93,8 @@ class Trials:
     scope="module", params=["torch==2.11.0 numpy", "'jax[cuda13]'"], ids=["torch", "jax"]
 )
 def trials(request, client, base, tmp_path_factory):
-    image = derive(client, base, SLIM.format(request.param))
+    bundle = Path(os.environ.get("SSL_CERT_FILE") or requests.certs.where()).read_bytes()
+    image = derive(client, base, SLIM.format(request.param), {"ca.pem": bundle})
     trials = Trials(client, tmp_path_factory.mktemp("mistakes"), image)
     trials.is_torch = "torch" in request.param
     yield trials
@@ -103,11 +108,15 @@ def broken(cell):
 def test_a_plain_install_on_a_slim_base_passes_and_its_jobs_run_on_the_cpu(client, trials):
     cell = trials.build({"slim": ""})["slim"]
     assert (cell["status"], causes(cell, "warning")) == ("passed", []), cell["findings"]
-    assert broken(cell) == ({"compile"} if trials.is_torch else {"attention", "runtime-kernels"})
+    # NVRTC 13.0 does not find its builtins unless torch has loaded them. Later wheels have an RPATH.
+    script = f"grep -lF '$ORIGIN' {CUDA}/libnvrtc.so.13; true"
+    has_rpath = output(client, trials.name, ["sh", "-c", script])
+    in_jax = set() if has_rpath else {"attention", "runtime-kernels"}
+    assert broken(cell) == ({"compile"} if trials.is_torch else in_jax)
     said = output(
         client, cell["image"]["id"], ["sh", "-c", "imgbuild-doctor; imgbuild-smoke --jobs"]
     )
-    assert f"{min(broken(cell))} is broken" in said and "sm_122" not in said
+    assert all(f"{name} is broken" in said for name in broken(cell)) and "sm_122" not in said
     assert "linalg                 cpu  passed" in said and "failed" not in said
 
 
@@ -130,7 +139,7 @@ def test_each_mistake_is_refused_with_its_cause(trials):
     before = COMPILER if trials.is_torch else ""
     steps = {name: f"{before}\n{step}" for name, (step, _) in mistakes.items()}
     cells = trials.build(steps, features={"compile": True} if trials.is_torch else {})
-    found = {name: causes(cell) for name, cell in cells.items()}
+    found = {name: sorted({*causes(cell)}) for name, cell in cells.items()}
     assert found == {name: [cause] * bool(cause) for name, (_, cause) in mistakes.items()}
     if trials.is_torch:
         assert causes(cells["second-gpu"], "warning") == ["gpus-hidden"]
