@@ -127,7 +127,10 @@ def test_no_shell_and_no_python(client, app, tmp_path):
     (tmp_path / "main.c").write_text("int main(void) { return 0; }")
     subprocess.run(["gcc", "-static", tmp_path / "main.c", "-o", app.folder / "serve"], check=True)
     app.write({"Dockerfile": 'FROM scratch\nCOPY serve libkernels.so /\nCMD ["/serve"]'})
-    cell = app.write({"libkernels.so": library(fatbin((50, 80)))}).run("build").cell
+    needs_libc = app.write({"libkernels.so": library(fatbin((50, 80)))}).run("build", expect=1)
+    assert causes(needs_libc.cell) == ["system-library-missing"]
+    alone = library(fatbin((50, 80)), flags=["-nostdlib"])
+    cell = app.write({"libkernels.so": alone}).run("build").cell
     assert cell["archs"]["sm_86"]["verdict"] == "native"
     assert [test["name"] for test in cell["tests"] if test["status"] == "passed"] == ["start"]
 
